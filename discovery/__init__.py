@@ -1,0 +1,1 @@
+"""How a peer finds its run, the other peers and what it may use."""

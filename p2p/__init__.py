@@ -1,0 +1,1 @@
+"""Peers talking to peers: messages, SWIM membership, credentials and the transport."""

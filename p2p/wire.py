@@ -1,0 +1,76 @@
+"""The words that the sans-IO machines and the transport have in common."""
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+PROTOCOL_VERSION = 1
+PEER_ID_BYTES = 8
+MAX_ADDRESSES = 8
+MAX_DATAGRAM_BYTES = 1400
+MAX_VALUE_BYTES = 1 << 30  # one function, argument or result
+MAX_FRAME_BYTES = MAX_VALUE_BYTES + (64 << 20)
+
+PeerId: TypeAlias = bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """Who a peer is and where it listens. It never changes while the peer lives."""
+
+    id: PeerId
+    host: str
+    label: str  # its array index or rank, for people only
+    addresses: tuple[str, ...]  # IP addresses, the most promising first
+    port: int  # the same for TCP and UDP
+
+    def __str__(self) -> str:
+        element = f" (element {self.label})" if self.label else ""
+        return f"{self.id.hex()[:6]} on {self.host}{element}"
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    """Send a message on a stream. It arrives in order, or `StreamLost` follows."""
+
+    to: Member
+    message: object
+
+
+@dataclass(frozen=True, slots=True)
+class SendDatagram:
+    to: Member
+    message: object
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    """An authenticated message from a stream."""
+
+    sender: Member
+    message: object
+
+
+@dataclass(frozen=True, slots=True)
+class ReceivedDatagram:
+    """An authenticated datagram. It may be late, or a replay."""
+
+    sender: PeerId
+    message: object
+
+
+class Loss(enum.Enum):
+    RESET = "an open stream broke"
+    GONE = "refused, or another peer answered, where this peer has authenticated before"
+    REFUSED = "refused at every address, at none of which it has authenticated"
+    SILENT = "no answer in time"
+    REJECTED = "it answered with other credentials or another version"
+
+
+@dataclass(frozen=True, slots=True)
+class StreamLost:
+    """A stream broke or could not be opened. Messages that were sent on it may be lost."""
+
+    peer: Member
+    loss: Loss
+    detail: str = ""  # for people: the addresses tried, or both versions

@@ -1,0 +1,1 @@
+"""A task farm for job arrays, with no head process to lose."""
