@@ -1,0 +1,74 @@
+"""Frames: a four-byte length, then that many bytes. No I/O."""
+
+from collections import deque
+
+from swimpool.p2p.codec import Malformed
+
+LENGTH_BYTES = 4
+CHUNK_BYTES = 256 << 10  # the most that one stream reads or writes in a turn of the event loop
+
+
+class Outbox:
+    """Frames on their way out. Small ones are joined, and large ones are not copied."""
+
+    def __init__(self) -> None:
+        self.size_bytes = 0
+        self._chunks: deque[bytearray | memoryview] = deque()
+
+    def put(self, payload: bytes) -> None:
+        self.size_bytes += LENGTH_BYTES + len(payload)
+        tail = self._chunks[-1] if self._chunks else None
+        if not isinstance(tail, bytearray) or len(tail) >= CHUNK_BYTES:
+            tail = bytearray()
+            self._chunks.append(tail)
+        tail += len(payload).to_bytes(LENGTH_BYTES)
+        if len(payload) < CHUNK_BYTES:
+            tail += payload
+        else:
+            self._chunks.append(memoryview(payload))
+
+    def take(self) -> memoryview:
+        chunk = memoryview(self._chunks.popleft())
+        if len(chunk) > CHUNK_BYTES:
+            self._chunks.appendleft(chunk[CHUNK_BYTES:])
+            chunk = chunk[:CHUNK_BYTES]
+        self.size_bytes -= len(chunk)
+        return chunk
+
+    def move_to(self, other: "Outbox") -> None:
+        other._chunks += self._chunks
+        other.size_bytes += self.size_bytes
+        self.clear()
+
+    def clear(self) -> None:
+        self._chunks.clear()
+        self.size_bytes = 0
+
+
+class Inbox:
+    """Bytes on their way in. It grows with what arrives, never with what a length announces."""
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+
+    def feed(self, data: bytes) -> None:
+        self._buffer += data
+
+    def take(self, limit_bytes: int) -> bytearray | None:
+        """The next frame's payload, if all of it is here."""
+        buffer = self._buffer
+        if len(buffer) < LENGTH_BYTES:
+            return None
+        length = int.from_bytes(buffer[:LENGTH_BYTES])
+        if length > limit_bytes:
+            raise Malformed(f"a frame of {length} bytes, where the limit is {limit_bytes}")
+        end = LENGTH_BYTES + length
+        if len(buffer) < end:
+            return None
+        if length < CHUNK_BYTES:
+            payload = buffer[LENGTH_BYTES:end]
+            del buffer[:end]
+            return payload
+        self._buffer = buffer[end:]  # copy the little that follows, not the frame
+        del buffer[end:], buffer[:LENGTH_BYTES]
+        return buffer
