@@ -1,0 +1,1 @@
+"""SWIM with Lifeguard, as a sans-IO machine. `membership` is the way in."""

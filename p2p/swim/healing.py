@@ -1,0 +1,70 @@
+"""When to exchange whole tables, so that gaps in gossip close, partitions heal and groups merge."""
+
+import random
+
+from swimpool.p2p.swim.effects import Effect, WantContacts
+from swimpool.p2p.swim.messages import Join, Snapshot
+from swimpool.p2p.swim.settings import (
+    Settings,
+    contacts_interval_s,
+    repair_interval_s,
+    retry_interval_s,
+    sync_interval_s,
+)
+from swimpool.p2p.swim.table import Table
+from swimpool.p2p.wire import Member, Send
+
+
+class _Chore:
+    """Something to do now and then, at an interval that may change while it waits."""
+
+    def __init__(self, rng: random.Random, period_s: float) -> None:
+        self._period_s = period_s
+        self._progress = rng.random()  # peers that start together must not act together
+
+    def is_due(self, interval_s: float) -> bool:
+        """To be asked once in each period."""
+        self._progress += self._period_s / interval_s
+        if self._progress < 1:
+            return False
+        self._progress %= 1
+        return True
+
+
+class Healer:
+    def __init__(self, table: Table, rng: random.Random, now: float, settings: Settings) -> None:
+        self._table = table
+        self._settings = settings
+        self._sync, self._retry, self._contacts = (_Chore(rng, settings.period_s) for _ in range(3))
+        self._exchanged_at = now
+        self._had_company_at = now
+
+    def ask(self, member: Member) -> Effect:
+        return Send(member, Join(self._table.snapshot()))
+
+    def answer(self, member: Member) -> Effect:
+        return Send(member, Snapshot(self._table.snapshot()))
+
+    def compare(self, member: Member, theirs: int, now: float, out: list[Effect]) -> None:
+        """Exchange tables with a member that counts differently, unless we just have."""
+        ours = self._table.members
+        if theirs == ours:
+            return
+        if now - self._exchanged_at >= repair_interval_s(self._settings, ours, theirs):
+            self._exchanged_at = now
+            out.append(self.ask(member))
+
+    def on_period(self, now: float, out: list[Effect]) -> None:
+        table, settings, members = self._table, self._settings, self._table.members
+        table.forget_dead(before=now - settings.forget_s)
+        if table.live:
+            self._had_company_at = now
+        if self._sync.is_due(sync_interval_s(settings, members)):
+            out.extend(map(self.ask, table.sample(1)))
+        if self._retry.is_due(retry_interval_s(settings, members)) and (
+            dead := table.doubtfully_dead()
+        ):
+            out.append(self.ask(dead))
+        alone_s = now - self._had_company_at
+        if self._contacts.is_due(contacts_interval_s(settings, members, alone_s)):
+            out.append(WantContacts())
