@@ -1,0 +1,72 @@
+# Every target sets up what it needs in .venv.
+#   make test PYTHON=python3.13     choose the interpreter
+#   make test ARGS='-k swim -x'     pass arguments on (also for the other targets)
+
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= 3
+ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+RUN := PATH="$(BIN):$$PATH"
+
+.PHONY: help demo test test-rigs lint bench soak clean always
+
+help:
+	@echo "make demo        run a sweep on four local peers"
+	@echo "make test        run the tests that need no root"
+	@echo "make test-rigs   run the tests on real schedulers (needs root and Debian)"
+	@echo "make lint        check style and types"
+	@echo "make bench       measure speed"
+	@echo "make soak        run the churn simulator at length"
+	@echo "make clean       remove $(VENV) and the caches"
+
+demo: $(VENV)/plain
+	$(RUN) python examples/demo.py $(ARGS)
+
+test: $(VENV)/full
+	$(RUN) python -m pytest -n $(JOBS) $(ARGS)
+
+test-rigs: $(VENV)/full
+	tests/rigs/install.sh
+	$(RUN) python -m pytest -n $(JOBS) -m rig $(ARGS)
+
+lint: $(VENV)/full
+	$(RUN) ruff check
+	$(RUN) ruff format --check
+	$(RUN) mypy -p swimpool
+
+bench: $(VENV)/full
+	$(RUN) python bench/run.py $(ARGS)
+
+soak: $(VENV)/full
+	$(RUN) python -m swimpool.sims.soak $(ARGS)
+
+clean:
+	rm -rf "$(VENV)" .mypy_cache .pytest_cache .ruff_cache .hypothesis swimpool.egg-info
+
+$(VENV)/plain: $(VENV)/interpreter pyproject.toml
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e .
+	@touch $@
+
+$(VENV)/full: $(VENV)/interpreter pyproject.toml
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[test,lint]'
+	@touch $@ $(VENV)/plain
+
+# This file says what the environment was made from, and where. It is rewritten, and everything is
+# installed again, only when that changes.
+$(VENV)/interpreter: always
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null || { \
+	    echo "swimpool needs Python 3.11 or later, but '$(PYTHON) --version' says:"; \
+	    $(PYTHON) --version; \
+	    echo "Name another one, as in: PYTHON=python3.13 make $(MAKECMDGOALS)"; exit 1; } >&2
+	@wanted="$$($(PYTHON) -c 'import sys; print(sys.base_prefix, sys.version)') $(BIN)"; \
+	[ "$$wanted" != "$$(cat $@ 2>/dev/null)" ] || exit 0; \
+	$(PYTHON) -c 'import venv, ensurepip' 2>/dev/null || { \
+	    echo "$(PYTHON) has no working venv module."; \
+	    echo "On Debian and Ubuntu, install it with: apt-get install python3-venv"; exit 1; } >&2; \
+	[ ! -e "$(VENV)" ] || [ -e "$(VENV)/pyvenv.cfg" ] || { \
+	    echo "$(VENV) is not a virtual environment. Move it away, or set VENV."; exit 1; } >&2; \
+	base="$$($(PYTHON) -c 'import os, sys; print(os.path.realpath(sys.executable))')"; \
+	echo "Making $(VENV) with $$base"; \
+	"$$base" -m venv --clear "$(VENV)" && echo "$$wanted" >$@

@@ -1,0 +1,148 @@
+"""The protocol cores touch nothing outside themselves, and the layers import only downwards."""
+
+import ast
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+CORES = ("stealing/**/*.py", "p2p/swim/**/*.py", "p2p/wire.py", "p2p/codec.py")
+MAY_IMPORT = {
+    "p2p": {"p2p"},
+    "stealing": {"stealing", "p2p"},
+    "discovery": {"discovery", "p2p"},
+    "sims": {"sims", "stealing", "p2p"},
+}
+IMPURE = {
+    *("time", "datetime", "sched", "timeit"),
+    *("socket", "ssl", "select", "selectors"),
+    *("os", "pathlib", "shutil", "tempfile", "signal", "subprocess", "importlib"),
+    *("threading", "_thread", "multiprocessing", "concurrent", "queue", "asyncio"),
+    *("random", "secrets", "uuid"),
+}
+PURE_LIBRARIES = {"cbor2"}
+
+
+def files(*patterns):
+    return sorted(path.relative_to(ROOT) for pattern in patterns for path in ROOT.glob(pattern))
+
+
+def imports(source, path):
+    """The full dotted name of everything that is imported, at any depth."""
+    package = ".".join(("swimpool", *path.parent.parts))
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_core(name):
+    """A core that imports an impure module of ours is no longer pure."""
+    cores = ("stealing", "p2p.swim", "p2p.wire", "p2p.codec")
+    return f"{name}.".startswith(tuple(f"swimpool.{core}." for core in cores))
+
+
+def is_pure(name):
+    top = name.partition(".")[0]
+    if top in sys.stdlib_module_names:
+        return top not in IMPURE or name == "random.Random"
+    return top in PURE_LIBRARIES or is_core(name)
+
+
+def impurities(source, path):
+    found = [name for name in imports(source, path) if not is_pure(name)]
+    nodes = list(ast.walk(ast.parse(source)))
+    generators = {
+        n.asname or n.name for n in nodes if isinstance(n, ast.alias) and n.name == "Random"
+    }
+    for node in nodes:
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            seeds = [ast.unparse(a) for a in (*node.args, *(k.value for k in node.keywords))]
+            unseeded = node.func.id in generators and seeds in ([], ["None"])
+            if unseeded or node.func.id in ("open", "__import__"):
+                found.append(ast.unparse(node))
+        elif (
+            isinstance(node, ast.keyword)
+            and node.arg == "default_factory"
+            and ast.unparse(node.value) in generators
+        ):
+            found.append(ast.unparse(node))
+    return found
+
+
+def layer_breaches(source, path):
+    found = []
+    for name in imports(source, path):
+        top, layer, *_ = f"{name}.".split(".")
+        # A bare `p2p` works in the checkout, but not once the package is installed.
+        if top in MAY_IMPORT or (top == "swimpool" and layer not in MAY_IMPORT[path.parts[0]]):
+            found.append(name)
+    return found
+
+
+@pytest.mark.parametrize("pattern", CORES)
+def test_a_core_has_no_clock_socket_thread_or_global_random(pattern):
+    assert files(pattern), "the core has moved, so nothing was checked"
+    found = {str(path): impurities((ROOT / path).read_bytes(), path) for path in files(pattern)}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize("layer", MAY_IMPORT)
+def test_a_layer_imports_only_those_below_it(layer):
+    paths = files(f"{layer}/**/*.py")
+    assert paths, "the layer has moved, so nothing was checked"
+    found = {str(path): layer_breaches((ROOT / path).read_bytes(), path) for path in paths}
+    assert {path: names for path, names in found.items() if names} == {}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "import time",
+        "from time import monotonic",
+        "from datetime import datetime",
+        "import math, socket as s",
+        "import os.path",
+        "import threading",
+        "import asyncio",
+        "def f():\n    import trio",
+        "import random",
+        "from random import Random, choice",
+        "from random import SystemRandom",
+        "from random import Random\nRandom()",
+        "from random import Random as R\nR(None)",
+        "from random import Random\nrng = field(default_factory=Random)",
+        "from swimpool.p2p import transport",
+        "from ..p2p.transport import Transport",
+        "__import__('time')",
+        "open('ledger')",
+    ],
+)
+def test_a_planted_impurity_is_caught(source):
+    assert len(impurities(source, Path("stealing/planted.py"))) == 1
+
+
+def test_a_seeded_generator_and_other_cores_are_allowed():
+    source = "from random import Random\nfrom swimpool.p2p import wire\nimport math\nRandom(7)"
+    assert impurities(source, Path("stealing/planted.py")) == []
+
+
+@pytest.mark.parametrize(
+    ("path", "source"),
+    [
+        ("p2p/planted.py", "from swimpool.stealing.names import digest"),
+        ("p2p/swim/planted.py", "from ...stealing import names"),
+        ("stealing/planted.py", "from swimpool import discovery"),
+        ("stealing/planted.py", "from p2p import wire"),
+        ("discovery/planted.py", "def f():\n    import swimpool.stealing.names"),
+        ("discovery/planted.py", "import swimpool"),
+        ("sims/planted.py", "from swimpool import Pool"),
+        ("sims/planted.py", "import swimpool.discovery.addresses"),
+    ],
+)
+def test_a_planted_breach_of_the_layers_is_caught(path, source):
+    assert len(layer_breaches(source, Path(path))) == 1
