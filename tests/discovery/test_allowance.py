@@ -1,0 +1,120 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.schedulers import detect
+
+MACHINE = (128, "this machine's CPUs")
+
+
+@pytest.fixture(autouse=True)
+def large_node(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 128)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(128)), raising=False)
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
+def cgroup_v2(root, own, quotas, top="/"):
+    mounts = (
+        f"30 1 8:1 / / rw - ext4 /dev/a rw\n35 30 0:30 {top} /sys/cg rw shared:9 - cgroup2 none rw"
+    )
+    write(root, {"proc/self/cgroup": f"0::{own}", "proc/self/mountinfo": mounts})
+    write(root, {f"sys/cg{path}/cpu.max": quota for path, quota in quotas.items()})
+
+
+def job(**variables):
+    return detect({"SLURM_JOB_ID": "7", **variables})
+
+
+def test_a_laptop_uses_every_cpu(tmp_path):
+    assert worker_count(None, root=tmp_path) == MACHINE
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "count"),
+    [("SLURM_CPUS_ON_NODE", "1", 1), ("SLURM_JOB_CPUS_PER_NODE", "72(x2),36", 72)],
+)
+def test_a_job_keeps_to_its_allocation(tmp_path, name, value, count):
+    assert worker_count(job(**{name: value}), root=tmp_path) == (count, f"the allocation ({name})")
+
+
+@pytest.mark.parametrize("value", ["undefined", "", "0", "-2", "500"])
+def test_an_allocation_that_makes_no_sense_gives_way(tmp_path, value):
+    assert worker_count(job(SLURM_CPUS_ON_NODE=value), root=tmp_path) == MACHINE
+
+
+def test_the_smallest_allowance_wins(tmp_path, monkeypatch):
+    element = job(SLURM_CPUS_ON_NODE="8")
+    cgroup_v2(tmp_path, "/job", {"/job": "600000 100000"})
+    assert worker_count(element, root=tmp_path) == (6, "the cgroup quota (/sys/cg/job)")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {4, 5, 9})
+    assert worker_count(element, root=tmp_path) == (3, "the CPU affinity mask")
+
+
+@pytest.mark.parametrize(
+    ("quota", "count"),
+    [
+        ("150000 100000", 2),
+        ("1000 100000", 1),
+        ("max 100000", 128),
+        ("", 128),
+        ("5 0", 128),
+        ("1 2 3", 128),
+    ],
+)
+def test_a_quota_is_rounded_up_and_garbage_is_none(tmp_path, quota, count):
+    cgroup_v2(tmp_path, "/job", {"/job": quota})
+    assert worker_count(None, root=tmp_path)[0] == count
+
+
+def test_an_ancestor_s_quota_counts_and_a_sibling_s_does_not(tmp_path):
+    quotas = {"/a/b/c": "max 10", "/a/b": "90 10", "/a": "40 10", "/a/other": "10 10"}
+    cgroup_v2(tmp_path, "/a/b/c", quotas)
+    assert worker_count(None, root=tmp_path) == (4, "the cgroup quota (/sys/cg/a)")
+
+
+@pytest.mark.parametrize(
+    ("own", "top", "folder"),
+    [
+        ("/", "/", ""),
+        ("/docker/abc", "/docker/abc", ""),
+        ("/docker/abc/inner", "/docker/abc", "/inner"),
+        ("/my job/inner", r"/my\040job", "/inner"),
+        ("/docker/abc", "/", ""),
+        ("/../../elsewhere", "/", ""),
+    ],
+)
+def test_a_container_finds_its_quota(tmp_path, own, top, folder):
+    cgroup_v2(tmp_path, own, {folder: "30 10"}, top)
+    assert worker_count(None, root=tmp_path) == (3, f"the cgroup quota (/sys/cg{folder})")
+
+
+def test_cgroup_v1_is_read_from_the_cpu_controller(tmp_path):
+    files = {
+        "proc/self/cgroup": "4:cpu,cpuacct:/a/b\n3:cpuset:/other\n0::/",
+        "proc/self/mountinfo": "37 36 0:33 / /sys/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct\n"
+        "38 36 0:34 / /sys/cpuset rw - cgroup cgroup rw,cpuset",
+    }
+    for folder, quota in {"a/b": -1, "a": 200, "other": 100}.items():
+        files[f"sys/cpu,cpuacct/{folder}/cpu.cfs_quota_us"] = quota
+        files[f"sys/cpu,cpuacct/{folder}/cpu.cfs_period_us"] = 100
+    write(tmp_path, files)
+    assert worker_count(None, root=tmp_path) == (2, "the cgroup quota (/sys/cpu,cpuacct/a)")
+
+
+def test_a_real_affinity_mask_is_obeyed():
+    code = """
+import os
+from swimpool.discovery.allowance import worker_count
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+print(worker_count(None)[0])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"
