@@ -16,6 +16,7 @@ from typing import Any, Generic, TypeVar
 import cbor2
 
 MAX_DEPTH = 16
+_SURROGATE_TEXT_TAG = 273  # text that is not valid UTF-8, as a file name or a traceback may be
 
 T = TypeVar("T")
 _Convert = Callable[[Any], Any]
@@ -38,7 +39,11 @@ class Codec(Generic[T]):
         self._build = _builder(shape)
 
     def encode(self, value: T) -> bytes:
-        return cbor2.dumps(self._flatten(value))
+        plain = self._flatten(value)
+        try:
+            return cbor2.dumps(plain)
+        except UnicodeEncodeError:
+            return cbor2.dumps(_with_surrogates_tagged(plain))
 
     def decode(self, data: bytes | bytearray | memoryview) -> T:
         try:
@@ -105,6 +110,8 @@ def _builder(shape: Any) -> _Convert:
     """What checks a decoded value against `shape` and builds it."""
     if shape is float:
         return lambda value: float(value) if type(value) is int else _checked(value, float)
+    if shape is str:
+        return lambda value: value if type(value) is str else _untagged_text(value)
     if shape in _SCALARS:
         return lambda value: value if type(value) is shape else _checked(value, shape)
     args = typing.get_args(shape)
@@ -136,6 +143,20 @@ def _record_builder(cls: Any) -> _Convert:
         return cls(*map(operator.call, parts, values))
 
     return build
+
+
+def _with_surrogates_tagged(plain: Any) -> Any:
+    if isinstance(plain, list | tuple):
+        return list(map(_with_surrogates_tagged, plain))
+    if isinstance(plain, str) and not plain.isascii():
+        return cbor2.CBORTag(_SURROGATE_TEXT_TAG, plain.encode(errors="surrogatepass"))
+    return plain
+
+
+def _untagged_text(value: Any) -> Any:
+    if type(value) is cbor2.CBORTag and value.tag == _SURROGATE_TEXT_TAG:
+        return _checked(value.value, bytes).decode(errors="surrogatepass")
+    return _checked(value, str)
 
 
 def _checked(value: Any, kind: type) -> Any:

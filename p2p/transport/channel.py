@@ -16,6 +16,7 @@ from swimpool.p2p.transport.sockets import tune, unacknowledged_bytes
 
 # A MemoryBIO never shrinks, and a seed has thousands, so they get one TLS record at a time.
 RECORD_BYTES = 16 << 10
+RECEIVE_BYTES = 64 << 10  # for much more, malloc would map fresh pages at every `recv`
 
 
 class Channel:
@@ -44,8 +45,8 @@ class Channel:
             stalled_since, self.stalled_since = self.stalled_since, math.inf
             async with turns:
                 done = self._advance_handshake()
-            progressed = done or self._unsent
-            self.stalled_since = trio.current_time() if progressed else stalled_since
+            if not done:
+                self.stalled_since = trio.current_time() if self._unsent else stalled_since
             await self.drain()
             if done:
                 self._decrypt()
@@ -69,7 +70,7 @@ class Channel:
         await trio.lowlevel.wait_readable(self.socket)
         self._incoming.write(self._receive(RECORD_BYTES))
 
-    async def next_frame(self, limit_bytes: int) -> bytearray:
+    async def next_frame(self, limit_bytes: int) -> bytes:
         while (frame := self.inbox.take(limit_bytes)) is None:
             await self.read()
         return frame
@@ -77,7 +78,18 @@ class Channel:
     async def read(self) -> None:
         """Wait for bytes, and add them to the inbox."""
         await trio.lowlevel.wait_readable(self.socket)
-        data = memoryview(self._receive(CHUNK_BYTES))
+        data = self._receive(RECEIVE_BYTES)
+        self._absorb(data)
+        for _ in range(CHUNK_BYTES // RECEIVE_BYTES - 1):
+            if len(data) < RECEIVE_BYTES:
+                break
+            try:
+                data = self._receive(RECEIVE_BYTES)
+            except OSError:
+                break  # the next read fails too, once these bytes have been handled
+            self._absorb(data)
+
+    def _absorb(self, data: bytes) -> None:
         for start in range(0, len(data), RECORD_BYTES):
             self._incoming.write(data[start : start + RECORD_BYTES])
             self._decrypt()

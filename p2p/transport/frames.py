@@ -1,5 +1,6 @@
 """Frames: a four-byte length, then that many bytes. No I/O."""
 
+import io
 from collections import deque
 
 from swimpool.p2p.codec import Malformed
@@ -50,25 +51,35 @@ class Inbox:
 
     def __init__(self) -> None:
         self._buffer = bytearray()
+        self._large: io.BytesIO | None = None  # unlike a bytearray, it becomes bytes with no copy
+        self._missing_bytes = 0  # of the large frame
 
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
-    def take(self, limit_bytes: int) -> bytearray | None:
+    def take(self, limit_bytes: int) -> bytes | None:
         """The next frame's payload, if all of it is here."""
-        buffer = self._buffer
-        if len(buffer) < LENGTH_BYTES:
+        if self._large is None:
+            if len(self._buffer) < LENGTH_BYTES:
+                return None
+            length = int.from_bytes(self._buffer[:LENGTH_BYTES])
+            if length > limit_bytes:
+                raise Malformed(f"a frame of {length} bytes, where the limit is {limit_bytes}")
+            if length < CHUNK_BYTES:
+                return self._take_small(LENGTH_BYTES + length)
+            del self._buffer[:LENGTH_BYTES]
+            self._large, self._missing_bytes = io.BytesIO(), length
+        moved = self._large.write(memoryview(self._buffer)[: self._missing_bytes])
+        del self._buffer[:moved]
+        self._missing_bytes -= moved
+        if self._missing_bytes:
             return None
-        length = int.from_bytes(buffer[:LENGTH_BYTES])
-        if length > limit_bytes:
-            raise Malformed(f"a frame of {length} bytes, where the limit is {limit_bytes}")
-        end = LENGTH_BYTES + length
-        if len(buffer) < end:
+        payload, self._large = self._large.getvalue(), None
+        return payload
+
+    def _take_small(self, end: int) -> bytes | None:
+        if len(self._buffer) < end:
             return None
-        if length < CHUNK_BYTES:
-            payload = buffer[LENGTH_BYTES:end]
-            del buffer[:end]
-            return payload
-        self._buffer = buffer[end:]  # copy the little that follows, not the frame
-        del buffer[end:], buffer[:LENGTH_BYTES]
-        return buffer
+        payload = bytes(self._buffer[LENGTH_BYTES:end])
+        del self._buffer[:end]
+        return payload

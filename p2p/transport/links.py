@@ -53,6 +53,7 @@ class Links:
         self._closing: dict[Stream, None] = {}  # the oldest first
         self._dial_slots = trio.CapacityLimiter(limits.dials)
         self._stopped = False
+        self._quiet_follows = False  # then replies are written without waking `run`
         # What `run` does in the next turn of the event loop.
         self._unwritten: set[Stream] = set()
         self._unstarted: deque[Callable[[], Any]] = deque()
@@ -132,16 +133,17 @@ class Links:
         self._trim(self._outbound, self._limits.outbound_streams)
         self._trim(self._open, self._limits.streams)
 
-    def on_frame(self, stream: Stream, payload: bytearray) -> None:
-        message = self._codec.decode(payload)
-        payload.clear()  # it may be huge, and delivering may well make another copy
-        self._deliver(Received(stream.peer, message))
+    def on_frame(self, stream: Stream, payload: bytes) -> None:
+        self._quiet_follows = True
+        self._deliver(Received(stream.peer, self._codec.decode(payload)))
 
     def on_output(self, stream: Stream) -> None:
         self._unwritten.add(stream)
-        self._wake.set()
+        if not self._quiet_follows:
+            self._wake.set()
 
     def on_quiet(self) -> None:
+        self._quiet_follows = False
         self._write()
 
     def on_closing(self, stream: Stream) -> None:

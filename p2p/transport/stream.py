@@ -15,7 +15,7 @@ from swimpool.p2p.wire import MAX_FRAME_BYTES, Member
 
 
 class Owner(Protocol):
-    def on_frame(self, stream: "Stream", payload: bytearray) -> None:
+    def on_frame(self, stream: "Stream", payload: bytes) -> None:
         """May raise `Malformed`, which breaks the stream."""
 
     def on_output(self, stream: "Stream") -> None:

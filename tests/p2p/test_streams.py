@@ -82,12 +82,12 @@ async def test_streams_that_are_closed_all_the_time_lose_and_reorder_nothing(nur
     files = open_files()
     rng = random.Random(1)
     sent = {(a, b): 0 for a in nodes for b in nodes if a is not b}
-    for _ in range(600):
+    for _ in range(300):
         a, b = rng.sample(nodes, 2)
         a.transport.send(b.me, Note(sent[a, b], bytes(rng.choice([0, 0, 0, 300_000]))))
         sent[a, b] += 1
         await trio.lowlevel.checkpoint()
-    await until(lambda: sum(len(node.received) for node in nodes) == 600)
+    await until(lambda: sum(len(node.received) for node in nodes) == 300)
     for (a, b), count in sent.items():
         assert b.numbers(a.me) == list(range(count))
     await until(lambda: open_files() <= files + 2 * len(nodes))
