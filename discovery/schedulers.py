@@ -129,7 +129,7 @@ def _condor_cluster(facts: _Facts) -> str | None:
     if cluster is None or not several:
         return None
     # Each submit host counts its own clusters.
-    host = facts.match("_CONDOR_JOB_AD:GlobalJobId", r"([^#]+)#.*")
+    host = facts.match("_CONDOR_JOB_AD:GlobalJobId", r"(?:[^#@]*@)?([^#]+)#.*")
     return f"{cluster}-{host}" if host else cluster
 
 

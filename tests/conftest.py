@@ -2,6 +2,8 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+from tests.rigs.harness import pytest_collection_modifyitems, rigs_around  # noqa: F401
+
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -12,8 +14,14 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# The tests may themselves run inside a job, and must not join its run or leave loopback.
+JOB_PREFIXES = ("SLURM_", "SGE_", "PBS_", "LSB_", "_CONDOR_", "AWS_BATCH_", "CCP_", "OMPI_", "PMI")
+CLUSTER_SETTINGS = ("SLURM_CONF", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")
+
+# The tests may themselves run inside a job, and must not join its run or leave loopback. A rig has
+# a network of its own, and there the environment is that of a user on a login node.
+kept = CLUSTER_SETTINGS if rigs_around() else ()
 for name in list(os.environ):
-    if name.startswith(("SWIMPOOL_", "SLURM_", "SGE_", "PBS_", "LSB_", "OMPI_", "PMI")):
+    if name.startswith(("SWIMPOOL_", *JOB_PREFIXES)) and name not in kept:
         del os.environ[name]
-os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
+if not rigs_around():
+    os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
