@@ -108,9 +108,9 @@ def test_an_interactive_shell_on_several_slurm_tasks_is_no_launch(probe):
 def test_grid_engine_arrays_and_plain_jobs_are_told_apart(probe):
     qsub = ("qsub", "-terse", "-b", "y", "-j", "y", "-o", str(probe.folder))
     fields = ("scheduler", "launch", "label", "cpus")
-    job = sh(*qsub, "-t", "2-4:2", *probe.command).partition(".")[0]
+    job = sh(*qsub, "-t", "2-4:2", probe.line).partition(".")[0]
     assert probe.take(2, *fields) == [("gridengine", job, index, 1) for index in "24"]
-    sh(*qsub, *probe.command)
+    sh(*qsub, probe.line)
     assert probe.take(1, *fields) == [("gridengine", None, "", 1)]
     sh(sys.executable, "-c", "import ctypes, os; ctypes.CDLL(os.environ['DRMAA_LIBRARY_PATH'])")
 
