@@ -8,6 +8,7 @@ from swimpool.p2p.swim.table import Table
 
 MAX_QUEUED = 256  # what overflows is left to the exchange of tables
 FRESH_SENDS = 4  # news that was sent fewer times is worth a message of its own
+CROWDED_NEWS = 6  # in a period, on average: about what the probes can carry
 
 
 class GossipQueue:
@@ -17,12 +18,23 @@ class GossipQueue:
         # Indexed by the number of times sent, so that nothing needs sorting. Records that the
         # table has replaced are dropped when their turn comes.
         self._levels: list[deque[Record]] = []
+        self._added = 0
+        self._news_per_period = 0.0
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._news_per_period > CROWDED_NEWS
 
     @property
     def has_fresh(self) -> bool:
         return any(self._levels[:FRESH_SENDS])
 
+    def on_period(self) -> None:
+        self._news_per_period += (self._added - self._news_per_period) / 4
+        self._added = 0
+
     def add(self, record: Record) -> None:
+        self._added += 1
         if not self._levels:
             self._levels.append(deque())
         unsent = self._levels[0]

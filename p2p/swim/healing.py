@@ -36,6 +36,7 @@ class Healer:
         self._table = table
         self._settings = settings
         self._sync, self._retry, self._contacts = (_Chore(rng, settings.period_s) for _ in range(3))
+        self._started_at = now
         self._exchanged_at = now
         self._had_company_at = now
 
@@ -50,7 +51,8 @@ class Healer:
         ours = self._table.members
         if theirs == ours:
             return
-        if now - self._exchanged_at >= repair_interval_s(self._settings, ours, theirs):
+        interval_s = repair_interval_s(self._settings, ours, theirs, now - self._started_at)
+        if now - self._exchanged_at >= interval_s:
             self._exchanged_at = now
             out.append(self.ask(member))
 

@@ -20,7 +20,7 @@ from swimpool.p2p.swim.messages import (
     SwimMessage,
 )
 from swimpool.p2p.swim.prober import Probe, Prober, post
-from swimpool.p2p.swim.settings import Settings
+from swimpool.p2p.swim.settings import Settings, suspicion_timeout_s
 from swimpool.p2p.swim.suspicions import Suspicions
 from swimpool.p2p.swim.table import Table
 from swimpool.p2p.wire import Loss, Member, PeerId, StreamLost
@@ -53,6 +53,7 @@ class Membership:
         self._suspicions = Suspicions(table, rng, settings)
         self._healer = Healer(table, rng, now, settings)
         self._left = False
+        self._wary_until = now
         self._told: set[PeerId] = set()  # in this period
         self._resets: dict[PeerId, int] = {}  # in this period
         self._next_period = now + settings.period_s * rng.random()
@@ -145,7 +146,7 @@ class Membership:
             return []
         self._prober.abandon()
         self._suspicions.restart(now)
-        self._refute(self._table.mine.incarnation)  # whatever was said of us meanwhile
+        self._refute(self._table.mine.incarnation, now)  # whatever was said of us meanwhile
         out: list[Effect] = [WantContacts()]  # everyone we knew may be gone
         out.extend(map(self._healer.ask, self._table.sample(WAKE_EXCHANGES)))
         self._spread(out)
@@ -171,6 +172,7 @@ class Membership:
     def _on_period(self, now: float, out: list[Effect]) -> None:
         self._told.clear()
         self._resets.clear()
+        self._gossip.on_period()
         if target := self._table.next_target():
             self._prober.probe(target, now, out)
         for id in self._suspicions.due(now):
@@ -182,7 +184,7 @@ class Membership:
         if not self._gossip.has_fresh:
             return
         for member in self._table.sample(self._settings.gossip_fanout):
-            if records := self._gossip.take():
+            if self._gossip.has_fresh and (records := self._gossip.take()):
                 out.append(post(member, Gossip(records), self._prober.udp_blocked))
 
     def _on_failure(self, probe: Probe, now: float, out: list[Effect]) -> None:
@@ -258,12 +260,14 @@ class Membership:
             if old is record:
                 continue
             if id == my_id:
-                accused |= self._on_claim_about_me(record)
+                accused |= self._on_claim_about_me(record, now)
             elif old is not None and record.rank <= old.rank:
                 continue
             elif not whole_table:
-                if not (cut_off and record.is_accusation):
+                if not record.is_accusation:
                     self._apply(record, now, out)
+                elif not cut_off:
+                    self._on_accusation(old, record, now, out)
             elif old is None and record.state >= _DEAD:
                 continue  # or the dead would pass from table to table and never be forgotten
             elif old and old.state < _DEAD and record.state is _DEAD and not record.certain:
@@ -272,23 +276,36 @@ class Membership:
                 self._apply(record, now, out, spread=id == sender and isinstance(message, Join))
         return accused
 
-    def _on_claim_about_me(self, record: Record) -> bool:
+    def _on_accusation(
+        self, old: Record | None, record: Record, now: float, out: list[Effect]
+    ) -> None:
+        if record.state is _SUSPECT:
+            # Joins and deaths matter more, and the accuser tells the suspect itself.
+            self._apply(record, now, out, spread=not self._gossip.is_crowded)
+        elif now < self._wary_until and old and old.state < _DEAD:
+            self._doubt(old, record.incarnation, now, out)
+        else:
+            self._apply(record, now, out)
+
+    def _on_claim_about_me(self, record: Record, now: float) -> bool:
         if record.state is _ALIVE:
             return False
         if record.incarnation >= self._table.mine.incarnation:
-            self._refute(record.incarnation)
+            self._refute(record.incarnation, now)
             self._prober.note_slowness()
         return True
 
-    def _refute(self, incarnation: int) -> None:
+    def _refute(self, incarnation: int, now: float) -> None:
         me = self._table.mine.member
         self._records[me.id] = Record(me, incarnation + 1)
-        # The fault that made us seem silent may have made others seem silent to us.
+        # The fault that made us seem silent may have done the same to others. So we pass on no
+        # accusation that we have, and for a while we check those that we hear.
         self._gossip.drop_accusations()
+        self._wary_until = now + suspicion_timeout_s(self._settings, self._table.members)
         self._gossip.add(self._table.mine)
 
     def _doubt(self, old: Record, incarnation: int, now: float, out: list[Effect]) -> None:
-        """A death in another's table may date from a partition, so it counts as a suspicion."""
+        """A death that may date from a partition counts only as a suspicion."""
         suspicion = Record(old.member, incarnation, _SUSPECT)
         if suspicion.rank > old.rank:
             self._apply(suspicion, now, out, spread=False)

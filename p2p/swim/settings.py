@@ -62,15 +62,16 @@ def sync_interval_s(settings: Settings, members: int) -> float:
     return settings.sync_periods * max(1, math.ceil(math.log2(members)) - 4) * settings.period_s
 
 
-def repair_interval_s(settings: Settings, members: int, theirs: int) -> float:
+def repair_interval_s(settings: Settings, members: int, theirs: int, age_s: float) -> float:
     """The least time between exchanges with peers that count `theirs` members.
 
     A small gap is usually news on its way. A wide one means a mass start or a merge, which is
-    more than gossip can carry.
+    more than gossip can carry. A young peer has also missed what was on its way when it joined.
     """
+    shortest_s = 2 * settings.period_s
     if abs(members - theirs) > 0.03 * members:
-        return 2 * settings.period_s
-    return sync_interval_s(settings, members) / 6
+        return shortest_s
+    return max(shortest_s, min(age_s / 2, sync_interval_s(settings, members) / 6))
 
 
 def retry_interval_s(settings: Settings, members: int) -> float:

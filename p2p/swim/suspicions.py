@@ -27,10 +27,12 @@ class Suspicions:
         self._rng = rng
         self._settings = settings
         self._since: dict[PeerId, float] = {}
+        self._peak = 0  # the most suspects since there were none: a mass kill counts to its end
         self._checks: list[tuple[float, PeerId, float]] = []  # a heap of (when, who, since)
 
     def begin(self, id: PeerId, now: float) -> None:
         self._since[id] = now
+        self._peak = max(self._peak, len(self._since))
         wait_s = self._timeout_s() * (1.5 + self._rng.random())
         heapq.heappush(self._checks, (now + wait_s, id, now))
 
@@ -42,6 +44,8 @@ class Suspicions:
 
     def end(self, id: PeerId) -> None:
         self._since.pop(id, None)
+        if not self._since:
+            self._peak = 0
 
     def restart(self, now: float) -> None:
         self._checks.clear()
@@ -60,7 +64,7 @@ class Suspicions:
         return list(due)
 
     def has_expired(self, record: Record, healthy: bool, now: float) -> bool:
-        wanted = confirmations_wanted(self._table.members, len(self._since), healthy)
+        wanted = confirmations_wanted(self._table.members, self._peak, healthy)
         stretch = suspicion_stretch(self._settings, max(0, len(record.witnesses) - 1), wanted)
         return now + ROUNDING_S >= self._since[record.member.id] + stretch * self._timeout_s()
 
