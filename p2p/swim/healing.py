@@ -1,6 +1,6 @@
 """When to exchange whole tables, so that gaps in gossip close, partitions heal and groups merge."""
 
-import random
+from random import Random
 
 from swimpool.p2p.swim.effects import Effect, WantContacts
 from swimpool.p2p.swim.messages import Join, Snapshot
@@ -18,7 +18,7 @@ from swimpool.p2p.wire import Member, Send
 class _Chore:
     """Something to do now and then, at an interval that may change while it waits."""
 
-    def __init__(self, rng: random.Random, period_s: float) -> None:
+    def __init__(self, rng: Random, period_s: float) -> None:
         self._period_s = period_s
         self._progress = rng.random()  # peers that start together must not act together
 
@@ -32,7 +32,7 @@ class _Chore:
 
 
 class Healer:
-    def __init__(self, table: Table, rng: random.Random, now: float, settings: Settings) -> None:
+    def __init__(self, table: Table, rng: Random, now: float, settings: Settings) -> None:
         self._table = table
         self._settings = settings
         self._sync, self._retry, self._contacts = (_Chore(rng, settings.period_s) for _ in range(3))

@@ -1,7 +1,7 @@
 """Who is in the run: SWIM with Lifeguard. This file owns every change of a member's state."""
 
-import random
 from collections.abc import Sequence
+from random import Random
 
 from swimpool.p2p.swim.effects import Changed, Effect, WantContacts
 from swimpool.p2p.swim.gossip import GossipQueue
@@ -43,7 +43,7 @@ class Membership:
     """
 
     def __init__(
-        self, me: Member, rng: random.Random, now: float, settings: Settings = DEFAULT_SETTINGS
+        self, me: Member, rng: Random, now: float, settings: Settings = DEFAULT_SETTINGS
     ) -> None:
         self._settings = settings
         self._table = table = Table(me, rng)

@@ -7,8 +7,8 @@ peer is slow (a late answer, or being suspected), never on silence, since helper
 
 import heapq
 import math
-import random
 from dataclasses import dataclass, field
+from random import Random
 
 from swimpool.p2p.swim.effects import Effect
 from swimpool.p2p.swim.gossip import GossipQueue
@@ -47,9 +47,7 @@ def post(to: Member, message: SwimMessage, by_stream: bool) -> Effect:
 class Prober:
     """Has at most one probe in flight for each member. Its methods append effects to `out`."""
 
-    def __init__(
-        self, table: Table, gossip: GossipQueue, rng: random.Random, settings: Settings
-    ) -> None:
+    def __init__(self, table: Table, gossip: GossipQueue, rng: Random, settings: Settings) -> None:
         self._table = table
         self._gossip = gossip
         self._settings = settings

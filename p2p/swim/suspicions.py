@@ -6,7 +6,7 @@ normally hear the verdict first, and a thousand peers do not all probe one.
 """
 
 import heapq
-import random
+from random import Random
 
 from swimpool.p2p.swim.messages import Record
 from swimpool.p2p.swim.settings import (
@@ -22,7 +22,7 @@ ROUNDING_S = 1e-6  # sums of periods must not miss a timeout by one bit
 
 
 class Suspicions:
-    def __init__(self, table: Table, rng: random.Random, settings: Settings) -> None:
+    def __init__(self, table: Table, rng: Random, settings: Settings) -> None:
         self._table = table
         self._rng = rng
         self._settings = settings

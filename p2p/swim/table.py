@@ -1,6 +1,6 @@
 """The winning record for each member, and the ways to pick among them."""
 
-import random
+from random import Random
 
 from swimpool.p2p.swim.messages import Record, State
 from swimpool.p2p.wire import Member, PeerId
@@ -10,7 +10,7 @@ MAX_DEAD = 1024  # beyond this the longest dead are forgotten early
 
 
 class Table:
-    def __init__(self, me: Member, rng: random.Random) -> None:
+    def __init__(self, me: Member, rng: Random) -> None:
         self.my_id = me.id
         self.records: dict[PeerId, Record] = {me.id: Record(me)}
         self.live: list[Member] = []  # without this peer

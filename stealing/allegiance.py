@@ -1,0 +1,108 @@
+"""Whom a peer takes for the seed, and when it is its own turn to replace it."""
+
+from random import Random
+
+from swimpool.p2p.swim.membership import Changed, Membership, State
+from swimpool.p2p.wire import Member
+from swimpool.stealing.config import Config, Storage
+from swimpool.stealing.messages import Office, Vacant
+
+# With a run directory a clash of claims costs nothing. Without one, each claimant gets time to
+# be heard.
+TURN_S = {Storage.DIRECTORY: 0.4, Storage.REPLICAS: 1.0}
+MAX_ORDERLY_TURNS = 6  # those further back go at random, since all before them may be dead
+
+
+class Allegiance:
+    def __init__(self, me: Member, config: Config, membership: Membership, rng: Random) -> None:
+        self._me = me
+        self._config = config
+        self._membership = membership
+        self._luck = rng.random()
+        self._turn: tuple[int, Office | None, float] | None = None  # for this membership and office
+        self.office: Office | None = None
+        self.adopted = False  # this peer works for the office's launch, and would carry it on
+        self.vacated = False  # the seed has provably gone or stepped down
+        self.trouble_since: float | None = None  # it has not been alive and well since
+        self.absent_since: float | None = None  # nor even suspected, but dead or unknown
+
+    @property
+    def seed(self) -> Member | None:
+        """The seed, if there is any use in reporting to it."""
+        return self.office.seed if self.office and self.absent_since is None else None
+
+    @property
+    def can_lead(self) -> bool:
+        if self.office and self.adopted:
+            return not self.office.launch.differences(self._config.launch)
+        return True
+
+    def offer(self, office: Office, adopted: bool, now: float) -> bool:
+        """Follows an office unless a better one is known. Returns whether it is followed."""
+        known = self.office
+        if known and (known.term, known.seed.id) == (office.term, office.seed.id):
+            if office.log:  # one that was read from a claim says less than we may know
+                self.office = office
+            self.adopted |= adopted
+            return True
+        if known and not self._outranks(office, known):
+            return False
+        self.switch(office, adopted, now)
+        return True
+
+    def switch(self, office: Office, adopted: bool, now: float) -> None:
+        same_launch = self.office is not None and self.office.launch.id == office.launch.id
+        self.adopted = adopted or (self.adopted and same_launch)
+        self.office, self.vacated = office, False
+        self.trouble_since = self.absent_since = None
+        self._review(now)
+
+    def on_changed(self, changed: Changed, now: float) -> None:
+        if self.office and changed.member.id == self.office.seed.id:
+            self.vacated |= changed.certain
+            self._review(now)
+
+    def on_vacant(self, sender: Member, vacant: Vacant, now: float) -> None:
+        if self.office and sender.id == self.office.seed.id and vacant.term >= self.office.term:
+            self.vacated = True
+            self._review(now)
+
+    def turn_s(self) -> float:
+        """How long after the seed has gone this peer may claim the next term."""
+        if self._turn is None or self._turn[:2] != (self._membership.version, self.office):
+            self._turn = self._membership.version, self.office, self._count_turns()
+        late = MAX_ORDERLY_TURNS if self._membership.live and not self.can_lead else 0
+        return (self._turn[2] + late) * TURN_S[self._config.storage]
+
+    def _count_turns(self) -> float:
+        live, me = self._membership.live, self._me.id
+        heirs = self.office.heirs if self.office else ()
+        heirs = tuple(heir for heir in heirs if self._membership.is_live(heir))
+        if me in heirs:
+            return heirs.index(me)
+        rank = sum(member.id < me and member.id not in heirs for member in live)
+        return len(heirs) + min(rank, MAX_ORDERLY_TURNS * (1 + self._luck)) / 2
+
+    def _outranks(self, office: Office, known: Office) -> bool:
+        if (office.term, known.seed.id) > (known.term, office.seed.id):
+            return True
+        # Without a run directory, terms of groups that grew apart do not compare.
+        return (
+            self._config.storage is Storage.REPLICAS
+            and self.absent_since is not None
+            and office.seed.id != known.seed.id
+            and self._membership.is_live(office.seed.id)
+        )
+
+    def _review(self, now: float) -> None:
+        assert self.office
+        seed = self.office.seed.id
+        state = State.ALIVE if seed == self._me.id else self._membership.state(seed)
+        if state is State.ALIVE and not self.vacated:
+            self.trouble_since = None
+        elif self.trouble_since is None:
+            self.trouble_since = now
+        if state in (State.ALIVE, State.SUSPECT) and not self.vacated:
+            self.absent_since = None
+        elif self.absent_since is None:
+            self.absent_since = now

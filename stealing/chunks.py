@@ -1,0 +1,47 @@
+"""Sizes chunks from measured call times, so that cheap calls need no `chunksize`."""
+
+from collections.abc import Callable
+
+from swimpool.stealing.deque import RangeDeque
+from swimpool.stealing.entries import Job
+from swimpool.stealing.messages import Range
+
+CHUNK_S = 0.01  # larger chunks cost less to hand out, and balance worse
+MAX_CHUNK_RANGES = 256
+MAX_FUNCTIONS = 1024
+_QUICKEST_CALL_S = 1e-8
+
+
+class Chunker:
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._call_s: dict[str, float] = {}  # by name, since closures differ at each submit
+
+    def measure(self, job: Job, calls: int, seconds: float) -> None:
+        """A slowdown is believed at once, a speed-up by halves."""
+        if len(self._call_s) >= MAX_FUNCTIONS and job.name not in self._call_s:
+            del self._call_s[next(iter(self._call_s))]
+        each_s = max(seconds / calls, _QUICKEST_CALL_S)
+        self._call_s[job.name] = max(each_s, (each_s + self._call_s.get(job.name, each_s)) / 2)
+
+    def is_quick(self, queued: Range) -> bool:
+        return not queued.doubt and self._call_s.get(queued.job.name, CHUNK_S) < CHUNK_S
+
+    def cut(self, queue: RangeDeque, first: Range, joins: Callable[[Range], bool]) -> list[Range]:
+        """Takes a chunk that begins with `first`, and goes on while the front range `joins`."""
+        if not self.is_quick(first):
+            return [queue.take(first, 1)]
+        share = -(-queue.calls // self._workers)
+        left_s = CHUNK_S
+        chunk: list[Range] = []
+        queued = first
+        while calls := min(share, int(left_s / self._call_s[queued.job.name])):
+            chunk.append(taken := queue.take(queued, calls))
+            share -= len(taken)
+            left_s = max(0.0, left_s - len(taken) * self._call_s[queued.job.name])
+            if taken is not queued or not queue.calls or len(chunk) == MAX_CHUNK_RANGES:
+                break
+            queued = queue.front()
+            if not (self.is_quick(queued) and joins(queued)):
+                break
+        return chunk

@@ -1,0 +1,30 @@
+"""What a peer is told when it starts."""
+
+import enum
+import math
+from dataclasses import dataclass
+
+from swimpool.stealing.terms import Launch
+
+DEFAULT_REPLICAS = 3
+
+
+class Storage(enum.Enum):
+    """What makes a result safe."""
+
+    NONE = "a private run, which dies with its script"
+    DIRECTORY = "it is synced to the run directory"
+    REPLICAS = "the seed and all its heirs hold it"
+
+
+@dataclass(frozen=True, slots=True)
+class Config:
+    storage: Storage
+    launch: Launch  # as this peer would start it
+    workers: int
+    replicas: int = DEFAULT_REPLICAS  # the seed and its heirs; each costs a copy of the ledger
+    time_limit_s: float = math.inf  # from the peer's start
+
+    @property
+    def shared(self) -> bool:
+        return self.storage is not Storage.NONE

@@ -1,0 +1,113 @@
+"""A peer's side of the recovery rule: it takes ranges in, gives them out and accounts for them."""
+
+from collections import deque
+
+from swimpool.p2p.wire import Member
+from swimpool.stealing.blobs import Blobs
+from swimpool.stealing.crew import Crew
+from swimpool.stealing.entries import Span
+from swimpool.stealing.intervals import IntervalSet
+from swimpool.stealing.io import Outbox
+from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.messages import WATCHED_CHUNKS, Ask, Drop, Grant, Move, Range, Steal
+from swimpool.stealing.names import JobId
+from swimpool.stealing.reporter import Reporter
+
+MAX_DISOWNED = 4096  # forgetting one can cost a duplicate, never a call
+_UNGRANTED = 0  # below every hop that a seed gives
+
+
+class Custody:
+    def __init__(self, out: Outbox, crew: Crew, blobs: Blobs, reporter: Reporter) -> None:
+        self._out = out
+        self._crew = crew
+        self._blobs = blobs
+        self._reporter = reporter
+        self._disowned: dict[tuple[JobId, int], IntervalSet] = {}  # by job and hop
+        self._orders: deque[Ask | Drop] = deque()
+
+    def holdings(self) -> list[Move]:
+        return [held.held_by(self._out.me.id) for held in self._crew.held()]
+
+    def on_steal(self, thief: Member, steal: Steal, now: float) -> None:
+        loot = self._crew.queue.steal_half(steal.appetite)
+        self._out.send(thief, Grant(tuple(loot)))
+        if loot:
+            self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
+
+    def on_grant(self, victim: Member, grant: Grant, now: float) -> None:
+        taken: list[Range] = []
+        for granted in grant.ranges:
+            # What we have told the seed that we lack is another's by now, however late it comes.
+            if late := self._disowned.get((granted.job.id, granted.hop)):
+                taken += (granted.part(a, b) for a, b in late.gaps(granted.start, granted.stop))
+            else:
+                taken.append(granted)
+        for granted in taken:
+            self._crew.queue.push(granted)
+        if taken and victim.id != self._out.me.id:
+            self._blobs.expect((name for r in taken for name in r.job.blobs), victim, now)
+            self._reporter.moved([granted.held_by(self._out.me.id) for granted in taken], now)
+
+    def take_from_ledger(self, ledger: Ledger) -> None:
+        """Takes on the pending calls, while it is not yet known whether their seed is dead."""
+        for blob in ledger.take_blobs():
+            self._blobs.add(blob)
+        for state in ledger.jobs.values():
+            if state.job:
+                for span in state.suspects():  # these are for a seed to judge
+                    state.pending.remove(span.start, span.stop)
+                for start, stop in state.pending:
+                    self._crew.queue.push(Range(state.job, start, stop, _UNGRANTED, WATCHED_CHUNKS))
+
+    def return_to_ledger(self) -> None:
+        for queued in list(self._crew.queue):
+            self._crew.queue.remove(queued.job.id, queued.start, queued.stop, _UNGRANTED)
+
+    def on_order(self, order: Ask | Drop) -> None:
+        self._orders.append(order)
+
+    def forget_orders(self) -> None:
+        self._orders.clear()
+
+    def poll(self, now: float) -> None:
+        while self._orders:
+            order = self._orders[0]
+            if isinstance(order, Drop):
+                self._crew.take_back(order.spans)
+            elif order.recall:
+                self._crew.take_back([Span(m.job, m.start, m.stop) for m in order.moves])
+            if self._crew.halting:
+                return
+            self._orders.popleft()
+            if isinstance(order, Ask):
+                self._answer(order, now)
+            else:
+                for span in order.spans:
+                    self._crew.queue.remove(span.job, span.start, span.stop)
+                self._crew.interrupt(order.spans, now)
+
+    def _answer(self, ask: Ask, now: float) -> None:
+        me, queue = self._out.me.id, self._crew.queue
+        in_hand: dict[JobId, list[Range]] = {}
+        for held in self._crew.in_hand():
+            in_hand.setdefault(held.job.id, []).append(held)
+        confirmed: list[Move] = []
+        disowned: list[Move] = []
+        for asked in ask.moves:
+            if ask.recall:
+                queue.remove(asked.job, asked.start, asked.stop, asked.hop)
+            here = IntervalSet()
+            for held in (*queue.of_job(asked.job), *in_hand.get(asked.job, ())):
+                low, high = max(held.start, asked.start), min(held.stop, asked.stop)
+                if low < high and held.hop >= asked.hop:
+                    here.add(low, high)
+                    confirmed.append(Move(asked.job, low, high, me, held.hop))
+            for low, high in here.gaps(asked.start, asked.stop):
+                disowned.append(Move(asked.job, low, high, me, asked.hop))
+                self._disowned.setdefault((asked.job, asked.hop), IntervalSet()).add(low, high)
+                if len(self._disowned) > MAX_DISOWNED:
+                    del self._disowned[next(iter(self._disowned))]
+        self._reporter.moved(confirmed, now)
+        self._reporter.disown(disowned, now)
+        self._reporter.answered(ask.number, now)

@@ -1,0 +1,86 @@
+"""A peer's queue of ranges. Its workers take from the front, thieves from the back."""
+
+from collections import OrderedDict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from swimpool.stealing.messages import Appetite, Range
+from swimpool.stealing.names import JobId
+
+MAX_GRANT_RANGES = 2048
+MAX_GRANT_BYTES = 2 << 20  # of inputs
+
+
+class RangeDeque:
+    """Ranges in the order of their jobs' arrival, and by index within a job."""
+
+    def __init__(self) -> None:
+        self._by_job: OrderedDict[JobId, list[Range]] = OrderedDict()
+        self.calls = 0
+
+    def __iter__(self) -> Iterator[Range]:
+        for ranges in self._by_job.values():
+            yield from ranges
+
+    def of_job(self, job: JobId) -> list[Range]:
+        return self._by_job.get(job, [])
+
+    def push(self, new: Range, *, front: bool = False) -> None:
+        ranges = self._by_job.setdefault(new.job.id, [])
+        ranges.append(new)
+        if len(ranges) > 1:
+            ranges.sort(key=lambda queued: queued.start)
+        if front:
+            self._by_job.move_to_end(new.job.id, last=False)
+        self.calls += len(new)
+
+    def front(self) -> Range:
+        return next(iter(self._by_job.values()))[0]
+
+    def take(self, queued: Range, calls: int) -> Range:
+        """Removes at most `calls` from the start of a range, as one of the chunks it watches."""
+        if calls >= len(queued):
+            self._swap(queued, [])
+            return queued
+        cut = queued.start + calls
+        rest = queued.part(cut, queued.stop)
+        self._swap(queued, [replace(rest, watch=rest.watch - 1) if rest.watch else rest])
+        return queued.part(queued.start, cut)
+
+    def has_work_for(self, appetite: Appetite) -> bool:
+        return any(appetite.takes(queued) for queued in self)
+
+    def steal_half(self, appetite: Appetite) -> list[Range]:
+        """Removes the back half of the calls, rounded up, and returns them one hop further."""
+        left = (self.calls + 1) // 2
+        chosen: list[tuple[Range, int]] = []
+        size = 0
+        for queued in (r for ranges in reversed(self._by_job.values()) for r in reversed(ranges)):
+            if not left or len(chosen) == MAX_GRANT_RANGES or size > MAX_GRANT_BYTES:
+                break
+            if appetite.takes(queued):
+                cut = max(queued.start, queued.stop - left)
+                chosen.append((queued, cut))
+                left -= queued.stop - cut
+                size += len(queued.job.inputs)
+        for queued, cut in chosen:
+            self._swap(queued, [queued.part(queued.start, cut)] if cut > queued.start else [])
+        return [replace(queued, start=cut, hop=queued.hop + 1) for queued, cut in chosen[::-1]]
+
+    def remove(self, job: JobId, start: int, stop: int, max_hop: int | None = None) -> list[Range]:
+        removed = []
+        for queued in self.of_job(job)[:]:
+            low, high = max(start, queued.start), min(stop, queued.stop)
+            if low < high and (max_hop is None or queued.hop <= max_hop):
+                ends = [(queued.start, low), (high, queued.stop)]
+                self._swap(queued, [queued.part(a, b) for a, b in ends if a < b])
+                removed.append(queued.part(low, high))
+        return removed
+
+    def _swap(self, old: Range, new: list[Range]) -> None:
+        ranges = self._by_job[old.job.id]
+        at = next(i for i, queued in enumerate(ranges) if queued is old)
+        ranges[at : at + 1] = new
+        self.calls += sum(map(len, new)) - len(old)
+        if not ranges:
+            del self._by_job[old.job.id]

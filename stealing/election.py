@@ -1,0 +1,248 @@
+"""Succession with a run directory: terms are claimed by an atomic link, and kept by a lease."""
+
+import enum
+import math
+from dataclasses import dataclass
+
+from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.wire import Loss, StreamLost
+from swimpool.stealing.allegiance import Allegiance
+from swimpool.stealing.config import Config
+from swimpool.stealing.io import (
+    ClaimTerm,
+    Exit,
+    Outbox,
+    Parting,
+    ReadLedger,
+    ReadTerm,
+    ReleaseLease,
+    TermRead,
+)
+from swimpool.stealing.messages import Office
+from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending, Launch
+
+RENEW_S = 0.4
+HUSH_S = 1.0  # a lease that is this stale is probably a dead seed's
+LEASE_S = 6.0  # and one that is this stale counts as such
+READ_S = 0.25
+READ_SLOWLY_S = 2.0  # while the seed is out of reach but renews
+COMPLAIN_AFTER_S = 5.0
+
+
+class Reading(enum.Enum):
+    """What the peer must do about a reading, besides the effects."""
+
+    CARRY_ON = enum.auto()
+    STILL_SEED = enum.auto()
+    DEPOSED = enum.auto()
+    ENDED_HERE = enum.auto()
+    SEED_LIVES = enum.auto()  # give up the pending calls that were taken from the ledger
+
+
+@dataclass(slots=True)
+class _Watch:
+    """What has been seen of one term's lease."""
+
+    claim: Claim
+    renewals: int
+    changed_at: float
+    first_seen: float
+    renewing: bool = False
+    released_at: float | None = None
+    lost: StreamLost | None = None  # how the last attempt to reach the seed failed
+    pending_taken: bool = False
+    complained: bool = False
+
+
+class DirectoryElection:
+    def __init__(
+        self, out: Outbox, config: Config, membership: Membership, allegiance: Allegiance
+    ) -> None:
+        self._out = out
+        self._config = config
+        self._membership = membership
+        self._allegiance = allegiance
+        self._busy = False
+        self._read_at = -math.inf
+        self._claimed: Claim | None = None
+        self._watch: _Watch | None = None
+        self._ending: Claim | None = None
+        self.held: Claim | None = None
+        self.deadline = -math.inf
+
+    def poll(self, now: float) -> None:
+        self.deadline = math.inf
+        if self._busy:
+            return
+        if self.held and self._ending:
+            self._claim(self._ending)
+            return
+        allegiance = self._allegiance
+        if self.held:
+            due = self._read_at + RENEW_S
+        elif allegiance.office is None:
+            due = now
+        elif allegiance.trouble_since is not None:
+            due = self._next_read(allegiance.trouble_since)
+        else:
+            return
+        if now < due:
+            self.deadline = due
+        else:
+            self._busy, self._read_at = True, now
+            self._out.emit(ReadTerm(renew=self.held is not None))
+
+    def check_soon(self) -> None:
+        self._read_at = -math.inf
+
+    def on_lost(self, lost: StreamLost) -> None:
+        if self._watch and lost.peer.id == self._watch.claim.seed.id:
+            self._watch.lost = lost
+            if lost.loss is Loss.REFUSED and not self._watch.renewing:
+                self.check_soon()
+
+    def end_run(self, end: End, launches: list[str]) -> None:
+        if self.held and not self._ending:
+            held = self.held
+            closed = _closing(held.closed, held.launch.id, *launches)
+            self._ending = Claim(held.term + 1, self._out.me, held.launch, closed, end)
+
+    def resign(self) -> None:
+        if self.held:
+            self._out.emit(ReleaseLease(self.held.term))
+        self.held = self._ending = None
+
+    def on_read(self, read: TermRead, now: float) -> Reading:
+        self._busy = False
+        claim, claimed, self._claimed = read.claim, self._claimed, None
+        if claim is None:
+            self._claim(Claim(1, self._out.me, self._config.launch))
+            return Reading.CARRY_ON
+        if claim == self.held:
+            return Reading.STILL_SEED
+        deposed = self.held is not None
+        self.held = self._ending = None
+        if claim == claimed and claim.end:
+            return Reading.ENDED_HERE
+        if claim == claimed:
+            self._win(claim, now)
+        elif self._is_closed(claim):
+            self._out.emit(Exit(Parting.DISMISSED, claim.end))
+        elif claim.end:
+            self._claim(Claim(claim.term + 1, self._out.me, self._config.launch, claim.closed))
+        elif self._observe(claim, read, now) and not deposed:
+            return Reading.SEED_LIVES
+        return Reading.DEPOSED if deposed else Reading.CARRY_ON
+
+    def _next_read(self, trouble_since: float) -> float:
+        if self._read_at < trouble_since:
+            # Those far down the line leave the directory alone until their turn comes.
+            return trouble_since + self._allegiance.turn_s()
+        watch = self._watch
+        just_renewed = watch and watch.renewing and watch.changed_at >= self._read_at
+        return self._read_at + (READ_SLOWLY_S if just_renewed else READ_S)
+
+    def _claim(self, claim: Claim) -> None:
+        self._busy, self._claimed = True, claim
+        self._out.emit(ClaimTerm(claim))
+
+    def _win(self, claim: Claim, now: float) -> None:
+        self.held = claim
+        office = self._allegiance.office
+        if office and office.term > claim.term:  # we were slow, and the next reading will show it
+            return
+        self._allegiance.switch(Office(claim.term, claim.seed, claim.launch), True, now)
+        self._out.emit(ReadLedger(claim.launch.id, claim.term))
+
+    def _is_closed(self, claim: Claim) -> bool:
+        mine, office = self._config.launch, self._allegiance.office
+        joined = office.launch.id if office and self._allegiance.adopted else mine.id
+        if mine.id in claim.closed or joined in claim.closed:
+            return True
+        finished = claim.end is not None and claim.end.how is Ending.FINISHED
+        return finished and self._continues(claim.launch)
+
+    def _continues(self, launch: Launch) -> bool:
+        """Whether this peer belongs to that launch even if no other peer of it lives."""
+        mine = self._config.launch
+        if mine.by_hand:
+            return mine.versions == launch.versions and not launch.differences(mine)
+        return mine.id == launch.id
+
+    def _observe(self, claim: Claim, read: TermRead, now: float) -> bool:
+        """Weighs another seed's lease, and claims if it is void. Returns whether it was renewed."""
+        allegiance, watch = self._allegiance, self._watch
+        continues = self._continues(claim.launch)
+        allegiance.offer(Office(claim.term, claim.seed, claim.launch), continues, now)
+        if watch is None or watch.claim != claim:
+            watch = self._watch = _Watch(claim, read.renewals, now, now)
+        renewed = read.renewals != watch.renewals
+        if renewed:
+            watch.renewals, watch.changed_at, watch.renewing = read.renewals, now, True
+        if (read.released or claim.seed == self._out.me) and watch.released_at is None:
+            watch.released_at = now
+        if self._refuse(watch, continues) or allegiance.trouble_since is None:
+            return renewed
+        void_at = self._void_at(watch)
+        if now >= void_at + allegiance.turn_s():
+            self._succeed(watch, now)
+        elif watch.renewing:
+            self._complain(watch, now)
+        elif self._may_take_pending(watch, now):
+            watch.pending_taken = True
+            self._out.emit(ReadLedger(claim.launch.id, 0))
+        return renewed
+
+    def _void_at(self, watch: _Watch) -> float:
+        allegiance = self._allegiance
+        current = allegiance.office and allegiance.office.term == watch.claim.term
+        if current and allegiance.vacated and allegiance.absent_since is not None:
+            return allegiance.absent_since
+        if watch.released_at is not None:
+            return watch.released_at
+        if watch.lost and watch.lost.loss in (Loss.REFUSED, Loss.GONE) and not watch.renewing:
+            # From another host, a refusal may be a firewall's, or our own loopback's.
+            return watch.first_seen + (0 if watch.claim.seed.host == self._out.me.host else HUSH_S)
+        return watch.changed_at + LEASE_S
+
+    def _succeed(self, watch: _Watch, now: float) -> None:
+        last, mine = watch.claim, self._config.launch
+        if self._allegiance.adopted:
+            self._claim(Claim(last.term + 1, self._out.me, last.launch, last.closed))
+        elif now >= watch.first_seen + HUSH_S:  # any live peer of the old launch has answered
+            outdated = [last.launch.id] if last.launch.differences(mine) else []
+            self._claim(Claim(last.term + 1, self._out.me, mine, _closing(last.closed, *outdated)))
+
+    def _may_take_pending(self, watch: _Watch, now: float) -> bool:
+        return (
+            self._allegiance.adopted
+            and not watch.pending_taken
+            and watch.claim.seed.host != self._out.me.host
+            and self._membership.state(watch.claim.seed.id) is None
+            and not self._membership.live
+            and now >= watch.changed_at + HUSH_S
+        )
+
+    def _refuse(self, watch: _Watch, continues: bool) -> bool:
+        theirs, mine = watch.claim.launch.versions, self._config.launch.versions
+        if theirs == mine or not (continues or watch.renewing):
+            return False
+        self._out.say(
+            f"this peer has {mine}, but the run has {theirs}, so it cannot take part. "
+            "Start every element with the same Python and the same swimpool."
+        )
+        self._out.emit(Exit(Parting.DISMISSED))
+        return True
+
+    def _complain(self, watch: _Watch, now: float) -> None:
+        if watch.lost and not watch.complained and now >= watch.first_seen + COMPLAIN_AFTER_S:
+            watch.complained = True
+            self._out.say(
+                f"the seed, {watch.claim.seed}, is alive in the run directory, but cannot be "
+                f"reached ({watch.lost.detail or watch.lost.loss.value}); still trying. "
+                "Is there a firewall between the nodes? SWIMPOOL_BIND=ib0 picks an interface."
+            )
+
+
+def _closing(closed: tuple[str, ...], *launches: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*closed, *launches)))[-MAX_CLOSED_LAUNCHES:]

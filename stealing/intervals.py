@@ -1,0 +1,111 @@
+"""Sets and maps of call indices, kept as half-open intervals."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Generic, TypeAlias, TypeVar
+
+Interval: TypeAlias = tuple[int, int]
+V = TypeVar("V")
+
+
+class IntervalSet:
+    __slots__ = ("_edges",)
+
+    def __init__(self, intervals: Iterable[Interval] = ()) -> None:
+        self._edges: list[int] = []  # start, stop, start, stop...; strictly rising
+        for start, stop in intervals:
+            self.add(start, stop)
+
+    def __iter__(self) -> Iterator[Interval]:
+        return zip(self._edges[::2], self._edges[1::2], strict=True)
+
+    def __bool__(self) -> bool:
+        return bool(self._edges)
+
+    def __len__(self) -> int:
+        return sum(self._edges[1::2]) - sum(self._edges[::2])
+
+    def __contains__(self, index: int) -> bool:
+        return bisect_right(self._edges, index) % 2 == 1
+
+    def __repr__(self) -> str:
+        return f"IntervalSet({list(self)})"
+
+    def add(self, start: int, stop: int) -> None:
+        self._paint(start, stop, 0)
+
+    def remove(self, start: int, stop: int) -> None:
+        self._paint(start, stop, 1)
+
+    def within(self, start: int, stop: int) -> list[Interval]:
+        """The parts of [start, stop) that are in the set."""
+        return self._select(start, stop, 1)
+
+    def gaps(self, start: int, stop: int) -> list[Interval]:
+        """The parts of [start, stop) that are not in the set."""
+        return self._select(start, stop, 0)
+
+    def _paint(self, start: int, stop: int, parity: int) -> None:
+        if start < stop:
+            edges = self._edges
+            low, high = bisect_left(edges, start), bisect_right(edges, stop)
+            edges[low:high] = [start] * (low % 2 == parity) + [stop] * (high % 2 == parity)
+
+    def _select(self, start: int, stop: int, parity: int) -> list[Interval]:
+        if start >= stop:
+            return []
+        edges = self._edges
+        low, high = bisect_right(edges, start), bisect_left(edges, stop)
+        if low == high:
+            return [(start, stop)] if low % 2 == parity else []
+        cuts = [start, *edges[low:high], stop][low % 2 != parity :]
+        return list(zip(cuts[::2], cuts[1::2], strict=False))
+
+
+class IntervalMap(Generic[V]):
+    __slots__ = ("_pieces",)
+
+    def __init__(self) -> None:
+        self._pieces: list[tuple[int, int, V]] = []
+
+    def __iter__(self) -> Iterator[tuple[int, int, V]]:
+        return iter(self._pieces[:])
+
+    def __bool__(self) -> bool:
+        return bool(self._pieces)
+
+    def within(self, start: int, stop: int) -> list[tuple[int, int, V]]:
+        low, high = self._touching(start, stop)
+        return [(max(a, start), min(b, stop), value) for a, b, value in self._pieces[low:high]]
+
+    def gaps(self, start: int, stop: int) -> list[Interval]:
+        found = []
+        for a, b, _ in self.within(start, stop):
+            if start < a:
+                found.append((start, a))
+            start = b
+        if start < stop:
+            found.append((start, stop))
+        return found
+
+    def set(self, start: int, stop: int, value: V) -> None:
+        self._replace(start, stop, [(start, stop, value)])
+
+    def remove(self, start: int, stop: int) -> None:
+        self._replace(start, stop, [])
+
+    def _touching(self, start: int, stop: int) -> Interval:
+        low = bisect_left(self._pieces, (start,))
+        if low and self._pieces[low - 1][1] > start:
+            low -= 1
+        return low, bisect_left(self._pieces, (stop,), low)
+
+    def _replace(self, start: int, stop: int, new: list[tuple[int, int, V]]) -> None:
+        low, high = self._touching(start, stop)
+        if low < high:
+            first, last = self._pieces[low], self._pieces[high - 1]
+            if first[0] < start:
+                new.insert(0, (first[0], start, first[2]))
+            if last[1] > stop:
+                new.append((stop, last[1], last[2]))
+        self._pieces[low:high] = new

@@ -1,0 +1,252 @@
+"""What the entries of a run add up to.
+
+Applying an entry twice changes nothing, and results may come before their job. So the files of
+several seeds, an heir's copy and late reports can all be folded into one ledger.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from swimpool.p2p.wire import PeerId
+from swimpool.stealing.entries import (
+    Benched,
+    Blob,
+    Cleared,
+    Crashed,
+    Entry,
+    Job,
+    Outcome,
+    Place,
+    Recorded,
+    Result,
+    SeedLeft,
+    Span,
+    Started,
+    TermBegan,
+    Wanted,
+    Withdrawn,
+)
+from swimpool.stealing.intervals import Interval, IntervalSet
+from swimpool.stealing.names import BlobId, JobId
+from swimpool.stealing.requests import Accepted
+
+
+@dataclass(slots=True)
+class JobState:
+    job: Job | None = None
+    done: IntervalSet = field(default_factory=IntervalSet)
+    pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
+    undelivered: list[Accepted] = field(default_factory=list)
+    this_launch: bool = False
+    starts: tuple[Started, ...] = ()
+    crashes: tuple[Crashed, ...] = ()
+
+    def suspects(self) -> list[Span]:
+        """The calls that were under way when a peer or a worker died, or are so now."""
+        return [start.span for start in self.starts] + [crash.span for crash in self.crashes]
+
+
+@dataclass(slots=True)
+class _Term:
+    began: TermBegan
+    progress: bool = False
+    left: SeedLeft | None = None
+
+
+class Ledger:
+    def __init__(self, *, forgetful: bool = False) -> None:
+        """A forgetful ledger keeps no trace of retired jobs. It is for runs with one peer."""
+        self.jobs: dict[JobId, JobState] = {}
+        self.blobs: dict[BlobId, Blob | None] = {}  # None once the peer's store has the data
+        self.recorded: dict[bytes, Recorded] = {}
+        self.benched: dict[bytes, dict[PeerId, Benched]] = {}
+        self.pending_calls = 0
+        self.done_calls = 0
+        self.script_deaths = 0  # seeds in a row that died with no progress between them
+        self._forgetful = forgetful
+        self._retired: set[JobId] = set()
+        self._with_starts: dict[JobId, JobState] = {}
+        self._accepted = 0
+        self._term: _Term | None = None
+
+    def replay(self, entries: Iterable[Entry], *, this_launch: bool = True) -> None:
+        """Folds in stored entries. Of another launch, only what succeeded carries over."""
+        for entry in entries:
+            if this_launch:
+                self.apply(entry)
+                continue
+            match entry:
+                case Job():
+                    self._state(entry.id).job = entry
+                case Blob() | Result(outcome=Outcome.RETURNED) | Recorded(lasting=True):
+                    self.apply(entry)
+
+    def load_blobs(self, read: Callable[[Place], bytes]) -> None:
+        """Brings the blobs of pending calls into memory.
+
+        A job whose blob was in a damaged record lies dormant until a script sends it again.
+        """
+        for job_id, state in self.jobs.items():
+            if state.pending and state.job:
+                if not all(name in self.blobs for name in state.job.blobs):
+                    self.apply(Withdrawn(Span(job_id, 0, state.job.count)))
+                    continue
+                for name in state.job.blobs:
+                    if (blob := self.blobs[name]) and blob.place:
+                        self.blobs[name] = Blob(name, read(blob.place))
+
+    def take_blobs(self) -> list[Blob]:
+        """Hands over the blobs that are in memory."""
+        blobs = [blob for blob in self.blobs.values() if blob and not blob.place]
+        self.blobs = dict.fromkeys(self.blobs)
+        return blobs
+
+    def needed_blobs(self) -> set[BlobId]:
+        pending = (state.job for state in self.jobs.values() if state.pending and state.job)
+        return {name for job in pending for name in job.blobs}
+
+    def undone(self, job: JobId, start: int, stop: int) -> list[Interval]:
+        if state := self.jobs.get(job):
+            return state.done.gaps(start, stop)
+        return [] if self._forgetful or job in self._retired else [(start, stop)]
+
+    def retire(self, job: JobId) -> None:
+        """The script has had all that it will ever want of this job."""
+        self.pending_calls -= len(self.jobs.pop(job).pending)
+        self._with_starts.pop(job, None)
+        if not self._forgetful:
+            self._retired.add(job)
+
+    def accept(self, result: Result) -> Accepted | None:
+        """The first result of a call wins. The caller delivers it, or adds it to `undelivered`."""
+        parts = self.undone(result.job, result.start, result.stop)
+        if not parts:
+            return None
+        state = self._state(result.job)
+        state.done.add(result.start, result.stop)
+        self.done_calls += sum(stop - start for start, stop in parts)
+        self._unwant(state, result.start, result.stop)
+        if state.starts:
+            state.starts = tuple(s for s in state.starts if self._is_open(s.span))
+        if not state.starts:
+            self._with_starts.pop(result.job, None)
+        self._accepted += 1
+        self._progress()
+        return Accepted(self._accepted, result, tuple(parts))
+
+    def apply(self, entry: Entry) -> bool:
+        """Returns whether the entry was news."""
+        match entry:
+            case Result():
+                if accepted := self.accept(entry):
+                    self.jobs[entry.job].undelivered.append(accepted)
+                return accepted is not None
+            case Job():
+                state = self._state(entry.id)
+                state.job = entry
+                self._want(state, 0, entry.count)
+                return True
+            case Wanted(span):
+                return self._want(self._state(span.job), span.start, span.stop)
+            case Withdrawn(span):
+                return self._unwant(self._state(span.job), span.start, span.stop)
+            case Blob():
+                return self.blobs.setdefault(entry.id, entry) is entry
+            case Recorded():
+                news = entry.key not in self.recorded
+                if news:
+                    self.recorded[entry.key] = entry
+                    self._progress()
+                return news
+            case Benched():
+                peers = self.benched.setdefault(entry.what, {})
+                news = entry.peer not in peers
+                peers[entry.peer] = entry
+                return news
+            case Started():
+                return self._start(entry)
+            case Crashed():
+                return self._crash(entry)
+            case Cleared(peer):
+                return self._clear(peer)
+            case TermBegan():
+                return self._begin(entry)
+            case SeedLeft():
+                if self._term:
+                    self._term.left = entry
+                return True
+
+    def _state(self, job: JobId) -> JobState:
+        state = self.jobs.get(job)
+        if state is None:
+            state = self.jobs[job] = JobState()
+        return state
+
+    def _is_open(self, span: Span) -> bool:
+        return bool(self.undone(span.job, span.start, span.stop))
+
+    def _want(self, state: JobState, start: int, stop: int) -> bool:
+        if state.job is None:  # its record was damaged; a script will send it again
+            return False
+        news = not state.this_launch
+        state.this_launch = True
+        for low, high in state.done.gaps(start, stop):
+            for a, b in state.pending.gaps(low, high):
+                state.pending.add(a, b)
+                self.pending_calls += b - a
+                news = True
+        if news:
+            self._progress()
+        return news
+
+    def _unwant(self, state: JobState, start: int, stop: int) -> bool:
+        calls = sum(b - a for a, b in state.pending.within(start, stop))
+        state.pending.remove(start, stop)
+        self.pending_calls -= calls
+        return calls > 0
+
+    def _start(self, started: Started) -> bool:
+        if not self._is_open(started.span):
+            return False
+        state = self._state(started.span.job)
+        if started in state.starts:
+            return False
+        state.starts += (started,)
+        self._with_starts[started.span.job] = state
+        return True
+
+    def _crash(self, crashed: Crashed) -> bool:
+        if not self._is_open(crashed.span):
+            return False
+        state = self._state(crashed.span.job)
+        if crashed in state.crashes:
+            return False
+        state.crashes += (crashed,)
+        state.starts = tuple(
+            s for s in state.starts if (s.peer, s.span) != (crashed.peer, crashed.span)
+        )
+        return True
+
+    def _clear(self, peer: PeerId) -> bool:
+        news = False
+        for state in self._with_starts.values():
+            others = tuple(s for s in state.starts if s.peer != peer)
+            news |= len(others) < len(state.starts)
+            state.starts = others
+        return news
+
+    def _progress(self) -> None:
+        if self._term:
+            self._term.progress = True
+
+    def _begin(self, began: TermBegan) -> bool:
+        if last := self._term:
+            if began.term <= last.began.term:
+                return False
+            if last.progress:
+                self.script_deaths = 0
+            # A seed that vanishes while it waits for calls was most likely just preempted.
+            died = not last.left.warned if last.left else not self.pending_calls
+            self.script_deaths += died and last.began.script_starts
+        self._term = _Term(began)
+        return True

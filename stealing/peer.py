@@ -1,0 +1,252 @@
+"""A peer: it routes events to its machines, and collects what they want done.
+
+Give it events with `handle`, then call `poll` for the effects. Call `poll` again at `deadline`.
+"""
+
+import math
+from random import Random
+
+from swimpool.p2p.swim import membership as swim
+from swimpool.p2p.swim.messages import SwimMessage
+from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
+from swimpool.stealing import messages as m
+from swimpool.stealing.allegiance import Allegiance
+from swimpool.stealing.blobs import Blobs
+from swimpool.stealing.config import Config
+from swimpool.stealing.crew import Crew
+from swimpool.stealing.custody import Custody
+from swimpool.stealing.departure import Departure
+from swimpool.stealing.election import Reading
+from swimpool.stealing.follower import Follower
+from swimpool.stealing.io import (
+    Contacts,
+    Effect,
+    Event,
+    Evicted,
+    Exit,
+    LedgerRead,
+    Outbox,
+    Parting,
+    Synced,
+    TermRead,
+    WorkerEvent,
+)
+from swimpool.stealing.reporter import Reporter
+from swimpool.stealing.succession import Succession
+from swimpool.stealing.thief import Sleepers, Thief
+
+LATE_S = 0.5  # a peer that misses its deadline by this much takes itself to have been suspended
+
+
+class Peer:
+    def __init__(self, me: Member, config: Config, rng: Random, now: float) -> None:
+        self.me = me
+        self._config = config
+        self._out = out = Outbox(me)
+        self.membership = membership = swim.Membership(me, rng, now)
+        self.allegiance = Allegiance(me, config, membership, rng)
+        self._blobs = blobs = Blobs(out, membership, rng)
+        self.reporter = reporter = Reporter(out)
+        self.crew = crew = Crew(out, config, blobs, reporter)
+        self._custody = Custody(out, crew, blobs, reporter)
+        self._thief = Thief(out, membership, rng)
+        self._sleepers = Sleepers(out)
+        self.follower = Follower(
+            out, config, membership, self.allegiance, crew, self._custody, reporter, now
+        )
+        self.succession = Succession(
+            out, config, membership, self.allegiance, self.follower, blobs, rng, now
+        )
+        self._departure: Departure | None = None
+        self._suspended_s = 0.0  # the machines' time leaves this out, so no timeout accuses anyone
+        self._exited = False
+        self.deadline = now
+        if config.shared:
+            out.emit(swim.WantContacts())
+
+    def handle(self, event: Event, now: float) -> None:
+        if self._exited:
+            return
+        now = self._active_time(now)
+        if isinstance(event, ReceivedDatagram):
+            if isinstance(event.message, SwimMessage):
+                self._on_swim(self.membership.on_datagram(event.sender, event.message, now), now)
+        elif isinstance(event, Received):
+            if isinstance(event.message, SwimMessage):
+                self._on_swim(self.membership.on_stream(event.sender, event.message, now), now)
+            else:
+                self._on_swim(self.membership.on_contact(event.sender, now), now)
+                self._on_message(event.sender, event.message, now)
+        elif isinstance(event, WorkerEvent):
+            if not self._departure:  # whatever evicts the peer may be what ends its calls
+                self.crew.handle(event, now)
+        else:
+            self._on_other(event, now)
+
+    def poll(self, now: float) -> list[Effect]:
+        if self._exited:
+            return []
+        now = self._active_time(now)
+        out = self._out
+        if self._config.shared and now >= self.membership.deadline:
+            self._on_swim(self.membership.tick(now), now)
+        while True:
+            while out.to_self:
+                self._on_message(self.me, out.to_self.popleft(), now)
+            deadline = self._poll_leaving(now) if self._departure else self._poll_machines(now)
+            if not out.to_self:
+                break
+        if self._config.shared:
+            deadline = min(deadline, self.membership.deadline)
+        self.deadline = max(deadline, now) + self._suspended_s
+        effects = out.take()
+        for at, effect in enumerate(effects):
+            if type(effect) is Exit:
+                self._exited, self.deadline = True, math.inf
+                return effects[: at + 1]
+        return effects
+
+    def _active_time(self, now: float) -> float:
+        late_s = now - self.deadline
+        if late_s > LATE_S and self._config.shared:
+            self._suspended_s += late_s
+            self.deadline = now
+            self._on_swim(self.membership.wake(now - self._suspended_s), now - self._suspended_s)
+            self.succession.on_wake()
+        # The margin keeps rounding from putting a deadline that has come just out of reach.
+        return now - self._suspended_s + 1e-7 * bool(self._suspended_s)
+
+    def _poll_machines(self, now: float) -> float:
+        succession, crew, blobs = self.succession, self.crew, self._blobs
+        deadline = math.inf
+        if seed := succession.seed:
+            seed.poll(now)
+            deadline = seed.deadline
+            if self._out.to_self:  # a grant, most likely; the thief must not think us idle
+                return deadline
+        succession.poll(now)
+        self.follower.poll(now)
+        if now >= blobs.deadline and (hopeless := blobs.tick(self.allegiance.seed, now)):
+            crew.give_up(hopeless, now)
+        self._custody.poll(now)
+        crew.poll(now)
+        self.reporter.poll(now)
+        if self._config.shared and not self._out.to_self:
+            self._sleepers.poll(crew.queue)
+            self._thief.poll(crew.hungry, crew.benched, now)
+        if blobs.crowded:
+            self._sweep_blobs()
+        if crew.broken or succession.done_caretaking:
+            if crew.broken:
+                self._out.say(
+                    f"this peer cannot start a worker, and leaves. The last {crew.broken}"
+                )
+            self._depart(True, Parting.EVICTED if crew.broken else Parting.DISMISSED, now)
+            return now
+        return min(
+            deadline,
+            succession.deadline,
+            self.follower.deadline,
+            blobs.deadline,
+            crew.deadline,
+            self.reporter.deadline,
+            self._thief.deadline,
+        )
+
+    def _depart(self, warned: bool, parting: Parting, now: float) -> None:
+        self._departure = self._departure or Departure(
+            self._out, self.membership, self.reporter, self.succession, warned, parting, now
+        )
+
+    def _poll_leaving(self, now: float) -> float:
+        assert self._departure
+        self.follower.poll(now)
+        return self._departure.poll(now)
+
+    def _sweep_blobs(self) -> None:
+        needed = self.succession.desk.needed_blobs()
+        needed.update(name for held in self.crew.held() for name in held.job.blobs)
+        if seed := self.succession.seed:
+            needed |= seed.ledger.needed_blobs()
+        self._blobs.sweep(needed)
+
+    def _on_swim(self, effects: list[swim.Effect], now: float) -> None:
+        for effect in effects:
+            if not isinstance(effect, swim.Changed):
+                self._out.emit(effect)
+                continue
+            member, seed = effect.member, self.succession.seed
+            self.allegiance.on_changed(effect, now)
+            if effect.state >= swim.State.DEAD:
+                self._sleepers.discard(member.id)
+                self._lose_touch(member, now)
+                if seed:
+                    seed.on_death(member, effect.state, now)
+            elif seed:
+                seed.sessions.on_alive(member, now)
+
+    def _lose_touch(self, member: Member, now: float) -> None:
+        self._thief.on_lost(member, now)
+        self._blobs.on_lost(member, now)
+
+    def _on_other(self, event: Event, now: float) -> None:
+        succession = self.succession
+        match event:
+            case Synced():
+                if succession.seed and succession.seed.office.term == event.term:
+                    succession.seed.journal.on_synced()
+            case TermRead():
+                if succession.on_term_read(event, now) is Reading.SEED_LIVES:
+                    self._custody.return_to_ledger()
+            case LedgerRead(term=0):
+                if not self.reporter.seed and not succession.seed:
+                    self._custody.take_from_ledger(event.ledger)
+            case LedgerRead():
+                if not self._departure:
+                    succession.on_ledger_read(event, now)
+            case StreamLost():
+                self._on_swim(self.membership.on_stream_lost(event, now), now)
+                self._lose_touch(event.peer, now)
+                succession.on_lost(event)
+            case Contacts():
+                for contact in event.members:
+                    self.follower.introduce(contact, now)
+            case Evicted():
+                self._depart(event.warned, Parting.EVICTED, now)
+            case _:
+                succession.desk.inbox.append(event)  # type: ignore[arg-type]
+
+    def _on_message(self, sender: Member, message: object, now: float) -> None:
+        succession = self.succession
+        match message:
+            case m.Report() if succession.seed:
+                succession.seed.on_report(sender, message, now)
+            case m.Report():
+                succession.redirect(sender)
+            case m.Ack() | m.Ask() | m.Drop() | m.Copy():
+                self.follower.on_order(sender, message)
+            case m.Grant():
+                self._custody.on_grant(sender, message, now)
+                self._thief.on_answer(sender, bool(message.ranges), now)
+            case m.Steal():
+                self._custody.on_steal(sender, message, now)
+            case m.Lifeline():
+                self._sleepers.add(sender, message.appetite)
+            case m.Wake():
+                self._thief.on_wake(sender, now)
+            case m.Fetch():
+                self._blobs.on_fetch(sender, message)
+            case m.Fetched():
+                self._blobs.on_fetched(sender, message, now)
+            case m.Copied() if succession.seed:
+                succession.seed.journal.on_copied(sender.id, message, now)
+            case m.Office() | m.RollCall():
+                succession.on_office(sender, message, now)
+            case m.WhoLeads():
+                succession.on_who_leads(sender, message)
+            case m.Vacant():
+                self.allegiance.on_vacant(sender, message, now)
+            case m.Contest() | m.Verdict():
+                succession.on_contest(sender, message, now)
+            case m.Ended():
+                succession.on_ended(message)

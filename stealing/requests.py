@@ -1,0 +1,103 @@
+"""What a script and its peer say to each other."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.stealing.entries import Blob, Job, Recorded, Result, Span
+from swimpool.stealing.names import BlobId, JobId
+from swimpool.stealing.terms import Ending
+
+# From the script.
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    """Asks for the results of whole jobs, and of calls of jobs that `Lookup` found.
+
+    The peer keeps each blob until it is named in `forget`, so that it is sent only once.
+    """
+
+    jobs: tuple[Job, ...] = ()
+    spans: tuple[Span, ...] = ()
+    blobs: tuple[Blob, ...] = ()
+    forget: tuple[BlobId, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    token: int
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """Asks which calls of a function the ledger knew when the script began."""
+
+    token: int
+    function_key: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Is answered after every result that the ledger already has for earlier requests."""
+
+    token: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    how: Ending
+    reason: str = ""
+
+
+Request: TypeAlias = Submit | Cancel | Lookup | Barrier | Recorded | Finish
+
+# To the script.
+
+
+@dataclass(frozen=True, slots=True)
+class KnownJob:
+    id: JobId
+    name: str
+    function_key: bytes
+    this_launch: bool  # an earlier seed of this launch asked for it
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """The script may go past `Pool()`."""
+
+    term: int
+    jobs: tuple[KnownJob, ...]
+    recorded: tuple[Recorded, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The calls for which a result was the first. They may be fewer than it holds."""
+
+    position: int  # in ledger order
+    result: Result
+    parts: tuple[tuple[int, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Deliver:
+    results: tuple[Accepted, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """For `Cancel`, the calls that will never run; for `Lookup`, the jobs and their calls."""
+
+    token: int
+    spans: tuple[Span, ...] = ()
+    jobs: tuple[Job, ...] = ()
+
+
+Reply: TypeAlias = Lead | Deliver | Running | Answer

@@ -1,0 +1,174 @@
+"""One term in office. It routes between the machines that only the seed runs."""
+
+from dataclasses import replace
+from random import Random
+
+from swimpool.p2p.swim.membership import Membership, State
+from swimpool.p2p.wire import Member
+from swimpool.stealing.blobs import Blobs
+from swimpool.stealing.config import Config
+from swimpool.stealing.desk import Clerk, Desk
+from swimpool.stealing.entries import Benched, Crashed, Entry, Result, Started, TermBegan
+from swimpool.stealing.heirs import choose_heirs
+from swimpool.stealing.io import Outbox
+from swimpool.stealing.journal import Journal
+from swimpool.stealing.messages import Office, Report
+from swimpool.stealing.recovery import Recovery
+from swimpool.stealing.requests import Running
+from swimpool.stealing.requeue import Requeuer
+from swimpool.stealing.sessions import Sessions
+from swimpool.stealing.terms import End, Ending
+
+SCRIPT_DEATHS_TO_FAIL = 5
+
+
+class Seed:
+    def __init__(
+        self,
+        out: Outbox,
+        config: Config,
+        membership: Membership,
+        blobs: Blobs,
+        desk: Desk,
+        office: Office,
+        journal: Journal,
+        rng: Random,
+        now: float,
+    ) -> None:
+        self._out = out
+        self._config = config
+        self._membership = membership
+        self._desk = desk
+        self.journal = journal
+        self.ledger = ledger = journal.ledger
+        self.sessions = Sessions(out, membership, office, now)
+        self.recovery = Recovery(out, membership, ledger, office.term)
+        self._requeuer = Requeuer(
+            out, config, membership, ledger, self.recovery, self.sessions, rng
+        )
+        self._appointed_version = 0
+        self._end: tuple[End, int] | None = None  # and the length that must be safe first
+        self.caretaker = bool(office.launch.differences(config.launch))
+        self.confirmed = True  # false from a suspension until the run directory has been read
+        self.deadline = now
+
+        for blob in ledger.take_blobs():
+            blobs.add(blob)
+        self.recovery.orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
+        script_starts = not self.caretaker and not desk.began_in
+        journal.record(TermBegan(office.term, out.me.id, script_starts))
+        self.clerk = Clerk(out, desk, blobs, journal, self.recovery, self.sessions)
+        if script_starts and ledger.script_deaths >= SCRIPT_DEATHS_TO_FAIL:
+            reason = (
+                f"the script died at the same point under {ledger.script_deaths} seeds in a row. "
+                "Does it crash there, or need more memory or time than an element has?"
+            )
+            self._end = End(Ending.FAILED, reason), journal.length
+        elif script_starts:
+            out.emit(desk.begin(office.term, ledger))
+
+    @property
+    def office(self) -> Office:
+        return self.sessions.office
+
+    @property
+    def end(self) -> End | None:
+        """How the run should end, once the script is done and all that it saw is safe."""
+        return self._end[0] if self._end and self.journal.safe >= self._end[1] else None
+
+    def launches(self) -> list[str]:
+        """Those that have sent peers to this term."""
+        return [s.card.launch for s in self.sessions.open.values() if s.card and s.card.launch]
+
+    def has_able_heir(self) -> bool:
+        heirs = (self.sessions.open.get(heir) for heir in self.office.heirs)
+        return any(session and session.card and session.card.can_lead for session in heirs)
+
+    def raise_term(self, term: int) -> None:
+        self.sessions.office = replace(self.office, term=term)
+        self.sessions.call_everyone()
+
+    def on_report(self, sender: Member, report: Report, now: float) -> None:
+        session = self.sessions.admit(sender, report, now)
+        if session is None:
+            return
+        if report.card:
+            self.recovery.on_session(sender.id, now)
+        self.recovery.on_report(sender.id, report.moves, now)
+        for entry in report.entries:
+            if type(entry) is Result:
+                self._accept(entry, sender)
+            else:
+                self._note(entry)
+        self.recovery.on_disowned(report.disowned)
+        self.sessions.safe_at(self.journal.length, session)
+
+    def on_death(self, member: Member, state: State, now: float) -> None:
+        session = self.sessions.open.get(member.id)
+        if session and session.lapsed_at is None:
+            fate = "has left" if state is State.LEFT else "is lost"
+            self._out.say(f"peer {member} {fate}; any calls that it held go to the others")
+        self.sessions.lapse(member.id, now)
+        self.recovery.on_death(member.id, now)
+
+    def poll(self, now: float) -> None:
+        sessions, journal = self.sessions, self.journal
+        self.recovery.poll(now)
+        if self.confirmed:
+            self.clerk.serve(now)
+        if self._desk.finish and not self._end:
+            finish = self._desk.finish
+            self._end = End(finish.how, finish.reason, self._desk.began_in), journal.length
+        if not sessions.calling_roll:
+            for result in self._requeuer.poll(now):
+                self._accept(result, self._out.me)
+        if self.confirmed:
+            self.clerk.flush()
+        if now >= journal.deadline:
+            for heir in journal.silent_heirs(now):
+                sessions.lapse(heir, now)
+        if self._appointed_version != sessions.version:
+            self._appoint(now)
+        journal.poll(now)
+        calling_roll = sessions.calling_roll
+        sessions.poll(journal.safe, now)
+        self.deadline = min(
+            self.recovery.deadline, self._requeuer.deadline, journal.deadline, sessions.deadline
+        )
+        if self.confirmed:
+            self.deadline = min(self.deadline, self.clerk.deadline)
+        if calling_roll and not sessions.calling_roll:
+            self.poll(now)
+
+    def _accept(self, result: Result, sender: Member) -> None:
+        if accepted := self.ledger.accept(result):
+            self.journal.append(result)
+            state = self.ledger.jobs[result.job]
+            if not self.clerk.offer(accepted):
+                state.undelivered.append(accepted)
+        self.recovery.on_result(result, sender.id)
+
+    def _note(self, entry: Entry) -> None:
+        if not self.journal.record(entry):
+            return
+        match entry:
+            case Started(span) if span.stop - span.start == 1 and span.job in self._desk.wants:
+                self._out.emit(Running(span))
+            case Crashed() if self._config.shared:
+                self._out.say(f"a worker on {entry.host} {entry.how.splitlines()[0]}")
+            case Benched() if self._config.shared:
+                self._out.say(
+                    f"peer {entry.peer.hex()[:6]} on {entry.host} cannot load a function or its "
+                    "arguments, and leaves those calls to others; its log has the traceback"
+                )
+
+    def _appoint(self, now: float) -> None:
+        sessions = self.sessions
+        self._appointed_version = sessions.version
+        count = max(self._config.replicas - 1, self.caretaker)
+        heirs = choose_heirs(self._out.me, sessions.open.values(), self.office.heirs, count)
+        if tuple(heir.id for heir in heirs) != self.office.heirs:
+            sessions.office = replace(self.office, heirs=tuple(heir.id for heir in heirs))
+            for member in sessions.present():
+                self._out.send(member, self.office)
+            self.journal.appoint(heirs, now)

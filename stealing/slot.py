@@ -1,0 +1,68 @@
+"""What a peer knows of one of its workers."""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+
+from swimpool.stealing.messages import Range
+
+
+@dataclass(slots=True)
+class Slot:
+    number: int
+    ready: bool = False  # neither starting nor being killed
+    killed: bool = False
+
+    # A chunk that is set aside for the worker, while its blobs come and its start is recorded.
+    staged: list[Range] = field(default_factory=list)
+    start_mark: tuple[int, int] | None = None
+
+    # Calls that the worker has been given and has not finished, in order.
+    ranges: deque[Range] = field(default_factory=deque)
+    serial: int = 0  # of the first of them
+    next_serial: int = 0
+    chunks: int = 0
+    quick: bool = False  # they should be over so soon that the next chunk should be waiting
+    halted: bool = False
+    since: float = 0.0  # when the current chunk began
+    announced: bool = False  # the seed has been told of the call that it is in
+    unwanted: Range | None = None  # the call that it is in, if that has a result already
+
+    deadline: float = math.inf
+
+    @property
+    def idle(self) -> bool:
+        return self.ready and not self.chunks and not self.staged
+
+    @property
+    def wants_next(self) -> bool:
+        return self.ready and self.chunks == 1 and self.quick and not self.halted
+
+    @property
+    def calls(self) -> int:
+        return sum(map(len, self.ranges))
+
+    def pop_front(self, calls: int) -> Range:
+        first = self.ranges[0]
+        self.serial += calls
+        if calls == len(first):
+            return self.ranges.popleft()
+        self.ranges[0] = first.part(first.start + calls, first.stop)
+        return first.part(first.start, first.start + calls)
+
+    def pop_from(self, serial: int) -> list[Range]:
+        """Removes the calls whose serial number is `serial` or higher."""
+        surplus = self.calls - max(0, serial - self.serial)
+        removed = []
+        while surplus > 0:
+            last = self.ranges.pop()
+            if surplus < len(last):
+                self.ranges.append(last.part(last.start, last.stop - surplus))
+                last = last.part(last.stop - surplus, last.stop)
+            surplus -= len(last)
+            removed.append(last)
+        return removed[::-1]
+
+    def last_call(self) -> Range:
+        last = self.ranges[-1]
+        return last.part(last.stop - 1, last.stop)

@@ -1,0 +1,55 @@
+"""Launches, and the claims by which a term is taken. These too are stored in the run directory."""
+
+import enum
+from dataclasses import dataclass
+
+from swimpool.p2p.wire import Member
+from swimpool.stealing.names import BlobId
+
+MAX_CLOSED_LAUNCHES = 256
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    """One submission of a run, and the code that it is pinned to."""
+
+    id: str
+    by_hand: bool  # no scheduler or launcher gave it an id, so this one is random
+    versions: str  # of Python and of the protocol
+    command: tuple[str, ...]  # the script and its arguments
+    code: tuple[tuple[str, BlobId], ...]  # the source of each local module, by name
+
+    def differences(self, other: "Launch") -> list[str]:
+        """What keeps a peer that was started as `other` from running this launch's script."""
+        theirs = dict(other.code)
+        found = [
+            "the script" if module == "__main__" else f"the module {module}"
+            for module, source in self.code
+            if theirs.get(module, source) != source
+        ]
+        if self.command[1:] != other.command[1:]:
+            found.append("the command line")
+        return found
+
+
+class Ending(enum.IntEnum):
+    FINISHED = 0
+    FAILED = 1
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    how: Ending
+    reason: str = ""
+    output_term: int = 0  # the term in which the script that ended the run began
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    """Takes a term, to lead the run or to end it."""
+
+    term: int
+    seed: Member
+    launch: Launch
+    closed: tuple[str, ...] = ()  # launches whose late elements have nothing to do
+    end: End | None = None

@@ -1,0 +1,152 @@
+"""Both ends of stealing: looking for work, and waking those who have asked for some."""
+
+import math
+from bisect import bisect
+from collections.abc import Collection, Sequence
+from random import Random
+
+from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.deque import RangeDeque
+from swimpool.stealing.io import Outbox
+from swimpool.stealing.messages import Appetite, Lifeline, Steal, Wake
+
+RANDOM_VICTIMS = 2  # more find scattered work sooner, at a message (and often a handshake) each
+ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
+FIRST_RETRY_S = 0.25
+LAST_RETRY_S = 20.0
+REWIRE_S = 1.0  # lifelines follow the membership at most this often
+MAX_SLEEPERS = 1024
+
+
+def lifelines(me: PeerId, others: Sequence[Member]) -> list[Member]:
+    """The peers 1, 2, 4... places further round the ring of ids.
+
+    Work that appears anywhere then reaches every peer in at most log2 N steals.
+    """
+    ring = sorted(others, key=lambda member: member.id)
+    at = bisect(ring, me, key=lambda member: member.id)
+    return [ring[(at + 2**k - 1) % len(ring)] for k in range(len(ring).bit_length())]
+
+
+class Thief:
+    """Looks for work: the last victim and a few random ones, then lifelines, then sleep.
+
+    A lifeline only wakes the thief, which then steals. Calls are never pushed at a peer that has
+    found others meanwhile, or has been suspended.
+    """
+
+    def __init__(self, out: Outbox, membership: Membership, rng: Random) -> None:
+        self._out = out
+        self._membership = membership
+        self._rng = rng
+        self._hungry = False
+        self._victims: list[Member] = []  # the last is tried first
+        self._asked: PeerId | None = None
+        self._lucky: Member | None = None
+        self._lifelines: list[Member] = []
+        self._registered: set[PeerId] = set()
+        self._wired_version = -1
+        self._wired_at = -math.inf
+        self._pause_s = FIRST_RETRY_S
+        self._retry_at = math.inf
+        self.deadline = math.inf
+
+    def poll(self, hungry: bool, benched: Collection[bytes], now: float) -> None:
+        if not hungry:
+            self._hungry, self.deadline = False, math.inf
+            return
+        if not self._hungry:
+            self._hungry, self._asked = True, None
+            self._victims = self._random_victims(RANDOM_VICTIMS)
+            if self._lucky:
+                self._put_first(self._lucky)
+            self._pause_s = FIRST_RETRY_S
+            self._retry_at = now + self._pause_s
+        elif now < self.deadline:
+            if self._asked is None and self._wired_version != self._membership.version:
+                self.deadline = min(self.deadline, max(now, self._wired_at + REWIRE_S))
+            return
+        if now >= self._retry_at:
+            self._retry(now)
+        self._next_victim(Appetite(self._out.me.id, tuple(benched)), now)
+
+    def on_answer(self, victim: Member, granted: bool, now: float) -> None:
+        if granted:
+            self._lucky, self._hungry = victim, False
+        elif victim.id == self._asked:
+            self.deadline = now
+            if self._lucky == victim:
+                self._lucky = None
+
+    def on_wake(self, lifeline: Member, now: float) -> None:
+        self._registered.discard(lifeline.id)
+        if self._hungry:
+            self._put_first(lifeline)
+            if self._asked is None:
+                self.deadline = now
+
+    def on_lost(self, peer: Member, now: float) -> None:
+        """The peer is dead, or its stream broke: it may have forgotten us."""
+        self._registered.discard(peer.id)
+        self.on_answer(peer, False, now)
+
+    def _random_victims(self, count: int) -> list[Member]:
+        live = self._membership.live
+        return self._rng.sample(live, min(count, len(live)))
+
+    def _put_first(self, victim: Member) -> None:
+        self._victims = [other for other in self._victims if other.id != victim.id] + [victim]
+
+    def _retry(self, now: float) -> None:
+        # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
+        self._victims[:0] = self._random_victims(1)
+        if self._lifelines and self._pause_s == LAST_RETRY_S:
+            self._registered.discard(self._rng.choice(self._lifelines).id)
+        self._pause_s = min(2 * self._pause_s, LAST_RETRY_S)
+        self._retry_at = now + self._pause_s
+
+    def _next_victim(self, appetite: Appetite, now: float) -> None:
+        self._asked = None
+        while self._victims:
+            victim = self._victims.pop()
+            if self._membership.is_live(victim.id):
+                self._out.send(victim, Steal(appetite))
+                self._asked, self.deadline = victim.id, now + ANSWER_TIMEOUT_S
+                return
+        self.deadline = self._retry_at
+        if self._wired_version != self._membership.version:
+            if self._lifelines and now < self._wired_at + REWIRE_S:
+                self.deadline = min(self.deadline, self._wired_at + REWIRE_S)
+            else:
+                self._lifelines = lifelines(self._out.me.id, self._membership.live)
+                self._registered &= {lifeline.id for lifeline in self._lifelines}
+                self._wired_version = self._membership.version
+                self._wired_at = now if self._lifelines else -math.inf
+        for lifeline in self._lifelines:
+            if lifeline.id not in self._registered and self._membership.is_live(lifeline.id):
+                self._registered.add(lifeline.id)
+                self._out.send(lifeline, Lifeline(appetite))
+
+
+class Sleepers:
+    """The thieves that have a lifeline on this peer."""
+
+    def __init__(self, out: Outbox) -> None:
+        self._out = out
+        self._waiting: dict[PeerId, tuple[Member, Appetite]] = {}
+
+    def add(self, thief: Member, appetite: Appetite) -> None:
+        self._waiting[thief.id] = thief, appetite
+        if len(self._waiting) > MAX_SLEEPERS:
+            del self._waiting[next(iter(self._waiting))]
+
+    def discard(self, thief: PeerId) -> None:
+        self._waiting.pop(thief, None)
+
+    def poll(self, spare: RangeDeque) -> None:
+        if spare.calls and self._waiting:
+            for thief, appetite in list(self._waiting.values()):
+                if spare.has_work_for(appetite):
+                    del self._waiting[thief.id]
+                    self._out.send(thief, Wake())
