@@ -1,0 +1,1 @@
+"""Functions, arguments, results and exceptions as bytes, and their fingerprints."""

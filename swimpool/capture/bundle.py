@@ -1,0 +1,194 @@
+"""A function with everything of the script's that it and its arguments need.
+
+A bundle is a series of pickles with one memo. The first holds the function. A later one is added
+when an argument needs a class or a global that is not there yet. Arguments only name these, so in
+a worker they mean what the function means by them.
+"""
+
+import os
+import pickle
+import sys
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from swimpool.capture import stored
+from swimpool.capture.code import Code
+from swimpool.capture.fingerprint import MODULE, Encoded, Encoder
+from swimpool.capture.limits import LARGE_BYTES, check_size
+from swimpool.capture.lru import Lru
+from swimpool.capture.parts import Cutter, Namer, Part, Shelf
+from swimpool.capture.reducing import Catalog
+from swimpool.capture.steps import SCOPE, Global, Step
+from swimpool.capture.values import dump_value
+from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
+
+MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind
+
+_PYTHON = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}".encode()
+
+
+class Row(NamedTuple):
+    """One call's arguments."""
+
+    data: bytes
+    key: bytes
+    blobs: dict[BlobId, bytes]
+
+
+class Memory:
+    """What a pool remembers from one capture to the next. All of it is looked up by content."""
+
+    def __init__(self, code: Code | None) -> None:
+        self.code = code
+        self.namer = Namer()
+        self.parts: Lru[BlobId, Encoded] = Lru(MAX_REMEMBERED)
+        self.functions: Lru[BlobId, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
+        self.additions: Lru[object, dict[str, Encoded]] = Lru(MAX_REMEMBERED)
+
+    def name(self, data: bytes) -> tuple[BlobId, bytes]:
+        return (blob_id(data), data) if len(data) < LARGE_BYTES else self.namer.name(data)[:2]
+
+
+class Bundle:
+    def __init__(self, root: object, catalog: Catalog, memory: Memory) -> None:
+        self._catalog = catalog
+        self._memory = memory
+        self.shelf = Shelf(catalog, memory.namer)
+        try:
+            self._pickler = self.shelf.dump((root,), by_name=False)
+        except Exception as error:
+            _explain(error, catalog)
+            raise
+        self.shelf.forget()
+        self._pickler.file.small = False
+        self.data = self._pickler.file.getvalue()
+        check_size(len(self.data), "function")
+        self._intact = True
+        self._things: dict[str, Encoded] = {}
+        self._closures: dict[frozenset[str], bytes] = {}
+        self.key = b"" if memory.code is None else self._fingerprint(root)
+
+    def blobs(self) -> dict[BlobId, bytes]:
+        return self._pickler.blobs()
+
+    def row(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Row:
+        # The tuple is made anew, so that it is never the same object as anything in it.
+        cutter = self.shelf.dump((kwargs or None, *args), by_name=True)
+        self._add(
+            [thing for name, thing in cutter.needs.items() if name not in self._pickler.needs]
+        )
+        data, blobs = cutter.file.getvalue(), cutter.blobs()
+        if len(data) > LARGE_BYTES:
+            name, blobs[name] = self._memory.name(data)
+            reference = Cutter(self.shelf, (), by_name=True)
+            reference.dump(Step(stored.large_value, SCOPE, name))
+            data = reference.file.getvalue()
+        key = b"" if self._memory.code is None else self._row_key(args, kwargs, cutter.parts)
+        return Row(data, key, blobs)
+
+    def _add(self, things: list[Any]) -> None:
+        if not things:
+            return
+        if not self._intact:
+            raise pickle.PicklingError("an earlier argument of this map could not be pickled")
+        self._intact = False  # a failure leaves things in the memo that were never written
+        try:
+            self._pickler.dump(things)
+        except Exception as error:
+            _explain(error, self._catalog)
+            raise
+        self.data = self._pickler.file.getvalue()
+        check_size(len(self.data), "function")
+        self._intact = True
+
+    def _fingerprint(self, root: object) -> bytes:
+        name = self._memory.name(self.data)[0]
+        found = self._memory.functions.get(name)
+        if found is None:
+            try:
+                encoder = self._encoder(self._pickler.parts)
+                encoded = encoder.value(root)
+                self._things = self._survey(encoder, encoded.needs)
+                found = digest(_PYTHON, encoded.data, self._closure(encoded.needs)), self._things
+            except Exception:
+                return os.urandom(DIGEST_BYTES)
+            self._memory.functions.put(name, found)
+        self._things = found[1]
+        return found[0]
+
+    def _row_key(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], parts: Mapping[int, Part]
+    ) -> bytes:
+        try:
+            encoded = self._encoder(parts).value((kwargs or None, *args))
+            if encoded.needs not in self._closures:
+                self._learn(encoded.needs)
+                if len(self._closures) >= MAX_REMEMBERED:
+                    self._closures.clear()
+                self._closures[encoded.needs] = self._closure(encoded.needs)
+            return digest(encoded.data, self._closures[encoded.needs])
+        except Exception:
+            return os.urandom(DIGEST_BYTES)
+
+    def _learn(self, needs: frozenset[str]) -> None:
+        """Encode things when they are pickled: by a later call the script may have changed them."""
+        missing = frozenset(n for n in needs if n not in self._things and not n.startswith(MODULE))
+        if missing:
+            key = self._memory.name(self.data)[0], missing
+            things = self._memory.additions.get(key)
+            if things is None:
+                things = self._things | self._survey(self._encoder(self._pickler.parts), missing)
+                self._memory.additions.put(key, things)
+            self._things = things
+
+    def _encoder(self, parts: Mapping[int, Part]) -> Encoder:
+        return Encoder(self._catalog, parts, self._memory.parts)
+
+    def _survey(self, encoder: Encoder, needs: frozenset[str]) -> dict[str, Encoded]:
+        found: dict[str, Encoded] = {}
+        waiting = sorted(needs)
+        for name in waiting:
+            if not (name in found or name in self._things or name.startswith(MODULE)):
+                found[name] = encoder.thing(name)
+                waiting += sorted(found[name].needs)
+        return found
+
+    def _closure(self, needs: frozenset[str]) -> bytes:
+        """A hash of these things and modules, and of all that they need in turn."""
+        assert self._memory.code is not None
+        found: dict[str, bytes] = {}
+        waiting = list(needs)
+        for name in waiting:
+            if name.startswith(MODULE):
+                found[name] = self._memory.code.fingerprint(name.removeprefix(MODULE))
+            elif name not in found:
+                found[name] = self._things[name].data
+                waiting += self._things[name].needs
+        parts = [digest(name.encode(), data) for name, data in sorted(found.items()) if data]
+        return b"".join(parts) and digest(*parts)
+
+
+def plain_key(args: tuple[Any, ...]) -> bytes:
+    """The key that `Bundle.row` gives to arguments that need nothing of the script's."""
+    return digest(Encoder(_NO_THINGS).value((None, *args)).data, b"")
+
+
+_NO_THINGS = Catalog()
+
+
+def can_pickle(value: object) -> bool:
+    try:
+        dump_value(value)
+    except Exception:
+        return False
+    return True
+
+
+def _explain(error: Exception, catalog: Catalog) -> None:
+    for thing in reversed(list(catalog.things.values())):
+        if type(thing) is Global and not can_pickle(thing.value):
+            error.add_note(
+                f"The global variable {thing.key!r} is needed by the workers, but cannot be "
+                "pickled. Make it inside the function, or in the pool's initializer."
+            )
+            return

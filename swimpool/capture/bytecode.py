@@ -1,0 +1,83 @@
+"""What a code object refers to. Code is immutable, so this is worked out once."""
+
+import marshal
+from types import CodeType
+from typing import NamedTuple
+
+from swimpool.capture.lru import Lru
+
+MAX_CODE_OBJECTS = 4096
+ANY_MODULE = "*"  # stands for an import whose target is known only when it runs
+DYNAMIC_IMPORTS = ("import_module", "__import__")
+
+_READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
+_WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
+
+
+class Facts(NamedTuple):
+    code: CodeType  # held, so that its id is not reused
+    data: bytes
+    globals: tuple[str, ...]  # read or written, in the order of first use
+    written: frozenset[str]
+    names: tuple[str, ...]  # of globals and attributes
+    imports: tuple[str, ...]  # relative ones start with dots
+
+
+# By identity, because code from different files can compare equal.
+_facts: Lru[int, Facts] = Lru(MAX_CODE_OBJECTS)
+
+
+def facts(code: CodeType) -> Facts:
+    found = _facts.get(id(code))
+    if found is None:
+        found = _study(code)
+        _facts.put(id(code), found)
+    return found
+
+
+def _study(code: CodeType) -> Facts:
+    import dis
+
+    used: list[str] = []
+    written: set[str] = set()
+    names = list(code.co_names)
+    imports = [ANY_MODULE] if any(name in names for name in DYNAMIC_IMPORTS) else []
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for index, step in enumerate(steps):
+        if step.opname in _READS + _WRITES:
+            used.append(step.argval)
+        if step.opname in _WRITES:
+            written.add(step.argval)
+        if step.opname == "IMPORT_NAME":
+            level, members = steps[index - 2].argval, steps[index - 1].argval
+            imports += imported("." * level + step.argval, members or ())
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            inner = facts(constant)
+            used += inner.globals
+            written |= inner.written
+            names += inner.names
+            imports += inner.imports
+    return Facts(
+        code,
+        marshal.dumps(code),
+        tuple(dict.fromkeys(used)),
+        frozenset(written),
+        tuple(dict.fromkeys(names)),
+        tuple(imports),
+    )
+
+
+def imported(module: str, members: tuple[str, ...] | list[str]) -> list[str]:
+    """The modules that `from module import members` may load."""
+    prefix = module if module.endswith(".") else module + "."
+    return [module, *(prefix + member for member in members)]
+
+
+def absolute(name: str, package: str | None) -> str:
+    rest = name.lstrip(".")
+    level = len(name) - len(rest)
+    if not level:
+        return name
+    base = (package or "").rsplit(".", level - 1)[0]
+    return f"{base}.{rest}".strip(".")

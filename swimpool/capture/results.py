@@ -1,0 +1,105 @@
+"""Results and exceptions as bytes.
+
+A body of values is a count and the sizes of its large items (four bytes each), a pickled list, and
+those items. Values that could change or fail to load are pickled one by one inside the list.
+"""
+
+import io
+import itertools
+import pickle
+import struct
+import types
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from swimpool.capture import stored
+from swimpool.capture.errors import error_text, pack_error, unpack_error
+from swimpool.capture.limits import LARGE_BYTES, check_size
+from swimpool.capture.steps import NUMBERS, PROTOCOL, Step, is_numpy_number
+from swimpool.capture.values import dump_value, load_value
+
+__all__ = [
+    "PLAIN",
+    "Failure",
+    "dump_value",
+    "error_text",
+    "load_value",
+    "pack_error",
+    "pack_values",
+    "seal",
+    "unpack_error",
+    "unpack_values",
+]
+
+PLAIN: frozenset[type] = NUMBERS
+NUMBER_BYTES = 9
+
+
+@dataclass(frozen=True, slots=True)
+class Failure:
+    """Stands in for a result that could not be unpickled."""
+
+    error: BaseException
+
+
+def seal(value: Any) -> tuple[object, int]:
+    """A result as an item for `pack_values` that no later call can change, and its size."""
+    kind = type(value)
+    if kind is bytes or (kind is str and value.isascii()):
+        check_size(len(value), "result")
+        return value, len(value)
+    if kind is tuple and PLAIN.issuperset(map(type, value)) and len(value) < LARGE_BYTES:
+        return value, NUMBER_BYTES * len(value)
+    if is_numpy_number(kind):
+        return Step(stored.numpy_scalar, value.dtype.char, value.item()), 2 * NUMBER_BYTES
+    try:
+        data = dump_value(value)
+    except Exception as error:
+        error.add_note(
+            f"The call returned, but its result (a {kind.__qualname__}) cannot be pickled. "
+            "Return plain data, without open files, locks or generators."
+        )
+        raise
+    check_size(len(data), "result")
+    item = data if len(data) < LARGE_BYTES else pickle.PickleBuffer(data)
+    return Step(stored.unseal, item), len(data)
+
+
+def pack_values(items: list[Any]) -> bytes:
+    chunks: list[bytes] = []
+    large: list[pickle.PickleBuffer] = []
+    sink = types.SimpleNamespace(write=chunks.append)
+    pickle.Pickler(sink, PROTOCOL, buffer_callback=large.append).dump(items)
+    sizes = [buffer.raw().nbytes for buffer in large]
+    return b"".join([struct.pack(f">{len(sizes) + 1}I", len(sizes), *sizes), *chunks, *large])
+
+
+def unpack_values(body: bytes) -> tuple[list[Any], bool]:
+    """The values, and whether any of them is a `Failure`."""
+    (count,) = struct.unpack_from(">I", body)
+    sizes = struct.unpack_from(f">{count}I", body, 4)
+    edges = itertools.accumulate(sizes, initial=len(body) - sum(sizes))
+    large = [memoryview(body)[start:stop] for start, stop in itertools.pairwise(edges)]
+    file = io.BytesIO(body)
+    file.seek(4 + 4 * count)
+    reader = _Reader(file, buffers=large)
+    reader.failures = []
+    return reader.load(), bool(reader.failures)
+
+
+class _Reader(pickle.Unpickler):
+    failures: list[Failure]
+
+    def find_class(self, module: str, name: str) -> Callable[..., Any]:
+        rebuild, failures = super().find_class(module, name), self.failures
+
+        def guarded(*arguments: object) -> Any:
+            try:
+                return rebuild(*arguments)
+            except Exception as error:
+                error.add_note("The call returned, but its result cannot be unpickled here.")
+                failures.append(Failure(error))
+                return failures[-1]
+
+        return guarded

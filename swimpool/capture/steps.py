@@ -1,0 +1,78 @@
+"""The pieces from which reductions are put together, for pickles and fingerprints alike."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from swimpool.capture import stored
+
+PROTOCOL = 5
+NUMBERS: frozenset[type] = frozenset({int, float, bool, complex, type(None)})
+ATOMS: frozenset[type] = NUMBERS | {str, bytes}
+
+Reduction: TypeAlias = tuple[Any, ...]
+
+
+class Step:
+    """A call that the unpickler makes."""
+
+    __slots__ = ("arguments", "function")
+
+    def __init__(self, function: Callable[..., Any], *arguments: object) -> None:
+        self.function = function
+        self.arguments = arguments
+
+    def __reduce__(self) -> Reduction:
+        return self.function, self.arguments
+
+
+SCOPE = Step(stored.Scope)  # a fresh scope, unless the pickler gives it a persistent id
+
+
+class Unkeyed:
+    """A value that travels but is in no fingerprint, such as a line number."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: object) -> None:
+        self.value = value
+
+    def __reduce__(self) -> Reduction:
+        return stored.same, (self.value,)
+
+
+class Global:
+    """One of the script's global variables, with the value that it had when first met."""
+
+    __slots__ = ("key", "module", "name", "value")
+
+    def __init__(self, module: str, key: str, value: object) -> None:
+        self.name = f"{module}={key}"
+        self.module = module
+        self.key = key
+        self.value = value
+
+
+class Mark:
+    """Tells the pickler that it has reached, or passed, the methods of a class."""
+
+    __slots__ = ("opens",)
+
+    def __init__(self, *, opens: bool) -> None:
+        self.opens = opens
+
+
+def array_type() -> Any:
+    """`numpy.ndarray`, or None in a process that cannot have made one."""
+    return getattr(sys.modules.get("numpy"), "ndarray", None)
+
+
+def is_numpy_number(kind: type) -> bool:
+    """Whether it is a NumPy scalar type that a Python number can hold exactly."""
+    return kind.__module__ == "numpy" and kind.__name__ in _NUMPY_NUMBERS
+
+
+_NUMPY_NUMBERS = frozenset(
+    {"bool", "bool_", "float16", "float32", "float64", "complex64", "complex128"}
+    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+)

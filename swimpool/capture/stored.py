@@ -1,0 +1,224 @@
+"""Every name of ours that a pickle refers to.
+
+Those pickles are kept in run directories that later releases must open. Add to this module, but
+never rename anything in it or change the meaning of a parameter.
+"""
+
+import builtins
+import functools
+import importlib
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from swimpool.capture import naming
+
+SCOPE_ID = ()  # the persistent id of the scope; any other persistent id stands for itself
+
+
+class MissingBlob(LookupError):
+    """A pickle names a blob that its reader was not given."""
+
+
+class Scope:
+    """The script's globals, classes and functions, as one set of pickles rebuilds them."""
+
+    def __init__(self, blobs: Mapping[bytes, bytes] | None = None) -> None:
+        self.modules: dict[str, types.ModuleType] = {}
+        self.definitions: dict[str, Any] = {}
+        self.read_bytes = 0
+        self._blobs = {} if blobs is None else blobs
+
+    def load(self, data: bytes) -> Any:
+        return Reader(io.BytesIO(data), self).load()
+
+    def blob(self, name: bytes) -> bytes:
+        if name not in self._blobs:
+            raise MissingBlob(f"the blob {name.hex()} has not arrived")
+        self.read_bytes += len(self._blobs[name])
+        return self._blobs[name]
+
+    def module(self, name: str) -> types.ModuleType:
+        if name not in self.modules:
+            self.modules[name] = types.ModuleType(name.partition("#")[0])
+            vars(self.modules[name])["__builtins__"] = builtins
+        return self.modules[name]
+
+    def define(self, name: str | None, definition: Any) -> Any:
+        if name is None:
+            return definition
+        naming.remember(definition, name)
+        return self.definitions.setdefault(name, definition)
+
+    def find(self, name: str) -> Any:
+        return self.definitions[name] if name in self.definitions else naming.resolve(name)
+
+    def fill(self, cls: type, attributes: dict[str, Any]) -> None:
+        for key, value in attributes.items():
+            setattr(cls, key, value)
+
+
+class Reader(pickle.Unpickler):
+    def __init__(self, file: io.BytesIO, scope: Scope) -> None:
+        super().__init__(file)
+        self.scope = scope
+
+    def persistent_load(self, pid: Any) -> Any:
+        return self.scope if type(pid) is tuple and pid == SCOPE_ID else pid
+
+
+def same(value: Any, *loaded_first: object) -> Any:
+    return value
+
+
+def named(scope: Scope, name: str) -> Any:
+    return scope.find(name)
+
+
+def module(name: str) -> types.ModuleType:
+    return importlib.import_module(name)
+
+
+def attribute(module_name: str, path: str) -> Any:
+    return functools.reduce(getattr, path.split("."), module(module_name))
+
+
+def script_module(scope: Scope, name: str) -> types.ModuleType:
+    return scope.module(name)
+
+
+def set_global(scope: Scope, module_name: str, key: str, value: object) -> None:
+    vars(scope.module(module_name)).setdefault(key, value)  # what an initializer left comes first
+
+
+def cell() -> types.CellType:
+    return types.CellType()
+
+
+def function(
+    scope: Scope,
+    name: str | None,
+    code: types.CodeType,
+    home: str | types.ModuleType,
+    package: str | None,
+    cells: tuple[types.CellType, ...] | None,
+) -> Any:
+    if isinstance(home, str):
+        home = scope.module(home)
+        home.__package__ = package
+    return scope.define(name, types.FunctionType(code, vars(home), None, None, cells))
+
+
+def fill_function(target: Any, state: tuple[Any, ...]) -> None:
+    attributes, contents, *_loaded_first = state
+    for key, value in attributes:
+        setattr(target, key, value)
+    for index, value in contents:
+        target.__closure__[index].cell_contents = value
+
+
+def cached(scope: Scope, name: str | None, wrapped: Any, maxsize: int | None, typed: bool) -> Any:
+    return scope.define(name, functools.lru_cache(maxsize, typed)(wrapped))
+
+
+def empty_class(
+    scope: Scope, name: str | None, meta: Any, bases: tuple[type, ...], body: dict[str, Any]
+) -> Any:
+    """A class to be filled later. The script's own hooks have run already and do not run again."""
+    if name in scope.definitions:
+        return scope.definitions[name]
+    builder = next(each for each in meta.__mro__ if not naming.was_rebuilt(each))
+    title = body["__qualname__"].rpartition(".")[2]
+    namespace = builder.__prepare__(title, bases)
+    for key, value in body.items():
+        namespace[key] = value
+    hooks: dict[Any, Any] = {
+        parent: vars(parent)["__init_subclass__"]
+        for base in bases
+        for parent in base.__mro__
+        if "__init_subclass__" in vars(parent) and naming.was_rebuilt(parent)
+    }
+    for parent in hooks:
+        del parent.__init_subclass__
+    try:
+        cls = builder.__new__(meta, title, bases, namespace)
+        builder.__init__(cls, title, bases, namespace)
+    finally:
+        for parent, hook in hooks.items():
+            parent.__init_subclass__ = hook
+    return scope.define(name, cls)
+
+
+def enum_class(
+    scope: Scope,
+    name: str | None,
+    meta: Any,
+    bases: tuple[type, ...],
+    body: dict[str, Any],
+    members: list[tuple[str, Any, tuple[Any, ...], dict[str, Any]]],
+) -> Any:
+    """An enum whose members get their recorded state, in place of the script's constructors."""
+
+    def new(cls: Any, index: int) -> Any:
+        _, value, arguments, _ = members[index]
+        member = cls._member_type_.__new__(cls, *arguments)
+        member._value_ = value
+        return member
+
+    def init(member: Any, index: int) -> None:
+        vars(member).update(members[index][3])
+
+    indices = {member[0]: index for index, member in enumerate(members)}
+    constructors = {"__new__": new, "__init__": init} if members else {}
+    return empty_class(scope, name, meta, bases, body | constructors | indices)
+
+
+def fill_class(scope: Scope, cls: Any, attributes: dict[str, Any], virtual: Any = ()) -> None:
+    scope.fill(cls, attributes)
+    for subclass in virtual:
+        cls.register(subclass)
+
+
+def error(cls: Any, arguments: tuple[Any, ...]) -> Any:
+    """An exception made without its own constructor, whose parameters need not be its `args`."""
+    base = next(
+        each for each in cls.__mro__ if each.__module__ == "builtins" and each is not object
+    )
+    made = base.__new__(cls, *arguments)
+    base.__init__(made, *arguments)
+    return made
+
+
+def set_attributes(target: object, attributes: dict[str, Any]) -> None:
+    for key, value in attributes.items():
+        object.__setattr__(target, key, value)
+
+
+def numpy_scalar(code: str, value: object) -> Any:
+    return _numpy_type(code)(value)
+
+
+@functools.cache
+def _numpy_type(code: str) -> Callable[[object], Any]:
+    return module("numpy").dtype(code).type  # type: ignore[no-any-return]
+
+
+def unseal(data: bytes | memoryview) -> Any:
+    return pickle.loads(data)
+
+
+def large_bytes(scope: Scope, blob: bytes, kind: type) -> object:
+    data = scope.blob(blob)
+    return data.decode("utf-8", "surrogatepass") if kind is str else kind(data)
+
+
+def large_array(scope: Scope, blob: bytes, dtype: Any, shape: tuple[int, ...], order: str) -> Any:
+    flat = sys.modules["numpy"].frombuffer(bytearray(scope.blob(blob)), dtype)
+    return flat.reshape(shape, order=order)
+
+
+def large_value(scope: Scope, blob: bytes, *loaded_first: object) -> Any:
+    return scope.load(scope.blob(blob))
