@@ -3,7 +3,6 @@
 The trio shell and the simulator both speak this language.
 """
 
-import enum
 from collections import deque
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -17,6 +16,7 @@ from swimpool.stealing.messages import Range, WorkMessage
 from swimpool.stealing.names import BlobId
 from swimpool.stealing.requests import Reply, Request
 from swimpool.stealing.terms import Claim, End
+from swimpool.stealing.terms import Parting as Parting
 
 # Workers. Every call that is given to a worker has a serial number, one more than the last.
 
@@ -180,12 +180,6 @@ class Say:
     """A line for the log."""
 
     text: str
-
-
-class Parting(enum.IntEnum):
-    ENDED_HERE = 0  # this peer's script ended the run
-    DISMISSED = 1  # the run has ended, or has no use for this peer
-    EVICTED = 2
 
 
 @dataclass(frozen=True, slots=True)

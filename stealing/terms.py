@@ -37,6 +37,12 @@ class Ending(enum.IntEnum):
     FAILED = 1
 
 
+class Parting(enum.IntEnum):
+    ENDED_HERE = 0  # this peer's script ended the run
+    DISMISSED = 1  # the run has ended, or has no use for this peer
+    EVICTED = 2
+
+
 @dataclass(frozen=True, slots=True)
 class End:
     how: Ending

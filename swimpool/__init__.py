@@ -1,1 +1,27 @@
 """A task farm for job arrays, with no head process to lose."""
+
+from typing import TYPE_CHECKING
+
+from swimpool import process as _process  # noqa: F401 (it notes which process imported it)
+
+if TYPE_CHECKING:
+    from swimpool.script.errors import WorkerLost
+    from swimpool.script.pool import Pool
+
+__all__ = ["Pool", "WorkerLost"]
+
+# Peers and workers import this package too, and must not pay for the script's side.
+_HOMES = {"Pool": "swimpool.script.pool", "WorkerLost": "swimpool.script.errors"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'swimpool' has no attribute {name!r}")
+    import importlib
+
+    value = globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

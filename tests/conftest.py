@@ -1,7 +1,9 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.farm import Farm
 from tests.rigs.harness import pytest_collection_modifyitems, rigs_around  # noqa: F401
 
 settings.register_profile(
@@ -25,3 +27,10 @@ for name in list(os.environ):
         del os.environ[name]
 if not rigs_around():
     os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
+
+
+@pytest.fixture
+def farm(tmp_path):
+    farm = Farm(tmp_path)
+    yield farm
+    farm.clean_up()

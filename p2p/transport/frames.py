@@ -54,7 +54,7 @@ class Inbox:
         self._large: io.BytesIO | None = None  # unlike a bytearray, it becomes bytes with no copy
         self._missing_bytes = 0  # of the large frame
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes | memoryview) -> None:
         self._buffer += data
 
     def take(self, limit_bytes: int) -> bytes | None:

@@ -1,0 +1,85 @@
+"""The run directory: its layout, its format version, and who may use it."""
+
+import contextlib
+import os
+import re
+import stat
+
+from swimpool.discovery.files import Files, RunDirectoryError
+
+FORMAT = 1
+SECRET_BYTES = 32
+OURS = "_swimpool"
+RESERVED_NAMES = (OURS, "logs", "stdout")  # every other name at the top is the user's
+
+
+class RunDirectory:
+    def __init__(self, path: str, files: Files) -> None:
+        self.path = path
+        self.files = files
+        self.stdout = os.path.join(path, "stdout")
+        self.logs = os.path.join(path, "logs")
+        self.peers = self.inner("peers")
+        self.terms = self.inner("terms")
+        self.spills = self.inner("spills")
+
+    def inner(self, *names: str) -> str:
+        return os.path.join(self.path, OURS, *names)
+
+    def outputs(self, term: int) -> str:
+        return self.inner("outputs", str(term))
+
+    def prepare(self) -> bytes:
+        """Makes whatever is missing, and returns the run's secret."""
+        files = self.files
+        files.make_folder(self.path)
+        self._check_owner(self.path)
+        files.make_folder(self.inner())
+        self._check_owner(self.inner())
+        self._check_format(self._shared("format", f"swimpool run, format {FORMAT}\n".encode()))
+        for folder in (self.peers, self.terms, self.spills, self.inner("outputs")):
+            files.make_folder(folder)
+        secret = self._shared("credentials", os.urandom(SECRET_BYTES))
+        if len(secret) != SECRET_BYTES:
+            raise RunDirectoryError(
+                f"{self.inner('credentials')} is damaged. Delete it while no peer is running; "
+                "the next peer makes a new one, and no result is lost."
+            )
+        return secret
+
+    def _shared(self, name: str, proposal: bytes) -> bytes:
+        """The content of a file that the first peer to arrive decides."""
+        path = self.inner(name)
+        with contextlib.suppress(OSError):
+            # Looking a name up before it exists would hide it for a minute; listing does not.
+            if name in os.listdir(self.inner()):
+                return self.files.read(path, 256)
+        self.files.create_once(path, proposal)
+        return self.files.read(path, 256)
+
+    def _check_format(self, text: bytes) -> None:
+        found = re.fullmatch(rb"swimpool run, format (\d+)\n", text)
+        if not found:
+            raise RunDirectoryError(
+                f"{self.inner('format')} does not name a format, so the run was left untouched. "
+                f"If this swimpool wrote the run, make the file say: swimpool run, format {FORMAT}"
+            )
+        if int(found[1]) != FORMAT:
+            raise RunDirectoryError(
+                f"{self.path} has format {int(found[1])}, and this swimpool reads format {FORMAT}, "
+                "so it was left untouched. Upgrade swimpool, or choose another run directory."
+            )
+
+    def _check_owner(self, path: str) -> None:
+        """Whoever can write the directory can make every peer run their code."""
+        info = self.files.patiently("examine", path, lambda: os.stat(path))
+        if info.st_uid != os.geteuid():
+            raise RunDirectoryError(
+                f"{path} belongs to another user (uid {info.st_uid}). Set SWIMPOOL_RUN to a "
+                "folder of your own."
+            )
+        if info.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            raise RunDirectoryError(
+                f"others can write to {path}, so they could run code as you. Use a new folder, "
+                "or close this one with chmod 700."
+            )

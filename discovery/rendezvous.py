@@ -1,0 +1,90 @@
+"""Peers find each other by a file each in the run directory. The seed's is also its lease."""
+
+import contextlib
+import io
+import os
+import random
+import zlib
+from dataclasses import dataclass, replace
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.records import frame, read_record, write_at
+from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.wire import Member, PeerId
+
+CONTACTS = 3
+MAX_ENTRY_BYTES = 64 << 10
+
+
+@dataclass(frozen=True, slots=True)
+class Presence:
+    member: Member
+    renewals: int = 0
+    released: int = 0  # the last term that it gave up
+
+
+_CODEC: Codec[Presence] = Codec(Presence)
+
+
+class Rendezvous:
+    def __init__(self, directory: RunDirectory, me: Member) -> None:
+        self._directory = directory
+        self._mine = Presence(me)
+        self._path = self._path_of(me.id)
+
+    def enter(self) -> None:
+        self._write(self._mine)
+
+    def renew(self) -> None:
+        self._write(replace(self._mine, renewals=self._mine.renewals + 1))
+
+    def release(self, term: int) -> None:
+        self._write(replace(self._mine, released=term))
+
+    def leave(self) -> None:
+        if not self._mine.released:  # which the next peer must be able to read
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)
+
+    def contacts(self) -> list[Member]:
+        """A few peers that were here once."""
+        try:
+            names = os.listdir(self._directory.peers)
+        except OSError:
+            return []
+        paths = [os.path.join(self._directory.peers, name) for name in names]
+        paths = [path for path in paths if path != self._path]
+        chosen = random.sample(paths, min(CONTACTS, len(paths)))
+        return [entry.member for path in chosen if (entry := _decode(_read(path)))]
+
+    def lease(self, seed: PeerId) -> tuple[int, int]:
+        """A number that changes with each renewal, and the last term that was released."""
+        data = _read(self._path_of(seed))
+        entry = _decode(data)
+        return zlib.crc32(data), entry.released if entry else 0
+
+    def _path_of(self, peer: PeerId) -> str:
+        return os.path.join(self._directory.peers, peer.hex())
+
+    def _write(self, entry: Presence) -> None:
+        # In place: the folder then stays as it is, and a full quota does not end the lease.
+        self._mine, data = entry, frame([_CODEC.encode(entry)])
+        self._directory.files.patiently(
+            "write", self._path, lambda: write_at(self._path, data, 0, sync=False)
+        )
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(MAX_ENTRY_BYTES)
+    except OSError:
+        return b""
+
+
+def _decode(data: bytes) -> Presence | None:
+    record = read_record(io.BytesIO(data), 0)
+    try:
+        return _CODEC.decode(record.payload) if record else None
+    except Malformed:
+        return None

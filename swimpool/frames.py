@@ -1,0 +1,51 @@
+"""Frames on the socket pairs between script, peer and worker."""
+
+import socket
+from collections import deque
+from collections.abc import Iterable
+
+from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
+from swimpool.p2p.wire import MAX_FRAME_BYTES
+
+SOCKET_BUFFER_BYTES = 1 << 20
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    pair = socket.socketpair()
+    for end in pair:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SOCKET_BUFFER_BYTES)
+    return pair
+
+
+def send_frames(sock: socket.socket, payloads: Iterable[bytes]) -> None:
+    outbox = Outbox()
+    for payload in payloads:
+        outbox.put(payload)
+    while outbox.size_bytes:
+        sock.sendall(outbox.take())
+
+
+class FrameReader:
+    def __init__(self, sock: socket.socket) -> None:
+        self._sock = sock
+        self._scratch = memoryview(bytearray(CHUNK_BYTES))
+        self._inbox = Inbox()
+        self.frames: deque[bytes] = deque()
+
+    def receive(self) -> bool:
+        """Reads once, and adds what is complete to `frames`. False means the end of the stream."""
+        try:
+            count = self._sock.recv_into(self._scratch)
+        except ConnectionError:
+            return False
+        self._inbox.feed(self._scratch[:count])
+        while (frame := self._inbox.take(MAX_FRAME_BYTES)) is not None:
+            self.frames.append(frame)
+        return count > 0
+
+    def next(self) -> bytes | None:
+        """Blocks for a frame."""
+        while not self.frames:
+            if not self.receive():
+                return None
+        return self.frames.popleft()

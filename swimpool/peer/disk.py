@@ -1,0 +1,129 @@
+"""Carries out the core's effects on the run directory."""
+
+import os
+import time
+from collections.abc import Callable
+from functools import partial
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.rendezvous import Rendezvous
+from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.wire import Member
+from swimpool.peer.lanes import Lane
+from swimpool.stealing import io
+from swimpool.stealing.terms import Claim, Ending, Launch
+from swimpool.store.outputs import publish, sync_outputs
+from swimpool.store.reading import LedgerReader
+from swimpool.store.stored import SpillOf
+from swimpool.store.terms import NOBODY, Terms
+from swimpool.store.writing import Appender
+
+STUCK_S = 10.0
+STUCK_AGAIN_S = 60.0
+
+
+class Disk:
+    """Claims and the lease have a lane of their own, so that no long write lets the lease lapse."""
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        me: Member,
+        launch: Launch,
+        post: Callable[[io.Event], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        """`post` and `on_error` are called from other threads."""
+        self._directory = directory
+        self._launch = launch
+        self._post = post
+        self._rendezvous = Rendezvous(directory, me)
+        self._terms = Terms(directory)
+        self._appenders: dict[int, Appender] = {}
+        self._spill = Appender(directory.files, os.path.join(directory.spills, me.id.hex()))
+        self._spill_launch: str | None = None
+        self._claims = Lane(on_error)
+        self._ledger = Lane(on_error)
+        self._contacts_due = False
+        self._complain_at = 0.0
+        self._claims.add(self._rendezvous.enter)
+
+    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+        match effect:
+            case io.Append():
+                self._ledger.add(partial(self._append, effect))
+            case io.Spill():
+                self._ledger.add(partial(self._write_spill, effect))
+            case io.ReadLedger():
+                self._ledger.add(partial(self._read_ledger, effect))
+            case io.ReadTerm(renew):
+                self._claims.add(partial(self._read_term, renew))
+            case io.ClaimTerm(claim):
+                self._claims.add(partial(self._claim, claim))
+            case io.ReleaseLease(term):
+                self._claims.add(partial(self._rendezvous.release, term))
+            case WantContacts() if not self._contacts_due:
+                self._contacts_due = True
+                self._claims.add(self._find_contacts)
+
+    def complain_if_stuck(self) -> None:
+        now = time.monotonic()
+        since = min(self._claims.busy_since or now, self._ledger.busy_since or now)
+        if now - since > STUCK_S and now > self._complain_at:
+            self._complain_at = now + STUCK_AGAIN_S
+            self._directory.files.say(
+                f"waiting for {self._directory.path}, which has been busy with one operation for "
+                f"{now - since:.0f} s. Calls go on, but the run cannot finish without it."
+            )
+
+    async def close(self) -> None:
+        self._claims.add(self._rendezvous.leave)
+        await self._claims.drain()
+        await self._ledger.drain()
+
+    def _find_contacts(self) -> None:
+        self._post(io.Contacts(tuple(self._rendezvous.contacts())))
+        self._contacts_due = False
+
+    def _claim(self, claim: Claim) -> None:
+        if claim.end and claim.end.how is Ending.FINISHED:
+            sync_outputs(self._directory, claim.end.output_term)
+        if size := self._terms.claim(claim):
+            path = self._terms.path(claim.term)
+            self._appenders[claim.term] = Appender(self._directory.files, path, size)
+        self._report_term(claim.term if size else self._terms.refresh())
+
+    def _read_term(self, renew: bool) -> None:
+        if renew:
+            self._rendezvous.renew()
+        self._report_term(self._terms.refresh())
+
+    def _report_term(self, term: int) -> None:
+        if not term:
+            self._post(io.TermRead(None))
+            return
+        claim = self._terms.read_or_guess(term, self._launch)
+        if claim.end and claim.end.how is Ending.FINISHED:
+            publish(self._directory, claim.end.output_term)
+        if claim.end or claim.seed == NOBODY:
+            self._post(io.TermRead(claim, 0, True))
+        else:
+            renewals, released = self._rendezvous.lease(claim.seed.id)
+            self._post(io.TermRead(claim, renewals, released >= term))
+
+    def _read_ledger(self, request: io.ReadLedger) -> None:
+        last = request.term - 1 if request.term else self._terms.highest
+        reader = LedgerReader(self._directory, self._terms, self._launch, request.launch, last)
+        ledger, inherited = reader.read()
+        self._post(io.LedgerRead(request.term, ledger))
+        if request.term:
+            self._appenders[request.term].append([inherited])
+
+    def _append(self, request: io.Append) -> None:
+        self._appenders[request.term].append(request.entries)
+        self._post(io.Synced(request.term))
+
+    def _write_spill(self, request: io.Spill) -> None:
+        heading = [] if request.launch == self._spill_launch else [SpillOf(request.launch)]
+        self._spill_launch = request.launch
+        self._spill.append([*heading, *request.entries])

@@ -1,0 +1,72 @@
+"""Threads for what may block for minutes, so that the event loop never misses a ping."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+
+import trio
+
+from swimpool.process import write_all
+
+MAX_LOG_BACKLOG_BYTES = 4 << 20
+
+
+class Lane:
+    """Does its tasks in order. Unlike a pool's threads, it never delays the end of the process."""
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._tasks: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self._on_error = on_error
+        self._added = self._done = 0
+        self._adding = threading.Lock()
+        self.busy_since: float | None = None
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def add(self, task: Callable[[], None]) -> None:
+        with self._adding:
+            self._added += 1
+        self._tasks.put(task)
+
+    async def drain(self) -> None:
+        while self._done < self._added:
+            await trio.sleep(0.002)
+
+    def _work(self) -> None:
+        while True:
+            task = self._tasks.get()
+            self.busy_since = time.monotonic()
+            try:
+                task()
+            except Exception as error:
+                self._on_error(error)
+            del task
+            self.busy_since = None
+            self._done += 1
+
+
+class Log:
+    """stderr, which on a cluster is a file on the very mount that may hang."""
+
+    def __init__(self) -> None:
+        self._lane = Lane(lambda _: None)
+        self._backlog = 0
+        self._lock = threading.Lock()
+
+    def say(self, text: str) -> None:
+        self.write(f"swimpool: {text}\n".encode(errors="backslashreplace"))
+
+    def write(self, data: bytes) -> None:
+        with self._lock:
+            if self._backlog > MAX_LOG_BACKLOG_BYTES:
+                return
+            self._backlog += len(data)
+        self._lane.add(lambda: self._write(data))
+
+    async def drain(self) -> None:
+        await self._lane.drain()
+
+    def _write(self, data: bytes) -> None:
+        write_all(2, data)
+        with self._lock:
+            self._backlog -= len(data)

@@ -1,0 +1,99 @@
+"""The peer's end of a socket pair. Sending never blocks."""
+
+import contextlib
+import socket
+from collections import deque
+from collections.abc import Callable
+
+import trio
+
+from swimpool.frames import FrameReader
+from swimpool.p2p.transport.frames import Outbox
+
+READS_PER_TURN = 8
+
+
+class Link:
+    """What waits to be sent is bounded by the calls that the other end has asked for or holds."""
+
+    def __init__(self, sock: socket.socket, reader: FrameReader | None = None) -> None:
+        sock.setblocking(False)
+        self._sock = sock
+        self._reader = reader or FrameReader(sock)
+        self._outbox = Outbox()
+        self._chunk = memoryview(b"")  # what the socket would not take
+        self._blocked = trio.lowlevel.ParkingLot()
+
+    def queue(self, payload: bytes) -> None:
+        self._outbox.put(payload)
+
+    def push(self) -> None:
+        """Sends what is queued, as far as the socket takes it. `serve` sends the rest."""
+        if self._outbox.size_bytes and not self._chunk:
+            self._write()
+
+    async def serve(self, on_frames: Callable[[deque[bytes]], None]) -> None:
+        """Returns when the other end has closed. `on_frames` must empty what it is given."""
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_writing)
+            is_open = True
+            while True:
+                if self._reader.frames:
+                    on_frames(self._reader.frames)
+                if not is_open:
+                    break
+                await trio.lowlevel.wait_readable(self._sock)
+                is_open = self._read(READS_PER_TURN)
+            nursery.cancel_scope.cancel()
+
+    def leftovers(self) -> deque[bytes]:
+        """What a process that has died had sent."""
+        try:
+            while self._reader.receive():
+                pass
+        except BlockingIOError:
+            pass
+        return self._reader.frames
+
+    async def flush(self) -> None:
+        self.push()
+        while self._chunk:
+            await trio.sleep(0.002)
+
+    def hang_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self._sock.shutdown(socket.SHUT_WR)
+
+    def close(self) -> None:
+        trio.lowlevel.notify_closing(self._sock)
+        self._sock.close()
+
+    def _read(self, times: int) -> bool:
+        try:
+            for _ in range(times):
+                if not self._reader.receive():
+                    return False
+                if self._reader.frames:
+                    break
+        except BlockingIOError:
+            pass
+        return True
+
+    def _write(self) -> None:
+        try:
+            while self._chunk or self._outbox.size_bytes:
+                self._chunk = self._chunk or self._outbox.take()
+                self._chunk = self._chunk[self._sock.send(self._chunk) :]
+        except BlockingIOError:
+            self._blocked.unpark()
+        except OSError:  # the other end is gone, which the reading side will find
+            self._outbox.clear()
+            self._chunk = memoryview(b"")
+
+    async def _keep_writing(self) -> None:
+        while True:
+            if self._chunk:
+                await trio.lowlevel.wait_writable(self._sock)
+                self._write()
+            else:
+                await self._blocked.park()

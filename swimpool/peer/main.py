@@ -1,0 +1,56 @@
+"""Sets a peer process up, as its script tells it."""
+
+import gc
+import os
+import socket
+import sys
+
+import trio
+
+from swimpool import process
+from swimpool.frames import FrameReader, send_frames
+from swimpool.p2p.wire import PEER_ID_BYTES, Member
+from swimpool.peer.lanes import Log
+from swimpool.peer.link import Link
+from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Farewell
+from swimpool.peer.shell import Shell
+from swimpool.stealing.config import Config, Storage
+from swimpool.stealing.terms import Parting
+
+
+def main() -> None:
+    """The arguments are the descriptors of the script's socket and, if shared, of its stdout."""
+    fds = [int(argument) for argument in sys.argv[1:]]
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    process.adopt_orphans()
+    sock = socket.socket(fileno=fds[0])
+    reader = FrameReader(sock)
+    if (frame := reader.next()) is not None:
+        configure = TO_PEER.decode(frame)
+        assert isinstance(configure, Configure)
+        trio.run(_run, configure, sock, reader, fds[-1])
+
+
+async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, stdout: int) -> None:
+    peer_id, host, log = os.urandom(PEER_ID_BYTES), socket.gethostname(), Log()
+    launch, workers, sharing = configure.launch, configure.workers, configure.sharing
+    if sharing is None:
+        me, outside = Member(peer_id, host, "", (), 0), None
+        config = Config(Storage.NONE, launch, workers)
+    else:
+        from swimpool.p2p.transport.transport import listen
+        from swimpool.peer.outside import Outside
+
+        try:
+            sockets = listen(sharing.listen, sharing.port)
+        except OSError as error:
+            send_frames(sock, [TO_SCRIPT.encode(Farewell(Parting.DISMISSED, str(error)))])
+            return
+        me = Member(peer_id, host, sharing.label, sharing.advertise, sockets.port)
+        greeting = f"peer {me} works with {workers} worker{'s' * (workers > 1)}"
+        greeting += f", going by {configure.workers_source}"
+        outside = Outside(greeting, me, launch, sharing, sockets, stdout, log)
+        config = Config(Storage.DIRECTORY, launch, workers, sharing.replicas, sharing.time_left_s)
+    gc.freeze()
+    await Shell(me, config, Link(sock, reader), log, outside).run()

@@ -1,0 +1,113 @@
+"""What the script and the calls print in a shared run."""
+
+import os
+import select
+import threading
+import time
+from collections.abc import Callable
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.records import write_at
+from swimpool.process import write_all
+
+READ_BYTES = 64 << 10
+MAX_LINE_BYTES = 64 << 10
+HEAD_BYTES = 8 << 20  # that a worker may print at full speed
+REFILL_BYTES_PER_S = 1 << 10  # and how fast that allowance returns
+TAIL_BYTES = 16 << 10
+
+
+class StdoutCopy:
+    """Passes the seed's stdout on, and keeps a copy in the folder of its term."""
+
+    def __init__(self, pipe: int, directory: RunDirectory, term: int) -> None:
+        os.set_blocking(pipe, False)
+        self._pipe = pipe
+        self._directory = directory
+        self._folder = directory.outputs(term)
+        self._path = os.path.join(self._folder, "stdout")
+        self._size = 0
+        self._stop, self._stopper = os.pipe()
+        self._then: Callable[[], None] = lambda: None
+        threading.Thread(target=self._copy, daemon=True).start()
+
+    def finish(self, then: Callable[[], None]) -> None:
+        """Calls `then`, from another thread, once all that was printed so far is in the copy."""
+        self._then = then
+        os.write(self._stopper, b".")
+
+    def _copy(self) -> None:
+        self._directory.files.make_folder(self._folder)
+        self._store(b"")
+        sources = [self._pipe, self._stop]
+        while True:
+            ready = select.select(sources, [], [])[0]
+            if self._stop in ready:
+                break
+            if not self._pass_on():
+                sources.remove(self._pipe)
+        # A child of the script may print for ever; what the script wrote fits in the pipe.
+        for _ in range(32):
+            if not self._pass_on():
+                break
+        self._then()
+
+    def _pass_on(self) -> bool:
+        try:
+            data = os.read(self._pipe, READ_BYTES)
+        except BlockingIOError:
+            return False
+        write_all(1, data)
+        self._store(data)
+        return bool(data)
+
+    def _store(self, data: bytes) -> None:
+        self._directory.files.patiently(
+            "write", self._path, lambda: write_at(self._path, data, self._size, sync=False)
+        )
+        self._size += len(data)
+
+
+class CallPrints:
+    """Passes on what one worker prints, in whole lines. Of a flood it keeps the head and tail."""
+
+    def __init__(self, write: Callable[[bytes], None]) -> None:
+        self._write = write
+        self._partial = b""
+        self._allowance = float(HEAD_BYTES)
+        self._counted_at = time.monotonic()
+        self._tail = b""
+        self._withheld = 0
+
+    def feed(self, data: bytes) -> None:
+        data = self._partial + data
+        cut = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if len(data) - cut > MAX_LINE_BYTES:
+            cut = len(data)
+        lines, self._partial = data[:cut], data[cut:]
+        now = time.monotonic()
+        refill = (now - self._counted_at) * REFILL_BYTES_PER_S
+        self._allowance, self._counted_at = min(HEAD_BYTES, self._allowance + refill), now
+        if not self._withheld and len(lines) <= self._allowance:
+            self._allowance -= len(lines)
+            self._write(lines)
+            return
+        self._withheld += len(lines)
+        self._tail = (self._tail + lines)[-TAIL_BYTES:]
+        if self._allowance > 4 * TAIL_BYTES:
+            self._allowance -= len(self._tail)
+            self._write_tail()
+
+    def close(self) -> None:
+        if self._partial:
+            self.feed(b"\n")
+        self._write_tail()
+
+    def _write_tail(self) -> None:
+        tail = self._tail
+        if self._withheld > len(tail):
+            tail = tail[tail.find(b"\n", 0, -1) + 1 :]
+            note = f"swimpool: left out {self._withheld - len(tail):,} bytes that calls printed\n"
+            tail = note.encode() + tail
+        self._write(tail)
+        self._tail, self._withheld = b"", 0

@@ -1,0 +1,154 @@
+"""Drives the sans-IO `Peer` with real time, sockets, processes and files."""
+
+import contextlib
+import math
+import os
+import signal
+from collections import deque
+from random import Random
+from typing import TYPE_CHECKING
+
+import trio
+
+from swimpool import process
+from swimpool.p2p.wire import Member
+from swimpool.peer.lanes import Log
+from swimpool.peer.link import Link
+from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
+from swimpool.peer.workers import Workers
+from swimpool.stealing import io
+from swimpool.stealing.config import Config
+from swimpool.stealing.peer import Peer
+from swimpool.stealing.requests import Finish, Lead, Reply
+from swimpool.stealing.terms import Parting
+
+if TYPE_CHECKING:
+    from swimpool.peer.outside import Outside
+
+LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
+_WORKER_EFFECTS = (io.RunChunk, io.Halt, io.StartWorker, io.KillWorker)
+
+
+class Shell:
+    def __init__(
+        self, me: Member, config: Config, script: Link, log: Log, outside: "Outside | None"
+    ) -> None:
+        self._script = script
+        self._log = log
+        self._outside = outside
+        self._config = config
+        self._peer = Peer(me, config, Random(), trio.current_time())
+        self._timer = trio.CancelScope()
+        self._exit: io.Exit | None = None
+        self._unpolled = False
+        self._workers: Workers
+
+    async def run(self) -> None:
+        async with trio.open_nursery() as nursery:
+            log = self._log if self._outside else None
+            where = f"peer {self._peer.me}"
+            self._workers = Workers(nursery, where, log, self._handle, self._pump)
+            await nursery.start(self._watch_signals)
+            nursery.start_soon(self._serve_script)
+            nursery.start_soon(self._watch_parent)
+            if self._outside:
+                self._outside.start(nursery, self._handle_soon)
+            while not self._exit:
+                self._pump()
+                with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
+                    if not self._exit:
+                        await trio.sleep_forever()
+                if self._outside:
+                    self._outside.tick(self._peer.reporter.seed is not None)
+            await self._close(self._exit)
+            os._exit(0)
+
+    def _handle(self, event: io.Event) -> None:
+        self._unpolled = True
+        self._peer.handle(event, trio.current_time())
+
+    def _handle_soon(self, event: io.Event) -> None:
+        """For events that come one by one: the core is polled once for all of this turn."""
+        self._handle(event)
+        self._timer.cancel()
+
+    def _pump(self) -> None:
+        self._unpolled = True
+        while self._unpolled and not self._exit:
+            self._unpolled = False
+            for effect in self._peer.poll(trio.current_time()):
+                self._carry_out(effect)
+        self._workers.push()
+        self._script.push()
+        if self._exit:
+            self._timer.cancel()
+        elif self._peer.deadline < self._timer.deadline:
+            self._timer.deadline = self._peer.deadline
+
+    def _carry_out(self, effect: io.Effect) -> None:
+        if isinstance(effect, _WORKER_EFFECTS):
+            self._workers.carry_out(effect)
+        elif isinstance(effect, Reply):
+            if isinstance(effect, Lead) and self._outside:
+                self._outside.copy_stdout(effect.term)
+            self._script.queue(TO_SCRIPT.encode(effect))
+        elif isinstance(effect, io.Say):
+            self._log.say(effect.text)
+        elif isinstance(effect, io.Exit):
+            self._exit = effect
+        elif self._outside:
+            self._outside.carry_out(effect)
+
+    async def _serve_script(self) -> None:
+        def on_frames(frames: deque[bytes]) -> None:
+            while frames:
+                match request := TO_PEER.decode(frames.popleft()):
+                    case Evict():
+                        self._handle(io.Evicted(warned=True))
+                    case Finish() if self._outside:
+                        self._outside.after_stdout(request)
+                    case Configure():
+                        raise ValueError("a peer is configured once")
+                    case _:
+                        self._handle(request)
+            self._pump()
+
+        await self._script.serve(on_frames)
+        self._handle_soon(io.Evicted(warned=False))
+
+    async def _watch_parent(self) -> None:
+        """A child that the script forked from C may keep the socket open after its death."""
+        with contextlib.suppress(AttributeError, OSError):  # it takes Linux 5.3
+            await trio.lowlevel.wait_readable(os.pidfd_open(os.getppid()))
+            self._handle_soon(io.Evicted(warned=False))
+
+    async def _watch_signals(self, task_status: trio.TaskStatus[None]) -> None:
+        # In a private run, what a signal to the whole group means is for the script to decide.
+        heeded = [
+            number
+            for number in process.EVICTION_SIGNALS
+            if self._outside and signal.getsignal(number) is not signal.SIG_IGN
+        ]
+        for number in set(process.HELD_SIGNALS) - set(heeded):
+            process.shrug_off(number)
+        with trio.open_signal_receiver(signal.SIGCHLD, *heeded) as signals:
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, process.HELD_SIGNALS)
+            task_status.started()
+            async for received in signals:
+                if received == signal.SIGCHLD:
+                    self._workers.reap()
+                else:
+                    self._handle_soon(io.Evicted(warned=True))
+
+    async def _close(self, exit: io.Exit) -> None:
+        gently = exit.parting is not Parting.EVICTED or not self._outside
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._workers.close, gently)
+            if self._outside:
+                with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
+                    await self._outside.close(exit)
+        self._script.queue(TO_SCRIPT.encode(Farewell(exit.parting)))
+        with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
+            await self._script.flush()
+        with trio.move_on_after(LAST_WORDS_S / 4):
+            await self._log.drain()

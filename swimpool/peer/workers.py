@@ -1,0 +1,265 @@
+"""Starts, feeds and buries a peer's worker processes."""
+
+import contextlib
+import fcntl
+import os
+import signal
+import tempfile
+from collections import deque
+from collections.abc import Callable
+
+import trio
+
+from swimpool import process
+from swimpool.frames import socket_pair
+from swimpool.peer.lanes import Log
+from swimpool.peer.link import Link
+from swimpool.peer.prints import READ_BYTES, CallPrints
+from swimpool.stealing import io
+from swimpool.stealing.entries import Outcome
+from swimpool.stealing.names import BlobId, blob_size
+from swimpool.worker import protocol as wire
+
+THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+)
+SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
+SPARE_BLOBS = 256
+MAX_TRACEBACK_BYTES = 8 << 10
+EXIT_S = 1.0  # for an idle worker to run its exit handlers
+
+
+class _Worker:
+    def __init__(self, number: int, command: list[str], log: Log | None) -> None:
+        """With a log, what the worker prints goes there."""
+        self.number = number
+        self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
+        self.chunks = 0
+        self.ready = False
+        self.scope = trio.CancelScope()
+        mine, theirs = socket_pair()
+        self.link = Link(mine)
+        nudged, self.nudge = os.pipe()
+        os.set_blocking(self.nudge, False)
+        self.notes = _scratch_file()
+        os.ftruncate(self.notes, wire.CELLS_BYTES)
+        self.cells = wire.shared_cells(self.notes)
+        given = {wire.SOCKET_FD: theirs.detach(), wire.NUDGE_FD: nudged}
+        given[wire.NOTES_FD] = os.dup(self.notes)
+        self.printed, self.prints = -1, log and CallPrints(log.write)
+        if log:
+            self.printed, given[1] = os.pipe()
+            os.set_blocking(self.printed, False)
+            given[2] = os.dup(given[1])
+        self.pid = _spawn(command, given)
+
+    def read_prints(self) -> bool:
+        """Returns whether there was something to read."""
+        with contextlib.suppress(BlockingIOError):
+            if self.prints and (data := os.read(self.printed, READ_BYTES)):
+                self.prints.feed(data)
+                return True
+        return False
+
+    def close(self) -> None:
+        self.scope.cancel()
+        if self.prints:
+            for _ in range(32):  # a child that it left behind may print for ever
+                self.read_prints()
+            self.prints.close()
+            trio.lowlevel.notify_closing(self.printed)
+            os.close(self.printed)
+        self.link.close()
+        os.close(self.nudge)
+        os.close(self.notes)
+
+
+class Workers:
+    def __init__(
+        self,
+        nursery: trio.Nursery,
+        where: str,
+        log: Log | None,
+        handle: Callable[[io.Event], None],
+        pump: Callable[[], None],
+    ) -> None:
+        """`handle` takes an event, and `pump` is called after a batch of them."""
+        self._nursery = nursery
+        self._command = process.python_command(
+            "swimpool.worker.main", "shared" if log else "private", f"a worker of {where}"
+        )
+        self._log = log
+        self._handle = handle
+        self._pump = pump
+        self._workers: dict[int, _Worker] = {}
+        self._fed: list[Link] = []
+
+    def carry_out(self, effect: io.StartWorker | io.RunChunk | io.Halt | io.KillWorker) -> None:
+        if isinstance(effect, io.StartWorker):
+            self._start(effect.worker)
+            return
+        worker = self._workers[effect.worker]
+        if isinstance(effect, io.RunChunk):
+            self._feed(worker, effect)
+        elif isinstance(effect, io.KillWorker):
+            _kill_family(worker.pid)
+        else:
+            worker.cells[wire.HALT] = 1
+            with contextlib.suppress(OSError):  # the system call also orders the two accesses
+                os.write(worker.nudge, b".")
+            self._handle(io.Halted(worker.number, worker.cells[wire.REACHED]))
+
+    def push(self) -> None:
+        while self._fed:
+            self._fed.pop().push()
+
+    def reap(self) -> None:
+        """Call on SIGCHLD. Orphans of calls come here too."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                for worker in [w for w in self._workers.values() if w.pid == ended[0]]:
+                    self._bury(worker, ended[1])
+        self._pump()
+
+    async def close(self, gently: bool) -> None:
+        """Ends every worker, and all that their calls have started."""
+        for worker in self._workers.values():
+            if gently and worker.ready and not worker.chunks:
+                worker.link.hang_up()
+            else:
+                os.kill(worker.pid, signal.SIGKILL)
+        with trio.move_on_after(EXIT_S):
+            while self._workers:
+                await trio.sleep(0.001)
+                self.reap()
+        for worker in self._workers.values():
+            worker.close()
+        self._workers.clear()
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(-1, os.WNOHANG)
+            _kill_family(os.getpid())
+
+    def _start(self, number: int) -> None:
+        try:
+            worker = self._workers[number] = _Worker(number, self._command, self._log)
+        except OSError as error:
+            self._handle(io.WorkerDied(number, 0, f"could not be started: {error}"))
+        else:
+            self._nursery.start_soon(self._serve, worker)
+
+    async def _serve(self, worker: _Worker) -> None:
+        def on_frames(frames: deque[bytes]) -> None:
+            self._take(worker, frames)
+            self._pump()
+
+        with worker.scope, contextlib.suppress(trio.ClosedResourceError):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(worker.link.serve, on_frames)
+                while worker.prints:
+                    await trio.lowlevel.wait_readable(worker.printed)
+                    if not worker.read_prints():
+                        break
+
+    def _take(self, worker: _Worker, frames: deque[bytes]) -> None:
+        while frames:
+            match wire.NEWS.decode(frames.popleft()):
+                case wire.Done(count, raised, body, seconds):
+                    outcome = Outcome.RAISED if raised else Outcome.RETURNED
+                    self._handle(io.CallsDone(worker.number, count, outcome, body, seconds))
+                case wire.RunOver():
+                    worker.chunks -= 1
+                    self._handle(io.ChunkEnded(worker.number))
+                case wire.Skipped(count, function_at_fault, error):
+                    self._handle(io.CannotLoad(worker.number, count, function_at_fault, error))
+                case wire.Ready():
+                    worker.ready = True
+                    self._handle(io.WorkerReady(worker.number))
+
+    def _feed(self, worker: _Worker, chunk: io.RunChunk) -> None:
+        link, has = worker.link, worker.blobs
+        if not worker.chunks:
+            worker.cells[wire.HALT] = 0
+        worker.chunks += 1
+        grown = False
+        for name, data in chunk.blobs.items():
+            if has.pop(name, True):
+                link.queue(wire.ORDERS.encode(wire.Keep(name, data)))
+                grown = True
+            has[name] = None
+        if grown and (surplus := _surplus(list(has)[: len(has) - len(chunk.blobs)])):
+            link.queue(wire.ORDERS.encode(wire.Forget(surplus)))
+            for name in surplus:
+                del has[name]
+        parts = tuple((r.job.function, r.job.inputs, r.start, r.stop) for r in chunk.ranges)
+        link.queue(wire.ORDERS.encode(wire.Run(chunk.serial, parts)))
+        self._fed.append(link)
+
+    def _bury(self, worker: _Worker, status: int) -> None:
+        del self._workers[worker.number]
+        self._take(worker, worker.link.leftovers())
+        code = os.waitstatus_to_exitcode(status)
+        how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
+        if code == -signal.SIGKILL:
+            how += ", as happens when memory runs out"
+        traceback = os.pread(worker.notes, MAX_TRACEBACK_BYTES, wire.CELLS_BYTES)
+        how = f"{how}.\n{traceback.decode(errors='replace')}".strip()
+        self._handle(io.WorkerDied(worker.number, worker.cells[wire.REACHED], how))
+        worker.close()
+
+
+def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:
+    """The oldest blobs, as many as are over the limits."""
+    size = 0
+    for kept, name in enumerate(reversed(spare)):
+        size += blob_size(name)
+        if size > SPARE_BLOB_BYTES or kept == SPARE_BLOBS:
+            return tuple(spare[: len(spare) - kept])
+    return ()
+
+
+def _scratch_file() -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("swimpool")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+def _spawn(command: list[str], given: dict[int, int]) -> int:
+    """Starts a process that has each of `given`'s values under its key, and closes them here."""
+    # Out of the way first, so that placing one cannot overwrite another.
+    moved = {at: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(given) + 1) for at, fd in given.items()}
+    try:
+        return os.posix_spawn(
+            command[0],
+            command,
+            {**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1")},
+            file_actions=[(os.POSIX_SPAWN_DUP2, fd, at) for at, fd in moved.items()],
+            setsigmask=process.HELD_SIGNALS,
+        )
+    finally:
+        for fd in (*given.values(), *moved.values()):
+            os.close(fd)
+
+
+def _kill_family(pid: int) -> None:
+    """Kills a process's descendants and, unless it is this one, the process."""
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for member in [root] * (pid != os.getpid()) + root.children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                member.kill()
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"

@@ -1,0 +1,74 @@
+"""Facts about this process that the script, the peer and the worker all need."""
+
+import contextlib
+import os
+import signal
+import sys
+
+# What schedulers send before they kill. SIGUSR1 is not among them: it also announces a mere
+# suspension, so it is ignored.
+EVICTION_SIGNALS = (
+    signal.SIGINT,
+    signal.SIGTERM,
+    signal.SIGHUP,
+    signal.SIGUSR2,
+    signal.SIGXCPU,
+    signal.SIGALRM,
+)
+# A child starts with these blocked, and unblocks them once it has decided what they mean.
+HELD_SIGNALS = (*EVICTION_SIGNALS, signal.SIGUSR1)
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+first_pid = os.getpid()  # a forked child has another
+is_worker = False
+
+
+def python_command(module: str, *arguments: str) -> list[str]:
+    """Runs the `main` of one of our modules, which no file in the user's folder can shadow."""
+    home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
+    flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
+    flags += ["-B"] * sys.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
+    flags += ["-E"] * sys.flags.ignore_environment
+    return [sys.executable, "-P", *flags, "-c", code, home, *arguments]
+
+
+def shrug_off(number: int) -> None:
+    """Ignores a signal. Unlike SIG_IGN, this is not passed on to the programs that we start."""
+    if signal.getsignal(number) is not signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
+        signal.siginterrupt(number, False)
+
+
+def die_with_parent(by: int = signal.SIGKILL) -> None:
+    _prctl(_PR_SET_PDEATHSIG, by)
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of descendants whose own parent dies."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def write_all(fd: int, data: bytes) -> None:
+    """Best effort: nobody may be reading."""
+    with contextlib.suppress(OSError):
+        while data:
+            data = data[os.write(fd, data) :]
+
+
+def say(text: str) -> None:
+    """One line on stderr. stdout belongs to the script."""
+    try:
+        sys.stderr.write(f"swimpool: {text}\n")
+        sys.stderr.flush()
+    except (AttributeError, OSError, ValueError):
+        pass  # there is no stderr
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)

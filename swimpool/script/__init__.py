@@ -1,0 +1,1 @@
+"""The side of swimpool that lives in the process of the script."""

@@ -1,0 +1,233 @@
+"""What a pool does with its calls: farm them out or, inside a call, make them on the spot."""
+
+import atexit
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from os import environ
+from pathlib import Path, PurePath
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from swimpool import process
+from swimpool.capture.calls import Capturer
+from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.directory import RESERVED_NAMES
+from swimpool.discovery.schedulers import detect
+from swimpool.peer.protocol import Configure
+from swimpool.script.channel import Channel
+from swimpool.script.futures import PoolFuture
+from swimpool.script.mapping import Mapping
+from swimpool.script.session import Account, Session
+from swimpool.script.settings import RunArgument, find_shared_run, same_run
+from swimpool.stealing.config import DEFAULT_REPLICAS
+from swimpool.stealing.terms import Launch
+
+if TYPE_CHECKING:
+    from swimpool.script.shared import SharedSession
+
+QUIET_WAIT_S = 2.0  # after an error, a longer wait for the other calls gets a message
+
+T = TypeVar("T")
+Arguments: TypeAlias = tuple[Any, ...]
+Keywords: TypeAlias = dict[str, Any]
+
+_private: "set[Farm]" = set()  # until their peer has exited
+_shared: "SharedSession | None" = None
+
+
+class Inline:
+    """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
+
+    def __init__(self, initializer: Callable[..., object] | None, initargs: Arguments) -> None:
+        self._closed = False
+        if initializer:
+            initializer(*initargs)
+
+    def submit(
+        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
+    ) -> Future[T]:
+        if self._closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        future: Future[T] = Future()
+        try:
+            future.set_result(fn(*args, **kwargs))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        iterables: Sequence[Iterable[Any]],
+        version: object,
+        buffer_calls: int | None,
+        deadline: float | None,
+        owner: object,
+    ) -> Iterator[T]:
+        futures = (self.submit(fn, args, {}, version) for args in zip(*iterables, strict=False))
+        return (future.result() for future in (futures if buffer_calls else list(futures)))
+
+    def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
+        return fn(*args, **kwargs)
+
+    def output(self, name: PurePath) -> Path:
+        return Path(name)
+
+    def catch_up(self) -> None:
+        pass
+
+    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
+        self._closed = True
+
+    def leave(self, error: BaseException | None) -> None:
+        self._closed = True
+
+
+class Farm:
+    def __init__(
+        self,
+        workers: int | None,
+        run: RunArgument,
+        initializer: Callable[..., object] | None,
+        initargs: Arguments,
+        bind: str | None,
+        replicas: int | None,
+    ) -> None:
+        self._account = Account()
+        self._shared = shared = _shared_session(run, workers, bind, replicas)
+        self._capturer = Capturer(initializer, initargs, shared.code if shared else None)
+        self._session: Session
+        if shared:
+            self._session = shared
+            shared.admit(self._account)
+        else:
+            workers = workers or worker_count(detect(environ))[0]
+            self._session = Session(Channel())
+            self._session.start(Configure(Launch("", True, "", (), ()), workers, "", None))
+            _private.difference_update([f for f in list(_private) if f._session.has_ended])
+            _private.add(self)
+
+    def submit(
+        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
+    ) -> Future[T]:
+        self._session.check(self._account)
+        future: PoolFuture[T] = PoolFuture(self._session)
+        try:
+            function = self._capturer.function(fn, version)
+            block = function.one(args, kwargs)
+        except Exception as error:
+            future.set_exception(error)
+        else:
+            future.spans = self._session.submit(self._account, function.name, block, future, 0)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        iterables: Sequence[Iterable[Any]],
+        version: object,
+        buffer_calls: int | None,
+        deadline: float | None,
+        owner: object,
+    ) -> Iterator[T]:
+        self._session.check(self._account)
+        if not iterables:
+            return iter(())
+        function = self._capturer.function(fn, version)
+        mapping = Mapping(self._session, self._account, function, iterables, buffer_calls)
+        return mapping.results(deadline, owner)
+
+    def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
+        return self._shared.memory.once(fn, args, kwargs) if self._shared else fn(*args, **kwargs)
+
+    def output(self, name: PurePath) -> Path:
+        """The same names are refused everywhere, so that a laptop's trial finds the mistake."""
+        if name.is_absolute() or not name.parts or ".." in name.parts:
+            raise ValueError(f"an output is named by a path within the run, not by {str(name)!r}")
+        if name.parts[0] in RESERVED_NAMES:
+            raise ValueError(f"a run directory has its own {name.parts[0]!r}; choose another name")
+        if self._shared:
+            return self._shared.output(str(name))
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        return Path(name)
+
+    def catch_up(self) -> None:
+        self._session.catch_up()
+
+    def close(self) -> None:
+        if not self._session.forked:
+            self._session.close(self._account)
+
+    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
+        session, account = self._session, self._account
+        if session.forked:
+            return
+        session.close(account)
+        if cancel_futures:
+            calls = session.calls_of(account)
+            session.cancel([span for span, _ in calls], wait=True)
+            for _, sink in calls:
+                if isinstance(sink, PoolFuture):
+                    sink.finish_cancelling()
+        if wait and not session.channel.in_reader:
+            try:
+                session.wait(account)
+                session.join()
+            except KeyboardInterrupt:
+                session.interrupt()
+                raise
+
+    def leave(self, error: BaseException | None) -> None:
+        """The end of a `with` block."""
+        if self._session.forked:
+            return
+        self.close()
+        if isinstance(error, KeyboardInterrupt):
+            self._session.interrupt()
+            return
+        if isinstance(error, SystemExit) and self._shared:
+            self._shared.exit_code = error.code
+        try:
+            if error and not self._session.wait(self._account, QUIET_WAIT_S):
+                process.say(
+                    f"{type(error).__name__} is raised once the pool's other calls have ended "
+                    f"({self._account.calls_out:,} left). pool.shutdown(cancel_futures=True) "
+                    "drops those that have not started."
+                )
+        except KeyboardInterrupt:
+            self._session.interrupt()
+            raise
+        self.shutdown(True, False)
+
+
+Backend: TypeAlias = Farm | Inline
+
+
+def _shared_session(
+    run: RunArgument, workers: int | None, bind: str | None, replicas: int | None
+) -> "SharedSession | None":
+    global _shared
+    if _shared and not _shared.forked and run is not False:
+        if not same_run(run, _shared.directory.path):
+            raise ValueError(
+                f"this script is the seed of the run in {_shared.directory.path}, and cannot join "
+                f"{run} too. Leave `run` out, or pass run=False for a private pool."
+            )
+        return _shared
+    element = detect(environ)
+    found = find_shared_run(run, element)
+    if found is None:
+        return None
+    from swimpool.script.shared import SharedSession
+
+    count, source = (workers, "max_workers") if workers else worker_count(element)
+    _shared = SharedSession(found, element, count, source, replicas or DEFAULT_REPLICAS, bind)
+    return _shared
+
+
+@atexit.register
+def _finish_private_pools() -> None:
+    """As with the standard pools, the script does not end before the calls that it submitted."""
+    error = getattr(sys, "last_value", None)
+    for farm in list(_private):
+        farm.leave(error if isinstance(error, KeyboardInterrupt) else None)

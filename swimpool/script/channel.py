@@ -1,0 +1,200 @@
+"""The script's connection to its peer process: one thread writes, and one reads."""
+
+import contextlib
+import itertools
+import os
+import queue
+import signal
+import socket
+import subprocess
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from swimpool import process
+from swimpool.frames import FrameReader, send_frames, socket_pair
+from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, ToPeer, ToScript
+from swimpool.stealing.entries import Blob, Job, Span
+from swimpool.stealing.names import BlobId
+from swimpool.stealing.requests import Answer, Request, Submit
+
+MAX_SUBMIT_JOBS = 512
+MAX_SUBMIT_BYTES = 256 << 10
+PINNED_BYTES = 256 << 20  # of blobs that the peer keeps for later jobs, besides the latest job's
+PINNED_BLOBS = 1024
+
+_channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
+
+
+@dataclass(slots=True)
+class Order:
+    """A job to submit, and the blobs that it needs."""
+
+    job: Job
+    blobs: dict[BlobId, bytes]
+
+
+class Channel:
+    def __init__(self, extra_fds: tuple[int, ...] = ()) -> None:
+        self._sock, theirs = socket_pair()
+        fds = (theirs.fileno(), *extra_fds)
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, process.HELD_SIGNALS)
+        try:
+            with theirs:
+                command = process.python_command("swimpool.peer.main", *map(str, fds))
+                self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=fds)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        self._reader = FrameReader(self._sock)
+        # `put` may be called from a signal handler or a finalizer.
+        self._unsent: queue.SimpleQueue[ToPeer | Order | Span | None] = queue.SimpleQueue()
+        self._tokens = itertools.count(1)
+        self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
+        self._put_aside: deque[ToScript] = deque()
+        self._reading: threading.Thread | None = None
+        self._on_answer: Callable[[Answer], None]
+        self._pinned: dict[BlobId, int] = {}
+        self._pinned_bytes = 0
+        self.closed = threading.Event()  # the peer has exited
+        _channels.add(self)
+
+    def start(
+        self,
+        on_message: Callable[[ToScript], None],
+        on_answer: Callable[[Answer], None],
+        on_close: Callable[[int], None],
+    ) -> None:
+        self._on_answer = on_answer
+        self._reading = threading.Thread(
+            target=self._read, args=(on_message, on_close), name="swimpool-reader", daemon=True
+        )
+        self._reading.start()
+        threading.Thread(target=self._write, name="swimpool-writer", daemon=True).start()
+
+    @property
+    def in_reader(self) -> bool:
+        return threading.current_thread() is self._reading
+
+    def send(self, message: ToPeer | Order | Span) -> None:
+        """A span asks for calls of a job that the ledger has."""
+        self._unsent.put(message)
+
+    def token(self) -> int:
+        return next(self._tokens)
+
+    def ask(self, token: int, request: Request) -> Answer:
+        """Waits for the answer. It is empty if the peer has gone."""
+        answers = self._waiting[token] = queue.SimpleQueue()
+        try:
+            self.send(request)
+            while self.in_reader and answers.empty():  # in a future's callback
+                if (message := self._receive()) is None:
+                    return Answer(token)
+                if not isinstance(message, Answer):
+                    self._put_aside.append(message)
+            return Answer(token) if self.closed.is_set() else answers.get()
+        finally:
+            del self._waiting[token]
+
+    def hang_up(self) -> None:
+        """The peer then ends its workers and exits."""
+        self._unsent.put(None)
+        with contextlib.suppress(OSError):
+            self._sock.shutdown(socket.SHUT_WR)
+
+    def abandon(self) -> None:
+        """Ends a peer that was never started."""
+        self._sock.close()
+        self._process.kill()
+        self._process.wait()
+
+    def _receive(self) -> ToScript | None:
+        frame = self._reader.next()
+        message = None if frame is None else TO_SCRIPT.decode(frame)
+        if isinstance(message, Answer):
+            self._on_answer(message)
+            if answers := self._waiting.get(message.token):
+                answers.put(message)
+        return message
+
+    def _read(
+        self, on_message: Callable[[ToScript], None], on_close: Callable[[int], None]
+    ) -> None:
+        try:
+            while message := self._put_aside.popleft() if self._put_aside else self._receive():
+                on_message(message)
+                del message
+        finally:
+            self.hang_up()
+            status = self._process.wait()
+            self._sock.close()
+            self.closed.set()
+            on_close(status)
+            for token, answers in list(self._waiting.items()):
+                answers.put(Answer(token))
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError):  # the reader finds out why
+            while self._write_some():
+                pass
+
+    def _write_some(self) -> bool:
+        """Sends all that is queued, with the jobs that came together in one message."""
+        orders: list[Order | Span] = []
+        size = 0
+        item = self._unsent.get()
+        while isinstance(item, Order | Span):
+            orders.append(item)
+            if isinstance(item, Order):
+                size += len(item.job.inputs) + sum(
+                    len(data) for name, data in item.blobs.items() if name not in self._pinned
+                )
+            if len(orders) == MAX_SUBMIT_JOBS or size > MAX_SUBMIT_BYTES or self._unsent.empty():
+                break
+            item = self._unsent.get()
+        messages = self._submits(orders) if orders else []
+        if item is not None and not isinstance(item, Order | Span):
+            messages.append(item)
+        send_frames(self._sock, map(TO_PEER.encode, messages))
+        return item is not None
+
+    def _submits(self, orders: list[Order | Span]) -> list[ToPeer]:
+        pinned = self._pinned
+        needed = {n: d for o in orders if isinstance(o, Order) for n, d in o.blobs.items()}
+        new = []
+        for name, data in needed.items():
+            if pinned.pop(name, None) is None:
+                new.append(Blob(name, data))
+                self._pinned_bytes += len(data)
+            pinned[name] = len(data)
+        forget = []
+        while len(pinned) > len(needed) and (
+            len(pinned) > PINNED_BLOBS or self._pinned_bytes > PINNED_BYTES
+        ):
+            forget.append(next(iter(pinned)))
+            self._pinned_bytes -= pinned.pop(forget[-1])
+        submit = Submit(
+            tuple(order.job for order in orders if isinstance(order, Order)),
+            tuple(order for order in orders if isinstance(order, Span)),
+            tuple(blob for blob in new if len(blob.data) <= MAX_SUBMIT_BYTES),
+            tuple(forget),
+        )
+        large = [Submit(blobs=(blob,)) for blob in new if len(blob.data) > MAX_SUBMIT_BYTES]
+        return [*large, submit]
+
+    def _forsake(self) -> None:
+        """In a forked child, whose copy of the socket would hide the script's death."""
+        self._sock.close()
+        self._process.returncode = 0
+        self.closed = threading.Event()
+        self.closed.set()
+
+
+def _forsake_all() -> None:
+    for channel in _channels:
+        channel._forsake()
+
+
+os.register_at_fork(after_in_child=_forsake_all)

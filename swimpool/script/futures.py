@@ -1,0 +1,118 @@
+"""The future of one call, and waiting for several in an order that a replay repeats."""
+
+import heapq
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any, Generic, Self, TypeVar
+
+from swimpool.capture.results import Failure
+from swimpool.script.arrivals import Arrival
+from swimpool.script.session import Session
+from swimpool.stealing.entries import Span
+
+T = TypeVar("T")
+
+
+class PoolFuture(Future[T]):
+    """Only the peer knows whether the call has started, so `cancel` asks it."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session = session
+        self._started = False
+        self._withdrawn: list[None] | None = None  # its item goes to whoever tells the waiters
+        self.spans: list[Span] = []
+        self.position = 0  # of its result in the ledger
+
+    def running(self) -> bool:
+        return self._started and not self.done()
+
+    def cancel(self) -> bool:
+        if self._withdrawn is None and not self._started and not self.done():
+            self._session.cancel(self.spans, wait=True)
+            self._started = self._withdrawn is None
+        return self.finish_cancelling()
+
+    def finish_cancelling(self) -> bool:
+        if self._withdrawn is None:
+            return False
+        super().cancel()
+        try:
+            self._withdrawn.pop()
+        except IndexError:
+            return True
+        self.set_running_or_notify_cancel()
+        return True
+
+    def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
+        self.position = arrival.position
+        try:
+            (value,), failed = arrival.take(start, stop)
+        except Exception as error:
+            value, failed = Failure(error), True
+        if failed and isinstance(value, Failure):
+            self.set_exception(value.error)
+        else:
+            self.set_result(value)
+
+    def started(self) -> None:
+        self._started = True
+
+    def withdrawn(self, at: int, count: int) -> None:
+        self._withdrawn = [None]
+
+    def broke(self, error: BaseException) -> None:
+        self.set_exception(error)
+
+
+class AsCompleted(Generic[T]):
+    """Yields futures in the order in which the ledger took their results."""
+
+    def __init__(
+        self, futures: Iterable[Future[T]], timeout: float | None, catch_up: Callable[[], None]
+    ) -> None:
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._catch_up = catch_up
+        self._changed = threading.Condition()
+        self._unyielded: set[Future[T]] = set()
+        self._done: list[tuple[int, int, Future[T]]] = []
+        self._numbers = itertools.count()
+        self._added = False
+        for future in futures:
+            self.add(future)
+
+    def add(self, future: Future[T]) -> None:
+        """Waits for this one too. It may be called during the iteration."""
+        with self._changed:
+            if future in self._unyielded:
+                return
+            self._unyielded.add(future)
+            self._added = True
+            number = next(self._numbers)
+        future.add_done_callback(lambda done: self._on_done(done, number))
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Future[T]:
+        if self._added:
+            self._added = False
+            self._catch_up()  # a replay gets known results in the order of asking
+        with self._changed:
+            if not self._unyielded:
+                raise StopIteration
+            left_s = None if self._deadline is None else self._deadline - time.monotonic()
+            if not self._changed.wait_for(lambda: self._done, left_s):
+                raise TimeoutError(f"{len(self._unyielded)} futures unfinished")
+            future = heapq.heappop(self._done)[2]
+            self._unyielded.remove(future)
+            return future
+
+    def _on_done(self, future: Future[Any], number: int) -> None:
+        with self._changed:
+            position = future.position if isinstance(future, PoolFuture) else 0
+            heapq.heappush(self._done, (position, number, future))
+            self._changed.notify_all()

@@ -1,0 +1,124 @@
+"""`map`: submits blocks of calls, and yields their results in order, with no future for each."""
+
+import queue
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from typing import Any
+
+from swimpool.capture.calls import BLOCK_CALLS, Function
+from swimpool.capture.results import Failure
+from swimpool.script.arrivals import Arrival
+from swimpool.script.session import Account, Session
+from swimpool.stealing.entries import Span
+
+REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
+
+
+class Mapping:
+    def __init__(
+        self,
+        session: Session,
+        account: Account,
+        function: Function,
+        iterables: Sequence[Iterable[Any]],
+        buffer_calls: int | None,
+    ) -> None:
+        self._session = session
+        self._account = account
+        self._name = function.name
+        self._buffer_calls = buffer_calls
+        self._submitted = self._yielded = 0
+        self._spans: dict[int, list[Span]] = {}  # by the index after their block
+        self._news: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
+        self._early: dict[int, Any] = {}
+        room = _Room(buffer_calls)
+        self._room, self._blocks = room, function.stream(iterables, room)
+        self._more = True
+        try:
+            self._fill()
+        except BaseException:
+            self._cancel()
+            raise
+
+    def results(self, deadline: float | None, owner: object) -> Iterator[Any]:
+        """`owner` is kept alive meanwhile: a pool that is collected shuts down."""
+        step = max(1, (self._buffer_calls or 0) // REFILLS_PER_BUFFER)
+        try:
+            while self._yielded < self._submitted:
+                values, failures = self._next_values(deadline)
+                values.reverse()  # popped one by one, so that none is kept once it is yielded
+                if failures or self._more:
+                    while values:
+                        if isinstance(values[-1], Failure):
+                            raise values.pop().error
+                        self._yielded += 1
+                        if self._more and self._yielded % step == 0:
+                            self._fill()
+                        yield values.pop()
+                else:
+                    self._yielded += len(values)
+                    while values:
+                        yield values.pop()
+        finally:
+            self._cancel()
+
+    def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
+        self._news.put((at, (arrival, start, stop)))
+
+    def started(self) -> None:
+        pass
+
+    def withdrawn(self, at: int, count: int) -> None:
+        self._news.put((at, CancelledError()))
+
+    def broke(self, error: BaseException) -> None:
+        self._news.put((-1, error))
+
+    def _fill(self) -> None:
+        while self._more:
+            if self._buffer_calls is not None:
+                self._room.calls = self._buffer_calls - (self._submitted - self._yielded)
+                if self._room.calls <= 0:
+                    return
+            if block := next(self._blocks, None):
+                spans = self._session.submit(
+                    self._account, self._name, block, self, self._submitted
+                )
+                self._submitted += block.count
+                self._spans[self._submitted] = spans
+            else:
+                self._more = False
+
+    def _next_values(self, deadline: float | None) -> tuple[list[Any], bool]:
+        while self._spans and (first := next(iter(self._spans))) <= self._yielded:
+            del self._spans[first]
+        while self._yielded not in self._early:
+            try:
+                left_s = None if deadline is None else max(0.0, deadline - time.monotonic())
+                at, news = self._news.get(timeout=left_s)
+            except queue.Empty:
+                raise TimeoutError from None
+            if at < 0:
+                raise news
+            self._early[at] = news
+        news = self._early.pop(self._yielded)
+        if isinstance(news, BaseException):
+            raise news
+        arrival: Arrival = news[0]
+        return arrival.take(news[1], news[2])
+
+    def _cancel(self) -> None:
+        self._session.cancel([span for spans in self._spans.values() for span in spans], wait=False)
+        self._spans.clear()
+        self._early.clear()
+
+
+class _Room:
+    """How many calls the next block may hold. A method of the mapping would make a cycle."""
+
+    def __init__(self, calls: int | None) -> None:
+        self.calls = calls or BLOCK_CALLS
+
+    def __call__(self) -> int:
+        return self.calls

@@ -1,0 +1,150 @@
+"""`swimpool.Pool`."""
+
+import os
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from pathlib import Path, PurePath
+from types import TracebackType
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar
+
+from swimpool import process
+from swimpool.script.backends import Backend, Farm, Inline
+from swimpool.script.futures import AsCompleted
+from swimpool.script.settings import MAX_REPLICAS, MAX_WORKERS, RunArgument, count_setting
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class _Calls(Executor):
+    """`submit` and `map`, for a pool and for each view of it."""
+
+    _backend: Backend
+    _version: object = None
+
+    def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Schedules `fn(*args, **kwargs)`. All three are captured as they are now."""
+        return self._backend.submit(fn, args, kwargs, self._version)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Like the built-in `map`, with the calls made in parallel.
+
+        Chunks size themselves, so `chunksize` is never needed. Without `buffersize` the iterables
+        are read at once; with it, at most `buffersize * chunksize` calls are ahead of the reader.
+        """
+        if chunksize < 1:
+            raise ValueError("chunksize must be >= 1.")
+        if buffersize is not None and not isinstance(buffersize, int):
+            raise TypeError("buffersize must be an integer or None")
+        if buffersize is not None and buffersize < 1:
+            raise ValueError("buffersize must be None or > 0")
+        deadline = None if timeout is None else time.monotonic() + timeout
+        buffer_calls = buffersize and buffersize * chunksize
+        return self._backend.map(fn, iterables, self._version, buffer_calls, deadline, self)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a pool cannot be sent to a worker. Does the function use the script's pool? Inside a "
+            "call, swimpool.Pool() makes one that runs its calls there and then."
+        )
+
+
+class _View(_Calls):
+    def __init__(self, pool: "Pool", version: object) -> None:
+        self._pool = pool  # which shuts down when it is collected
+        self._backend = pool._backend
+        self._version = version
+
+
+class Pool(_Calls):
+    """Runs calls on this machine's cores, or on every element of a job array.
+
+    In a shared run only the seed returns from `Pool()`. The other peers work until the run ends,
+    and then exit, unless one of them has to take the seed's place.
+
+    Args:
+        max_workers: For each peer. By default, the CPUs that it may use.
+        run: A folder that names a shared run, or False for a private one. By default a script
+            that a job array starts is shared, and anything else is private.
+        initializer: Called with `initargs` in each worker, before its first call of this pool.
+        bind: The interfaces, addresses or networks on which peers listen.
+        replicas: The seed and its heirs, together.
+
+    The variables SWIMPOOL_MAX_WORKERS, SWIMPOOL_RUN, SWIMPOOL_BIND and SWIMPOOL_REPLICAS stand in
+    for arguments that are not given.
+    """
+
+    __module__ = "swimpool"
+
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        *,
+        run: RunArgument = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        bind: str | None = None,
+        replicas: int | None = None,
+    ) -> None:
+        workers = count_setting("max_workers", max_workers, MAX_WORKERS)
+        replicas = count_setting("replicas", replicas, MAX_REPLICAS)
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
+        if process.is_worker:
+            self._backend = Inline(initializer, tuple(initargs))
+            return
+        bind = bind or os.environ.get("SWIMPOOL_BIND") or None
+        self._backend = farm = Farm(workers, run, initializer, tuple(initargs), bind, replicas)
+        weakref.finalize(self, farm.close).atexit = False
+
+    def options(self, *, version: object = None) -> Executor:
+        """A view of the pool whose `submit` and `map` have other settings.
+
+        Args:
+            version: Counts as part of the function when results are reused. Change it when a file
+                or a variable that the function reads has changed.
+        """
+        return _View(self, version)
+
+    def as_completed(
+        self, futures: Iterable[Future[T]] = (), timeout: float | None = None
+    ) -> AsCompleted[T]:
+        """Like `concurrent.futures.as_completed`, in an order that a new seed repeats.
+
+        The iterator's `add(future)` takes further futures during the loop.
+        """
+        return AsCompleted(futures, timeout, self._backend.catch_up)
+
+    def once(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
+        """Calls `fn` here in the script. Every later seed of the run gets the same value."""
+        return self._backend.once(fn, args, kwargs)
+
+    def output(self, name: str | os.PathLike[str]) -> Path:
+        """Where to write the file that is to become `<run>/<name>` when the run finishes.
+
+        In a private run this is simply `name`.
+        """
+        return self._backend.output(PurePath(name))
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._backend.shutdown(wait, cancel_futures)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self._backend.leave(error)

@@ -1,0 +1,198 @@
+"""A script's dealings with its peer: which calls are out, and where their results go."""
+
+import itertools
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import BrokenExecutor
+from dataclasses import dataclass
+
+from swimpool.capture.calls import Block
+from swimpool.peer.protocol import Configure, ToScript
+from swimpool.script.arrivals import Arrival, Sink
+from swimpool.script.channel import Channel
+from swimpool.script.replay import Plan, whole_plan
+from swimpool.stealing.entries import Job, Place, Span
+from swimpool.stealing.intervals import IntervalMap
+from swimpool.stealing.names import JobId
+from swimpool.stealing.requests import Accepted, Answer, Cancel, Deliver, Running
+
+
+@dataclass(slots=True, eq=False)
+class Account:
+    """One pool's share of a session."""
+
+    calls_out: int = 0
+    closed: bool = False
+
+    @property
+    def settled(self) -> bool:
+        return self.closed and not self.calls_out
+
+
+@dataclass(frozen=True, slots=True)
+class _Route:
+    sink: Sink
+    shift: int  # from the index in the job to the index in the sink
+    account: Account
+
+
+class Session:
+    """That of a private run, which lasts as long as its one pool."""
+
+    def __init__(self, channel: Channel) -> None:
+        self.channel = channel
+        self._pid = os.getpid()
+        self._lock = threading.RLock()  # a finalizer may cancel calls at any moment
+        self._settled = threading.Condition(self._lock)
+        self._routes: dict[JobId, tuple[Job, IntervalMap[_Route]]] = {}
+        self._numbers = itertools.count()
+        self._broken: BaseException | None = None
+
+    def start(self, configure: Configure) -> None:
+        self.channel.send(configure)
+        self.channel.start(self._on_message, self._on_answer, self._on_close)
+
+    @property
+    def forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    @property
+    def has_ended(self) -> bool:
+        return self.channel.closed.is_set()
+
+    def check(self, account: Account) -> None:
+        if self.forked:
+            raise RuntimeError("a pool cannot be used in a forked child; make a new one there")
+        if account.closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        if self._broken:
+            raise BrokenExecutor(*self._broken.args)
+
+    def submit(self, account: Account, name: str, block: Block, sink: Sink, at: int) -> list[Span]:
+        """Sends a block, whose results go to `sink` from index `at` on. Returns its calls."""
+        plan = self._plan(name, block)
+        spans = []
+        with self._lock:
+            self.check(account)
+            account.calls_out += block.count
+            for job, start, stop, offset in plan.pieces:
+                known = self._routes.get(job.id)
+                if known is None:
+                    known = self._routes[job.id] = job, IntervalMap()
+                known[1].set(start, stop, _Route(sink, at + offset - start, account))
+                spans.append(Span(job.id, start, stop))
+            for span in spans:
+                if not plan.order or span.job != plan.order.job.id:
+                    self.channel.send(span)
+            if plan.order:
+                self.channel.send(plan.order)
+        return spans
+
+    def cancel(self, spans: Iterable[Span], *, wait: bool) -> None:
+        """Withdraws those that have not started. Their sinks are told."""
+        spans = tuple(span for span in spans if span.job in self._routes)
+        if spans and not self.forked:
+            request = Cancel(self.channel.token(), spans)
+            if wait:
+                self.channel.ask(request.token, request)
+            else:
+                self.channel.send(request)
+
+    def calls_of(self, account: Account) -> list[tuple[Span, Sink]]:
+        with self._lock:
+            return [
+                (Span(job_id, start, stop), route.sink)
+                for job_id, (_, routes) in list(self._routes.items())
+                for start, stop, route in routes
+                if route.account is account
+            ]
+
+    def close(self, account: Account) -> None:
+        with self._lock:
+            account.closed = True
+            if not account.calls_out:
+                self._on_settled(account)
+
+    def wait(self, account: Account, timeout_s: float | None = None) -> bool:
+        """Returns whether the account's calls are all over."""
+        with self._settled:
+            return self._settled.wait_for(lambda: not account.calls_out, timeout_s)
+
+    def join(self) -> None:
+        """After its pool is closed and settled, waits until no process of it is left."""
+        self.channel.closed.wait()
+
+    def interrupt(self) -> None:
+        """Ctrl-C: ends the running calls too."""
+        self._broken = BrokenExecutor("the pool was interrupted")
+        self.channel.hang_up()
+        self.channel.closed.wait()
+
+    def catch_up(self) -> None:
+        """Returns once every result that the ledger has for the calls so far has arrived."""
+
+    def _plan(self, name: str, block: Block) -> Plan:
+        return whole_plan(next(self._numbers).to_bytes(8), name, block)
+
+    def _read_body(self, place: Place) -> bytes:
+        raise AssertionError("a private run keeps nothing on disk")
+
+    def _on_settled(self, account: Account) -> None:
+        self.channel.hang_up()
+
+    def _on_message(self, message: ToScript) -> None:
+        if isinstance(message, Deliver):
+            for accepted in message.results:
+                self._deliver(accepted)
+        elif isinstance(message, Running) and (known := self._routes.get(message.span.job)):
+            for _, _, route in known[1].within(message.span.start, message.span.stop):
+                route.sink.started()
+
+    def _deliver(self, accepted: Accepted) -> None:
+        job_id = accepted.result.job
+        arrival = Arrival(self._routes[job_id][0], accepted, self._read_body)
+        for part in accepted.parts:
+            for start, stop, route in self._take_routes(job_id, *part):
+                route.sink.arrived(start + route.shift, arrival, start, stop)
+                self._settle(route.account, stop - start)
+
+    def _on_answer(self, answer: Answer) -> None:
+        for span in () if answer.jobs else answer.spans:
+            for start, stop, route in self._take_routes(span.job, span.start, span.stop):
+                route.sink.withdrawn(start + route.shift, stop - start)
+                self._settle(route.account, stop - start)
+
+    def _on_close(self, status: int) -> None:
+        self._break(
+            BrokenExecutor(
+                f"the pool's peer process has ended (status {status}); if it said why, that is on "
+                "stderr. Make a new Pool."
+            )
+        )
+
+    def _break(self, error: BaseException) -> None:
+        with self._lock:
+            self._broken = self._broken or error
+            routes, self._routes = self._routes, {}
+        for _, of_job in routes.values():
+            for start, stop, route in of_job:
+                route.sink.broke(BrokenExecutor(*self._broken.args))
+                self._settle(route.account, stop - start)
+
+    def _take_routes(self, job_id: JobId, start: int, stop: int) -> list[tuple[int, int, _Route]]:
+        with self._lock:
+            routes = self._routes[job_id][1]
+            taken = routes.within(start, stop)
+            routes.remove(start, stop)
+            if not routes:
+                del self._routes[job_id]
+        return taken
+
+    def _settle(self, account: Account, calls: int) -> None:
+        with self._lock:
+            account.calls_out -= calls
+            if not account.calls_out:
+                self._settled.notify_all()
+                if account.closed:
+                    self._on_settled(account)

@@ -1,0 +1,39 @@
+"""What the records of term files and spill files hold."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.discovery.records import Record
+from swimpool.p2p.codec import Codec, Malformed
+from swimpool.stealing.entries import Entry
+from swimpool.stealing.terms import Claim
+
+
+@dataclass(frozen=True, slots=True)
+class Inherited:
+    """Follows a claim: the files that this seed read past their earlier ends, and how far.
+
+    A deposed seed may write on for a while. This keeps those late entries from changing the order
+    of the ledger, or which result came first.
+    """
+
+    lengths: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpillOf:
+    """Heads the entries that a peer wrote for itself during a launch."""
+
+    launch: str
+
+
+Stored: TypeAlias = Claim | Inherited | SpillOf | Entry
+
+CODEC: Codec[Stored] = Codec(Stored)
+
+
+def decode(record: Record | None) -> Stored | None:
+    try:
+        return CODEC.decode(record.payload) if record else None
+    except Malformed:
+        return None

@@ -1,0 +1,1 @@
+"""The worker process, which makes the calls."""

@@ -1,0 +1,133 @@
+"""Makes the calls of each chunk, and sends their results back in as few messages as it can."""
+
+import contextlib
+import socket
+import sys
+import threading
+from time import perf_counter
+from typing import Any
+
+from swimpool.capture.loader import CannotLoad, Loader
+from swimpool.capture.results import PLAIN, pack_error, pack_values, seal
+from swimpool.frames import FrameReader, send_frames
+from swimpool.worker.protocol import (
+    HALT,
+    NEWS,
+    ORDERS,
+    REACHED,
+    Done,
+    Forget,
+    Keep,
+    News,
+    Ready,
+    Run,
+    RunOver,
+    Skipped,
+)
+
+FLUSH_BYTES = 1 << 20
+
+
+class Runner:
+    def __init__(self, sock: socket.socket, cells: memoryview, where: str) -> None:
+        self._sock = sock
+        self._cells = cells
+        self._where = where
+        self._blobs: dict[bytes, bytes] = {}
+        self._loader = Loader(self._blobs, where)
+        # The calling thread appends to `_values` without the lock. All else is under it.
+        self._lock = threading.Lock()
+        self._values: list[Any] = []
+        self._since = 0.0
+        self._unsent: list[bytes] = []
+
+    def serve(self) -> None:
+        reader = FrameReader(self._sock)
+        self._tell(Ready())
+        self.flush()
+        while (frame := reader.next()) is not None:
+            match ORDERS.decode(frame):
+                case Run(serial, parts):
+                    for function, inputs, start, stop in parts:
+                        self._run(serial, function, inputs, start, stop)
+                        serial += stop - start
+                    _flush_prints()
+                    self._tell(RunOver())
+                    self.flush()
+                case Keep(blob, data):
+                    self._blobs[blob] = data
+                    del data
+                case Forget(blobs):
+                    for blob in blobs:
+                        del self._blobs[blob]
+                        self._loader.forget(blob)
+            del frame
+
+    def flush(self) -> None:
+        with self._lock:
+            self._pack()
+            unsent, self._unsent = self._unsent, []
+            with contextlib.suppress(ConnectionError):  # the next read ends the worker
+                send_frames(self._sock, unsent)
+
+    def _run(self, serial: int, function: bytes, inputs: bytes, start: int, stop: int) -> None:
+        # The worker marks a call and then looks at HALT, the peer sets HALT and then looks at the
+        # mark. So a call that the peer takes back never starts.
+        cells = self._cells
+        if cells[HALT]:
+            return
+        cells[REACHED] = serial + 1
+        try:
+            call, items = self._loader.load(function, inputs, start, stop)
+        except CannotLoad as error:
+            self._skip(stop - start, True, error.body)
+            return
+        append, plain, size = self._values.append, PLAIN, 0
+        self._since = perf_counter()
+        for item in items:
+            cells[REACHED] = serial = serial + 1
+            if cells[HALT]:
+                break
+            try:
+                value = call(item)
+                if type(value) in plain:
+                    append(value)
+                    continue
+                value, weight = seal(value)
+            except CannotLoad as error:
+                self._skip(1, False, error.body)
+            except BaseException as error:
+                body = pack_error(error, self._where)
+                self._tell(Done(1, True, body, perf_counter() - self._since))
+            else:
+                append(value)
+                del value
+                size += weight
+                if size > FLUSH_BYTES:
+                    size = 0
+                    self.flush()
+        with self._lock:
+            self._pack()
+
+    def _skip(self, count: int, function_at_fault: bool, error: bytes) -> None:
+        self._tell(Skipped(count, function_at_fault, error))
+
+    def _tell(self, news: News) -> None:
+        with self._lock:
+            self._pack()
+            self._unsent.append(NEWS.encode(news))
+            self._since = perf_counter()
+
+    def _pack(self) -> None:
+        if count := len(self._values):
+            now = perf_counter()
+            body = pack_values(self._values[:count])
+            del self._values[:count]
+            self._unsent.append(NEWS.encode(Done(count, False, body, now - self._since)))
+            self._since = now
+
+
+def _flush_prints() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
