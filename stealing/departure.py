@@ -4,9 +4,10 @@ import math
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.stealing.entries import Cleared, SeedLeft
-from swimpool.stealing.io import Exit, Outbox, Parting
+from swimpool.stealing.io import Exit, Outbox
 from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.succession import Succession
+from swimpool.stealing.terms import Parting
 
 HAND_OVER_S = 0.4  # the shortest warning that a scheduler gives is 2 s
 

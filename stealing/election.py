@@ -12,14 +12,13 @@ from swimpool.stealing.io import (
     ClaimTerm,
     Exit,
     Outbox,
-    Parting,
     ReadLedger,
     ReadTerm,
     ReleaseLease,
     TermRead,
 )
 from swimpool.stealing.messages import Office
-from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending, Launch
+from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending, Launch, Parting
 
 RENEW_S = 0.4
 HUSH_S = 1.0  # a lease that is this stale is probably a dead seed's
@@ -107,10 +106,13 @@ class DirectoryElection:
             closed = _closing(held.closed, held.launch.id, *launches)
             self._ending = Claim(held.term + 1, self._out.me, held.launch, closed, end)
 
-    def resign(self) -> None:
+    def resign(self) -> int:
+        """Returns the term that is given up, which may be one whose claim is unanswered, or 0."""
+        given_up = self.held or self._claimed
         if self.held:
             self._out.emit(ReleaseLease(self.held.term))
         self.held = self._ending = None
+        return given_up.term if given_up else 0
 
     def on_read(self, read: TermRead, now: float) -> Reading:
         self._busy = False

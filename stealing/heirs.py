@@ -16,7 +16,7 @@ def choose_heirs(
     Peers that start together reach their time limit together. Those already in office stay in
     front, since their copies are the most complete.
     """
-    candidates = [s for s in sessions if s.card and s.lapsed_at is None and s.member != seed]
+    candidates = [s for s in sessions if s.card and s.lapsed_at is None and s.member.id != seed.id]
     hosts = {seed.host}
     chosen: list[Member] = []
 

@@ -15,8 +15,7 @@ from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import Range, WorkMessage
 from swimpool.stealing.names import BlobId
 from swimpool.stealing.requests import Reply, Request
-from swimpool.stealing.terms import Claim, End
-from swimpool.stealing.terms import Parting as Parting
+from swimpool.stealing.terms import Claim, End, Parting
 
 # Workers. Every call that is given to a worker has a serial number, one more than the last.
 

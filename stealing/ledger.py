@@ -38,7 +38,7 @@ class JobState:
     pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
     undelivered: list[Accepted] = field(default_factory=list)
     this_launch: bool = False
-    starts: tuple[Started, ...] = ()
+    starts: dict[Started, None] = field(default_factory=dict)  # an ordered set
     crashes: tuple[Crashed, ...] = ()
 
     def suspects(self) -> list[Span]:
@@ -124,10 +124,12 @@ class Ledger:
             return None
         state = self._state(result.job)
         state.done.add(result.start, result.stop)
-        self.done_calls += sum(stop - start for start, stop in parts)
+        self.done_calls += sum(b - a for a, b in parts)
         self._unwant(state, result.start, result.stop)
-        if state.starts:
-            state.starts = tuple(s for s in state.starts if self._is_open(s.span))
+        start, stop = result.start, result.stop
+        for started in [s for s in state.starts if s.span.start < stop and start < s.span.stop]:
+            if not self._is_open(started.span):
+                del state.starts[started]
         if not state.starts:
             self._with_starts.pop(result.job, None)
         self._accepted += 1
@@ -211,7 +213,7 @@ class Ledger:
         state = self._state(started.span.job)
         if started in state.starts:
             return False
-        state.starts += (started,)
+        state.starts[started] = None
         self._with_starts[started.span.job] = state
         return True
 
@@ -222,17 +224,15 @@ class Ledger:
         if crashed in state.crashes:
             return False
         state.crashes += (crashed,)
-        state.starts = tuple(
-            s for s in state.starts if (s.peer, s.span) != (crashed.peer, crashed.span)
-        )
+        state.starts.pop(Started(crashed.span, crashed.peer, crashed.host), None)
         return True
 
     def _clear(self, peer: PeerId) -> bool:
         news = False
         for state in self._with_starts.values():
-            others = tuple(s for s in state.starts if s.peer != peer)
-            news |= len(others) < len(state.starts)
-            state.starts = others
+            for started in [s for s in state.starts if s.peer == peer]:
+                del state.starts[started]
+                news = True
         return news
 
     def _progress(self) -> None:

@@ -34,7 +34,7 @@ class Range:
     hop: int
     watch: int = 0  # for how many more chunks the start is recorded before they run
     doubt: int = 0  # deaths that each call may have caused; if any, they run one by one
-    avoid: tuple[PeerId, ...] = ()  # peers whose workers it has crashed
+    avoid: tuple[PeerId, ...] = ()  # peers whose workers it has crashed, or that it must not kill
 
     def __len__(self) -> int:
         return self.stop - self.start

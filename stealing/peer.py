@@ -4,6 +4,7 @@ Give it events with `handle`, then call `poll` for the effects. Call `poll` agai
 """
 
 import math
+from collections.abc import Callable
 from random import Random
 
 from swimpool.p2p.swim import membership as swim
@@ -26,21 +27,29 @@ from swimpool.stealing.io import (
     Exit,
     LedgerRead,
     Outbox,
-    Parting,
     Synced,
     TermRead,
     WorkerEvent,
 )
 from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.succession import Succession
+from swimpool.stealing.terms import Parting
 from swimpool.stealing.thief import Sleepers, Thief
 
 LATE_S = 0.5  # a peer that misses its deadline by this much takes itself to have been suspended
 
 
 class Peer:
-    def __init__(self, me: Member, config: Config, rng: Random, now: float) -> None:
+    def __init__(
+        self,
+        me: Member,
+        config: Config,
+        rng: Random,
+        now: float,
+        observer: Callable[[swim.Changed], None] | None = None,
+    ) -> None:
         self.me = me
+        self._observer = observer
         self._config = config
         self._out = out = Outbox(me)
         self.membership = membership = swim.Membership(me, rng, now)
@@ -60,6 +69,8 @@ class Peer:
         self._departure: Departure | None = None
         self._suspended_s = 0.0  # the machines' time leaves this out, so no timeout accuses anyone
         self._exited = False
+        # Most events are pings, which concern the membership alone. Any other resets this.
+        self._machines_due = -math.inf
         self.deadline = now
         if config.shared:
             out.emit(swim.WantContacts())
@@ -78,9 +89,11 @@ class Peer:
                 self._on_swim(self.membership.on_contact(event.sender, now), now)
                 self._on_message(event.sender, event.message, now)
         elif isinstance(event, WorkerEvent):
+            self._machines_due = -math.inf
             if not self._departure:  # whatever evicts the peer may be what ends its calls
                 self.crew.handle(event, now)
         else:
+            self._machines_due = -math.inf
             self._on_other(event, now)
 
     def poll(self, now: float) -> list[Effect]:
@@ -90,27 +103,40 @@ class Peer:
         out = self._out
         if self._config.shared and now >= self.membership.deadline:
             self._on_swim(self.membership.tick(now), now)
-        while True:
-            while out.to_self:
-                self._on_message(self.me, out.to_self.popleft(), now)
-            deadline = self._poll_leaving(now) if self._departure else self._poll_machines(now)
-            if not out.to_self:
-                break
+        stirred = now >= self._machines_due
+        if stirred:
+            self._machines_due = self._settle(now)
+        deadline = self._machines_due
         if self._config.shared:
             deadline = min(deadline, self.membership.deadline)
         self.deadline = max(deadline, now) + self._suspended_s
         effects = out.take()
+        if not stirred:
+            return effects
         for at, effect in enumerate(effects):
             if type(effect) is Exit:
                 self._exited, self.deadline = True, math.inf
                 return effects[: at + 1]
         return effects
 
+    def _settle(self, now: float) -> float:
+        """Polls the machines until they have no more to say to each other. Returns a deadline."""
+        out, disk = self._out, self.succession.disk
+        while True:
+            while out.to_self:
+                self._on_message(self.me, out.to_self.popleft(), now)
+            deadline = self._poll_leaving(now) if self._departure else self._poll_machines(now)
+            if not out.to_self:
+                break
+        if out.effects:
+            disk.on_effects(out.effects, now)
+        return disk.stuck_at if now < disk.stuck_at < deadline else deadline
+
     def _active_time(self, now: float) -> float:
         late_s = now - self.deadline
         if late_s > LATE_S and self._config.shared:
             self._suspended_s += late_s
-            self.deadline = now
+            self.deadline, self._machines_due = now, -math.inf
             self._on_swim(self.membership.wake(now - self._suspended_s), now - self._suspended_s)
             self.succession.on_wake()
         # The margin keeps rounding from putting a deadline that has come just out of reach.
@@ -175,6 +201,8 @@ class Peer:
             if not isinstance(effect, swim.Changed):
                 self._out.emit(effect)
                 continue
+            if self._observer:
+                self._observer(effect)
             member, seed = effect.member, self.succession.seed
             self.allegiance.on_changed(effect, now)
             if effect.state >= swim.State.DEAD:
@@ -184,6 +212,17 @@ class Peer:
                     seed.on_death(member, effect.state, now)
             elif seed:
                 seed.sessions.on_alive(member, now)
+            if seed or not self._is_carefree(now):
+                self._machines_due = -math.inf
+
+    def _is_carefree(self, now: float) -> bool:
+        """Whether it has work and a sound seed, so that others may come and go as they like."""
+        return (
+            not self.crew.hungry
+            and self.reporter.seed is not None
+            and self.allegiance.trouble_since is None
+            and now < self._blobs.deadline
+        )
 
     def _lose_touch(self, member: Member, now: float) -> None:
         self._thief.on_lost(member, now)
@@ -191,6 +230,8 @@ class Peer:
 
     def _on_other(self, event: Event, now: float) -> None:
         succession = self.succession
+        if isinstance(event, TermRead | LedgerRead | Synced):
+            succession.disk.on_answer(event, now)
         match event:
             case Synced():
                 if succession.seed and succession.seed.office.term == event.term:
@@ -217,6 +258,7 @@ class Peer:
                 succession.desk.inbox.append(event)  # type: ignore[arg-type]
 
     def _on_message(self, sender: Member, message: object, now: float) -> None:
+        self._machines_due = -math.inf
         succession = self.succession
         match message:
             case m.Report() if succession.seed:

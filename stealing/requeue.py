@@ -103,7 +103,10 @@ class Requeuer:
         elif not (crashes or starts or self._ledger.benched):
             self._grant(orphan, self._out.me, now)
         elif able := self._able(job):
-            unhurt = [peer for peer in able if all(peer.id != c.peer for c in crashes)]
+            me = self._out.me
+            # A call that may kill its peer is kept from the script and the ledger, if it can be.
+            spared = (*(c.peer for c in crashes), *([me.id] if deaths else ()))
+            unhurt = [peer for peer in able if peer.id not in spared]
             choice = unhurt or able
             marked = Range(
                 job,
@@ -112,9 +115,8 @@ class Requeuer:
                 orphan.hop,
                 orphan.watch,
                 doubt=max(len(deaths), 1 if crashes or starts else 0),
-                avoid=tuple(c.peer for c in crashes) if unhurt else (),
+                avoid=spared if unhurt else (),
             )
-            me = self._out.me
             self._grant(marked, me if me in choice else self._rng.choice(choice), now)
         else:
             self._on_unloadable(orphan, now)

@@ -13,7 +13,7 @@ from swimpool.stealing.contest import OpenElection
 from swimpool.stealing.desk import Desk
 from swimpool.stealing.election import DirectoryElection, Reading
 from swimpool.stealing.follower import Follower
-from swimpool.stealing.io import Exit, LedgerRead, Outbox, Parting, TermRead
+from swimpool.stealing.io import Exit, LedgerRead, Outbox, TermRead
 from swimpool.stealing.journal import Journal
 from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import (
@@ -26,7 +26,8 @@ from swimpool.stealing.messages import (
     WhoLeads,
 )
 from swimpool.stealing.seed import Seed
-from swimpool.stealing.terms import End
+from swimpool.stealing.stalls import DiskWatch
+from swimpool.stealing.terms import End, Parting
 
 END_RELAYS = 3  # with no run directory to read, a peer that misses the end would run it again
 
@@ -55,6 +56,7 @@ class Succession:
         self._open = OpenElection(out, membership, allegiance, now)
         self._last_term = 0  # that this peer held
         self.desk = Desk()
+        self.disk = DiskWatch()
         self.seed: Seed | None = None
         self.done_caretaking = False
         self.deadline = now
@@ -72,7 +74,9 @@ class Succession:
             self.deadline = self._open.claim_at()
             if now >= self.deadline:
                 self._claim_openly(now)
-        if self._on_disk:
+        if now >= self.disk.stuck_at:
+            self._stand_aside(now)
+        elif self._on_disk:
             self._directory.poll(now)
             self.deadline = self._directory.deadline
 
@@ -160,12 +164,20 @@ class Succession:
 
     def resign(self, now: float) -> None:
         """Gives up the term, so that the next seed need not wait."""
-        self._directory.resign()
-        if seed := self.seed:
-            self._leave_office(quietly=True)
-            self._allegiance.on_vacant(self._out.me, Vacant(seed.office.term), now)
-            for member in seed.sessions.present():
-                self._out.send(member, Vacant(seed.office.term))
+        seed = self.seed
+        self._last_term = max(self._last_term, self._directory.resign())
+        self._leave_office(quietly=True)
+        self._allegiance.on_vacant(self._out.me, Vacant(self._last_term), now)
+        for member in seed.sessions.present() if seed else ():
+            self._out.send(member, Vacant(self._last_term))
+
+    def _stand_aside(self, now: float) -> None:
+        if self._directory.held:
+            self._out.say(
+                "the run directory has not answered for minutes, so this peer gives up being the "
+                "seed. The run goes on as soon as any peer can write there."
+            )
+        self.resign(now)
 
     def _claim_openly(self, now: float) -> None:
         last, replica, ledger = self._allegiance.office, self._follower.replica, Ledger()

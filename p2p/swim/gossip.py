@@ -70,7 +70,7 @@ class GossipQueue:
             sent = []
             while level and level[-1].size_bytes <= room:
                 record = level.pop()
-                if current(record.member.id) is record:
+                if current(record.id) is record:
                     room -= record.size_bytes
                     sent.append(record)
             level.extend(reversed(promoted))

@@ -255,10 +255,10 @@ class Membership:
         cut_off = self.state(sender) is _DEAD
         accused = False
         for record in message.records:
-            id = record.member.id
-            old = held(id)
+            old = held(record.id)
             if old is record:
                 continue
+            id = record.id
             if id == my_id:
                 accused |= self._on_claim_about_me(record, now)
             elif old is not None and record.rank <= old.rank:
@@ -324,7 +324,7 @@ class Membership:
 
     def _apply(self, record: Record, now: float, out: list[Effect], spread: bool = True) -> None:
         """Accept a record about another member, which outranks the one that we hold."""
-        id, state = record.member.id, record.state
+        id, state = record.id, record.state
         old = self._records.get(id)
         if not self._table.put(record, now):
             return

@@ -2,7 +2,6 @@
 
 import enum
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeAlias
 
 from swimpool.p2p.wire import MAX_DATAGRAM_BYTES, Member, PeerId
@@ -20,8 +19,18 @@ class State(enum.IntEnum):
     LEFT = 3
 
 
-@dataclass(frozen=True)
-class Record:
+class _Derived:
+    """What follows from a record's fields. Gossip reads these far more often than it makes one."""
+
+    __slots__ = ("id", "is_accusation", "rank", "size_bytes")
+    id: PeerId
+    is_accusation: bool  # it rests on silence alone, which may be the fault of whoever listened
+    rank: int
+    size_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Record(_Derived):
     """A claim about one member. Tables, queues and messages all share the same object."""
 
     member: Member
@@ -30,8 +39,14 @@ class Record:
     certain: bool = False  # it left, or its process is known to be gone
     witnesses: tuple[PeerId, ...] = ()  # who failed to reach a suspect
 
-    @cached_property
-    def rank(self) -> int:
+    def __post_init__(self) -> None:
+        derive = object.__setattr__
+        derive(self, "id", self.member.id)
+        derive(self, "is_accusation", self.state is not State.ALIVE and not self.certain)
+        derive(self, "rank", self._rank())
+        derive(self, "size_bytes", self._size_bytes())
+
+    def _rank(self) -> int:
         """SWIM's precedence rule: of two claims about a member, the higher rank wins.
 
         A later incarnation beats everything, so any accusation can be refuted. Within one
@@ -41,19 +56,16 @@ class Record:
         rank = rank * 2 + self.certain
         return rank * (MAX_WITNESSES + 1) + min(len(self.witnesses), MAX_WITNESSES)
 
-    @cached_property
-    def is_accusation(self) -> bool:
-        """Whether this rests on silence alone, which may be the fault of whoever listened."""
-        return self.state is not State.ALIVE and not self.certain
-
-    @cached_property
-    def size_bytes(self) -> int:
+    def _size_bytes(self) -> int:
         """An upper bound on the encoded size."""
         member = self.member
-        texts = (member.host, member.label, *member.addresses)
-        strings = (member.id, *self.witnesses, *(text.encode() for text in texts))
-        numbers_and_arrays = 12 if self.incarnation < 1 << 16 else 18
-        return numbers_and_arrays + sum(len(s) + (1 if len(s) < 24 else 3) for s in strings)
+        size = 12 if self.incarnation < 1 << 16 else 18  # the numbers and arrays
+        for text in (member.host, member.label, *member.addresses):
+            length = len(text.encode(errors="surrogatepass"))
+            size += length + (1 if length < 24 else 3)
+        for id in (member.id, *self.witnesses):
+            size += len(id) + (1 if len(id) < 24 else 3)
+        return size
 
 
 @dataclass(frozen=True, slots=True)

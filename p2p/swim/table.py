@@ -8,6 +8,8 @@ from swimpool.p2p.wire import Member, PeerId
 MAX_LIVE = 65_536
 MAX_DEAD = 1024  # beyond this the longest dead are forgotten early
 
+_DEAD = State.DEAD
+
 
 class Table:
     def __init__(self, me: Member, rng: Random) -> None:
@@ -30,8 +32,8 @@ class Table:
 
     def put(self, record: Record, now: float) -> bool:
         """Store a record about another member. False if there is no room for it."""
-        id = record.member.id
-        if record.state >= State.DEAD:
+        id = record.id
+        if record.state >= _DEAD:
             if id in self._positions:
                 self._remove_live(id)
             self._died_at.setdefault(id, now)
