@@ -1,0 +1,68 @@
+"""Simulated time: things happen in the order of their times, and then of their planning."""
+
+from collections.abc import Callable
+from heapq import heappop, heappush
+from typing import Any
+
+
+class Clock:
+    def __init__(self) -> None:
+        self.now = 0.0
+        self._planned = 0
+        self._heap: list[tuple[float, int, Callable[..., object], tuple[Any, ...]]] = []
+
+    def at(self, when: float, action: Callable[..., object], *args: Any) -> None:
+        self._planned += 1
+        heappush(self._heap, (when, self._planned, action, args))
+
+    def after(self, delay_s: float, action: Callable[..., object], *args: Any) -> None:
+        self.at(self.now + delay_s, action, *args)
+
+    def advance(self, until: float) -> None:
+        heap = self._heap
+        while heap and heap[0][0] <= until:
+            when, _, action, args = heappop(heap)
+            if when > self.now:
+                self.now = when
+            action(*args)
+        self.now = max(self.now, until)
+
+
+class ProcessClock:
+    """The time of one process group. It stands still under SIGSTOP, and ends at death."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._lost_s = 0.0
+        self._stopped_at: float | None = None
+        self._parked: list[tuple[float, Callable[..., object], tuple[Any, ...]]] = []
+        self._ended = False
+
+    def after(self, delay_s: float, action: Callable[..., object], *args: Any) -> None:
+        now = self._clock.now if self._stopped_at is None else self._stopped_at
+        due = now - self._lost_s + delay_s
+        self._clock.at(due + self._lost_s, self._fire, due, action, args)
+
+    def stop(self) -> None:
+        self._stopped_at = self._clock.now
+
+    def resume(self) -> None:
+        assert self._stopped_at is not None
+        self._lost_s += self._clock.now - self._stopped_at
+        self._stopped_at = None
+        parked, self._parked = self._parked, []
+        for due, action, args in parked:
+            self._clock.at(due + self._lost_s, self._fire, due, action, args)
+
+    def end(self) -> None:
+        self._ended = True
+
+    def _fire(self, due: float, action: Callable[..., object], args: tuple[Any, ...]) -> None:
+        if self._ended:
+            return
+        if self._stopped_at is not None:
+            self._parked.append((due, action, args))
+        elif self._clock.now < due + self._lost_s:
+            self._clock.at(due + self._lost_s, self._fire, due, action, args)
+        else:
+            action(*args)

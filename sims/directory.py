@@ -1,0 +1,215 @@
+"""The run directory, on a file system that may be slow, stale or hung."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+from typing import TYPE_CHECKING, TypeAlias
+
+from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.sims.clock import Clock
+from swimpool.stealing import io
+from swimpool.stealing.entries import Entry
+from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.terms import Claim
+
+if TYPE_CHECKING:
+    from swimpool.sims.audit import Audit
+    from swimpool.sims.element import Element
+
+CONTACTS = 3
+LOOK_AGAIN_S = 0.25  # for a file that must exist, but cannot be seen yet
+
+Operation: TypeAlias = io.DiskEffect | WantContacts
+
+
+@dataclass(slots=True, eq=False)
+class _File:
+    created_at: float
+    visible_at: dict[str, float]  # by host
+    launch: str = ""
+    entries: list[Entry] = field(default_factory=list)
+    # Of a term: how far its seed read each file, in the order in which it folded them.
+    basis: list[tuple[_File, int]] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Lease:
+    member: Member
+    file: _File
+    renewals: int = 0
+    released_term: int = 0
+
+
+class RunDirectory:
+    def __init__(self, clock: Clock, rng: Random, audit: Audit) -> None:
+        self._clock = clock
+        self._rng = rng
+        self._audit = audit
+        self._claim_files: list[_File] = []
+        self._leases: dict[PeerId, _Lease] = {}
+        self._rendezvous: list[_Lease] = []
+        self._terms: dict[int, _File] = {}
+        self._spills: dict[PeerId, _File] = {}
+        self.claims: list[Claim] = []
+        self.latency_s = 0.002  # of an operation, on average
+        self.stale_s = 0.0  # the longest that a new file stays invisible to another host
+
+    def delay_s(self) -> float:
+        return self.latency_s * (0.5 + self._rng.random())
+
+    def register(self, member: Member) -> None:
+        lease = self._leases[member.id] = _Lease(member, self._create(member))
+        self._rendezvous.append(lease)
+
+    def fold(self, launch: str) -> Ledger:
+        """What a reader that sees every file would find."""
+        return _fold(self._reading_order(list(self._spills.values())), launch)
+
+    def perform(self, me: Member, operation: Operation) -> io.Event | bool:
+        """Returns the answer, True if there is none, or False if it must be tried again."""
+        match operation:
+            case io.ReadTerm():
+                self._leases[me.id].renewals += operation.renew
+                return self._read_term(me, 0)
+            case io.ClaimTerm(claim):
+                if claim.term > len(self.claims):
+                    self._audit.on_claim(claim, self.claims)
+                    self.claims.append(claim)
+                    self._claim_files.append(self._create(me))
+                return self._read_term(me, claim.term)
+            case io.ReleaseLease(term):
+                self._leases[me.id].released_term = term
+            case io.ReadLedger():
+                return self._read_ledger(me, operation)
+            case io.Append() | io.Spill():
+                self._write(me, operation, len(operation.entries))
+                return io.Synced(operation.term) if isinstance(operation, io.Append) else True
+            case WantContacts():
+                drawn = self._rng.sample(self._rendezvous, min(CONTACTS + 1, len(self._rendezvous)))
+                seen = [e.member for e in drawn if e.member != me and self._sees(me, e.file)]
+                return io.Contacts(tuple(seen[:CONTACTS]))
+        return True
+
+    def tear(self, me: Member, operation: io.Append | io.Spill) -> None:
+        self._write(me, operation, self._rng.randint(0, len(operation.entries)))
+
+    def _write(self, me: Member, operation: io.Append | io.Spill, count: int) -> None:
+        if isinstance(operation, io.Append):
+            self._audit.on_append(me, self.claims[operation.term - 1])
+            file = self._terms[operation.term]
+        else:
+            file = self._spills.setdefault(me.id, self._create(me, operation.launch))
+        file.entries += operation.entries[:count]
+        self._audit.on_stored(operation.entries[:count], by_seed=isinstance(operation, io.Append))
+
+    def _create(self, me: Member, launch: str = "") -> _File:
+        return _File(self._clock.now, {me.host: 0.0}, launch)
+
+    def _sees(self, me: Member, file: _File) -> bool:
+        if not self.stale_s:
+            return True
+        if me.host not in file.visible_at:
+            file.visible_at[me.host] = file.created_at + self.stale_s * self._rng.random() ** 3
+        return self._clock.now >= file.visible_at[me.host]
+
+    def _read_term(self, me: Member, at_least: int) -> io.TermRead | bool:
+        term = len(self.claims)
+        while term and not self._sees(me, self._claim_files[term - 1]):
+            term -= 1
+        if term < at_least:
+            return False
+        if not term:
+            return io.TermRead(None)
+        claim = self.claims[term - 1]
+        lease = self._leases[claim.seed.id]
+        self._audit.on_term_read(claim)
+        return io.TermRead(claim, lease.renewals, lease.released_term >= term)
+
+    def _read_ledger(self, me: Member, request: io.ReadLedger) -> io.LedgerRead | bool:
+        if not all(self._sees(me, file) for file in self._terms.values()):
+            return False  # their names follow from the claims; those of spill files do not
+        order = self._reading_order([f for f in self._spills.values() if self._sees(me, f)])
+        if request.term:
+            file = self._terms[request.term] = self._create(me, request.launch)
+            file.basis = order
+        return io.LedgerRead(request.term, _fold(order, request.launch))
+
+    def _reading_order(self, spills: list[_File]) -> list[tuple[_File, int]]:
+        """What the last seed read, then what it wrote, and only then what came late."""
+        terms = [self._terms[term] for term in sorted(self._terms)]
+        basis = terms[-1].basis if terms else []
+        read = dict(basis)
+        files = dict.fromkeys((*terms[-1:], *terms, *spills))
+        return basis + [(f, len(f.entries)) for f in files if len(f.entries) > read.get(f, 0)]
+
+
+def _fold(order: list[tuple[_File, int]], launch: str) -> Ledger:
+    ledger = Ledger()
+    read: dict[_File, int] = {}
+    for file, length in order:
+        ledger.replay(file.entries[read.get(file, 0) : length], this_launch=file.launch == launch)
+        read[file] = length
+    ledger.load_blobs(lambda place: b"")  # nothing here is large enough to be left on disk
+    return ledger
+
+
+class Lane:
+    """One of an element's two ordered queues of operations on the run directory."""
+
+    def __init__(self, element: Element, directory: RunDirectory) -> None:
+        self._element = element
+        self._directory = directory
+        self._queue: deque[Operation] = deque()
+        self._blocked: Callable[[], None] | None = None
+        self._performed = False  # the first in the queue
+        self.hung = False
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._queue)
+
+    def add(self, operation: Operation) -> None:
+        self._queue.append(operation)
+        if len(self._queue) == 1:
+            self._element.time.after(self._directory.delay_s(), self._perform)
+
+    def release(self) -> None:
+        self.hung = False
+        if self._blocked:
+            self._element.time.after(self._directory.delay_s(), self._blocked)
+            self._blocked = None
+
+    def interrupt(self) -> None:
+        """The process has died, perhaps half way through a write."""
+        if self._queue and not self._performed and not self.hung:
+            operation = self._queue[0]
+            if isinstance(operation, io.Append | io.Spill):
+                self._directory.tear(self._element.member, operation)
+
+    def _perform(self) -> None:
+        if self.hung:
+            self._blocked = self._perform
+            return
+        time, directory = self._element.time, self._directory
+        answer = directory.perform(self._element.member, self._queue[0])
+        if answer is False:
+            time.after(LOOK_AGAIN_S, self._perform)
+        else:
+            self._performed = True
+            time.after(directory.delay_s() / 2, self._return, answer)
+
+    def _return(self, answer: io.Event | bool) -> None:
+        if self.hung:  # after the server has done its part
+            self._blocked = partial(self._return, answer)
+            return
+        self._performed = False
+        self._queue.popleft()
+        if self._queue:
+            self._element.time.after(self._directory.delay_s(), self._perform)
+        if not isinstance(answer, bool):
+            self._element.deliver(answer)

@@ -1,0 +1,185 @@
+"""Turns a `Spec` into a world, with its elements and faults planned."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import TypeVar
+
+from swimpool.sims.faults import Faults
+from swimpool.sims.scheduler import Array
+from swimpool.sims.spec import Spec
+from swimpool.sims.workload import MAX_JOB_CALLS, Quirk, Workload
+from swimpool.sims.world import World
+
+DEFAULT_PEERS = 16
+DEFAULT_CALLS_PER_WORKER = 20
+DEFAULT_CALL_S = 5.0
+DEFAULT_SPREAD = 0.2
+LIFETIME_CALLS = 30
+CHAOS_PEERS = (3, 50)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    world: World
+    array: Array
+    faults: Faults
+    faults_for_s: float  # then the liveness phase begins
+
+
+def stage(spec: Spec) -> Stage:
+    return _chaos(spec) if spec.scenario == "chaos" else _named(spec)
+
+
+def _or(given: T | None, default: T) -> T:
+    return default if given is None else given
+
+
+def _array(world: World, spec: Spec, peers: int) -> Array:
+    array = Array(world, min(peers, _or(spec.throttle, peers)))
+    array.lifetime_s = _or(spec.lifetime, math.inf)
+    array.time_limit_s = _or(spec.time_limit, math.inf)
+    array.deaths = spec.deaths
+    return array
+
+
+def _named(spec: Spec) -> Stage:
+    peers, workers = _or(spec.peers, DEFAULT_PEERS), _or(spec.workers, 1)
+    if spec.scenario == "throttled":
+        spec = replace(spec, throttle=_or(spec.throttle, max(1, peers // 4)))
+    workload = Workload(
+        _or(spec.calls, DEFAULT_CALLS_PER_WORKER * peers * workers),
+        _or(spec.call_time, DEFAULT_CALL_S),
+        _or(spec.spread, DEFAULT_SPREAD),
+        _or(spec.generations, 1),
+    )
+    world = World(workload, seed=spec.seed, directory=_or(spec.directory, True), workers=workers)
+    array = _array(world, spec, peers)
+    faults = Faults(world, array)
+    call_s = workload.call_s
+    rounds = max(workload.calls / (array.places * workers), len(world.program.generations))
+    ideal_s = max(rounds * call_s, 1.0)
+    faults.outage_s = max(20.0, ideal_s / 5)
+    start_over_s = 0.0
+    match spec.scenario:
+        case "staggered":
+            start_over_s = ideal_s / 2
+        case "throttled" | "walltime":
+            array.time_limit_s = _or(spec.time_limit, max(ideal_s / 3, 4 * call_s, 5.0))
+        case "preempt":
+            array.lifetime_s = _or(spec.lifetime, max(LIFETIME_CALLS * call_s, 5.0))
+        case "suspend":
+            every_s = 4 * faults.outage_s / array.places
+            faults.repeat(every_s, lambda: faults.strike(faults.suspend, 1 / array.places))
+        case "seed-killer":
+            faults.repeat(max(ideal_s / 5, 10.0), lambda: faults.strike(array.preempt, 1.0))
+        case "mass-kill":
+            array.replaces = False
+            faults.later(ideal_s / 2, faults.mass_kill)
+        case "partition" | "one-way":
+            one_way = spec.scenario == "one-way"
+            faults.later(ideal_s / 4, lambda: faults.partition(one_way=one_way))
+            faults.repeat(3 * faults.outage_s, lambda: faults.partition(one_way=one_way))
+        case "lossy":
+            world.degrade(loss=0.1)
+        case "no-udp":
+            world.degrade(udp=False)
+        case "stale-fs":
+            world.degrade(stale_s=60.0)
+            array.lifetime_s = _or(spec.lifetime, max(LIFETIME_CALLS * call_s, 60.0))
+            faults.repeat(3 * faults.outage_s, lambda: faults.strike(faults.hang_disk, 0.5))
+    array.launch(start_over_s)
+    return Stage(world, array, faults, 20 * ideal_s + 600)
+
+
+def _between(rng: Random, low: float, high: float) -> float:
+    """Every order of magnitude is as likely as any other."""
+    return low * math.pow(high / low, rng.random())
+
+
+def _chaos(spec: Spec) -> Stage:
+    rng = Random(f"chaos {spec.seed}")
+    peers = _or(spec.peers, int(_between(rng, CHAOS_PEERS[0], CHAOS_PEERS[1] + 1)))
+    workers = _or(spec.workers, rng.choice((1, 1, 2, 3)))
+    faults_for_s = _between(rng, 4, 40)
+    workload = _chaotic_workload(spec, rng, peers * workers, faults_for_s)
+    directory = _or(spec.directory, rng.random() < 0.6)
+    world = World(workload, seed=spec.seed, directory=directory, workers=workers)
+    world.replicas = rng.choice((1, 2, 3, 3, 3))
+    world.worker_start_s = _between(rng, 0.02, 1)
+    world.network.jitter_s = _between(rng, 0.0002, 0.03)
+    world.directory.latency_s = _between(rng, 0.0005, 0.1)
+    array = _array(world, spec, peers)
+    array.hosts = array.hosts[: rng.choice((peers, peers, peers // 2 + 1, 2))]
+    array.replaces = rng.random() < 0.7
+    array.requeue_s = _between(rng, 0.05, 8)
+    array.unable_share = rng.choice((0.0,) * 9 + (0.3,))
+    if spec.time_limit is None and rng.random() < 0.15:
+        array.time_limit_s = _between(rng, 3, 20)
+    if spec.lifetime is None and rng.random() < 0.4:
+        array.lifetime_s = _between(rng, 4, 60)
+    faults = Faults(world, array)
+    faults.outage_s = _between(rng, 0.5, 20)
+    seed_share = rng.choice((0.1, 0.5, 0.9))
+    _plan_deaths(rng, array, faults, faults_for_s, seed_share)
+    if rng.random() < 0.85:
+        _plan_silences(rng, world, faults, faults_for_s, seed_share)
+    elif spec.deaths == "mixed":  # where no live peer can seem dead, more is promised
+        array.deaths = rng.choice(("kill", "evict"))
+    array.launch(rng.choice((0.0, 0.5, faults_for_s / 2)))
+    return Stage(world, array, faults, faults_for_s)
+
+
+def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) -> Workload:
+    calls = _or(spec.calls, min(int(slots * _between(rng, 1, 12)), 250))
+    generations = _or(spec.generations, rng.choice((1, 1, 2, 4, 10)))
+    # Quick calls go in chunks; the script's own pauses then make the run last.
+    quick = rng.random() < 0.25
+    rounds = max(calls / slots, generations)
+    call_s = _between(rng, 0.0005, 0.02) if quick else faults_for_s / rounds * _between(rng, 0.2, 1)
+    quirks = {}
+    for quirk in Quirk:
+        if rng.random() < (0.05 if quirk is Quirk.KILLS_ELEMENT else 0.15):
+            quirks[rng.randrange(calls)] = quirk
+    return Workload(
+        calls,
+        _or(spec.call_time, min(call_s, 4.0)),
+        _or(spec.spread, rng.choice((0.0, 0.3, 1.0))),
+        generations,
+        think_s=faults_for_s / (generations + 1) if quick else _between(rng, 0.001, 0.3),
+        job_calls=rng.choice((MAX_JOB_CALLS, MAX_JOB_CALLS, 25, 5)),
+        singles=rng.choice((0, 0, 1, 5)),
+        blob_bytes=rng.choice((0, 0, 100, 20_000)),
+        cancel_after_s=call_s * _between(rng, 0.1, 3) if rng.random() < 0.2 else math.inf,
+        quirks=quirks,
+    )
+
+
+def _plan_deaths(
+    rng: Random, array: Array, faults: Faults, span_s: float, seed_share: float
+) -> None:
+    for harm in (array.preempt, faults.kill_script):
+        if rng.random() < 0.5:
+            faults.repeat(span_s / _between(rng, 1, 8), partial(faults.strike, harm, seed_share))
+    if rng.random() < 0.2:
+        faults.later(span_s * rng.random(), partial(faults.mass_kill, rng.choice((0.5, 0.9, 1.0))))
+
+
+def _plan_silences(
+    rng: Random, world: World, faults: Faults, span_s: float, seed_share: float
+) -> None:
+    world.degrade(
+        loss=rng.choice((0.0, 0.0, 0.0, 0.02, 0.1, 0.2)),
+        udp=rng.random() > 0.07,
+        stale_s=rng.choice((0.0, 0.0, 0.0, 0.0, 3.0, 60.0)) * world.on_disk,
+    )
+    harms = [faults.suspend, world.reset_streams]
+    for harm in [*harms, faults.hang_disk] if world.on_disk else harms:
+        if rng.random() < 0.45:
+            faults.repeat(span_s / _between(rng, 1, 8), partial(faults.strike, harm, seed_share))
+    if rng.random() < 0.45:
+        every_s = span_s / _between(rng, 1, 4)
+        faults.repeat(every_s, lambda: faults.partition(one_way=rng.random() < 0.4))

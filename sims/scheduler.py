@@ -1,0 +1,107 @@
+"""A batch scheduler: either an array that is kept full, or a schedule that is played as written."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from swimpool.sims.element import Element
+from swimpool.sims.record import Leaving
+from swimpool.sims.world import World, host_name
+
+WARNING_S = 2.0  # from the signal to SIGKILL
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    at_s: float
+    verb: Literal["start", "kill", "vanish", "stop", "continue", "evict"]
+    element: int  # any number that names it within the schedule
+    host: str | None = None  # for "start"; by default each element has its own
+
+
+def play(world: World, schedule: Iterable[Action]) -> None:
+    """Plans the actions. They happen as the world runs."""
+    elements: dict[int, Element] = {}
+    verbs = {
+        "kill": Element.kill,
+        "vanish": Element.vanish,
+        "stop": Element.stop,
+        "continue": Element.resume,
+        "evict": Element.evict,
+    }
+
+    def act(action: Action) -> None:
+        if action.verb == "start":
+            elements[action.element] = world.start(host=action.host)
+        else:
+            verbs[action.verb](elements[action.element])
+
+    started = set()
+    for action in sorted(schedule, key=lambda action: action.at_s):
+        if action.verb == "start":
+            started.add(action.element)
+        elif action.verb not in verbs:
+            raise ValueError(f"{action} has no known verb. Use start, {', '.join(verbs)}.")
+        elif action.element not in started:
+            raise ValueError(f"{action} comes before that element's start. Add one.")
+        world.clock.at(action.at_s, act, action)
+
+
+class Array:
+    """Keeps its places filled: an element that ends before the run does is queued again."""
+
+    def __init__(self, world: World, places: int) -> None:
+        self._world = world
+        self._rng = world.fork_rng()
+        self.places = places
+        self.hosts = [host_name(place) for place in range(places)]
+        self.lifetime_s = math.inf  # the mean; lifetimes are exponential
+        self.time_limit_s = math.inf
+        self.requeue_s = 2.0  # the mean wait for a replacement
+        self.replaces = True
+        self.deaths = "mixed"
+        self.unable_share = 0.0  # of the elements, which cannot load the function
+        self.harmless = False  # lifetimes and time limits no longer apply
+        world.when_gone = self._on_gone
+
+    def launch(self, over_s: float = 0.0) -> None:
+        for place in range(self.places):
+            self._world.clock.after(over_s * self._rng.random() * bool(place), self.start, place)
+
+    def start(self, place: int) -> None:
+        world = self._world
+        if world.ended:
+            return
+        host = self.hosts[place % len(self.hosts)]
+        element = world.start(host=host, place=place, time_limit_s=self.time_limit_s)
+        element.can_load = self._rng.random() >= self.unable_share
+        if self.lifetime_s < math.inf:
+            world.clock.after(self._rng.expovariate(1 / self.lifetime_s), self.preempt, element)
+        if self.time_limit_s < math.inf:
+            world.clock.after(self.time_limit_s, self._time_out, element)
+
+    def preempt(self, element: Element) -> None:
+        how = self.deaths
+        if how == "mixed":
+            how = self._rng.choice(("kill", "kill", "vanish", "evict"))
+        self._remove(element, how)
+
+    def _time_out(self, element: Element) -> None:
+        self._remove(element, "evict" if self.deaths == "mixed" else self.deaths)
+
+    def _remove(self, element: Element, how: str) -> None:
+        if self.harmless or self._world.ended:
+            return
+        if how == "evict":
+            element.evict()
+            self._world.clock.after(WARNING_S, element.kill)
+        elif how == "vanish":
+            element.vanish()
+        else:
+            element.kill()
+
+    def _on_gone(self, element: Element) -> None:
+        if self.replaces and element.life.leaving is not Leaving.EXITED:
+            wait_s = self.requeue_s * (0.5 + self._rng.random())
+            self._world.clock.after(wait_s, self.start, element.life.place)

@@ -1,0 +1,102 @@
+"""A simulated run for people: as a few lines of text, and as a timeline to draw."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from swimpool.sims.figures import figures
+from swimpool.sims.record import Fate, Leaving, Life, Record
+from swimpool.sims.run import Run
+from swimpool.sims.timeline import Activity, Bar, Death, Steal, Timeline
+
+
+def summary(found: Mapping[str, Any]) -> str:
+    lines = {
+        "calls": f"{found['lost']:,} lost, {found['duplicates']:,} run again, "
+        f"{found['given_up']:,} given up",
+        "efficiency": _share(found["efficiency"]),
+        "peers": f"{found['peers_started']:,} started, {found['deaths']:,} died, "
+        f"{found['false_deaths']:,} wrongly taken for dead",
+        "steals": f"{found['steals']:,}, {_share(found['seed_steal_share'])} of them from the seed",
+        "messages": f"{found['messages_per_peer_s'] or 0:.1f} per peer and second",
+        "detection": _times(found["detection_s"]),
+        "takeover": _times(found["takeover_s"]),
+    }
+    rows = [f"  {name:<11} {text}" for name, text in lines.items() if text]
+    return "\n".join((f"{_heading(found)}: {_ending(found)}", *rows))
+
+
+def timeline(run: Run) -> Timeline:
+    world, found = run.world, figures(run)
+    record = world.record
+    end_s = world.audit.ended_at if world.ended else world.now
+    bars = [bar for life in record.lives for bar in _bars_of(life, end_s)]
+    deaths = [
+        Death(life.ended_at, life.place, life.leaving is Leaving.EVICTED)
+        for life in record.lives
+        if life.ended_at is not None and life.leaving is not Leaving.EXITED
+    ]
+    steals = [Steal(t.at, t.giver.place, t.taker.place) for t in record.transfers if t.stolen]
+    return Timeline(
+        _heading(found),
+        _outcome(found),
+        tuple(map(str, range(1 + max((life.place for life in record.lives), default=0)))),
+        (*bars, *_calls(record, end_s)),
+        tuple(steals),
+        tuple(deaths),
+    )
+
+
+def _bars_of(life: Life, end_s: float) -> Iterator[Bar]:
+    end_s = end_s if life.ended_at is None else min(end_s, life.ended_at)
+    for activity, spans in (
+        (Activity.ALIVE, [[life.started_at]]),
+        (Activity.SUSPENDED, life.stops),
+        (Activity.SEED, life.offices),
+    ):
+        for span in spans:
+            if span[0] < end_s:
+                yield Bar(life.place, span[0], min([*span[1:], end_s]), activity)
+
+
+def _calls(record: Record, end_s: float) -> Iterator[Bar]:
+    """Of a call's executions, the first to finish counts as the work."""
+    for runs in record.by_call.values():
+        finished = [run for run in runs if run.fate is Fate.FINISHED]
+        first = min(finished, key=lambda run: run.ended_at or 0.0, default=None)
+        for run in runs:
+            activity = Activity.WORK if run is first else Activity.WASTED
+            stop_s = min(end_s, end_s if run.ended_at is None else run.ended_at)
+            worker = (run.worker - 1) % run.life.workers
+            if run.began_at < stop_s:
+                yield Bar(run.life.place, run.began_at, stop_s, activity, worker)
+
+
+def _heading(found: Mapping[str, Any]) -> str:
+    storage = "" if found["directory"] else ", no run directory"
+    return f"{found['scenario']}, {found['calls']:,} calls on {found['peers']:,} peers{storage}"
+
+
+def _ending(found: Mapping[str, Any]) -> str:
+    if found["failure"]:
+        return f"failed, because {found['failure']}"
+    if not found["finished"]:
+        return f"not finished after {found['makespan_s']:,.1f} s"
+    text = f"finished in {found['makespan_s']:,.1f} s"
+    if found["liveness_phase_at_s"] is not None:
+        text += f", but only after the faults had stopped at {found['liveness_phase_at_s']:,.0f} s"
+    return text
+
+
+def _outcome(found: Mapping[str, Any]) -> str:
+    return (
+        f"{_ending(found)}; {found['deaths']:,} deaths, {found['seeds']:,} seeds, "
+        f"{found['lost']:,} calls lost, {_share(found['efficiency'])} efficiency"
+    )
+
+
+def _share(share: float | None) -> str:
+    return f"{share or 0:.1%}"
+
+
+def _times(times: Mapping[str, float] | None) -> str:
+    return f"{times['mean']:.2f} s on average, {times['max']:.2f} s at most" if times else ""

@@ -1,0 +1,116 @@
+"""A worker process: it spends simulated time on calls, and signs each result with a token."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from swimpool.sims.record import Execution, Fate, pack_tokens
+from swimpool.sims.workload import Quirk
+from swimpool.stealing import io
+from swimpool.stealing.entries import Outcome
+from swimpool.stealing.messages import Range
+
+if TYPE_CHECKING:
+    from swimpool.sims.element import Element
+
+PIPE_S = 0.0001
+CANNOT_LOAD = b"No module named 'model'"
+
+
+class Worker:
+    def __init__(self, element: Element, number: int) -> None:
+        self._element = element
+        self._world = element.world
+        self._number = number
+        self._todo: deque[tuple[int, Range] | None] = deque()  # by serial; None ends a chunk
+        self._reached = 0
+        self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
+        self._outbox: deque[io.WorkerEvent] = deque()
+        self._alive = True
+        self.running: Execution | None = None
+        element.time.after(self._world.worker_start_s, self._tell, io.WorkerReady(number))
+
+    def run(self, chunk: io.RunChunk) -> None:
+        serial = chunk.serial
+        for part in chunk.ranges:
+            self._world.audit.on_chunk(self._element, part, chunk.blobs)
+            self._todo.append((serial, part))
+            serial += len(part)
+        self._todo.append(None)
+        if not self.running:
+            self._element.time.after(PIPE_S, self._next)
+
+    def halt(self) -> io.Halted:
+        self._todo = deque(item for item in self._todo if item is None)
+        self._flush(Outcome.RETURNED)
+        return io.Halted(self._number, self._reached)
+
+    def die(self, how: str, fate: Fate) -> None:
+        self._tell(io.WorkerDied(self._number, self._reached, how))
+        self.abort(fate)
+
+    def abort(self, fate: Fate) -> None:
+        if self.running:
+            self._world.record.end(self.running, fate)
+        self._alive, self.running = False, None
+
+    def _next(self) -> None:
+        while self._alive and self._todo and not self.running:
+            item = self._todo.popleft()
+            if item is None:
+                self._tell(io.ChunkEnded(self._number))
+                continue
+            serial, part = item
+            if not self._element.can_load:
+                self._reached = serial + len(part)
+                self._tell(io.CannotLoad(self._number, len(part), True, CANNOT_LOAD))
+                continue
+            if len(part) > 1:
+                self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
+            self._reached = serial + 1
+            self._begin(self._world.program.first_call[part.job.id] + part.start, len(part) == 1)
+
+    def _begin(self, call: int, last: bool) -> None:
+        world = self._world
+        self.running = execution = world.record.begin(call, self._element.life, self._number)
+        world.audit.on_execution(execution)
+        quirk = world.program.workload.quirks.get(call)
+        if quirk is Quirk.CRASHES_ONCE and len(world.record.by_call[call]) > 1:
+            quirk = None
+        self._element.time.after(world.program.seconds[call], self._end, execution, quirk, last)
+
+    def _end(self, execution: Execution, quirk: Quirk | None, last: bool) -> None:
+        if not self._alive:
+            return
+        if quirk is Quirk.KILLS_ELEMENT and self._world.calls_may_kill:
+            self._element.kill()
+        elif quirk in (Quirk.CRASHES, Quirk.CRASHES_ONCE):
+            self.die("was killed by SIGSEGV", Fate.CRASHED)
+        else:
+            if quirk is Quirk.RAISES:
+                self._flush(Outcome.RETURNED)
+            self._world.record.end(execution, Fate.FINISHED)
+            self._finished.append(execution)
+            self.running = None
+            if quirk is Quirk.RAISES:
+                self._flush(Outcome.RAISED)
+            elif last or not self._todo[0]:
+                self._flush(Outcome.RETURNED)
+            self._next()
+
+    def _flush(self, outcome: Outcome) -> None:
+        done, self._finished = self._finished, []
+        if done:
+            seconds = sum(self._world.program.seconds[execution.call] for execution in done)
+            self._tell(io.CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds))
+
+    def _tell(self, event: io.WorkerEvent) -> None:
+        if self._alive:
+            self._outbox.append(event)
+            if len(self._outbox) == 1:
+                self._element.time.after(PIPE_S, self._drain)
+
+    def _drain(self) -> None:
+        events, self._outbox = self._outbox, deque()
+        self._element.deliver_all(events)
