@@ -22,6 +22,7 @@ class RunDirectory:
         self.peers = self.inner("peers")
         self.terms = self.inner("terms")
         self.spills = self.inner("spills")
+        self.summaries = self.inner("summaries")
 
     def inner(self, *names: str) -> str:
         return os.path.join(self.path, OURS, *names)
@@ -37,7 +38,7 @@ class RunDirectory:
         files.make_folder(self.inner())
         self._check_owner(self.inner())
         self._check_format(self._shared("format", f"swimpool run, format {FORMAT}\n".encode()))
-        for folder in (self.peers, self.terms, self.spills, self.inner("outputs")):
+        for folder in (self.peers, self.terms, self.spills, self.summaries, self.inner("outputs")):
             files.make_folder(folder)
         secret = self._shared("credentials", os.urandom(SECRET_BYTES))
         if len(secret) != SECRET_BYTES:

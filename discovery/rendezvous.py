@@ -30,7 +30,7 @@ class Rendezvous:
     def __init__(self, directory: RunDirectory, me: Member) -> None:
         self._directory = directory
         self._mine = Presence(me)
-        self._path = self._path_of(me.id)
+        self._path = os.path.join(directory.peers, me.id.hex())
 
     def enter(self) -> None:
         self._write(self._mine)
@@ -57,21 +57,19 @@ class Rendezvous:
         chosen = random.sample(paths, min(CONTACTS, len(paths)))
         return [entry.member for path in chosen if (entry := _decode(_read(path)))]
 
-    def lease(self, seed: PeerId) -> tuple[int, int]:
-        """A number that changes with each renewal, and the last term that was released."""
-        data = _read(self._path_of(seed))
-        entry = _decode(data)
-        return zlib.crc32(data), entry.released if entry else 0
-
-    def _path_of(self, peer: PeerId) -> str:
-        return os.path.join(self._directory.peers, peer.hex())
-
     def _write(self, entry: Presence) -> None:
         # In place: the folder then stays as it is, and a full quota does not end the lease.
         self._mine, data = entry, frame([_CODEC.encode(entry)])
         self._directory.files.patiently(
             "write", self._path, lambda: write_at(self._path, data, 0, sync=False)
         )
+
+
+def read_lease(directory: RunDirectory, seed: PeerId) -> tuple[int, int]:
+    """A number that changes with each renewal, and the last term that was released."""
+    data = _read(os.path.join(directory.peers, seed.hex()))
+    entry = _decode(data)
+    return zlib.crc32(data), entry.released if entry else 0
 
 
 def _read(path: str) -> bytes:

@@ -15,6 +15,13 @@ from typing import NamedTuple
 
 import psutil
 
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.files import Files
+from swimpool.discovery.rendezvous import read_lease
+from swimpool.stealing.terms import Launch
+from swimpool.store.reading import LedgerReader
+from swimpool.store.terms import Terms
+
 PATIENCE_S = 90
 PRELUDE = "import os, signal, sys, time\nimport swimpool\nfrom probe import *\n"
 
@@ -165,6 +172,30 @@ class Farm:
     def runs(self, log="calls"):
         """How often each thing was noted."""
         return Counter(note.what for note in self.notes(log))
+
+    def ledger(self, say=lambda _: None):
+        """As the next seed of the latest launch would read it."""
+        directory = RunDirectory(str(self.run), Files(say))
+        terms = Terms(directory)
+        launch = terms.read_or_guess(terms.refresh(), Launch("", True, "", (), ())).launch
+        return LedgerReader(directory, terms, launch, launch.id, terms.highest).read()[0]
+
+    def wait_until_synced(self):
+        """Waits until the ledger stays as it is through three renewals of the seed's lease."""
+        directory = RunDirectory(str(self.run), Files(print))
+        terms = Terms(directory)
+        claim = terms.read(terms.refresh())
+        renewals = set()
+        size = None
+
+        def has_settled():
+            nonlocal size
+            if size != (size := os.path.getsize(terms.path(claim.term))):
+                renewals.clear()
+            renewals.add(read_lease(directory, claim.seed.id))
+            return len(renewals) > 3
+
+        wait_for(has_settled, "the ledger to settle")
 
     def finish(self, elements=None):
         """Waits for the elements (by default those alive) to exit with 0. Returns the output."""

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.rendezvous import Rendezvous
+from swimpool.discovery.rendezvous import Rendezvous, read_lease
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Lane
@@ -15,6 +15,7 @@ from swimpool.stealing.terms import Claim, Ending, Launch
 from swimpool.store.outputs import publish, sync_outputs
 from swimpool.store.reading import LedgerReader
 from swimpool.store.stored import SpillOf
+from swimpool.store.summary import Summary, write_summary
 from swimpool.store.terms import NOBODY, Terms
 from swimpool.store.writing import Appender
 
@@ -66,6 +67,10 @@ class Disk:
                 self._contacts_due = True
                 self._claims.add(self._find_contacts)
 
+    def summarize(self, term: int, summary: Summary) -> None:
+        if self._claims.busy_since is None:
+            self._claims.add(partial(write_summary, self._directory, term, summary))
+
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
         since = min(self._claims.busy_since or now, self._ledger.busy_since or now)
@@ -108,7 +113,7 @@ class Disk:
         if claim.end or claim.seed == NOBODY:
             self._post(io.TermRead(claim, 0, True))
         else:
-            renewals, released = self._rendezvous.lease(claim.seed.id)
+            renewals, released = read_lease(self._directory, claim.seed.id)
             self._post(io.TermRead(claim, renewals, released >= term))
 
     def _read_ledger(self, request: io.ReadLedger) -> None:

@@ -17,8 +17,12 @@ from swimpool.peer.prints import StdoutCopy
 from swimpool.peer.protocol import Sharing
 from swimpool.stealing import io
 from swimpool.stealing.messages import Message
+from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Ending, Launch, Parting
+from swimpool.store.summary import Summary
+
+SUMMARY_EVERY_S = 1.0
 
 
 class Outside:
@@ -33,6 +37,7 @@ class Outside:
         log: Log,
     ) -> None:
         self._log = log
+        self._summarize_at = 0.0
         self._greeting: str | None = greeting
         self._stdout = stdout
         self._copy: StdoutCopy | None = None
@@ -61,8 +66,15 @@ class Outside:
         else:
             self._disk.carry_out(effect)
 
-    def tick(self, in_session: bool) -> None:
-        if in_session and self._greeting:  # a late element has nothing to say for itself
+    def tick(self, peer: Peer, workers: int) -> None:
+        now = trio.current_time()
+        if (seed := peer.succession.seed) and now >= self._summarize_at:
+            self._summarize_at = now + SUMMARY_EVERY_S
+            ledger, workers = seed.ledger, workers * len(seed.sessions.present())
+            self._disk.summarize(
+                seed.office.term, Summary(ledger.done_calls, ledger.pending_calls, workers)
+            )
+        if peer.reporter.seed and self._greeting:  # a late element has nothing to say for itself
             self._log.say(self._greeting)
             self._greeting = None
         self._disk.complain_if_stuck()

@@ -59,7 +59,7 @@ class Shell:
                     if not self._exit:
                         await trio.sleep_forever()
                 if self._outside:
-                    self._outside.tick(self._peer.reporter.seed is not None)
+                    self._outside.tick(self._peer, self._config.workers)
             await self._close(self._exit)
             os._exit(0)
 

@@ -99,6 +99,7 @@ class Workers:
         self._pump = pump
         self._workers: dict[int, _Worker] = {}
         self._fed: list[Link] = []
+        self._last_failure = b""
 
     def carry_out(self, effect: io.StartWorker | io.RunChunk | io.Halt | io.KillWorker) -> None:
         if isinstance(effect, io.StartWorker):
@@ -176,10 +177,18 @@ class Workers:
                     worker.chunks -= 1
                     self._handle(io.ChunkEnded(worker.number))
                 case wire.Skipped(count, function_at_fault, error):
+                    self._log_failure(error)
                     self._handle(io.CannotLoad(worker.number, count, function_at_fault, error))
                 case wire.Ready():
                     worker.ready = True
                     self._handle(io.WorkerReady(worker.number))
+
+    def _log_failure(self, error: bytes) -> None:
+        if self._log and error != self._last_failure:
+            from swimpool.capture.errors import error_text
+
+            self._last_failure = error
+            self._log.say(f"this peer cannot load a call, and hands it back:\n{error_text(error)}")
 
     def _feed(self, worker: _Worker, chunk: io.RunChunk) -> None:
         link, has = worker.link, worker.blobs
@@ -208,7 +217,9 @@ class Workers:
         if code == -signal.SIGKILL:
             how += ", as happens when memory runs out"
         traceback = os.pread(worker.notes, MAX_TRACEBACK_BYTES, wire.CELLS_BYTES)
-        how = f"{how}.\n{traceback.decode(errors='replace')}".strip()
+        ours = (f'  File "{os.path.dirname(process.__file__)}/', '  File "<string>", line 1 in <m')
+        lines = traceback.decode(errors="replace").splitlines()
+        how = "\n".join([f"{how}.", *(line for line in lines if not line.startswith(ours))]).strip()
         self._handle(io.WorkerDied(worker.number, worker.cells[wire.REACHED], how))
         worker.close()
 

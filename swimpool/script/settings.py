@@ -1,9 +1,11 @@
 """Decides from arguments and the environment whether a run is shared, and where."""
 
 import builtins
+import math
 import os
 import re
 import sys
+import time
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -13,8 +15,9 @@ from swimpool.stealing.names import digest
 
 RunArgument: TypeAlias = str | os.PathLike[str] | Literal[False] | None
 
-LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as is the next
+LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as are the next two
 LABEL_VARIABLE = "_SWIMPOOL_LABEL"
+TIME_LIMIT_VARIABLE = "_SWIMPOOL_TIME_LIMIT"  # in seconds, from the start of the element
 TAKEN_VARIABLE = "_SWIMPOOL_TAKEN"  # the runs and launches that an ancestor is a peer of
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
@@ -93,6 +96,17 @@ def run_name(top: str, script: str, launch: str, command: list[str]) -> str:
     stem = re.sub(r"[^\w.-]+", "_", os.path.basename(script).removesuffix(".py"))[:64]
     mark = digest(*map(os.fsencode, command)).hex()[:8]
     return os.path.join(os.path.abspath(top), ".swimpool", f"{stem}-{launch}-{mark}")
+
+
+def time_left_s(element: Element | None) -> float:
+    if element and element.end_time:
+        return element.end_time - time.time()
+    limit = os.environ.get(TIME_LIMIT_VARIABLE, "")
+    if not re.fullmatch(r"[0-9]+(\.[0-9]*)?", limit):
+        return math.inf
+    import psutil
+
+    return float(limit) - (time.time() - psutil.Process().create_time())
 
 
 def same_run(run: RunArgument, directory: str) -> bool:

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import gc
 import io
-import math
 import os
 import shlex
 import signal
@@ -31,7 +30,7 @@ from swimpool.script.channel import Channel
 from swimpool.script.memory import Memory
 from swimpool.script.replay import Plan, Replay
 from swimpool.script.session import Account, Session
-from swimpool.script.settings import SharedRun, keep_children_out
+from swimpool.script.settings import SharedRun, keep_children_out, time_left_s
 from swimpool.stealing.entries import Place
 from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
@@ -122,9 +121,8 @@ class SharedSession(Session):
             tuple(sys.argv),
             tuple((source.module, source.blob) for source in self.code.sources),
         )
-        time_left_s = element.end_time - time.time() if element and element.end_time else math.inf
         where = binding.listen, binding.advertise, binding.port
-        sharing = Sharing(run.directory, secret, run.label, *where, replicas, time_left_s)
+        sharing = Sharing(run.directory, secret, run.label, *where, replicas, time_left_s(element))
         self._heed_signals()
         self.start(Configure(launch, *workers, sharing))
         self._decided.wait()

@@ -1,0 +1,63 @@
+"""The seed's running summary, by which others see how a run stands without reading its ledger."""
+
+import contextlib
+import os
+import time
+from dataclasses import dataclass
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.records import frame, read_record, write_at
+from swimpool.discovery.rendezvous import read_lease
+from swimpool.p2p.codec import Codec, Malformed
+from swimpool.stealing.terms import Claim
+from swimpool.store.terms import Terms
+
+WATCH_LEASE_S = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    done: int
+    pending: int
+    workers: int
+
+
+_CODEC: Codec[Summary] = Codec(Summary)
+
+
+def write_summary(directory: RunDirectory, term: int, summary: Summary) -> None:
+    with contextlib.suppress(OSError):  # the next one may fare better
+        write_at(_path(directory, term), frame([_CODEC.encode(summary)]), 0, sync=False)
+
+
+def read_summary(directory: RunDirectory, term: int) -> Summary | None:
+    with contextlib.suppress(OSError, Malformed), open(_path(directory, term), "rb") as file:
+        if record := read_record(file, 0):
+            return _CODEC.decode(record.payload)
+    return None
+
+
+def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEASE_S) -> bool:
+    """Watches the lease, since no two hosts' clocks may be compared."""
+    first, released = read_lease(directory, claim.seed.id)
+    deadline = time.monotonic() + watch_s
+    while released < claim.term and time.monotonic() < deadline:
+        time.sleep(0.02)
+        renewals, released = read_lease(directory, claim.seed.id)
+        if renewals != first:
+            return released < claim.term
+    return False
+
+
+def work_is_waiting(directory: RunDirectory) -> bool:
+    """Whether one more peer would find something to do."""
+    terms = Terms(directory)
+    claim = terms.read(terms.highest) if terms.refresh() else None
+    if claim is None or claim.end:
+        return claim is None
+    summary = read_summary(directory, claim.term)
+    return bool(summary and summary.pending > summary.workers) or not seed_lives(directory, claim)
+
+
+def _path(directory: RunDirectory, term: int) -> str:
+    return os.path.join(directory.summaries, str(term))
