@@ -1,0 +1,36 @@
+"""The process in which `records` talks to schedulers. Its last line of output is the answer."""
+
+import sys
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.files import Files
+from swimpool.launchers import records, registry
+from swimpool.launchers.commands import explain
+from swimpool.process import say
+
+
+def main() -> None:
+    verb, path = sys.argv[1:]
+    directory = RunDirectory(path, Files(say))
+    pending, trouble = 0, []
+    for record in records.outstanding(directory):
+        try:
+            if verb == "cancel":
+                _cancel(record)
+                records.mark_done(directory, record)
+            else:
+                pending += registry.load(record.launcher).state(record.array, record.job)[0]
+        except Exception as error:
+            trouble.append(f"{record.launcher} job {record.array.name}: {explain(error)}")
+    print(" ".join(trouble[0].split()) if trouble else pending)
+    sys.exit(bool(trouble))
+
+
+def _cancel(record: records.Record) -> None:
+    launcher = registry.load(record.launcher)
+    try:
+        launcher.cancel(record.array, record.job)
+    except Exception:
+        # Schedulers complain about an element that has left the queue in the meantime.
+        if launcher.state(record.array, record.job)[0]:
+            launcher.cancel(record.array, record.job)

@@ -1,0 +1,141 @@
+"""What was submitted for a run: one JSON file for each submission, written once.
+
+An empty file of the same name that ends in `.done` says that nothing of it is pending any more.
+"""
+
+import contextlib
+import dataclasses
+import json
+import os
+import shlex
+import signal
+import subprocess
+from dataclasses import dataclass
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.launchers.protocol import JobArray
+from swimpool.process import python_command
+
+CANCEL_S = 30.0
+QUERY_S = 5.0
+MAX_RECORD_BYTES = 16 << 20
+WITHOUT_QUEUE = ("local", "ssh", "scyld")
+
+
+@dataclass(frozen=True)
+class Record:
+    launch: str
+    launcher: str
+    job: str
+    time: float  # by the submitting host's clock
+    folder: str
+    command: tuple[str, ...]  # resumes the run, if given in `folder`
+    array: JobArray
+
+
+def path_of(directory: RunDirectory, name: str = "") -> str:
+    return directory.inner("launches", name)
+
+
+def write(directory: RunDirectory, record: Record) -> None:
+    text = json.dumps(dataclasses.asdict(record), indent=1)
+    directory.files.make_folder(path_of(directory))
+    directory.files.create_once(path_of(directory, f"{record.array.name}.json"), text.encode())
+
+
+def mark_done(directory: RunDirectory, record: Record) -> None:
+    with contextlib.suppress(OSError):
+        open(path_of(directory, f"{record.array.name}.done"), "ab").close()
+
+
+def read(directory: RunDirectory) -> list[Record]:
+    """The newest comes first. Damaged ones are left out."""
+    found = (_load(path_of(directory, name)) for name in _names(directory) if name[-5:] == ".json")
+    return sorted(filter(None, found), key=lambda record: -record.time)
+
+
+def outstanding(directory: RunDirectory) -> list[Record]:
+    """Those that may still have pending elements."""
+    names = _names(directory)
+    return [
+        record
+        for record in (read(directory) if names else ())
+        if record.launcher not in WITHOUT_QUEUE and f"{record.array.name}.done" not in names
+    ]
+
+
+def resume_command(directory: RunDirectory) -> str | None:
+    """A shell command that repeats the newest `swimpool launch` of the run, if it had one."""
+    for record in read(directory):
+        with contextlib.suppress(OSError):
+            if os.path.samefile(record.folder, "."):
+                return shlex.join(record.command)
+        return f"cd {shlex.quote(record.folder)} && {shlex.join(record.command)}"
+    return None
+
+
+def cancel_pending(directory: RunDirectory) -> None:
+    """Cancels the recorded elements that have not started. Never raises."""
+    if not outstanding(directory):
+        return
+    try:
+        _errand("cancel", directory, CANCEL_S)
+    except OSError as error:
+        directory.files.say(f"elements that are still pending were not cancelled: {error}")
+
+
+def queued(directory: RunDirectory) -> int | None:
+    """How many recorded elements are pending, or None if the scheduler does not tell in time."""
+    if not outstanding(directory):
+        return 0 if read(directory) else None
+    try:
+        return int(_errand("count", directory, QUERY_S))
+    except (OSError, ValueError):
+        return None
+
+
+def _errand(verb: str, directory: RunDirectory, patience_s: float) -> str:
+    """In a process of its own, a launcher can neither hang nor crash the user's script."""
+    with subprocess.Popen(
+        python_command("swimpool.launchers.errands", verb, directory.path),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        process_group=0,
+    ) as child:
+        try:
+            output = child.communicate(timeout=patience_s)[0]
+        except subprocess.TimeoutExpired:
+            os.killpg(child.pid, signal.SIGKILL)
+            raise OSError(f"the scheduler did not answer within {patience_s:g} s") from None
+    answer = output.decode(errors="replace").strip().rpartition("\n")[2]
+    if child.returncode:
+        raise OSError(answer or f"the launcher ended with status {child.returncode}")
+    return answer
+
+
+def _names(directory: RunDirectory) -> set[str]:
+    try:
+        return set(os.listdir(path_of(directory)))
+    except OSError:
+        return set()
+
+
+def _load(path: str) -> Record | None:
+    try:
+        with open(path, "rb") as file:
+            data = json.loads(file.read(MAX_RECORD_BYTES))
+        known = {field.name for field in dataclasses.fields(JobArray)}
+        array = {name: value for name, value in data["array"].items() if name in known}
+        launch, launcher, job, folder = texts = [
+            data[name] for name in ("launch", "launcher", "job", "folder")
+        ]
+        command = tuple(data["command"])
+        if not all(isinstance(text, str) for text in (*texts, *command)):
+            return None
+        array["options"] = tuple(array["options"])
+        return Record(
+            launch, launcher, job, float(data["time"]), folder, command, JobArray(**array)
+        )
+    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None

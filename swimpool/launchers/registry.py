@@ -1,0 +1,85 @@
+"""Finds a launcher by its name, or by what this host has."""
+
+import importlib
+import os
+import shutil
+from collections.abc import Iterable
+
+from swimpool.launchers.commands import explain, run
+from swimpool.launchers.protocol import Launcher
+
+ENTRY_POINTS = "swimpool.launchers"
+PROBE_S = 10.0
+BUILT_IN = {
+    "slurm": "slurm:Slurm",
+    "gridengine": "gridengine:GridEngine",
+    "lsf": "lsf:Lsf",
+    "pbs": "pbs:Pbs",
+    "torque": "pbs:Torque",
+    "htcondor": "htcondor:HtCondor",
+    "drmaa": "drmaa:Drmaa",
+    "ssh": "direct:Ssh",
+    "scyld": "direct:Scyld",
+    "hpcpack": "hpcpack:HpcPack",
+    "ec2": "ec2:Ec2",
+}
+SLURM_FILES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/run/slurm/conf/slurm.conf")
+GRID_ENGINE_FILES = ("/var/lib/gridengine/default/common/act_qmaster",)
+
+
+def load(name: str) -> Launcher:
+    launcher: Launcher
+    if name in BUILT_IN:
+        module, _, attribute = BUILT_IN[name].partition(":")
+        launcher = getattr(importlib.import_module(f"swimpool.launchers.{module}"), attribute)()
+        return launcher
+    from importlib.metadata import entry_points
+
+    others = entry_points(group=ENTRY_POINTS)
+    if name not in others.names:
+        names = ", ".join(dict.fromkeys(["local", *BUILT_IN, *sorted(others.names)]))
+        raise ValueError(f"there is no launcher named {name!r}. --on takes one of: {names}.")
+    try:
+        launcher = others[name].load()()
+    except Exception as error:
+        where = others[name].value
+        raise OSError(f"the launcher {name} ({where}) does not load: {explain(error)}") from None
+    return launcher
+
+
+def detect() -> str:
+    """Slurm comes first, because it can bring look-alikes of the others' commands."""
+    sbatch = shutil.which("sbatch")
+    # A distribution's client may be installed with no cluster behind it. A site's own build
+    # knows where its settings are.
+    if sbatch and (
+        _configured(("SLURM_CONF", "SLURM_CONF_SERVER"), SLURM_FILES)
+        or os.path.realpath(sbatch) != "/usr/bin/sbatch"
+    ):
+        return "slurm"
+    if shutil.which("bsub"):
+        return "lsf"
+    if kind := qsub_kind():
+        return kind
+    if shutil.which("condor_submit"):
+        return "htcondor"
+    return "scyld" if shutil.which("bpsh") and shutil.which("beomap") else "local"
+
+
+def qsub_kind() -> str | None:
+    """Which of the three programs of that name is on the PATH."""
+    if not shutil.which("qsub"):
+        return None
+    try:
+        version = run(["qsub", "--version"], patience_s=PROBE_S, with_errors=True)
+    except OSError:
+        version = ""  # Grid Engine has no such option
+    if "pbs_version" in version:
+        return "pbs"
+    if version.lower().lstrip().startswith("version:"):
+        return "torque"
+    return "gridengine" if _configured(("SGE_ROOT",), GRID_ENGINE_FILES) else None
+
+
+def _configured(variables: Iterable[str], files: Iterable[str]) -> bool:
+    return any(map(os.environ.get, variables)) or any(map(os.path.exists, files))
