@@ -41,7 +41,7 @@ class Memory:
     def __init__(self, code: Code | None) -> None:
         self.code = code
         self.namer = Namer()
-        self.parts: Lru[BlobId, Encoded] = Lru(MAX_REMEMBERED)
+        self.parts: Lru[tuple[BlobId, str], Encoded] = Lru(MAX_REMEMBERED)
         self.functions: Lru[BlobId, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
         self.additions: Lru[object, dict[str, Encoded]] = Lru(MAX_REMEMBERED)
 
@@ -137,7 +137,9 @@ class Bundle:
             key = self._memory.name(self.data)[0], missing
             things = self._memory.additions.get(key)
             if things is None:
-                things = self._things | self._survey(self._encoder(self._pickler.parts), missing)
+                # Not through the pool's memory of parts: the function's may have changed by now.
+                encoder = Encoder(self._catalog, self._pickler.parts)
+                things = self._things | self._survey(encoder, missing)
                 self._memory.additions.put(key, things)
             self._things = things
 

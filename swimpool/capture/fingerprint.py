@@ -64,7 +64,7 @@ class Encoder:
         self,
         catalog: Catalog,
         parts: Mapping[int, Part] | None = None,
-        known: Lru[BlobId, Encoded] | None = None,
+        known: Lru[tuple[BlobId, str], Encoded] | None = None,
     ) -> None:
         self._catalog = catalog
         self._parts = parts or {}
@@ -136,21 +136,29 @@ class Encoder:
         self._mutables_met += 1
 
     def _part(self, obj: Any) -> bytes:
-        """The same as `_contents`, but free for a part whose pickle has been seen before."""
+        """The same as `_contents`, but free for a part that has been seen before."""
         part = self._parts[id(obj)]
-        if part.inner is None or self._known is None:
-            return self._contents(obj)
-        found = self._known.get(part.blob)
-        if found is None:
-            inner = Encoder(self._catalog, part.inner)
-            if id(obj) in self._numbers:
-                inner._numbers[id(obj)] = -1, "", obj
-            found = inner._whole("", lambda: inner._contents(obj))
-            self._known.put(part.blob, found)
+        found: Encoded = part.encoded or self._encode_part(part)
+        part.encoded = found
         self._needs |= found.needs
         self._count += found.objects
         self._mutables_met += found.objects
         return found.data
+
+    def _encode_part(self, part: Part) -> Encoded:
+        value = part.value
+        key = part.blob, type(value).__name__
+        if type(value) is array_type():  # its blob holds only the items
+            key = part.blob, repr((value.dtype, value.dtype.metadata, value.shape, value.flags.fnc))
+        found = self._known.get(key) if self._known else None
+        if found is None:
+            inner = Encoder(self._catalog, {id(value): part} if part.inner is None else part.inner)
+            if id(value) in self._numbers:
+                inner._numbers[id(value)] = -1, "", value
+            found = inner._whole("", lambda: inner._contents(value))
+            if self._known:
+                self._known.put(key, found)
+        return found
 
     def _contents(self, obj: Any) -> bytes:
         kind = type(obj)
@@ -202,22 +210,11 @@ class Encoder:
         part = self._parts.get(id(array))
         if array.nbytes < LARGE_BYTES:
             content = array.tobytes()
-        elif part is None:
+        elif part is None or array.flags.fnc:
             content = blob_id(array.tobytes())
-        elif not array.flags.fnc:
-            content = part.blob
         else:
-            content = self._in_row_order(array, part.blob)
+            content = part.blob
         return _node(tag, [_atom((dtype.str, array.shape, content))])
-
-    def _in_row_order(self, array: Any, blob: BlobId) -> bytes:
-        key = blob + _atom((array.shape, array.itemsize))
-        found = self._known.get(key) if self._known else None
-        if found is None:
-            found = Encoded(blob_id(array.tobytes()), frozenset())
-            if self._known:
-                self._known.put(key, found)
-        return found.data
 
     def _reduced(self, obj: Any) -> bytes:
         kind = type(obj)

@@ -66,6 +66,7 @@ class Part:
     repeated: bool
     contents: dict[int, Any]  # the objects in it, by id
     inner: "dict[int, Part] | None" = None  # None for a string or an array
+    encoded: Any = None  # its fingerprint, taken while the value still matched the blob
     apart_from: set[object] = field(default_factory=set)
     token: object = field(default_factory=object)
 

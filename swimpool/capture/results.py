@@ -16,7 +16,7 @@ from typing import Any
 from swimpool.capture import stored
 from swimpool.capture.errors import error_text, pack_error, unpack_error
 from swimpool.capture.limits import LARGE_BYTES, check_size
-from swimpool.capture.steps import NUMBERS, PROTOCOL, Step, is_numpy_number
+from swimpool.capture.steps import ATOMS, NUMBERS, PROTOCOL, Step, is_numpy_number
 from swimpool.capture.values import dump_value, load_value
 
 __all__ = [
@@ -34,6 +34,7 @@ __all__ = [
 
 PLAIN: frozenset[type] = NUMBERS
 NUMBER_BYTES = 9
+MAX_TUPLE_ITEMS = 64  # a longer tuple is quicker to pickle than to measure
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +50,10 @@ def seal(value: Any) -> tuple[object, int]:
     if kind is bytes or (kind is str and value.isascii()):
         check_size(len(value), "result")
         return value, len(value)
-    if kind is tuple and PLAIN.issuperset(map(type, value)) and len(value) < LARGE_BYTES:
-        return value, NUMBER_BYTES * len(value)
+    if kind is tuple and len(value) <= MAX_TUPLE_ITEMS and ATOMS.issuperset(map(type, value)):
+        size = sum([NUMBER_BYTES if type(item) in PLAIN else len(item) for item in value])
+        if size < LARGE_BYTES:
+            return value, size
     if is_numpy_number(kind):
         return Step(stored.numpy_scalar, value.dtype.char, value.item()), 2 * NUMBER_BYTES
     try:

@@ -249,3 +249,14 @@ def test_keys_for_once_leave_out_the_global_generators():
     random.random(), np.random.rand()
     assert [key_of(fn, (8,), {}, Code()) for fn in functions] == before
     assert len({*before, key_of(time.time, (9,), {}, Code())}) == len(functions) + 1
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i4,f4"])
+def test_a_key_describes_the_large_argument_that_was_sent(shared, worker, dtype):
+    large = np.zeros(5000, dtype)
+    blocks = shared.function(lambda a: any(a.tobytes())).stream([[large, large]], 1)
+    first = next(blocks)
+    large[7] = 1
+    second = next(blocks)
+    assert (worker.run(first) == worker.run(second)) is (first.inputs_key == second.inputs_key)
+    assert call_keys(first.inputs) != [argument_key(shared, large)]

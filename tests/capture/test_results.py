@@ -27,7 +27,7 @@ def round_trip(*values):
 
 
 def test_values_keep_their_types():
-    values = [1, None, "é", "a", b"x" * 99_000, (1, 2.0), ([1],), {"a": {1}}, bytearray(50_000)]
+    values = [1, None, "é", "a", b"x" * 99_000, (1, "b"), ([1],), {"a": {1}}, bytearray(50_000)]
     values += [np.float32(0.1), np.uint64(2**64 - 1), np.bool_(1), np.longdouble(1) / 3]
     found, failed = round_trip(*values)
     assert (found, [*map(type, found)], failed) == (values, [*map(type, values)], False)
