@@ -103,6 +103,8 @@ class Audit:
     def on_lead(self, element: Element) -> None:
         if element.script.began_in:
             self.fail("one execution of a script", f"{element} passed Pool() twice")
+        if self._world.on_disk and element.launch != self._world.directory.claims[0].launch:
+            self.fail("the launch's code", f"{element} runs an edited script")
         self._scripts.append(element)
         if self._world.on_disk and not self.faults and len(self._scripts) > 1:
             self.fail("once without faults", f"{element} runs the script again")
@@ -233,6 +235,12 @@ class Audit:
         here, on_disk = exit.parting is Parting.ENDED_HERE, self._world.on_disk
         if exit.end and not on_disk and (here or exit.end.how is Ending.FAILED):
             self._on_end(element, exit.end)
+        if (
+            self.end is None
+            and on_disk
+            and element.launch != self._world.directory.claims[0].launch
+        ):
+            return  # it may not run the script
         if self.end is None:
             self.fail("nobody leaves early", f"{element} exits, though the run has not ended")
         if here and self.end.how is Ending.FINISHED and element not in self.finishers:

@@ -35,6 +35,7 @@ class Element:
         self.world = world
         self.member = member
         self.id, self.host = member.id, member.host
+        self.launch = config.launch
         self.life = life
         self.port = Port()
         self.time = ProcessClock(world.clock)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from swimpool.sims.audit import Violation
+from swimpool.sims.element import Element
 from swimpool.sims.scenarios import Stage, stage
 from swimpool.sims.spec import Spec
 from swimpool.sims.world import World
@@ -13,6 +14,7 @@ from swimpool.sims.world import World
 STEP_S = 0.5
 STALL_S = 900.0  # without the end of any call, in the liveness phase
 DISMISSAL_S = 300.0  # for every peer that can read the run directory to learn of the end
+JOINING_S = 5.0
 SERIAL_RUNS = 10  # the liveness phase may last as long as so many runs on one worker
 
 Progress = Callable[[World], None]
@@ -69,12 +71,15 @@ def _endure(staged: Stage, progress: Progress) -> None:
 def _dismiss(staged: Stage) -> None:
     """Goes on until the peers have left, since one of them might yet end the run again."""
     world = staged.world
-    if not world.on_disk:
-        world.run(2 * STEP_S)  # peers that miss the end may finish the run a second time
-        return
-    while lingering := [
-        element for element in world.living if not element.stopped and not element.lease_lane.hung
-    ]:
-        if world.now > world.audit.ended_at + DISMISSAL_S:
+    while lingering := [element for element in world.living if _can_learn_of_the_end(element)]:
+        if world.now > world.audit.ended_at + (DISMISSAL_S if world.on_disk else 2 * STEP_S):
             world.audit.fail("everybody leaves", f"{lingering[0]} outstays the run")
         world.run(STEP_S)
+
+
+def _can_learn_of_the_end(element: Element) -> bool:
+    world = element.world
+    if world.on_disk:
+        return not element.stopped and not element.lease_lane.hung
+    # With no run directory only the peers can tell it, so it must have been in touch with them.
+    return not world.audit.silences and element.life.started_at < world.audit.ended_at - JOINING_S

@@ -117,6 +117,7 @@ def _chaos(spec: Spec) -> Stage:
     array.replaces = rng.random() < 0.7
     array.requeue_s = _between(rng, 0.05, 8)
     array.unable_share = rng.choice((0.0,) * 9 + (0.3,))
+    array.edited_share = rng.choice((0.0,) * 7 + (0.6,)) * directory
     if spec.time_limit is None and rng.random() < 0.15:
         array.time_limit_s = _between(rng, 3, 20)
     if spec.lifetime is None and rng.random() < 0.4:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from swimpool.sims.element import Element
-from swimpool.sims.record import Leaving
 from swimpool.sims.world import World, host_name
 
 WARNING_S = 2.0  # from the signal to SIGKILL
@@ -62,6 +61,7 @@ class Array:
         self.replaces = True
         self.deaths = "mixed"
         self.unable_share = 0.0  # of the elements, which cannot load the function
+        self.edited_share = 0.0  # of those that start once a script has submitted calls
         self.harmless = False  # lifetimes and time limits no longer apply
         world.when_gone = self._on_gone
 
@@ -74,7 +74,8 @@ class Array:
         if world.ended:
             return
         host = self.hosts[place % len(self.hosts)]
-        element = world.start(host=host, place=place, time_limit_s=self.time_limit_s)
+        edited = world.record.first_submit_at is not None and self._rng.random() < self.edited_share
+        element = world.start(host=host, place=place, time_limit_s=self.time_limit_s, edited=edited)
         element.can_load = self._rng.random() >= self.unable_share
         if self.lifetime_s < math.inf:
             world.clock.after(self._rng.expovariate(1 / self.lifetime_s), self.preempt, element)
@@ -102,6 +103,6 @@ class Array:
             element.kill()
 
     def _on_gone(self, element: Element) -> None:
-        if self.replaces and element.life.leaving is not Leaving.EXITED:
+        if self.replaces:
             wait_s = self.requeue_s * (0.5 + self._rng.random())
             self._world.clock.after(wait_s, self.start, element.life.place)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from random import Random
 
 from swimpool.p2p.wire import PEER_ID_BYTES, Member, PeerId
@@ -16,7 +17,8 @@ from swimpool.stealing.config import DEFAULT_REPLICAS, Config, Storage
 from swimpool.stealing.io import Contacts
 from swimpool.stealing.terms import Launch
 
-LAUNCH = Launch("array-1", False, "simulated", ("sweep.py",), ())
+LAUNCH = Launch("array-1", False, "simulated", ("sweep.py",), (("__main__", b"as launched"),))
+EDITED = replace(LAUNCH, code=(("__main__", b"as edited"),))
 BROWSE_S = 0.12  # an mDNS responder waits up to so long
 
 
@@ -66,8 +68,14 @@ class World:
         return Random(self.rng.getrandbits(64))
 
     def start(
-        self, *, host: str | None = None, place: int | None = None, time_limit_s: float = math.inf
+        self,
+        *,
+        host: str | None = None,
+        place: int | None = None,
+        time_limit_s: float = math.inf,
+        edited: bool = False,
     ) -> Element:
+        """An `edited` element finds other code on disk than the launch began with."""
         number = len(self.elements)
         place = number if place is None else place
         # Ethernet and InfiniBand. Their length decides how much gossip fits into a datagram.
@@ -75,7 +83,9 @@ class World:
         name = self.rng.randbytes(PEER_ID_BYTES)
         member = Member(name, host or host_name(place), str(number), addresses, 40000)
         storage = Storage.DIRECTORY if self.on_disk else Storage.REPLICAS
-        config = Config(storage, LAUNCH, self.workers, self.replicas, time_limit_s)
+        config = Config(
+            storage, EDITED if edited else LAUNCH, self.workers, self.replicas, time_limit_s
+        )
         life = Life(number, place, self.workers, self.now)
         element = self.by_id[member.id] = Element(self, member, config, life)
         self.elements.append(element)

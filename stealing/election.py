@@ -67,6 +67,7 @@ class DirectoryElection:
         self._watch: _Watch | None = None
         self._ending: Claim | None = None
         self.held: Claim | None = None
+        self.fit_to_lead = True
         self.deadline = -math.inf
 
     def poll(self, now: float) -> None:
@@ -186,7 +187,7 @@ class DirectoryElection:
         if self._refuse(watch, continues) or allegiance.trouble_since is None:
             return renewed
         void_at = self._void_at(watch)
-        if now >= void_at + allegiance.turn_s():
+        if self.fit_to_lead and now >= void_at + allegiance.turn_s():
             self._succeed(watch, now)
         elif watch.renewing:
             self._complain(watch, now)

@@ -74,9 +74,10 @@ class Succession:
             self.deadline = self._open.claim_at()
             if now >= self.deadline:
                 self._claim_openly(now)
-        if now >= self.disk.stuck_at:
-            self._stand_aside(now)
-        elif self._on_disk:
+        if self._on_disk:
+            self._directory.fit_to_lead = now < self.disk.stuck_at
+            if not self._directory.fit_to_lead:
+                self._stand_aside(now)
             self._directory.poll(now)
             self.deadline = self._directory.deadline
 

@@ -1,0 +1,94 @@
+"""Prints the figures of docs/simulator.md: `python bench/simulator.py [PART...]`."""
+
+import gc
+import sys
+import time
+from statistics import fmean
+
+from swimpool.sims.figures import figures
+from swimpool.sims.run import simulate
+from swimpool.sims.spec import Spec
+from swimpool.sims.workload import Workload
+from swimpool.sims.world import World
+
+CALLS_PER_PEER = 100
+SETTLE_S = 20.0
+
+
+def sweep(scenario: str, peers: int, deaths: str = "mixed") -> None:
+    """100 calls of 5 s for each peer. Under preemption a peer lives for 30 on average."""
+    spec = Spec(scenario, 0, peers, CALLS_PER_PEER * peers, deaths=deaths)
+    began, began_cpu = time.monotonic(), time.process_time()
+    found = figures(simulate(spec))
+    print(spec.command())
+    names = "finished lost duplicates deaths efficiency seed_steal_share first_call_s violation"
+    print("  " + ", ".join(f"{name} {found[name]}" for name in names.split()))
+    print(
+        f"  took {time.monotonic() - began:.0f} s ({time.process_time() - began_cpu:.0f} s of CPU)"
+    )
+
+
+def idle_world(peers: int, seed: int = 0) -> World:
+    """Peers that know each other, and a script that is busy with something else."""
+    world = World(Workload(calls=1, think_s=1e9), seed=seed)
+    for _ in range(peers):
+        world.start()
+    world.run_until(
+        lambda: all(e.peer and len(e.peer.membership.live) == peers - 1 for e in world.elements),
+        step_s=1.0,
+    )
+    world.run(SETTLE_S)
+    return world
+
+
+def small() -> None:
+    sweep("calm", 48)
+    sweep("preempt", 48)
+    sweep("preempt", 48, deaths="vanish")
+
+
+def membership() -> None:
+    """Messages per idle peer, and how soon a peer that vanishes is first suspected."""
+    for peers, worlds, deaths_each in ((10, 60, 1), (1000, 1, 60)):
+        rates, delays_s = [], []
+        for seed in range(worlds):
+            world = idle_world(peers, seed)
+            before = world.record.membership_messages
+            world.run(SETTLE_S)
+            rates.append((world.record.membership_messages - before) / peers / SETTLE_S)
+            victims = world.rng.sample([e for e in world.living if not e.is_seed], deaths_each)
+            for victim in victims:
+                world.run(0.5 * world.rng.random())
+                victim.vanish()
+            lives = [victim.life for victim in victims]
+            world.run_until(lambda lives=lives: all(life.suspected_at for life in lives))
+            delays_s += [life.suspected_at - life.ended_at for life in lives]
+        print(
+            f"{peers} idle peers: {fmean(rates):.2f} membership messages per peer and second; "
+            f"{len(delays_s)} silent deaths first suspected after {fmean(delays_s):.2f} periods"
+        )
+
+
+def loss() -> None:
+    world = idle_world(100)
+    world.degrade(loss=0.05)
+    world.run(3600.0)
+    print(f"100 peers, 5% loss, one hour: {len(world.record.false_deaths)} false deaths")
+
+
+PARTS = {
+    "small": small,
+    "membership": membership,
+    "loss": loss,
+    "calm-1000": lambda: sweep("calm", 1000),
+    "preempt-1000": lambda: sweep("preempt", 1000),
+}
+
+if __name__ == "__main__":
+    if unknown := set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"There is no part {unknown.pop()!r}. Choose from {', '.join(PARTS)}.")
+    gc.disable()
+    for name in sys.argv[1:] or PARTS:
+        PARTS[name]()
+        sys.stdout.flush()
+        gc.collect()

@@ -1,0 +1,151 @@
+"""The checks can fail: each test breaks the core in one way, and the simulator must notice."""
+
+import shlex
+from dataclasses import replace
+
+import pytest
+from click.testing import CliRunner
+
+from swimpool.cli.sim import sim
+from swimpool.sims import run, soak
+from swimpool.sims.spec import Spec
+from swimpool.stealing import requeue, seed
+from swimpool.stealing.custody import Custody
+from swimpool.stealing.deque import RangeDeque
+from swimpool.stealing.desk import Clerk
+from swimpool.stealing.journal import Journal
+from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.recovery import Recovery
+from swimpool.stealing.reporter import Reporter
+from swimpool.stealing.sessions import Sessions
+from swimpool.stealing.slot import Slot
+
+
+@pytest.fixture(autouse=True)
+def impatience(monkeypatch):
+    monkeypatch.setattr(run, "STALL_S", 150.0)
+
+
+def caught(scenario="chaos", **settings):
+    for number in range(40):
+        outcome = run.simulate(Spec(scenario, number, **{"peers": 4, **settings}))
+        if outcome.violation:
+            return outcome
+    pytest.fail("the simulator has not noticed")
+
+
+def call_results_safe_at_once(monkeypatch):
+    real = Sessions.safe_at
+    monkeypatch.setattr(Sessions, "safe_at", lambda self, _, session: real(self, 0, session))
+
+
+@pytest.mark.parametrize("directory", [True, False])
+def test_calling_a_result_safe_too_early(monkeypatch, directory):
+    call_results_safe_at_once(monkeypatch)
+    assert caught(directory=directory).violation.invariant == "safe means safe"
+
+
+def test_dropping_a_range_whose_holder_died(monkeypatch):
+    monkeypatch.setattr(Recovery, "_lose", lambda self, peer: None)
+    violation = caught().violation
+    assert violation.invariant == "the run ends"
+    assert "The history of call" in str(violation)
+
+
+def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
+    real = Custody.on_grant
+    lost = []
+
+    def lose_one(self, victim, grant, now):
+        if lost or not grant.ranges or victim == self._out.me:
+            real(self, victim, grant, now)
+        else:
+            lost.append(grant)
+
+    monkeypatch.setattr(Custody, "on_grant", lose_one)
+    assert not run.simulate(Spec(peers=3, calls=9)).violation  # the seed asks, and mends it
+    assert lost.pop()
+    monkeypatch.setattr(Recovery, "on_disowned", lambda self, moves: None)
+    assert caught("calm", peers=3, calls=9).violation.invariant == "the run ends"
+
+
+def test_keeping_what_was_stolen(monkeypatch):
+    real = RangeDeque.steal_half
+
+    def copy_half(self, appetite):
+        loot = real(self, appetite)
+        for stolen in loot:
+            self.push(stolen.part(stolen.start, stolen.start + 1))
+        return loot
+
+    monkeypatch.setattr(RangeDeque, "steal_half", copy_half)
+    assert caught("calm", directory=False).violation.invariant == "once without faults"
+
+
+def test_delivering_a_result_twice(monkeypatch):
+    real = Clerk.flush
+
+    def stutter(self):
+        self._deliveries += self._deliveries[:1]
+        real(self)
+
+    monkeypatch.setattr(Clerk, "flush", stutter)
+    assert caught().violation.invariant == "one accepted result"
+
+
+def test_filing_a_result_under_the_wrong_call(monkeypatch):
+    real = Slot.pop_front
+
+    def off_by_one(self, calls):
+        done = real(self, calls)
+        return replace(done, start=done.start - 1, stop=done.stop - 1) if done.start else done
+
+    monkeypatch.setattr(Slot, "pop_front", off_by_one)
+    assert caught("calm").violation.invariant == "right results"
+
+
+def test_a_new_seed_that_ignores_the_ledger(monkeypatch):
+    monkeypatch.setattr(Ledger, "replay", lambda self, entries, this_launch=True: None)
+    assert caught("walltime").violation.invariant == "safe results stand"
+
+
+def test_ending_the_run_before_the_ledger_is_on_disk(monkeypatch):
+    monkeypatch.setattr(seed.Seed, "end", property(lambda self: self._end and self._end[0]))
+    monkeypatch.setattr(Journal, "on_synced", lambda self: None)
+    assert caught("calm").violation.invariant == "the end is durable"
+
+
+def test_giving_up_on_a_call_after_one_death(monkeypatch):
+    monkeypatch.setattr(requeue, "DEATHS_TO_FAIL", 1)
+    assert caught("preempt", lifetime=20.0).violation.invariant == "just failures"
+
+
+def test_failing_the_run_after_one_dead_script(monkeypatch):
+    monkeypatch.setattr(seed, "SCRIPT_DEATHS_TO_FAIL", 1)
+    assert caught().violation.invariant == "just failures"
+
+
+def test_a_deadline_that_never_moves(monkeypatch):
+    real = Reporter.poll
+
+    def restless(self, now):
+        real(self, now)
+        self.deadline = now
+
+    monkeypatch.setattr(Reporter, "poll", restless)
+    assert caught().violation.invariant == "no spinning"
+
+
+def test_a_violation_prints_a_command_that_reproduces_it(monkeypatch):
+    call_results_safe_at_once(monkeypatch)
+    outcome = caught(directory=True, call_time=0.5)
+    command = outcome.complaint().splitlines()[-1].removeprefix("To see it again: swimpool sim ")
+    again = CliRunner().invoke(sim, shlex.split(command))
+    assert again.exit_code == 1
+    assert outcome.complaint() in again.output
+
+
+def test_the_soak_fails_on_a_violation(monkeypatch, capsys):
+    call_results_safe_at_once(monkeypatch)
+    assert soak.main(["--seeds", "0:2", "--scenario", "calm", "--jobs", "1"]) == 1
+    assert "swimpool sim --scenario calm --seed 1" in capsys.readouterr().out

@@ -1,0 +1,20 @@
+"""Stand-ins for what the machines handle."""
+
+from swimpool.p2p.wire import Member
+from swimpool.stealing.entries import Job, Outcome, Result
+
+
+def member(number, host=None):
+    return Member(number.to_bytes(8), host or f"node{number}", str(number), ("10.0.0.1",), 4000)
+
+
+def job(name, count=100):
+    return Job(name.encode(), name, count, b"function", b"inputs", (b"function",))
+
+
+def result(of, start, stop, body=b"", outcome=Outcome.RETURNED):
+    return Result(of.id, start, stop, outcome, body, member(1).id, 0.1)
+
+
+def indices(intervals):
+    return [index for start, stop in intervals for index in range(start, stop)]

@@ -1,0 +1,117 @@
+"""Heirs, their copies, lifelines, reports and the watch on the disk, each alone."""
+
+import math
+
+import pytest
+
+from swimpool.stealing.config import Storage
+from swimpool.stealing.heirs import choose_heirs
+from swimpool.stealing.io import Append, LedgerRead, Outbox, ReadLedger, Spill
+from swimpool.stealing.journal import Journal
+from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.messages import Ack, Card, Copy, Office
+from swimpool.stealing.replica import Replica
+from swimpool.stealing.reporter import Reporter
+from swimpool.stealing.sessions import Session
+from swimpool.stealing.stalls import PATIENCE_S, DiskWatch
+from swimpool.stealing.terms import Launch
+from swimpool.stealing.thief import lifelines
+from tests.stealing.parts import job, member, result
+
+SEED = member(0, "a")
+LAUNCH = Launch("1", False, "", (), ())
+RESULTS = [result(job("a"), call, call + 1) for call in range(4)]
+
+
+def session(number, host, ends_at=math.inf, can_lead=True):
+    return Session(member(number, host), 1, card=Card(can_lead, 0.0, ""), ends_at=ends_at)
+
+
+def heirs(sessions, count, current=()):
+    ids = [member(number).id for number in current]
+    return [int(heir.label) for heir in choose_heirs(SEED, sessions, ids, count)]
+
+
+def test_heirs_can_lead_are_on_other_hosts_and_have_most_time_left():
+    sessions = [session(1, "a"), session(2, "b", 10), session(3, "b", 20), session(4, "c", 5)]
+    assert heirs([session(5, "d", can_lead=False), *sessions], 5) == [3, 4, 1, 2, 5]
+
+
+def test_an_heir_gives_way_only_to_one_with_much_more_time():
+    assert heirs([session(1, "b", 100), session(2, "c", 200)], 1, current=[1]) == [1]
+    assert heirs([session(1, "b", 100), session(2, "c", 9000)], 1, current=[1]) == [2]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 10, 64, 100])
+def test_work_reaches_everyone_along_lifelines_in_log_n_steps(count):
+    members = [member(number) for number in range(count)]
+    lines = {me: lifelines(me.id, [m for m in members if m != me]) for me in members}
+    steps = math.ceil(math.log2(count))
+    assert all(len(line) <= steps for line in lines.values())
+    awake = {members[count // 3]}
+    for _ in range(steps):
+        awake |= {me for me in members if not awake.isdisjoint(lines[me])}
+    assert len(awake) == count
+
+
+def test_a_copy_ignores_repeats_gaps_and_other_logs():
+    replica = Replica()
+    replica.adopt(Office(1, SEED, LAUNCH, log=7))
+    for position, stop, length in ((0, 2, 2), (1, 3, 3), (4, 4, 3), (0, 1, 3)):
+        copy = Copy(7, 1, 0, position, tuple(RESULTS[position:stop]))
+        assert replica.on_copy(copy).length == length
+    assert replica.on_copy(Copy(8, 1, 0, 3, (RESULTS[3],))) is None
+    assert replica.entries == RESULTS[:3]
+
+
+def test_an_heir_resends_what_the_new_seed_did_not_inherit():
+    replica = Replica()
+    replica.keep(7, 0, RESULTS[:])
+    assert replica.adopt(Office(2, SEED, LAUNCH, log=8, parent_log=7, inherited=3)) == RESULTS[3:]
+    assert replica.adopt(Office(3, SEED, LAUNCH, log=9, parent_log=1, inherited=3)) == RESULTS[:3]
+
+
+def test_entries_are_safe_once_synced():
+    out = Outbox(SEED)
+    journal = Journal(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
+    journal.record(RESULTS[0])
+    journal.poll(0.0)
+    journal.record(RESULTS[1])
+    assert (out.take(), journal.safe) == ([Append(1, (RESULTS[0],))], 0)
+    journal.on_synced()
+    assert (journal.safe, journal.length) == (1, 2)
+
+
+def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
+    out, card = Outbox(member(9)), Card(True, math.inf, "")
+    reporter = Reporter(out)
+    reporter.open_session(SEED, [], [], card, 0.0)
+    for now, entry in enumerate(RESULTS[:2], 1):
+        reporter.add(entry, now)
+        reporter.poll(now)
+    reporter.on_ack(Ack(reporter.session, received=3, safe=2))
+    out.take()
+    reporter.open_session(member(1), [], [], card, 3.0)
+    told = [entry for send in out.take() for entry in send.message.entries]
+    assert [entry for entry in told if entry in RESULTS] == [RESULTS[1]]
+
+
+def test_results_that_no_seed_takes_are_spilled_once():
+    out = Outbox(member(9))
+    reporter = Reporter(out)
+    reporter.spill_launch = "1"
+    for now, entry in enumerate(RESULTS[:2]):
+        reporter.add(entry, now)
+        reporter.poll(now)
+        reporter.poll(reporter.deadline)
+        assert out.take() == [Spill("1", (entry,))]
+
+
+def test_a_disk_that_was_only_slow_gets_more_time():
+    watch = DiskWatch()
+    watch.on_effects([ReadLedger("1", 1)], 0.0)
+    assert watch.stuck_at == PATIENCE_S
+    watch.on_answer(LedgerRead(1, Ledger()), 500.0)
+    assert watch.stuck_at == math.inf
+    watch.on_effects([ReadLedger("1", 2)], 500.0)
+    assert watch.stuck_at > 1000.0
