@@ -102,7 +102,9 @@ def _between(rng: Random, low: float, high: float) -> float:
 
 def _chaos(spec: Spec) -> Stage:
     rng = Random(f"chaos {spec.seed}")
-    peers = _or(spec.peers, int(_between(rng, CHAOS_PEERS[0], CHAOS_PEERS[1] + 1)))
+    # Small worlds show more bugs for their cost, so they are the most common.
+    draws = [_between(rng, CHAOS_PEERS[0], CHAOS_PEERS[1] + 1) for _ in range(2)]
+    peers = _or(spec.peers, int(min(draws)))
     workers = _or(spec.workers, rng.choice((1, 1, 2, 3)))
     faults_for_s = _between(rng, 4, 40)
     workload = _chaotic_workload(spec, rng, peers * workers, faults_for_s)
@@ -135,7 +137,7 @@ def _chaos(spec: Spec) -> Stage:
 
 
 def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) -> Workload:
-    calls = _or(spec.calls, min(int(slots * _between(rng, 1, 12)), 250))
+    calls = _or(spec.calls, min(int(slots * _between(rng, 1, 12)), 150))
     generations = _or(spec.generations, rng.choice((1, 1, 2, 4, 10)))
     # Quick calls go in chunks; the script's own pauses then make the run last.
     quick = rng.random() < 0.25
