@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import sys
+from collections.abc import Iterator
 
 # What schedulers send before they kill. SIGUSR1 is not among them: it also announces a mere
 # suspension, so it is ignored.
@@ -40,6 +41,16 @@ def shrug_off(number: int) -> None:
     if signal.getsignal(number) is not signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
         signal.siginterrupt(number, False)
+
+
+@contextlib.contextmanager
+def signals_held() -> Iterator[None]:
+    """Threads and processes that start within this begin with those signals blocked."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HELD_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def die_with_parent(by: int = signal.SIGKILL) -> None:

@@ -204,11 +204,11 @@ class Farm:
         return (self.run / "stdout").read_text()
 
     def clean_up(self):
-        for number, element in enumerate(self.elements):
+        for number, element in enumerate(self.elements):  # pytest shows this if the test failed
+            print(f"--- element {number}, pid {element.pid}, status {element.process.poll()}")
+            print(element.err[-3000:])
+        for element in self.elements:
             for process in element.processes():
                 with contextlib.suppress(psutil.Error):
                     process.kill()
             element.process.wait()
-            # pytest shows this if the test failed.
-            print(f"--- element {number}, pid {element.pid}, status {element.process.returncode}")
-            print(element.err[-3000:])

@@ -36,7 +36,7 @@ from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
 
 EVICTION_S = 1.0  # for the peer to hand over
-SIGNAL_GRACE_S = 0.3  # a signal to the whole group may reach the peer's handler before ours
+SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
 VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PROTOCOL_VERSION}"
@@ -66,14 +66,15 @@ class SharedSession(Session):
         self._planning = threading.RLock()
         environment = dict(os.environ)
         keep_children_out(run, element)
+        # Our copy of the reading end stays open, so that the peer's exit breaks no `print`.
         printed, self._printing = os.pipe()
         try:
             super().__init__(Channel((printed,)))
-            os.close(printed)
             self._join_run(run, element, (workers, workers_source), replicas, bind)
         except BaseException:
             os.environ.clear()
             os.environ.update(environment)
+            os.close(printed)
             os.close(self._printing)
             raise
         self._leading = True
@@ -124,7 +125,8 @@ class SharedSession(Session):
         where = binding.listen, binding.advertise, binding.port
         sharing = Sharing(run.directory, secret, run.label, *where, replicas, time_left_s(element))
         self._heed_signals()
-        self.start(Configure(launch, *workers, sharing))
+        with process.signals_held():  # our threads must leave them to the main one, to wake it
+            self.start(Configure(launch, *workers, sharing))
         self._decided.wait()
         if self._lead is None or self._warned:
             self._bow_out()
@@ -228,15 +230,13 @@ class SharedSession(Session):
 
     def _evict(self) -> None:
         self._warned = True
+        self._restore_stdout()
         self.channel.send(Evict())
         self.channel.closed.wait(EVICTION_S)
-        self._restore_stdout()
 
     def _restore_stdout(self) -> None:
-        real, self._real_stdout = self._real_stdout, None
-        if real is not None:
-            os.dup2(real, 1)
-            os.close(real)
+        if self._real_stdout is not None:
+            os.dup2(self._real_stdout, 1)
 
     def _end(self) -> None:
         if self.forked or self._warned:
@@ -259,8 +259,12 @@ class SharedSession(Session):
         self._restore_stdout()
         self.channel.send(finish)
         self.channel.closed.wait()
-        if not self._farewell or self._farewell.parting is not Parting.ENDED_HERE:
-            time.sleep(2 * SIGNAL_GRACE_S)  # the reading thread ends the process
+        parting = self._farewell.parting if self._farewell else None
+        if parting is not Parting.ENDED_HERE:
+            os._exit(0 if parting is Parting.DISMISSED else LOST_PEER_STATUS)
+        from swimpool.launchers.records import cancel_pending
+
+        cancel_pending(self.directory)
 
 
 def _flush_streams() -> None:
