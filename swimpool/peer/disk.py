@@ -14,7 +14,7 @@ from swimpool.stealing import io
 from swimpool.stealing.terms import Claim, Ending, Launch
 from swimpool.store.outputs import publish, sync_outputs
 from swimpool.store.reading import LedgerReader
-from swimpool.store.stored import SpillOf
+from swimpool.store.stored import SpillOf, Stamp
 from swimpool.store.summary import Summary, write_summary
 from swimpool.store.terms import NOBODY, Terms
 from swimpool.store.writing import Appender
@@ -67,9 +67,9 @@ class Disk:
                 self._contacts_due = True
                 self._claims.add(self._find_contacts)
 
-    def summarize(self, term: int, summary: Summary) -> None:
+    def summarize(self, summary: Summary) -> None:
         if self._claims.busy_since is None:
-            self._claims.add(partial(write_summary, self._directory, term, summary))
+            self._claims.add(partial(write_summary, self._directory, summary))
 
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
@@ -125,7 +125,7 @@ class Disk:
             self._appenders[request.term].append([inherited])
 
     def _append(self, request: io.Append) -> None:
-        self._appenders[request.term].append(request.entries)
+        self._appenders[request.term].append([Stamp(time.time()), *request.entries])
         self._post(io.Synced(request.term))
 
     def _write_spill(self, request: io.Spill) -> None:

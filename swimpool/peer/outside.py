@@ -20,7 +20,7 @@ from swimpool.stealing.messages import Message
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Ending, Launch, Parting
-from swimpool.store.summary import Summary
+from swimpool.store.summary import PeerSummary, Summary
 
 SUMMARY_EVERY_S = 1.0
 
@@ -70,10 +70,10 @@ class Outside:
         now = trio.current_time()
         if (seed := peer.succession.seed) and now >= self._summarize_at:
             self._summarize_at = now + SUMMARY_EVERY_S
-            ledger, workers = seed.ledger, workers * len(seed.sessions.present())
-            self._disk.summarize(
-                seed.office.term, Summary(ledger.done_calls, ledger.pending_calls, workers)
-            )
+            present = seed.sessions.present()
+            peers = tuple(PeerSummary(m, "peer", False, workers, 0, 0, ()) for m in present)
+            done, pending = seed.ledger.done_calls, seed.ledger.pending_calls
+            self._disk.summarize(Summary(seed.office.term, done, 0, pending, 0.0, peers))
         if peer.reporter.seed and self._greeting:  # a late element has nothing to say for itself
             self._log.say(self._greeting)
             self._greeting = None

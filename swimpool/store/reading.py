@@ -10,7 +10,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.records import Damage, read_record, scan
 from swimpool.stealing.entries import Blob, Entry, Place, Result
 from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.terms import Claim, Launch
+from swimpool.stealing.terms import Launch
 from swimpool.store.stored import Inherited, SpillOf, Stored, decode
 from swimpool.store.terms import Terms
 
@@ -71,7 +71,7 @@ class LedgerReader:
                 for stored in self._records(name, stop):
                     if isinstance(stored, SpillOf):
                         self._launch_of[name] = stored.launch
-                    elif not isinstance(stored, Claim | Inherited):
+                    elif isinstance(stored, Entry):
                         ours = self._launch_of.get(name) == self._launch
                         self._ledger.replay((stored,), this_launch=ours)
             except FileNotFoundError:

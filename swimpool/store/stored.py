@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 from swimpool.discovery.records import Record
 from swimpool.p2p.codec import Codec, Malformed
+from swimpool.stealing.chronicle import Chronicle
 from swimpool.stealing.entries import Entry
 from swimpool.stealing.terms import Claim
 
@@ -27,7 +28,14 @@ class SpillOf:
     launch: str
 
 
-Stored: TypeAlias = Claim | Inherited | SpillOf | Entry
+@dataclass(frozen=True, slots=True)
+class Stamp:
+    """The seed's clock as it wrote the entries that follow. It is for reports only."""
+
+    unix_s: float
+
+
+Stored: TypeAlias = Claim | Inherited | SpillOf | Stamp | Entry | Chronicle
 
 CODEC: Codec[Stored] = Codec(Stored)
 

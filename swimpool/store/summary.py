@@ -9,25 +9,49 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.records import frame, read_record, write_at
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.wire import Member
+from swimpool.stealing.entries import Benched
 from swimpool.stealing.terms import Claim
 from swimpool.store.terms import Terms
 
 WATCH_LEASE_S = 2.0
+MAX_BENCHED = 32
+
+
+@dataclass(frozen=True, slots=True)
+class PeerSummary:
+    member: Member
+    role: str  # "seed", "heir" or "peer"
+    suspect: bool
+    workers: int
+    done: int  # calls, during this term
+    held: int  # calls that are queued or running there
+    running: tuple[str, ...]  # those that have run for over a second, such as "f(3)"
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
-    done: int
+    """The calls are those that this launch has asked for, whichever launch computed them."""
+
+    term: int
+    done: int  # not counting the failed
+    failed: int
     pending: int
-    workers: int
+    calls_per_s: float
+    peers: tuple[PeerSummary, ...]
+    benched: tuple[Benched, ...] = ()  # at most MAX_BENCHED of them
+
+    @property
+    def workers(self) -> int:
+        return sum(peer.workers for peer in self.peers)
 
 
 _CODEC: Codec[Summary] = Codec(Summary)
 
 
-def write_summary(directory: RunDirectory, term: int, summary: Summary) -> None:
+def write_summary(directory: RunDirectory, summary: Summary) -> None:
     with contextlib.suppress(OSError):  # the next one may fare better
-        write_at(_path(directory, term), frame([_CODEC.encode(summary)]), 0, sync=False)
+        write_at(_path(directory, summary.term), frame([_CODEC.encode(summary)]), 0, sync=False)
 
 
 def read_summary(directory: RunDirectory, term: int) -> Summary | None:
