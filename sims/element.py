@@ -51,7 +51,7 @@ class Element:
         self._clock = world.clock
         self._workers: dict[int, Worker] = {}
         self._backlog: list[io.Event] = []
-        self._thief: bytes | None = None  # whose steal is being answered
+        self._thieves: list[bytes] = []  # whose steals are being answered
         self._timer_at = math.inf
         self._polled_at, self._polls = 0.0, 0
         self._arm(self._clock.now)
@@ -70,18 +70,19 @@ class Element:
         if self.stopped:
             if type(event) is not ReceivedDatagram or len(self._backlog) < MAX_BACKLOG_DATAGRAMS:
                 self._backlog.append(event)
-            return
-        if type(event) is Received:
-            self._thief = event.sender.id if type(event.message) is Steal else None
-            self.world.audit.on_received(self, event)
-        peer.handle(event, self._clock.now)
-        self._poll(peer)
+        elif self.world.busy_s or self._backlog:
+            self._backlog.append(event)
+            if len(self._backlog) == 1:
+                self.time.after(self.world.busy_s, self._catch_up)
+        else:
+            self._handle(peer, event)
+            self._poll(peer)
 
     def deliver_all(self, events: Iterable[io.Event]) -> None:
         """Hands over what one read brings, with one poll at the end."""
         if peer := self.peer:
             for event in events:
-                peer.handle(event, self._clock.now)
+                self._handle(peer, event)
             self._poll(peer)
 
     def kill(self) -> None:
@@ -116,9 +117,7 @@ class Element:
             self.time.resume()
             self.life.stops[-1].append(self._clock.now)
             self.world.record.on_up(self.life)
-            backlog, self._backlog = self._backlog, []
-            for event in backlog:
-                self.deliver(event)
+            self._catch_up()
             self._timer_at = math.inf
             self._arm(self._clock.now)
 
@@ -130,6 +129,17 @@ class Element:
     def mend_disk(self) -> None:
         self.lease_lane.release()
         self.ledger_lane.release()
+
+    def _catch_up(self) -> None:
+        backlog, self._backlog = self._backlog, []
+        self.deliver_all(backlog)
+
+    def _handle(self, peer: Peer, event: io.Event) -> None:
+        if type(event) is Received:
+            if type(event.message) is Steal:
+                self._thieves.append(event.sender.id)
+            self.world.audit.on_received(self, event)
+        peer.handle(event, self._clock.now)
 
     def _arm(self, when: float) -> None:
         self._timer_at = when
@@ -174,7 +184,7 @@ class Element:
                 halted.append(self._workers[effect.worker].halt())
             else:
                 self._carry_out(effect)
-        self._thief = None
+        self._thieves.clear()
         if halted:
             self.deliver_all(halted)
 
@@ -187,7 +197,7 @@ class Element:
             world.audit.on_sent(self, to, message)
         elif message.ranges:
             calls = tuple(world.program.calls(r.job.id, r.start, r.stop) for r in message.ranges)
-            stolen = to.id == self._thief
+            stolen = to.id in self._thieves
             world.record.transfers.append(
                 Transfer(self._clock.now, self.life, to.life, calls, stolen, self.is_seed)
             )

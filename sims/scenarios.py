@@ -133,6 +133,7 @@ def _chaos(spec: Spec) -> Stage:
     elif spec.deaths == "mixed":  # where no live peer can seem dead, more is promised
         array.deaths = rng.choice(("kill", "evict"))
     array.launch(rng.choice((0.0, 0.5, faults_for_s / 2)))
+    world.busy_s = rng.choice((0.0, 0.001, 0.01, 0.05))
     return Stage(world, array, faults, faults_for_s)
 
 

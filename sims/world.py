@@ -36,6 +36,7 @@ class World:
         self.workers = workers  # of each element
         self.replicas = DEFAULT_REPLICAS
         self.worker_start_s = 0.1
+        self.busy_s = 0.0  # events that come within so long of each other are polled for once
         self.calls_may_kill = True
         self.program = Program(workload, self.fork_rng())
         self.record = Record(self.clock)

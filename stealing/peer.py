@@ -271,6 +271,9 @@ class Peer:
                 self._custody.on_grant(sender, message, now)
                 self._thief.on_answer(sender, bool(message.ranges), now)
             case m.Steal():
+                # Our own workers come first, or two idle peers could pass one call to and fro.
+                if not self._departure:
+                    self.crew.poll(now)
                 self._custody.on_steal(sender, message, now)
             case m.Lifeline():
                 self._sleepers.add(sender, message.appetite)

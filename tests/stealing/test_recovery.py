@@ -215,3 +215,13 @@ def test_a_peer_with_edited_code_finishes_the_pending_calls_and_does_not_lead():
     world.start()
     assert_finishes(world)
     assert len(repeated_calls(world)) == 1
+
+
+@pytest.mark.parametrize("peers", [2, 3])
+def test_the_last_call_is_run_when_a_grant_and_a_steal_arrive_together(peers):
+    for seed in range(10):
+        world = World(Workload(calls=30, call_s=0.05, spread=0.5, generations=5), seed=seed)
+        world.busy_s = 0.01
+        for _ in range(peers):
+            world.start()
+        world.finish(within_s=10)
