@@ -44,7 +44,10 @@ class Arrival:
 
 
 class Sink(Protocol):
-    """Where results go. `at` counts the sink's own calls. The reading thread calls these."""
+    """Where results go. `at` counts the sink's own calls.
+
+    The channel's threads call these. Only `arrived` and `broke` may run the user's code.
+    """
 
     def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None: ...
 

@@ -2,6 +2,8 @@
 
 import atexit
 import sys
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from os import environ
@@ -31,7 +33,8 @@ T = TypeVar("T")
 Arguments: TypeAlias = tuple[Any, ...]
 Keywords: TypeAlias = dict[str, Any]
 
-_private: "set[Farm]" = set()  # until their peer has exited
+# A session's threads keep it here until its peer has exited, even if its pool is collected.
+_private: weakref.WeakKeyDictionary[Session, Account] = weakref.WeakKeyDictionary()
 _shared: "SharedSession | None" = None
 
 
@@ -46,12 +49,11 @@ class Inline:
     def submit(
         self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
     ) -> Future[T]:
-        if self._closed:
-            raise RuntimeError("cannot schedule new futures after shutdown")
+        self._check()
         future: Future[T] = Future()
         try:
             future.set_result(fn(*args, **kwargs))
-        except Exception as error:
+        except BaseException as error:
             future.set_exception(error)
         return future
 
@@ -64,14 +66,18 @@ class Inline:
         deadline: float | None,
         owner: object,
     ) -> Iterator[T]:
+        self._check()
         futures = (self.submit(fn, args, {}, version) for args in zip(*iterables, strict=False))
-        return (future.result() for future in (futures if buffer_calls else list(futures)))
+        if buffer_calls:
+            return (future.result() for future in futures)
+        done = deque(futures)
+        return (done.popleft().result() for _ in range(len(done)))
 
     def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
         return fn(*args, **kwargs)
 
     def output(self, name: PurePath) -> Path:
-        return Path(name)
+        return _output(name, None)
 
     def catch_up(self) -> None:
         pass
@@ -81,6 +87,10 @@ class Inline:
 
     def leave(self, error: BaseException | None) -> None:
         self._closed = True
+
+    def _check(self) -> None:
+        if self._closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
 
 
 class Farm:
@@ -104,8 +114,7 @@ class Farm:
             workers = workers or worker_count(detect(environ))[0]
             self._session = Session(Channel())
             self._session.start(Configure(Launch("", True, "", (), ()), workers, "", None))
-            _private.difference_update([f for f in list(_private) if f._session.has_ended])
-            _private.add(self)
+            _private[self._session] = self._account
 
     def submit(
         self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
@@ -141,15 +150,7 @@ class Farm:
         return self._shared.memory.once(fn, args, kwargs) if self._shared else fn(*args, **kwargs)
 
     def output(self, name: PurePath) -> Path:
-        """The same names are refused everywhere, so that a laptop's trial finds the mistake."""
-        if name.is_absolute() or not name.parts or ".." in name.parts:
-            raise ValueError(f"an output is named by a path within the run, not by {str(name)!r}")
-        if name.parts[0] in RESERVED_NAMES:
-            raise ValueError(f"a run directory has its own {name.parts[0]!r}; choose another name")
-        if self._shared:
-            return self._shared.output(str(name))
-        Path(name).parent.mkdir(parents=True, exist_ok=True)
-        return Path(name)
+        return _output(name, self._shared)
 
     def catch_up(self) -> None:
         self._session.catch_up()
@@ -164,18 +165,18 @@ class Farm:
             return
         session.close(account)
         if cancel_futures:
-            calls = session.calls_of(account)
-            session.cancel([span for span, _ in calls], wait=True)
+            with session.cancelling:
+                calls = [
+                    (span, sink)
+                    for span, sink in session.calls_of(account)
+                    if not (isinstance(sink, PoolFuture) and sink.running())
+                ]
+                session.cancel([span for span, _ in calls], wait=True)
             for _, sink in calls:
                 if isinstance(sink, PoolFuture):
                     sink.finish_cancelling()
-        if wait and not session.channel.in_reader:
-            try:
-                session.wait(account)
-                session.join()
-            except KeyboardInterrupt:
-                session.interrupt()
-                raise
+        if wait and not session.channel.in_callback:
+            _wait(session, account)
 
     def leave(self, error: BaseException | None) -> None:
         """The end of a `with` block."""
@@ -188,7 +189,7 @@ class Farm:
         if isinstance(error, SystemExit) and self._shared:
             self._shared.exit_code = error.code
         try:
-            if error and not self._session.wait(self._account, QUIET_WAIT_S):
+            if error is not None and not self._session.wait(self._account, QUIET_WAIT_S):
                 process.say(
                     f"{type(error).__name__} is raised once the pool's other calls have ended "
                     f"({self._account.calls_out:,} left). pool.shutdown(cancel_futures=True) "
@@ -201,6 +202,27 @@ class Farm:
 
 
 Backend: TypeAlias = Farm | Inline
+
+
+def _wait(session: Session, account: Account) -> None:
+    try:
+        session.wait(account)
+        session.join()
+    except KeyboardInterrupt:
+        session.interrupt()
+        raise
+
+
+def _output(name: PurePath, shared: "SharedSession | None") -> Path:
+    """The same names are refused everywhere, so that a laptop's trial finds the mistake."""
+    if name.is_absolute() or not name.parts or ".." in name.parts:
+        raise ValueError(f"an output is named by a path within the run, not by {str(name)!r}")
+    if name.parts[0] in RESERVED_NAMES:
+        raise ValueError(f"a run directory has its own {name.parts[0]!r}; choose another name")
+    if shared:
+        return shared.output(str(name))
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    return Path(name)
 
 
 def _shared_session(
@@ -228,6 +250,12 @@ def _shared_session(
 @atexit.register
 def _finish_private_pools() -> None:
     """As with the standard pools, the script does not end before the calls that it submitted."""
-    error = getattr(sys, "last_value", None)
-    for farm in list(_private):
-        farm.leave(error if isinstance(error, KeyboardInterrupt) else None)
+    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
+    for session, account in list(_private.items()):
+        if session.forked:
+            continue
+        session.close(account)
+        if interrupted:
+            session.interrupt()
+        else:
+            _wait(session, account)

@@ -1,4 +1,8 @@
-"""The script's connection to its peer process: one thread writes, and one reads."""
+"""The script's connection to its peer process.
+
+One thread writes, one reads, and one delivers. Only the last runs the user's code, such as futures'
+callbacks, so a request is answered even while a callback waits for the thread that asked.
+"""
 
 import contextlib
 import itertools
@@ -9,7 +13,6 @@ import socket
 import subprocess
 import threading
 import weakref
-from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,7 +21,7 @@ from swimpool.frames import FrameReader, send_frames, socket_pair
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, ToPeer, ToScript
 from swimpool.stealing.entries import Blob, Job, Span
 from swimpool.stealing.names import BlobId
-from swimpool.stealing.requests import Answer, Request, Submit
+from swimpool.stealing.requests import Answer, Barrier, Request, Submit
 
 MAX_SUBMIT_JOBS = 512
 MAX_SUBMIT_BYTES = 256 << 10
@@ -45,16 +48,21 @@ class Channel:
             with theirs:
                 command = process.python_command("swimpool.peer.main", *map(str, fds))
                 self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=fds)
+        except BaseException:
+            self._sock.close()
+            raise
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._reader = FrameReader(self._sock)
-        # `put` may be called from a signal handler or a finalizer.
+        # These two hold nothing but calls that the script has submitted and not yet collected,
+        # and `buffersize` is how it limits those. A limit here would only move the bytes to the
+        # peer, and `put` must not block: a signal handler or a finalizer may call it.
         self._unsent: queue.SimpleQueue[ToPeer | Order | Span | None] = queue.SimpleQueue()
+        self._undelivered: queue.SimpleQueue[ToScript | threading.Event | None]
+        self._undelivered = queue.SimpleQueue()
         self._tokens = itertools.count(1)
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
-        self._put_aside: deque[ToScript] = deque()
-        self._reading: threading.Thread | None = None
-        self._on_answer: Callable[[Answer], None]
+        self._silent = False  # no more answers will come
+        self._delivering: threading.Thread | None = None
         self._pinned: dict[BlobId, int] = {}
         self._pinned_bytes = 0
         self.closed = threading.Event()  # the peer has exited
@@ -66,16 +74,13 @@ class Channel:
         on_answer: Callable[[Answer], None],
         on_close: Callable[[int], None],
     ) -> None:
-        self._on_answer = on_answer
-        self._reading = threading.Thread(
-            target=self._read, args=(on_message, on_close), name="swimpool-reader", daemon=True
-        )
-        self._reading.start()
-        threading.Thread(target=self._write, name="swimpool-writer", daemon=True).start()
+        """`on_answer` must run none of the user's code, and may overtake earlier messages."""
+        helpers = _start("writer", self._write), _start("reader", self._read, on_answer)
+        self._delivering = _start("delivery", self._deliver, on_message, on_close, helpers)
 
     @property
-    def in_reader(self) -> bool:
-        return threading.current_thread() is self._reading
+    def in_callback(self) -> bool:
+        return threading.current_thread() is self._delivering
 
     def send(self, message: ToPeer | Order | Span) -> None:
         """A span asks for calls of a job that the ledger has."""
@@ -89,14 +94,20 @@ class Channel:
         answers = self._waiting[token] = queue.SimpleQueue()
         try:
             self.send(request)
-            while self.in_reader and answers.empty():  # in a future's callback
-                if (message := self._receive()) is None:
-                    return Answer(token)
-                if not isinstance(message, Answer):
-                    self._put_aside.append(message)
-            return Answer(token) if self.closed.is_set() else answers.get()
+            answer = Answer(token) if self._silent else answers.get()
         finally:
             del self._waiting[token]
+        if isinstance(request, Barrier) and not self.in_callback:
+            self._undelivered.put(delivered := threading.Event())
+            if not self._silent:
+                delivered.wait()
+        return answer
+
+    def join(self) -> None:
+        """Waits until the peer has exited and all that it sent is delivered."""
+        self.closed.wait()
+        if self._delivering:
+            self._delivering.join()
 
     def hang_up(self) -> None:
         """The peer then ends its workers and exits."""
@@ -110,35 +121,62 @@ class Channel:
         self._process.kill()
         self._process.wait()
 
-    def _receive(self) -> ToScript | None:
-        frame = self._reader.next()
-        message = None if frame is None else TO_SCRIPT.decode(frame)
-        if isinstance(message, Answer):
-            self._on_answer(message)
-            if answers := self._waiting.get(message.token):
-                answers.put(message)
-        return message
+    def _read(self, on_answer: Callable[[Answer], None]) -> None:
+        reader = FrameReader(self._sock)
+        try:
+            while (frame := reader.next()) is not None:
+                message = TO_SCRIPT.decode(frame)
+                if isinstance(message, Answer):
+                    on_answer(message)
+                    if answers := self._waiting.get(message.token):
+                        answers.put(message)
+                else:
+                    self._undelivered.put(message)
+                del frame, message
+        finally:
+            self._unsent.put(None)
+            with contextlib.suppress(OSError):
+                self._sock.shutdown(socket.SHUT_RDWR)
+            self._silent = True
+            for token, answers in self._waiting.copy().items():
+                answers.put(Answer(token))
+            self._undelivered.put(None)
 
-    def _read(
-        self, on_message: Callable[[ToScript], None], on_close: Callable[[int], None]
+    def _deliver(
+        self,
+        on_message: Callable[[ToScript], None],
+        on_close: Callable[[int], None],
+        helpers: tuple[threading.Thread, ...],
     ) -> None:
         try:
-            while message := self._put_aside.popleft() if self._put_aside else self._receive():
-                on_message(message)
+            while (message := self._undelivered.get()) is not None:
+                if isinstance(message, threading.Event):
+                    message.set()
+                else:
+                    on_message(message)
                 del message
         finally:
             self.hang_up()
             status = self._process.wait()
+            for thread in helpers:  # or they might use the descriptor when it is another file's
+                thread.join()
             self._sock.close()
+            while not self._unsent.empty():
+                self._unsent.get()
+            while not self._undelivered.empty():
+                if isinstance(late := self._undelivered.get(), threading.Event):
+                    late.set()
             self.closed.set()
             on_close(status)
-            for token, answers in list(self._waiting.items()):
-                answers.put(Answer(token))
 
     def _write(self) -> None:
-        with contextlib.suppress(OSError):  # the reader finds out why
-            while self._write_some():
-                pass
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # a script may have it fatal
+        try:
+            with contextlib.suppress(OSError):  # the reader finds out why
+                while self._write_some():
+                    pass
+        finally:
+            self.hang_up()  # calls that cannot be sent must fail, not wait
 
     def _write_some(self) -> bool:
         """Sends all that is queued, with the jobs that came together in one message."""
@@ -190,6 +228,12 @@ class Channel:
         self._process.returncode = 0
         self.closed = threading.Event()
         self.closed.set()
+
+
+def _start(role: str, target: Callable[..., None], *args: object) -> threading.Thread:
+    thread = threading.Thread(target=target, args=args, name=f"swimpool-{role}", daemon=True)
+    thread.start()
+    return thread
 
 
 def _forsake_all() -> None:

@@ -1,13 +1,16 @@
 """The future of one call, and waiting for several in an order that a replay repeats."""
 
+import contextlib
 import heapq
 import itertools
 import threading
 import time
+import traceback
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Generic, Self, TypeVar
 
+from swimpool import process
 from swimpool.capture.results import Failure
 from swimpool.script.arrivals import Arrival
 from swimpool.script.session import Session
@@ -31,32 +34,32 @@ class PoolFuture(Future[T]):
         return self._started and not self.done()
 
     def cancel(self) -> bool:
-        if self._withdrawn is None and not self._started and not self.done():
-            self._session.cancel(self.spans, wait=True)
-            self._started = self._withdrawn is None
+        with self._session.cancelling:
+            if self._withdrawn is None and not self._started and not self.done():
+                self._session.cancel(self.spans, wait=True)
+                self._started = self._withdrawn is None
         return self.finish_cancelling()
 
     def finish_cancelling(self) -> bool:
         if self._withdrawn is None:
             return False
-        super().cancel()
         try:
-            self._withdrawn.pop()
-        except IndexError:
-            return True
-        self.set_running_or_notify_cancel()
-        return True
+            return super().cancel()
+        finally:
+            with contextlib.suppress(IndexError):
+                self._withdrawn.pop()
+                self.set_running_or_notify_cancel()
 
     def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
         self.position = arrival.position
         try:
             (value,), failed = arrival.take(start, stop)
-        except Exception as error:
+        except BaseException as error:  # unpickling runs the user's code
             value, failed = Failure(error), True
         if failed and isinstance(value, Failure):
-            self.set_exception(value.error)
+            _complete(self.set_exception, value.error)
         else:
-            self.set_result(value)
+            _complete(self.set_result, value)
 
     def started(self) -> None:
         self._started = True
@@ -65,7 +68,15 @@ class PoolFuture(Future[T]):
         self._withdrawn = [None]
 
     def broke(self, error: BaseException) -> None:
-        self.set_exception(error)
+        _complete(self.set_exception, error)
+
+
+def _complete(setter: Callable[[T], None], value: T) -> None:
+    """A callback that calls `sys.exit` must not end the thread that all other futures need."""
+    try:
+        setter(value)
+    except BaseException:
+        process.say(f"ignored while completing a future:\n{traceback.format_exc().rstrip()}")
 
 
 class AsCompleted(Generic[T]):
@@ -102,11 +113,11 @@ class AsCompleted(Generic[T]):
             self._added = False
             self._catch_up()  # a replay gets known results in the order of asking
         with self._changed:
-            if not self._unyielded:
-                raise StopIteration
             left_s = None if self._deadline is None else self._deadline - time.monotonic()
-            if not self._changed.wait_for(lambda: self._done, left_s):
+            if not self._changed.wait_for(lambda: self._done or not self._unyielded, left_s):
                 raise TimeoutError(f"{len(self._unyielded)} futures unfinished")
+            if not self._done:
+                raise StopIteration
             future = heapq.heappop(self._done)[2]
             self._unyielded.remove(future)
             return future

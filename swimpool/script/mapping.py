@@ -98,7 +98,9 @@ class Mapping:
                 left_s = None if deadline is None else max(0.0, deadline - time.monotonic())
                 at, news = self._news.get(timeout=left_s)
             except queue.Empty:
-                raise TimeoutError from None
+                raise TimeoutError(
+                    f"the timeout passed before call {self._yielded} of {self._name} had ended"
+                ) from None
             if at < 0:
                 raise news
             self._early[at] = news
@@ -112,6 +114,7 @@ class Mapping:
         self._session.cancel([span for spans in self._spans.values() for span in spans], wait=False)
         self._spans.clear()
         self._early.clear()
+        self._blocks = iter(())  # a traceback may keep this mapping, but need not keep its inputs
 
 
 class _Room:

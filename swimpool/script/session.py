@@ -45,9 +45,13 @@ class Session:
         self._pid = os.getpid()
         self._lock = threading.RLock()  # a finalizer may cancel calls at any moment
         self._settled = threading.Condition(self._lock)
+        # Held from asking to cancel until the answer is noted. Otherwise "not withdrawn" might
+        # mean that another thread's request, as yet unanswered, did it.
+        self.cancelling = threading.RLock()
         self._routes: dict[JobId, tuple[Job, IntervalMap[_Route]]] = {}
         self._numbers = itertools.count()
         self._broken: BaseException | None = None
+        self._over = False  # every sink has had its last news
 
     def start(self, configure: Configure) -> None:
         self.channel.send(configure)
@@ -56,10 +60,6 @@ class Session:
     @property
     def forked(self) -> bool:
         return os.getpid() != self._pid
-
-    @property
-    def has_ended(self) -> bool:
-        return self.channel.closed.is_set()
 
     def check(self, account: Account) -> None:
         if self.forked:
@@ -117,17 +117,17 @@ class Session:
     def wait(self, account: Account, timeout_s: float | None = None) -> bool:
         """Returns whether the account's calls are all over."""
         with self._settled:
-            return self._settled.wait_for(lambda: not account.calls_out, timeout_s)
+            return self._settled.wait_for(lambda: not account.calls_out or self._over, timeout_s)
 
     def join(self) -> None:
         """After its pool is closed and settled, waits until no process of it is left."""
-        self.channel.closed.wait()
+        self.channel.join()
 
     def interrupt(self) -> None:
         """Ctrl-C: ends the running calls too."""
         self._broken = BrokenExecutor("the pool was interrupted")
         self.channel.hang_up()
-        self.channel.closed.wait()
+        self.channel.join()
 
     def catch_up(self) -> None:
         """Returns once every result that the ledger has for the calls so far has arrived."""
@@ -145,9 +145,12 @@ class Session:
         if isinstance(message, Deliver):
             for accepted in message.results:
                 self._deliver(accepted)
-        elif isinstance(message, Running) and (known := self._routes.get(message.span.job)):
-            for _, _, route in known[1].within(message.span.start, message.span.stop):
-                route.sink.started()
+        elif isinstance(message, Running):
+            span = message.span
+            with self._lock:
+                if known := self._routes.get(span.job):
+                    for _, _, route in known[1].within(span.start, span.stop):
+                        route.sink.started()
 
     def _deliver(self, accepted: Accepted) -> None:
         job_id = accepted.result.job
@@ -179,6 +182,9 @@ class Session:
             for start, stop, route in of_job:
                 route.sink.broke(BrokenExecutor(*self._broken.args))
                 self._settle(route.account, stop - start)
+        with self._lock:
+            self._over = True  # an interrupted `submit` may have counted calls that have no route
+            self._settled.notify_all()
 
     def _take_routes(self, job_id: JobId, start: int, stop: int) -> list[tuple[int, int, _Route]]:
         with self._lock:

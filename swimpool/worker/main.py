@@ -1,6 +1,7 @@
 """Sets a worker process up, and runs it until its peer closes the socket."""
 
 import faulthandler
+import io
 import os
 import signal
 import socket
@@ -28,7 +29,8 @@ def main() -> None:
         os.set_inheritable(fd, False)
     os.lseek(NOTES_FD, CELLS_BYTES, os.SEEK_SET)
     faulthandler.enable(NOTES_FD, all_threads=False)
-    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the script may have none
+        sys.stdout.reconfigure(line_buffering=True)
 
     with socket.socket(fileno=SOCKET_FD) as sock:
         os.register_at_fork(after_in_child=sock.close)

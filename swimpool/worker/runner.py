@@ -1,6 +1,7 @@
 """Makes the calls of each chunk, and sends their results back in as few messages as it can."""
 
 import contextlib
+import os
 import socket
 import sys
 import threading
@@ -33,6 +34,7 @@ class Runner:
         self._sock = sock
         self._cells = cells
         self._where = where
+        self._pid = os.getpid()
         self._blobs: dict[bytes, bytes] = {}
         self._loader = Loader(self._blobs, where)
         # The calling thread appends to `_values` without the lock. All else is under it.
@@ -97,6 +99,8 @@ class Runner:
             except CannotLoad as error:
                 self._skip(1, False, error.body)
             except BaseException as error:
+                if os.getpid() != self._pid:
+                    raise  # the call forked, and this is its child's `sys.exit`
                 body = pack_error(error, self._where)
                 self._tell(Done(1, True, body, perf_counter() - self._since))
             else:
