@@ -33,7 +33,7 @@ class Credentials:
             raise ValueError(
                 f"SWIMPOOL_SECRET is too short: it needs at least {MIN_PASSPHRASE_CHARS} "
                 "characters, because whoever guesses it can run code on every peer. Make one "
-                "with: python -c 'import secrets; print(secrets.token_urlsafe())'"
+                "with: swimpool secret"
             )
         from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 

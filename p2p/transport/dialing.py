@@ -1,15 +1,17 @@
 """Opening a stream: a race between a peer's addresses, and what it means if all of them lose."""
 
+import contextlib
 import enum
 import errno
 import ssl
 from collections.abc import Callable
+from dataclasses import replace
 
 import trio
 
 from swimpool.p2p.codec import Malformed
 from swimpool.p2p.transport.channel import Channel
-from swimpool.p2p.transport.hello import Greeter, read_hello
+from swimpool.p2p.transport.hello import Greeter, read_hello, read_introduction
 from swimpool.p2p.transport.limits import Limits, cancel_after
 from swimpool.p2p.transport.sockets import connect, endpoint
 from swimpool.p2p.wire import MAX_ADDRESSES, Loss, Member, StreamLost
@@ -136,6 +138,28 @@ class Dial:
             for address, (_, words) in self._answers.items()
         )
         return StreamLost(self._peer, loss, detail or "it advertises no address")
+
+
+async def identify(greeter: Greeter, addresses: list[str], port: int) -> Member | str:
+    """Who listens there, or why it will not have us. Raises OSError if no peer answers."""
+    words = "it has no address"
+    for address in addresses:
+        try:
+            with contextlib.closing(
+                Channel(await connect(address, port), greeter.client_context)
+            ) as channel:
+                await channel.secure(greeter.turns)
+                hello = await read_hello(channel)
+            if mismatch := greeter.mismatch(hello):
+                return mismatch
+            member = read_introduction(hello).member
+            known = tuple(dict.fromkeys((address, *member.addresses)))[:MAX_ADDRESSES]
+            return replace(member, addresses=known) if port == member.port else member
+        except (OSError, Malformed) as error:
+            answer, words = _interpret(error)
+            if answer is Answer.OTHER_CREDENTIALS:
+                return words
+    raise OSError(words)
 
 
 def _interpret(error: OSError | Malformed) -> tuple[Answer, str]:

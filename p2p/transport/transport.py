@@ -14,6 +14,7 @@ from swimpool.p2p.codec import Codec, Malformed
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.datagrams import Sealer
 from swimpool.p2p.transport.accepting import Acceptor
+from swimpool.p2p.transport.dialing import identify
 from swimpool.p2p.transport.hello import Greeter
 from swimpool.p2p.transport.limits import Limits, claim_limits
 from swimpool.p2p.transport.links import Links
@@ -57,7 +58,7 @@ class Transport:
         limits: Limits | None = None,
     ) -> None:
         limits = limits or claim_limits()
-        greeter = Greeter(me, credentials, protocol, python)
+        self._greeter = greeter = Greeter(me, credentials, protocol, python)
         self._sockets = sockets
         self._codec = codec
         self._deliver = deliver
@@ -94,6 +95,10 @@ class Transport:
                 family, where = socket_address(address, to.port)
                 if sock := self._datagram_socket(family, where[0]):
                     sock.sendto(datagram, where)
+
+    async def identify(self, addresses: list[str], port: int) -> Member | str:
+        """Learns who listens at a place that a person has named. See `dialing.identify`."""
+        return await identify(self._greeter, addresses, port)
 
     async def flush(self) -> None:
         """Wait until what is queued has reached the other hosts or is lost.

@@ -67,8 +67,8 @@ class Disk:
                 self._contacts_due = True
                 self._claims.add(self._find_contacts)
 
-    def summarize(self, summary: Summary) -> None:
-        if self._claims.busy_since is None:
+    def summarize(self, summary: Summary, *, last: bool) -> None:
+        if last or self._claims.busy_since is None:
             self._claims.add(partial(write_summary, self._directory, summary))
 
     def complain_if_stuck(self) -> None:

@@ -65,7 +65,6 @@ class Link:
             self._sock.shutdown(socket.SHUT_WR)
 
     def close(self) -> None:
-        trio.lowlevel.notify_closing(self._sock)
         self._sock.close()
 
     def _read(self, times: int) -> bool:

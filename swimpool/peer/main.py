@@ -33,24 +33,16 @@ def main() -> None:
 
 
 async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, stdout: int) -> None:
-    peer_id, host, log = os.urandom(PEER_ID_BYTES), socket.gethostname(), Log()
-    launch, workers, sharing = configure.launch, configure.workers, configure.sharing
-    if sharing is None:
-        me, outside = Member(peer_id, host, "", (), 0), None
-        config = Config(Storage.NONE, launch, workers)
-    else:
-        from swimpool.p2p.transport.transport import listen
+    me, log = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0), Log()
+    config, outside = Config(Storage.NONE, configure.launch, configure.workers), None
+    if configure.sharing:
         from swimpool.peer.outside import Outside
 
         try:
-            sockets = listen(sharing.listen, sharing.port)
-        except OSError as error:
+            outside = Outside(me, configure, configure.sharing, stdout, log)
+        except (OSError, ValueError) as error:
             send_frames(sock, [TO_SCRIPT.encode(Farewell(Parting.DISMISSED, str(error)))])
             return
-        me = Member(peer_id, host, sharing.label, sharing.advertise, sockets.port)
-        greeting = f"peer {me} works with {workers} worker{'s' * (workers > 1)}"
-        greeting += f", going by {configure.workers_source}"
-        outside = Outside(greeting, me, launch, sharing, sockets, stdout, log)
-        config = Config(Storage.DIRECTORY, launch, workers, sharing.replicas, sharing.time_left_s)
+        me, config = outside.me, outside.config
     gc.freeze()
     await Shell(me, config, Link(sock, reader), log, outside).run()

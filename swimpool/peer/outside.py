@@ -1,61 +1,69 @@
-"""What only the peer of a shared run has: the network, the run directory and the stdout copy."""
+"""What only the peer of a shared run has: the network, and the run's home."""
 
 from collections.abc import Callable
+from functools import partial
 
 import trio
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
-from swimpool.p2p.codec import Codec
+from swimpool.discovery.meeting import network_name
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.membership import WantContacts
-from swimpool.p2p.transport.transport import Sockets, Transport
-from swimpool.p2p.wire import Member, Send, SendDatagram
-from swimpool.peer.disk import Disk
+from swimpool.p2p.transport.transport import Transport, listen
+from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
+from swimpool.peer.asides import CODEC, Inquire, Printed, Referral
+from swimpool.peer.census import Census
+from swimpool.peer.homes import DirectoryHome, Home, NetworkHome
 from swimpool.peer.lanes import Log
-from swimpool.peer.prints import StdoutCopy
-from swimpool.peer.protocol import Sharing
+from swimpool.peer.protocol import Configure, Sharing
 from swimpool.stealing import io
-from swimpool.stealing.messages import Message
+from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish
-from swimpool.stealing.terms import Ending, Launch, Parting
-from swimpool.store.summary import PeerSummary, Summary
+from swimpool.stealing.terms import Ending, Parting
 
 SUMMARY_EVERY_S = 1.0
 
 
 class Outside:
     def __init__(
-        self,
-        greeting: str,
-        me: Member,
-        launch: Launch,
-        sharing: Sharing,
-        sockets: Sockets,
-        stdout: int,
-        log: Log,
+        self, nameless: Member, configure: Configure, sharing: Sharing, stdout: int, log: Log
     ) -> None:
-        self._log = log
-        self._summarize_at = 0.0
-        self._greeting: str | None = greeting
-        self._stdout = stdout
-        self._copy: StdoutCopy | None = None
-        self._token = trio.lowlevel.current_trio_token()
-        self._handle: Callable[[io.Event], None]
-        self._directory = RunDirectory(sharing.directory, Files(log.say, persistent=True))
-        self._disk = Disk(self._directory, me, launch, self._post, self._on_disk_error)
-        self._transport = Transport(
-            me,
-            sockets,
-            Credentials(sharing.secret),
-            Codec(Message),
-            lambda event: self._handle(event),
-            log.say,
+        """Raises OSError if it cannot listen, and ValueError for a bad secret."""
+        name = network_name(sharing.run)
+        if name is None:
+            credentials = Credentials(sharing.secret)
+        else:
+            credentials = Credentials.from_passphrase(sharing.secret.decode(errors="replace"), name)
+        sockets = listen(sharing.listen, sharing.port)
+        self.me = me = Member(
+            nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port
         )
+        self.config = Config(
+            Storage.DIRECTORY if name is None else Storage.REPLICAS,
+            configure.launch,
+            configure.workers,
+            sharing.replicas,
+            sharing.time_left_s,
+        )
+        self._log = log
+        self._forwarding = sharing.forward_output
+        self._token = trio.lowlevel.current_trio_token()
+        self._transport = Transport(me, sockets, credentials, CODEC, self._on_network, log.say)
+        self.home: Home
+        if name is None:
+            self.home = DirectoryHome(sharing.run, me, configure.launch, stdout, log, self._post)
+        else:
+            self.home = NetworkHome(name, sharing.join, me, log, self._post)
+            self.home.enter()
+        workers = f"{configure.workers} worker{'s' * (configure.workers > 1)}"
+        self._greeting = f"peer {me} works with {workers}, going by {configure.workers_source}"
+        self._took_part = False
+        self._summarize_at = 0.0
 
-    def start(self, nursery: trio.Nursery, handle: Callable[[io.Event], None]) -> None:
-        self._handle = handle
+    def start(self, nursery: trio.Nursery, peer: Peer, handle: Callable[[io.Event], None]) -> None:
+        self._peer, self._handle = peer, handle
+        self._census = Census(peer)
+        self.home.start(nursery, self._transport)
         nursery.start_soon(self._transport.run)
 
     def carry_out(self, effect: Send | SendDatagram | WantContacts | io.DiskEffect) -> None:
@@ -64,49 +72,73 @@ class Outside:
         elif isinstance(effect, SendDatagram):
             self._transport.send_datagram(effect.to, effect.message)
         else:
-            self._disk.carry_out(effect)
+            if isinstance(effect, io.ClaimTerm) and effect.claim.end:
+                self._summarize(last=True)
+            self.home.carry_out(effect)
 
-    def tick(self, peer: Peer, workers: int) -> None:
-        now = trio.current_time()
-        if (seed := peer.succession.seed) and now >= self._summarize_at:
-            self._summarize_at = now + SUMMARY_EVERY_S
-            present = seed.sessions.present()
-            peers = tuple(PeerSummary(m, "peer", False, workers, 0, 0, ()) for m in present)
-            done, pending = seed.ledger.done_calls, seed.ledger.pending_calls
-            self._disk.summarize(Summary(seed.office.term, done, 0, pending, 0.0, peers))
-        if peer.reporter.seed and self._greeting:  # a late element has nothing to say for itself
+    def tick(self) -> None:
+        if trio.current_time() >= self._summarize_at:
+            self._summarize()
+        if self._peer.reporter.seed and not self._took_part:  # a late element says nothing
+            self._took_part = True
             self._log.say(self._greeting)
-            self._greeting = None
-        self._disk.complain_if_stuck()
+        self.home.tick()
 
-    def copy_stdout(self, term: int) -> None:
-        self._copy = StdoutCopy(self._stdout, self._directory, term)
-
-    def after_stdout(self, finish: Finish) -> None:
-        """Lets the core end the run once the copy of stdout is whole."""
-        assert self._copy
-        copy, self._copy = self._copy, None
-        copy.finish(lambda: self._post(finish))
+    def on_prints(self, lines: bytes) -> None:
+        """Whole lines that this peer's calls have printed."""
+        seed = self._peer.reporter.seed if self._forwarding and lines else None
+        if seed and seed.id == self.me.id:
+            self._show(self.me, lines)
+            return
+        self._log.write(lines)
+        if seed:
+            self._transport.send(seed, Printed(lines))
 
     async def close(self, exit: io.Exit) -> None:
-        took_part = self._greeting is None
-        if exit.end and exit.end.how is Ending.FAILED:
-            if not took_part or not exit.end.output_term:
-                self._log.say(f"the run in {self._directory.path} has failed: {exit.end.reason}")
-        elif exit.end and exit.parting is Parting.DISMISSED and not took_part:
-            self._log.say(f"the run has finished already; its output is {self._directory.stdout}")
-        copied = trio.Event()
-        if self._copy:
-            self._copy.finish(lambda: self._token.run_sync_soon(copied.set))
+        end, name = exit.end, self.home.name
+        if end and end.how is Ending.STOPPED:
+            self._log.say(f"{name} was stopped")
+        elif end and end.how is Ending.FAILED:
+            if not self._took_part or not end.output_term:
+                self._log.say(f"{name} has failed: {end.reason}")
+        elif end and exit.parting is Parting.DISMISSED and not self._took_part:
+            self._log.say(f"the run has finished already; {self.home.output}")
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._disk.close)
+            nursery.start_soon(self.home.close)
             nursery.start_soon(self._transport.flush)
-            if self._copy:
-                await copied.wait()
+
+    def _summarize(self, *, last: bool = False) -> None:
+        now = trio.current_time()
+        if summary := self._census.take(now):
+            self._summarize_at = now + SUMMARY_EVERY_S
+            self.home.summarize(summary, last=last)
+
+    def _on_network(self, event: Received | ReceivedDatagram | StreamLost) -> None:
+        if isinstance(event, StreamLost):
+            self.home.on_lost(event)
+        elif isinstance(event.message, Printed | Inquire):
+            if isinstance(event, Received):
+                self._on_aside(event.sender, event.message)
+            return
+        self._handle(event)
+
+    def _on_aside(self, sender: Member, message: Printed | Inquire) -> None:
+        """The core never hears of these, so whoever only inquires does not become a member."""
+        if isinstance(message, Printed):
+            self._show(sender, message.lines)
+        elif summary := self._census.take(trio.current_time()):
+            self._transport.send(sender, summary)
+            if message.stop:
+                self._handle(Finish(Ending.STOPPED))
+        else:
+            self._transport.send(sender, Referral(self._peer.allegiance.seed))
+
+    def _show(self, source: Member, lines: bytes) -> None:
+        prefix = f"[{source}] ".encode()
+        self._log.write(b"".join(prefix + line for line in lines.splitlines(keepends=True)))
 
     def _post(self, event: io.Event) -> None:
-        self._token.run_sync_soon(lambda: self._handle(event))
+        self._token.run_sync_soon(partial(self._take, event))
 
-    def _on_disk_error(self, error: Exception) -> None:
-        self._log.say(f"this peer cannot use {self._directory.path}, and leaves: {error}")
-        self._post(io.Evicted(warned=True))
+    def _take(self, event: io.Event) -> None:
+        self._handle(event)

@@ -12,7 +12,7 @@ from swimpool.stealing.terms import Launch, Parting
 class Sharing:
     """How to meet the other peers."""
 
-    directory: str
+    run: str  # a directory, or mdns://name
     secret: bytes
     label: str
     listen: tuple[str, ...]
@@ -20,6 +20,9 @@ class Sharing:
     port: int
     replicas: int
     time_left_s: float
+    idle_timeout_s: float = 600.0
+    forward_output: bool = False
+    join: tuple[tuple[str, int], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

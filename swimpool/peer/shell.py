@@ -20,7 +20,7 @@ from swimpool.stealing import io
 from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish, Lead, Reply
-from swimpool.stealing.terms import Parting
+from swimpool.stealing.terms import Ending, Parting
 
 if TYPE_CHECKING:
     from swimpool.peer.outside import Outside
@@ -36,30 +36,30 @@ class Shell:
         self._script = script
         self._log = log
         self._outside = outside
-        self._config = config
         self._peer = Peer(me, config, Random(), trio.current_time())
         self._timer = trio.CancelScope()
         self._exit: io.Exit | None = None
+        self._refusal = ""
         self._unpolled = False
         self._workers: Workers
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
-            log = self._log if self._outside else None
+            on_prints = self._outside.on_prints if self._outside else None
             where = f"peer {self._peer.me}"
-            self._workers = Workers(nursery, where, log, self._handle, self._pump)
+            self._workers = Workers(nursery, where, on_prints, self._handle, self._pump)
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             if self._outside:
-                self._outside.start(nursery, self._handle_soon)
+                self._outside.start(nursery, self._peer, self._handle_soon)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
                     if not self._exit:
                         await trio.sleep_forever()
                 if self._outside:
-                    self._outside.tick(self._peer, self._config.workers)
+                    self._outside.tick()
             await self._close(self._exit)
             os._exit(0)
 
@@ -90,7 +90,10 @@ class Shell:
             self._workers.carry_out(effect)
         elif isinstance(effect, Reply):
             if isinstance(effect, Lead) and self._outside:
-                self._outside.copy_stdout(effect.term)
+                alone = not self._peer.membership.live
+                if refusal := self._outside.home.on_lead(effect.term, alone):
+                    self._refusal, self._exit = refusal, io.Exit(Parting.DISMISSED)
+                    return
             self._script.queue(TO_SCRIPT.encode(effect))
         elif isinstance(effect, io.Say):
             self._log.say(effect.text)
@@ -106,7 +109,7 @@ class Shell:
                     case Evict():
                         self._handle(io.Evicted(warned=True))
                     case Finish() if self._outside:
-                        self._outside.after_stdout(request)
+                        self._outside.home.on_finish(request)
                     case Configure():
                         raise ValueError("a peer is configured once")
                     case _:
@@ -147,7 +150,9 @@ class Shell:
             if self._outside:
                 with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
                     await self._outside.close(exit)
-        self._script.queue(TO_SCRIPT.encode(Farewell(exit.parting)))
+        stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
+        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._refusal)
+        self._script.queue(TO_SCRIPT.encode(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()
         with trio.move_on_after(LAST_WORDS_S / 4):

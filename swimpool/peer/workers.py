@@ -7,12 +7,12 @@ import signal
 import tempfile
 from collections import deque
 from collections.abc import Callable
+from typing import TypeAlias
 
 import trio
 
 from swimpool import process
 from swimpool.frames import socket_pair
-from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.stealing import io
@@ -34,10 +34,12 @@ SPARE_BLOBS = 256
 MAX_TRACEBACK_BYTES = 8 << 10
 EXIT_S = 1.0  # for an idle worker to run its exit handlers
 
+# Takes what workers print. Without it they write to the script's own stdout and stderr.
+OnPrints: TypeAlias = Callable[[bytes], None] | None
+
 
 class _Worker:
-    def __init__(self, number: int, command: list[str], log: Log | None) -> None:
-        """With a log, what the worker prints goes there."""
+    def __init__(self, number: int, command: list[str], on_prints: OnPrints) -> None:
         self.number = number
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
@@ -52,28 +54,31 @@ class _Worker:
         self.cells = wire.shared_cells(self.notes)
         given = {wire.SOCKET_FD: theirs.detach(), wire.NUDGE_FD: nudged}
         given[wire.NOTES_FD] = os.dup(self.notes)
-        self.printed, self.prints = -1, log and CallPrints(log.write)
-        if log:
+        self.printed, self.prints = -1, CallPrints(on_prints) if on_prints else None
+        if on_prints:
             self.printed, given[1] = os.pipe()
             os.set_blocking(self.printed, False)
             given[2] = os.dup(given[1])
         self.pid = _spawn(command, given)
 
     def read_prints(self) -> bool:
-        """Returns whether there was something to read."""
+        """Returns whether more may come."""
         with contextlib.suppress(BlockingIOError):
-            if self.prints and (data := os.read(self.printed, READ_BYTES)):
-                self.prints.feed(data)
-                return True
-        return False
+            if not self.prints or not (data := os.read(self.printed, READ_BYTES)):
+                return False
+            self.prints.feed(data)
+        return True
 
-    def close(self) -> None:
+    def dismiss(self) -> None:
+        """Its task then closes it: a descriptor must outlive whatever waits on it."""
         self.scope.cancel()
         if self.prints:
             for _ in range(32):  # a child that it left behind may print for ever
                 self.read_prints()
             self.prints.close()
-            trio.lowlevel.notify_closing(self.printed)
+
+    def close(self) -> None:
+        if self.prints:
             os.close(self.printed)
         self.link.close()
         os.close(self.nudge)
@@ -85,16 +90,16 @@ class Workers:
         self,
         nursery: trio.Nursery,
         where: str,
-        log: Log | None,
+        on_prints: OnPrints,
         handle: Callable[[io.Event], None],
         pump: Callable[[], None],
     ) -> None:
         """`handle` takes an event, and `pump` is called after a batch of them."""
         self._nursery = nursery
         self._command = process.python_command(
-            "swimpool.worker.main", "shared" if log else "private", f"a worker of {where}"
+            "swimpool.worker.main", "shared" if on_prints else "private", f"a worker of {where}"
         )
-        self._log = log
+        self._on_prints = on_prints
         self._handle = handle
         self._pump = pump
         self._workers: dict[int, _Worker] = {}
@@ -140,7 +145,7 @@ class Workers:
                 await trio.sleep(0.001)
                 self.reap()
         for worker in self._workers.values():
-            worker.close()
+            worker.dismiss()
         self._workers.clear()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
@@ -148,7 +153,7 @@ class Workers:
 
     def _start(self, number: int) -> None:
         try:
-            worker = self._workers[number] = _Worker(number, self._command, self._log)
+            worker = self._workers[number] = _Worker(number, self._command, self._on_prints)
         except OSError as error:
             self._handle(io.WorkerDied(number, 0, f"could not be started: {error}"))
         else:
@@ -159,13 +164,12 @@ class Workers:
             self._take(worker, frames)
             self._pump()
 
-        with worker.scope, contextlib.suppress(trio.ClosedResourceError):
+        with contextlib.closing(worker), worker.scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(worker.link.serve, on_frames)
-                while worker.prints:
+                while worker.read_prints():
                     await trio.lowlevel.wait_readable(worker.printed)
-                    if not worker.read_prints():
-                        break
+                await trio.sleep_forever()
 
     def _take(self, worker: _Worker, frames: deque[bytes]) -> None:
         while frames:
@@ -184,11 +188,14 @@ class Workers:
                     self._handle(io.WorkerReady(worker.number))
 
     def _log_failure(self, error: bytes) -> None:
-        if self._log and error != self._last_failure:
+        if self._on_prints and error != self._last_failure:
             from swimpool.capture.errors import error_text
 
             self._last_failure = error
-            self._log.say(f"this peer cannot load a call, and hands it back:\n{error_text(error)}")
+            text = (
+                f"swimpool: this peer cannot load a call, and hands it back:\n{error_text(error)}"
+            )
+            self._on_prints(text.rstrip().encode(errors="replace") + b"\n")
 
     def _feed(self, worker: _Worker, chunk: io.RunChunk) -> None:
         link, has = worker.link, worker.blobs
@@ -221,7 +228,7 @@ class Workers:
         lines = traceback.decode(errors="replace").splitlines()
         how = "\n".join([f"{how}.", *(line for line in lines if not line.startswith(ours))]).strip()
         self._handle(io.WorkerDied(worker.number, worker.cells[wire.REACHED], how))
-        worker.close()
+        worker.dismiss()
 
 
 def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:

@@ -109,6 +109,15 @@ def time_left_s(element: Element | None) -> float:
     return float(limit) - (time.time() - psutil.Process().create_time())
 
 
+def network_secret() -> str:
+    if secret := os.environ.get("SWIMPOOL_SECRET", "").strip():
+        return secret
+    raise ValueError(
+        "a run with no shared folder needs SWIMPOOL_SECRET, the same on every peer. "
+        "`swimpool secret` prints a good one."
+    )
+
+
 def same_run(run: RunArgument, directory: str) -> bool:
     return run is None or (run is not False and run_directory(run) == directory)
 

@@ -1,0 +1,28 @@
+"""Messages between processes of a run that are for people, and no business of the core."""
+
+from dataclasses import dataclass
+
+from swimpool.p2p.codec import Codec
+from swimpool.p2p.wire import Member
+from swimpool.stealing.messages import Message
+from swimpool.store.summary import Summary
+
+
+@dataclass(frozen=True, slots=True)
+class Printed:
+    lines: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Inquire:
+    """The seed answers with a `Summary`, and any other peer with a `Referral`."""
+
+    stop: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Referral:
+    seed: Member | None
+
+
+CODEC: Codec[object] = Codec(Message | Printed | Inquire | Referral | Summary)

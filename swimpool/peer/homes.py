@@ -1,0 +1,183 @@
+"""Where a shared run lives: in a run directory, or only on the network."""
+
+import socket
+from collections.abc import Callable
+from random import Random
+from typing import TYPE_CHECKING, TypeAlias
+
+import trio
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.files import Files
+from swimpool.discovery.meeting import CONTACTS
+from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.transport.transport import Transport
+from swimpool.p2p.wire import Loss, Member, StreamLost
+from swimpool.peer.disk import Disk
+from swimpool.peer.lanes import Lane, Log
+from swimpool.peer.prints import StdoutCopy
+from swimpool.stealing import io
+from swimpool.stealing.requests import Finish
+from swimpool.stealing.terms import Launch
+from swimpool.store.summary import Summary
+
+if TYPE_CHECKING:
+    from swimpool.discovery.mdns import Mdns
+
+EAGER_CONTACTS = 16  # so many peers are met as soon as mDNS names them; gossip brings the rest
+IDENTIFY_S = 5.0
+
+Post: TypeAlias = Callable[[io.Event], None]  # may be called from any thread
+
+
+class DirectoryHome:
+    def __init__(
+        self, path: str, me: Member, launch: Launch, stdout: int, log: Log, post: Post
+    ) -> None:
+        self._log = log
+        self._post = post
+        self._stdout = stdout
+        self._copy: StdoutCopy | None = None
+        self._directory = RunDirectory(path, Files(log.say, persistent=True))
+        self._disk = Disk(self._directory, me, launch, post, self._on_error)
+        self.name = f"the run in {path}"
+        self.output = f"its output is {self._directory.stdout}"
+
+    def start(self, nursery: trio.Nursery, transport: Transport) -> None:
+        pass
+
+    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+        self._disk.carry_out(effect)
+
+    def tick(self) -> None:
+        self._disk.complain_if_stuck()
+
+    def summarize(self, summary: Summary, *, last: bool = False) -> None:
+        self._disk.summarize(summary, last=last)
+
+    def on_lost(self, lost: StreamLost) -> None:
+        pass
+
+    def on_lead(self, term: int, alone: bool) -> str:
+        self._copy = StdoutCopy(self._stdout, self._directory, term)
+        return ""
+
+    def on_finish(self, finish: Finish) -> None:
+        """The core may end the run once the copy of stdout is whole."""
+        assert self._copy
+        copy, self._copy = self._copy, None
+        copy.finish(lambda: self._post(finish))
+
+    async def close(self) -> None:
+        copied, token = trio.Event(), trio.lowlevel.current_trio_token()
+        if self._copy:
+            self._copy.finish(lambda: token.run_sync_soon(copied.set))
+        await self._disk.close()
+        if self._copy:
+            await copied.wait()
+
+    def _on_error(self, error: Exception) -> None:
+        self._log.say(f"this peer cannot use {self._directory.path}, and leaves: {error}")
+        self._post(io.Evicted(warned=True))
+
+
+class NetworkHome:
+    """Peers meet by mDNS or, if `listed` has any, at those hosts and ports."""
+
+    def __init__(
+        self, name: str, listed: tuple[tuple[str, int], ...], me: Member, log: Log, post: Post
+    ) -> None:
+        self._listed = listed
+        self._me = me
+        self._log = log
+        self._post = post
+        self._found = 0
+        self.refusal = ""
+        self._trying: set[tuple[str, int]] = set()
+        self._unanswered: dict[tuple[str, int], str] = {}
+        self._lane = Lane(lambda error: log.say(f"mDNS failed: {error}"))
+        self._mdns: Mdns | None = None
+        self.name = f"the run {name}"
+        self.output = "its output is in the log of its last seed"
+        if not listed:
+            from swimpool.discovery import mdns
+
+            self._mdns = mdns.Mdns(name, me, self._on_found)
+
+    def start(self, nursery: trio.Nursery, transport: Transport) -> None:
+        self._nursery, self._transport = nursery, transport
+
+    def enter(self) -> None:
+        if self._mdns:
+            self._lane.add(self._mdns.enter)
+
+    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+        assert isinstance(effect, WantContacts)
+        if self._mdns:
+            self._post(io.Contacts(tuple(self._mdns.contacts())))
+            if self._lane.busy_since is None:
+                self._lane.add(self._mdns.announce_again)
+        untried = [place for place in self._listed if place not in self._trying]
+        # At first all of them: few may be up, and this peer must not take office beside them.
+        count = min(CONTACTS, len(untried)) if self._found else len(untried)
+        for place in Random().sample(untried, count):
+            self._trying.add(place)
+            self._nursery.start_soon(self._identify, place)
+
+    def tick(self) -> None:
+        pass
+
+    def summarize(self, summary: Summary, *, last: bool = False) -> None:
+        pass
+
+    def on_lost(self, lost: StreamLost) -> None:
+        if lost.loss is Loss.REJECTED:
+            self.refusal = f"peer {lost.peer} at {lost.detail}"
+        elif self._mdns and lost.loss in (Loss.GONE, Loss.REFUSED):
+            self._mdns.forget(lost.peer)
+
+    def on_lead(self, term: int, alone: bool) -> str:
+        """Returns why the script must not begin, if there is a reason."""
+        if alone and term == 1 and self.refusal:
+            return (
+                f"{self.name} is under way, but this peer is refused by {self.refusal}. Give all "
+                "its peers the same SWIMPOOL_SECRET and Python, or choose another name for this run."
+            )
+        if alone and self._unanswered:
+            tried = ", ".join(self._unanswered.values())
+            self._log.say(f"no peer in SWIMPOOL_JOIN has answered so far ({tried}); still trying")
+        return ""
+
+    def on_finish(self, finish: Finish) -> None:
+        self._post(finish)
+
+    async def close(self) -> None:
+        if self._mdns:
+            self._lane.add(self._mdns.leave)
+            await self._lane.drain()
+
+    def _on_found(self, member: Member) -> None:
+        self._found += 1
+        if self._found <= EAGER_CONTACTS:
+            self._post(io.Contacts((member,)))
+
+    async def _identify(self, place: tuple[str, int]) -> None:
+        host, port = place
+        self._unanswered[place] = f"{host}:{port}: no answer"
+        with trio.move_on_after(IDENTIFY_S):
+            try:
+                found = await trio.socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+                answer = await self._transport.identify([str(f[4][0]) for f in found], port)
+            except (OSError, UnicodeError) as error:
+                self._unanswered[place] = f"{host}:{port}: {error}"
+            else:
+                if isinstance(answer, str):
+                    self.refusal = f"{host}:{port} ({answer})"
+                else:
+                    del self._unanswered[place]
+                    self._found += answer.id != self._me.id
+                    self._post(io.Contacts((answer,)))
+        self._trying.discard(place)
+
+
+Home: TypeAlias = DirectoryHome | NetworkHome
