@@ -35,6 +35,7 @@ class Launch:
 class Ending(enum.IntEnum):
     FINISHED = 0
     FAILED = 1
+    STOPPED = 2
 
 
 class Parting(enum.IntEnum):
