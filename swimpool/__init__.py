@@ -5,13 +5,19 @@ from typing import TYPE_CHECKING
 from swimpool import process as _process  # noqa: F401 (it notes which process imported it)
 
 if TYPE_CHECKING:
+    from swimpool.launchers.protocol import JobArray, Launcher
     from swimpool.script.errors import WorkerLost
     from swimpool.script.pool import Pool
 
-__all__ = ["Pool", "WorkerLost"]
+__all__ = ["JobArray", "Launcher", "Pool", "WorkerLost"]
 
 # Peers and workers import this package too, and must not pay for the script's side.
-_HOMES = {"Pool": "swimpool.script.pool", "WorkerLost": "swimpool.script.errors"}
+_HOMES = {
+    "JobArray": "swimpool.launchers.protocol",
+    "Launcher": "swimpool.launchers.protocol",
+    "Pool": "swimpool.script.pool",
+    "WorkerLost": "swimpool.script.errors",
+}
 
 
 def __getattr__(name: str) -> object:

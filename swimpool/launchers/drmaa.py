@@ -12,7 +12,10 @@ from swimpool.launchers.protocol import JobArray
 PENDING = ("queued_active", "system_on_hold", "user_on_hold", "user_system_on_hold")
 RUNNING = ("running", "system_suspended", "user_suspended", "user_system_suspended")
 # Arguments cannot hold the index, so the element looks for it.
-INDEX = "${SGE_TASK_ID:-${SLURM_ARRAY_TASK_ID:-${LSB_JOBINDEX:-${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-$$}}}}}"
+INDEX = (
+    "${SGE_TASK_ID:-${SLURM_ARRAY_TASK_ID:-${LSB_JOBINDEX:-"
+    "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-$$}}}}}"
+)
 
 
 class Drmaa(BuiltIn):

@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
 LAUNCH_FOLDER_VARIABLE = "_SWIMPOOL_LAUNCH_FOLDER"  # holds the records, if no run directory does
-TIME_LIMIT_VARIABLE = "_SWIMPOOL_TIME_LIMIT"
 KILL_AFTER_S = 30
 
 # These describe a job that the submitting shell is in, and would pass for the element's own.

@@ -2,51 +2,131 @@
 
 import contextlib
 import os
+import shlex
 import signal
 import subprocess
-import sys
-from collections.abc import Sequence
+import time
 
 from swimpool import process
 from swimpool.discovery.allowance import worker_count
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.schedulers import detect
-from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_VARIABLE
+from swimpool.launchers import jobscript
+from swimpool.launchers.plan import INCOMPLETE_STATUS, Plan, Progress, status_of
+from swimpool.process import say, write_all
+from swimpool.script.settings import LABEL_VARIABLE
+from swimpool.store.following import StdoutFollower
+
+MAX_LOCAL_PEERS = 1024
+POLL_S = 0.05
 
 
 class LocalArray:
     """Each element is a process group, as under a scheduler. They share this machine's CPUs."""
 
-    def __init__(
-        self, directory: RunDirectory, launch: str, count: int, command: Sequence[str]
-    ) -> None:
-        share = max(1, worker_count(detect(os.environ))[0] // count)
-        environment = {
-            "SWIMPOOL_BIND": "127.0.0.1",
+    def __init__(self, plan: Plan, at_once: int) -> None:
+        self._plan = plan
+        self._array = plan.array(1, plan.wanted.count)
+        self._at_once = at_once
+        self._running: dict[subprocess.Popen[bytes], float] = {}  # and when each began
+        self._warned: set[int] = set()
+        self.elements: dict[str, subprocess.Popen[bytes]] = {}
+        self.pending = plan.wanted.count
+        share = max(1, worker_count(detect(os.environ))[0] // at_once)
+        # They stay on this host, so a surrounding job's allowance of GPUs and time is theirs.
+        self._environment = {
+            **({} if plan.by_mdns else {"SWIMPOOL_BIND": "127.0.0.1"}),
             "SWIMPOOL_MAX_WORKERS": str(share),
             **os.environ,
-            "SWIMPOOL_RUN": directory.path,
-            LAUNCH_VARIABLE: launch,
+            **plan.variables(scheduler_counts_cpus=False),
         }
-        directory.files.make_folder(directory.logs)
-        self.elements: dict[str, subprocess.Popen[bytes]] = {}
-        for label in map(str, range(1, count + 1)):
-            with open(os.path.join(directory.logs, f"{launch}-{label}.out"), "wb") as log:
-                self.elements[label] = subprocess.Popen(
-                    [sys.executable, *["--"] * command[0].startswith("-"), *command],
-                    env={**environment, LABEL_VARIABLE: label},
+        plan.directory.files.make_folder(plan.directory.logs)
+        plan.record(self._array, str(os.getpid()))
+
+    def reap(self) -> int:
+        """Holds the elements to their time limit. Returns how many still run."""
+        self._running = {e: began for e, began in self._running.items() if e.poll() is None}
+        for element, began in self._running.items() if self._array.time_s else ():
+            late_s = time.monotonic() - began - (self._array.time_s or 0)
+            if late_s > jobscript.KILL_AFTER_S:
+                _signal(element, signal.SIGKILL)
+            elif late_s > 0 and element.pid not in self._warned:
+                self._warned.add(element.pid)
+                _signal(element, signal.SIGTERM)
+        return len(self._running)
+
+    def fill(self) -> None:
+        while self.pending > 0 and len(self._running) < self._at_once:
+            self.pending -= 1
+            label = str(len(self.elements) + 1)
+            with open(f"{self._array.log_prefix}{label}.out", "wb") as log:
+                element = self.elements[label] = subprocess.Popen(
+                    jobscript.python(self._plan.command),
+                    env={**self._environment, LABEL_VARIABLE: label},
                     stdin=subprocess.DEVNULL,
-                    stdout=log,
+                    stdout=None if self._plan.by_mdns else log,  # there is no copy to follow
                     process_group=0,
                     preexec_fn=lambda: process.die_with_parent(signal.SIGTERM),
                 )
-
-    @property
-    def running(self) -> bool:
-        return None in [element.poll() for element in self.elements.values()]
+            self._running[element] = time.monotonic()
 
     def signal(self, number: int) -> None:
-        for element in self.elements.values():
-            if element.poll() is None:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(element.pid, number)
+        self.pending = 0
+        for element in list(self._running):
+            _signal(element, number)
+
+
+def _signal(element: "subprocess.Popen[bytes]", number: int) -> None:
+    if element.returncode is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(element.pid, number)
+
+
+def run_locally(plan: Plan, at_once: int) -> int:
+    """Shows the run's output until its elements have ended, and returns the exit status."""
+    progress = Progress(plan.directory)
+    array = LocalArray(plan, at_once)
+    signals: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        array.signal(signal.SIGKILL if signals else number)
+        signals.append(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, pass_on)
+    with StdoutFollower(plan.directory, progress.before, lambda d: write_all(1, d)) as follower:
+        while (running := array.reap()) or array.pending > 0:
+            if array.pending and running < at_once:
+                if _needs_no_more(plan, array, progress):
+                    array.pending = 0
+                array.fill()
+            follower.poll()
+            time.sleep(POLL_S)
+        follower.poll(progress.end())
+
+    claim = progress.claim()
+    statuses = {label: _shell_status(e.returncode) for label, e in array.elements.items()}
+    if claim and claim.end:
+        ours = claim.launch.id == plan.launch
+        return (statuses.get(claim.seed.label, 0) if ours else 0) or status_of(claim.end)
+    if plan.by_mdns:
+        return 128 + signals[0] if signals else max(statuses.values())
+    if not claim and not signals:
+        if not any(statuses.values()) and not progress.was_open:
+            say(f"no peer became the seed. Does {plan.command[0]} make a swimpool.Pool()?")
+        return max(statuses.values()) or INCOMPLETE_STATUS
+    say(f"the run is incomplete. This resumes it: {shlex.join(plan.again)}")
+    return 128 + signals[0] if signals else INCOMPLETE_STATUS
+
+
+def _needs_no_more(plan: Plan, array: LocalArray, progress: Progress) -> bool:
+    """True after the end, and when a script fails before it makes a pool."""
+    statuses = [element.returncode for element in array.elements.values()]
+    if plan.by_mdns:
+        return 0 in statuses
+    failed = any(status is not None and status > 0 for status in statuses)
+    return bool(progress.end()) or (failed and not progress.claim() and not progress.was_open)
+
+
+def _shell_status(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode

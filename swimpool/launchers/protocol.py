@@ -36,8 +36,6 @@ class Launcher(Protocol):
     raises is shown to the user.
     """
 
-    __module__ = "swimpool"
-
     def submit(self, array: JobArray) -> str:
         """Returns the scheduler's id for the job, without waiting for it to start."""
 

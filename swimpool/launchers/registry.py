@@ -4,6 +4,7 @@ import importlib
 import os
 import shutil
 from collections.abc import Iterable
+from typing import cast
 
 from swimpool.launchers.commands import explain, run
 from swimpool.launchers.protocol import Launcher
@@ -28,11 +29,10 @@ GRID_ENGINE_FILES = ("/var/lib/gridengine/default/common/act_qmaster",)
 
 
 def load(name: str) -> Launcher:
-    launcher: Launcher
     if name in BUILT_IN:
         module, _, attribute = BUILT_IN[name].partition(":")
-        launcher = getattr(importlib.import_module(f"swimpool.launchers.{module}"), attribute)()
-        return launcher
+        home = importlib.import_module(f"swimpool.launchers.{module}")
+        return cast(Launcher, getattr(home, attribute)())
     from importlib.metadata import entry_points
 
     others = entry_points(group=ENTRY_POINTS)
@@ -40,11 +40,10 @@ def load(name: str) -> Launcher:
         names = ", ".join(dict.fromkeys(["local", *BUILT_IN, *sorted(others.names)]))
         raise ValueError(f"there is no launcher named {name!r}. --on takes one of: {names}.")
     try:
-        launcher = others[name].load()()
+        return cast(Launcher, others[name].load()())
     except Exception as error:
         where = others[name].value
         raise OSError(f"the launcher {name} ({where}) does not load: {explain(error)}") from None
-    return launcher
 
 
 def detect() -> str:

@@ -1,0 +1,114 @@
+"""One `swimpool launch`: what the user asked for, and the submissions that come of it."""
+
+import contextlib
+import dataclasses
+import os
+import time
+from dataclasses import dataclass
+
+from swimpool.discovery.directory import RunDirectory
+from swimpool.launchers import jobscript, records
+from swimpool.launchers.commands import BuiltIn, explain
+from swimpool.launchers.protocol import JobArray, Launcher
+from swimpool.script.settings import LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
+from swimpool.stealing.terms import Claim, End, Ending
+from swimpool.store.terms import Terms
+
+FAILED_STATUS = 1
+INCOMPLETE_STATUS = 4
+STOPPED_STATUS = 5
+
+
+@dataclass(frozen=True)
+class Plan:
+    launch: str
+    on: str
+    run: str  # the value of SWIMPOOL_RUN
+    directory: RunDirectory  # for a run by mDNS, a folder that holds only logs and records
+    command: tuple[str, ...]  # the script and its arguments
+    again: tuple[str, ...]  # the command line that resumes the run
+    wanted: JobArray  # with no names yet
+
+    @property
+    def by_mdns(self) -> bool:
+        return self.run != self.directory.path
+
+    def array(self, number: int, count: int) -> JobArray:
+        """The launch's `number`th submission."""
+        stem = self.launch if number == 1 else f"{self.launch}.{number}"
+        at_once = self.wanted.at_once
+        return dataclasses.replace(
+            self.wanted,
+            name=f"swimpool-{stem}",
+            script=records.path_of(self.directory, f"swimpool-{stem}.sh"),
+            log_prefix=os.path.join(self.directory.logs, f"{stem}-"),
+            count=count,
+            at_once=at_once if at_once and at_once < count else None,
+        )
+
+    def variables(self, scheduler_counts_cpus: bool) -> dict[str, str]:
+        """The environment of an element."""
+        found = jobscript.inherited(os.environ)
+        if self.by_mdns and self.on == "ec2":  # the account's other users can read user data
+            found = {name: value for name, value in found.items() if name.startswith("SWIMPOOL_")}
+        found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch}
+        if self.by_mdns:
+            found[jobscript.LAUNCH_FOLDER_VARIABLE] = self.directory.path
+        if self.wanted.time_s:
+            found[TIME_LIMIT_VARIABLE] = str(self.wanted.time_s)
+        if self.wanted.cpus and not scheduler_counts_cpus:
+            found["SWIMPOOL_MAX_WORKERS"] = str(self.wanted.cpus)
+        return found
+
+    def submit(self, launcher: Launcher, number: int, count: int) -> records.Record:
+        array = self.array(number, count)
+        supervised = isinstance(launcher, BuiltIn) and launcher.supervised
+        unsupervised = isinstance(launcher, BuiltIn) and not launcher.supervised
+        text = jobscript.render(
+            self.command,
+            self.variables(supervised),
+            array.log_prefix,
+            label_prefix=f"{number}." * (number > 1),
+            enforced_s=array.time_s if unsupervised else None,
+        )
+        for folder in (self.directory.logs, records.path_of(self.directory)):
+            self.directory.files.make_folder(folder)
+        jobscript.save(array.script, text)
+        try:
+            job = str(launcher.submit(array))
+        except Exception as error:
+            # If it was queued after all, its elements now end at once.
+            with contextlib.suppress(OSError):
+                os.unlink(array.script)
+            raise OSError(explain(error)) from None
+        return self.record(array, job)
+
+    def record(self, array: JobArray, job: str) -> records.Record:
+        record = records.Record(
+            self.launch, self.on, job, time.time(), os.getcwd(), self.again, array
+        )
+        records.write(self.directory, record)
+        return record
+
+
+class Progress:
+    """What has become of a run since this was made."""
+
+    def __init__(self, directory: RunDirectory) -> None:
+        self._terms = Terms(directory)
+        self.before = self._terms.refresh()
+        last = self._terms.read(self.before) if self.before else None
+        self.was_open = bool(last and not last.end)
+
+    def claim(self) -> Claim | None:
+        """The newest, if there is a new one."""
+        term = self._terms.refresh()
+        return self._terms.read(term) if term > self.before else None
+
+    def end(self) -> End | None:
+        claim = self.claim()
+        return claim.end if claim else None
+
+
+def status_of(end: End) -> int:
+    return {Ending.FINISHED: 0, Ending.FAILED: FAILED_STATUS}.get(end.how, STOPPED_STATUS)

@@ -1,0 +1,36 @@
+"""Durations and sizes as people type them. Schedulers disagree on bare numbers, so we take none."""
+
+import math
+import re
+from fractions import Fraction
+
+MAX_DURATION_S = 3650 * 86400
+MAX_SIZE_MIB = 1 << 30
+_NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
+_DURATION = " *".join(
+    f"(?:{_NUMBER} *(?:{unit}))?"
+    for unit in ("d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?")
+)
+_CLOCK = r"(?:(\d{1,9})-)?(\d{1,9}):([0-5]\d):([0-5]\d)"
+_FLAGS = re.ASCII | re.IGNORECASE
+
+
+def duration_s(text: str) -> int:
+    found = re.fullmatch(_DURATION, text.strip(), _FLAGS) or re.fullmatch(_CLOCK, text.strip())
+    parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True) if found else ()
+    seconds = math.ceil(sum(Fraction(number) * unit_s for number, unit_s in parts))
+    if not 0 < seconds <= MAX_DURATION_S:
+        raise ValueError(
+            f"{text!r} is not a time limit. Write one with units, as in 90m, 2h or 1d12h, or as "
+            "hours:minutes:seconds, as in 1:30:00."
+        )
+    return seconds
+
+
+def size_mib(text: str) -> int:
+    """Units are powers of 1024, as they are to every scheduler."""
+    found = re.fullmatch(rf"{_NUMBER} *([kmgt])(?:i?b)?", text.strip(), _FLAGS)
+    kib = Fraction(found[1]) * 1024 ** "kmgt".index(found[2].lower()) if found else 0
+    if not 0 < kib <= MAX_SIZE_MIB * 1024:
+        raise ValueError(f"{text!r} is not a size. Write one with a unit, as in 4G or 4096MB.")
+    return math.ceil(kib / 1024)
