@@ -1,5 +1,6 @@
 """Whom a peer takes for the seed, and when it is its own turn to replace it."""
 
+from itertools import islice
 from random import Random
 
 from swimpool.p2p.swim.membership import Changed, Membership, State
@@ -80,7 +81,8 @@ class Allegiance:
         heirs = tuple(heir for heir in heirs if self._membership.is_live(heir))
         if me in heirs:
             return heirs.index(me)
-        rank = sum(member.id < me and member.id not in heirs for member in live)
+        ahead = (1 for member in live if member.id < me and member.id not in heirs)
+        rank = sum(islice(ahead, 2 * MAX_ORDERLY_TURNS))
         return len(heirs) + min(rank, MAX_ORDERLY_TURNS * (1 + self._luck)) / 2
 
     def _outranks(self, office: Office, known: Office) -> bool:

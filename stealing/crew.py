@@ -279,6 +279,7 @@ class Crew:
             event.body,
             self._out.me.id,
             event.seconds,
+            ended_s=now,
         )
         if event.outcome is Outcome.RETURNED:
             self._reporter.add(result, now)

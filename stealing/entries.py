@@ -75,6 +75,7 @@ class Result:
     peer: PeerId
     seconds: float
     place: Place | None = None
+    ended_s: float = 0.0  # by the peer's own clock, for reports only
 
 
 @dataclass(frozen=True, slots=True)
