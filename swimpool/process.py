@@ -19,6 +19,8 @@ EVICTION_SIGNALS = (
 # A child starts with these blocked, and unblocks them once it has decided what they mean.
 HELD_SIGNALS = (*EVICTION_SIGNALS, signal.SIGUSR1)
 
+ERASE_LINE = b"\x1b[K"  # from the cursor on, which is harmless where there is no bar
+
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -63,10 +65,18 @@ def adopt_orphans() -> None:
 
 
 def write_all(fd: int, data: bytes) -> None:
-    """Best effort: nobody may be reading."""
+    """Best effort: nobody may be reading. On a terminal, a progress bar is erased first."""
+    if data and os.isatty(fd) and os.environ.get("TERM") != "dumb":
+        data = ERASE_LINE + data
     with contextlib.suppress(OSError):
         while data:
             data = data[os.write(fd, data) :]
+
+
+def flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(AttributeError, OSError, ValueError):
+            stream.flush()
 
 
 def say(text: str) -> None:

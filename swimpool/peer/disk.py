@@ -109,7 +109,8 @@ class Disk:
             return
         claim = self._terms.read_or_guess(term, self._launch)
         if claim.end and claim.end.how is Ending.FINISHED:
-            publish(self._directory, claim.end.output_term)
+            directory = self._directory
+            publish(directory.files, directory.outputs(claim.end.output_term), directory.path)
         if claim.end or claim.seed == NOBODY:
             self._post(io.TermRead(claim, 0, True))
         else:

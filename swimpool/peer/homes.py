@@ -141,7 +141,7 @@ class NetworkHome:
         if alone and term == 1 and self.refusal:
             return (
                 f"{self.name} is under way, but this peer is refused by {self.refusal}. Give all "
-                "its peers the same SWIMPOOL_SECRET and Python, or choose another name for this run."
+                "its peers the same SWIMPOOL_SECRET and Python, or give this run another name."
             )
         if alone and self._unanswered:
             tried = ", ".join(self._unanswered.values())

@@ -20,9 +20,9 @@ class Sharing:
     port: int
     replicas: int
     time_left_s: float
-    idle_timeout_s: float = 600.0
-    forward_output: bool = False
-    join: tuple[tuple[str, int], ...] = ()
+    idle_timeout_s: float
+    forward_output: bool
+    join: tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True, slots=True)

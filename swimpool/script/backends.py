@@ -19,9 +19,10 @@ from swimpool.peer.protocol import Configure
 from swimpool.script.channel import Channel
 from swimpool.script.futures import PoolFuture
 from swimpool.script.mapping import Mapping
+from swimpool.script.progress import show_progress
+from swimpool.script.runs import RunArgument, find_shared_run, same_run
 from swimpool.script.session import Account, Session
-from swimpool.script.settings import RunArgument, find_shared_run, same_run
-from swimpool.stealing.config import DEFAULT_REPLICAS
+from swimpool.script.settings import Settings
 from swimpool.stealing.terms import Launch
 
 if TYPE_CHECKING:
@@ -96,25 +97,25 @@ class Inline:
 class Farm:
     def __init__(
         self,
-        workers: int | None,
         run: RunArgument,
+        settings: Settings,
         initializer: Callable[..., object] | None,
         initargs: Arguments,
-        bind: str | None,
-        replicas: int | None,
     ) -> None:
         self._account = Account()
-        self._shared = shared = _shared_session(run, workers, bind, replicas)
+        self._shared = shared = _shared_session(run, settings)
         self._capturer = Capturer(initializer, initargs, shared.code if shared else None)
         self._session: Session
         if shared:
             self._session = shared
             shared.admit(self._account)
         else:
-            workers = workers or worker_count(detect(environ))[0]
+            element = detect(environ)
+            workers = settings.workers or worker_count(element)[0]
             self._session = Session(Channel())
             self._session.start(Configure(Launch("", True, "", (), ()), workers, "", None))
             _private[self._session] = self._account
+            show_progress(self._session.tally, settings.progress, in_batch=element is not None)
 
     def submit(
         self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
@@ -220,19 +221,17 @@ def _output(name: PurePath, shared: "SharedSession | None") -> Path:
     if name.parts[0] in RESERVED_NAMES:
         raise ValueError(f"a run directory has its own {name.parts[0]!r}; choose another name")
     if shared:
-        return shared.output(str(name))
+        return shared.site.output(str(name))
     Path(name).parent.mkdir(parents=True, exist_ok=True)
     return Path(name)
 
 
-def _shared_session(
-    run: RunArgument, workers: int | None, bind: str | None, replicas: int | None
-) -> "SharedSession | None":
+def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | None":
     global _shared
     if _shared and not _shared.forked and run is not False:
-        if not same_run(run, _shared.directory.path):
+        if not same_run(run, _shared.run.name):
             raise ValueError(
-                f"this script is the seed of the run in {_shared.directory.path}, and cannot join "
+                f"this script is the seed of the run {_shared.run.name}, and cannot join "
                 f"{run} too. Leave `run` out, or pass run=False for a private pool."
             )
         return _shared
@@ -242,8 +241,8 @@ def _shared_session(
         return None
     from swimpool.script.shared import SharedSession
 
-    count, source = (workers, "max_workers") if workers else worker_count(element)
-    _shared = SharedSession(found, element, count, source, replicas or DEFAULT_REPLICAS, bind)
+    _shared = SharedSession(found, element, settings)
+    show_progress(_shared.tally, settings.progress, in_batch=True)
     return _shared
 
 

@@ -43,16 +43,13 @@ class Channel:
     def __init__(self, extra_fds: tuple[int, ...] = ()) -> None:
         self._sock, theirs = socket_pair()
         fds = (theirs.fileno(), *extra_fds)
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, process.HELD_SIGNALS)
         try:
-            with theirs:
+            with theirs, process.signals_held():
                 command = process.python_command("swimpool.peer.main", *map(str, fds))
                 self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=fds)
         except BaseException:
             self._sock.close()
             raise
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         # These two hold nothing but calls that the script has submitted and not yet collected,
         # and `buffersize` is how it limits those. A limit here would only move the bytes to the
         # peer, and `put` must not block: a signal handler or a finalizer may call it.

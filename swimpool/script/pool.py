@@ -12,7 +12,8 @@ from typing import Any, NoReturn, ParamSpec, Self, TypeVar
 from swimpool import process
 from swimpool.script.backends import Backend, Farm, Inline
 from swimpool.script.futures import AsCompleted
-from swimpool.script.settings import MAX_REPLICAS, MAX_WORKERS, RunArgument, count_setting
+from swimpool.script.runs import RunArgument
+from swimpool.script.settings import read_settings
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -73,14 +74,17 @@ class Pool(_Calls):
 
     Args:
         max_workers: For each peer. By default, the CPUs that it may use.
-        run: A folder that names a shared run, or False for a private one. By default a script
-            that a job array starts is shared, and anything else is private.
+        run: A folder or mdns://name for a shared run, or False for a private one. By default a
+            script that a job array starts is shared, and anything else is private.
         initializer: Called with `initargs` in each worker, before its first call of this pool.
         bind: The interfaces, addresses or networks on which peers listen.
-        replicas: The seed and its heirs, together.
+        replicas: The seed and its heirs, together. By default 3.
+        idle_timeout: Seconds after which a peer with nothing to do leaves. By default 600.
+        progress: Whether to show progress on stderr. By default only on a terminal or in a job.
+        forward_output: Whether what calls print is also shown on the seed's stderr.
 
-    The variables SWIMPOOL_MAX_WORKERS, SWIMPOOL_RUN, SWIMPOOL_BIND and SWIMPOOL_REPLICAS stand in
-    for arguments that are not given.
+    The variables SWIMPOOL_MAX_WORKERS, _RUN, _BIND, _REPLICAS, _IDLE_TIMEOUT and _PROGRESS stand in
+    for arguments that are not given. In a shared run, the first pool's settings hold for the rest.
     """
 
     __module__ = "swimpool"
@@ -94,16 +98,19 @@ class Pool(_Calls):
         initargs: Iterable[Any] = (),
         bind: str | None = None,
         replicas: int | None = None,
+        idle_timeout: float | None = None,
+        progress: bool | None = None,
+        forward_output: bool = False,
     ) -> None:
-        workers = count_setting("max_workers", max_workers, MAX_WORKERS)
-        replicas = count_setting("replicas", replicas, MAX_REPLICAS)
+        settings = read_settings(
+            max_workers, bind, replicas, idle_timeout, progress, forward_output
+        )
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
         if process.is_worker:
             self._backend = Inline(initializer, tuple(initargs))
             return
-        bind = bind or os.environ.get("SWIMPOOL_BIND") or None
-        self._backend = farm = Farm(workers, run, initializer, tuple(initargs), bind, replicas)
+        self._backend = farm = Farm(run, settings, initializer, tuple(initargs))
         weakref.finalize(self, farm.close).atexit = False
 
     def options(self, *, version: object = None) -> Executor:

@@ -11,6 +11,7 @@ from swimpool.capture.calls import Block
 from swimpool.peer.protocol import Configure, ToScript
 from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
+from swimpool.script.progress import Tally
 from swimpool.script.replay import Plan, whole_plan
 from swimpool.stealing.entries import Job, Place, Span
 from swimpool.stealing.intervals import IntervalMap
@@ -42,6 +43,7 @@ class Session:
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
+        self.tally = Tally()
         self._pid = os.getpid()
         self._lock = threading.RLock()  # a finalizer may cancel calls at any moment
         self._settled = threading.Condition(self._lock)
@@ -76,6 +78,7 @@ class Session:
         with self._lock:
             self.check(account)
             account.calls_out += block.count
+            self.tally.add(block.count)
             for job, start, stop, offset in plan.pieces:
                 known = self._routes.get(job.id)
                 if known is None:
@@ -183,6 +186,7 @@ class Session:
                 route.sink.broke(BrokenExecutor(*self._broken.args))
                 self._settle(route.account, stop - start)
         with self._lock:
+            self.tally.close()
             self._over = True  # an interrupted `submit` may have counted calls that have no route
             self._settled.notify_all()
 
@@ -198,6 +202,7 @@ class Session:
     def _settle(self, account: Account, calls: int) -> None:
         with self._lock:
             account.calls_out -= calls
+            self.tally.settle(calls)
             if not account.calls_out:
                 self._settled.notify_all()
                 if account.closed:

@@ -1,11 +1,7 @@
 """The session of a shared run. It lasts as long as the script, and is the only one in it."""
 
 import atexit
-import contextlib
-import gc
-import io
 import os
-import shlex
 import signal
 import sys
 import threading
@@ -13,7 +9,6 @@ import time
 import traceback
 from concurrent.futures import BrokenExecutor
 from functools import partial
-from pathlib import Path
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -21,16 +16,18 @@ from swimpool import process
 from swimpool.capture.calls import Block
 from swimpool.capture.code import Code
 from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
 from swimpool.peer.protocol import Configure, Evict, Farewell, Sharing, ToScript
 from swimpool.script.channel import Channel
 from swimpool.script.memory import Memory
 from swimpool.script.replay import Plan, Replay
+from swimpool.script.runs import SharedRun, keep_children_out, time_left_s
 from swimpool.script.session import Account, Session
-from swimpool.script.settings import SharedRun, keep_children_out, time_left_s
+from swimpool.script.settings import Settings
+from swimpool.script.sites import DirectorySite, NetworkSite, Site
 from swimpool.stealing.entries import Place
 from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
@@ -45,50 +42,40 @@ VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PR
 class SharedSession(Session):
     """Making one returns only on the peer that becomes the seed."""
 
-    def __init__(
-        self,
-        run: SharedRun,
-        element: Element | None,
-        workers: int,
-        workers_source: str,
-        replicas: int,
-        bind: str | None,
-    ) -> None:
-        self.directory = RunDirectory(run.directory, Files(process.say))
-        self._leading = False
-        self._accounts: list[Account] = []
+    def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
+        self.run = run
+        self.site: Site = NetworkSite() if network_name(run.name) else DirectorySite(run.name)
         self.exit_code: object = None  # of a SystemExit that passed through a `with`
+        self._accounts: list[Account] = []
         self._lead: Lead | None = None
+        self._leading = False
         self._farewell: Farewell | None = None
         self._decided = threading.Event()
         self._warned = False
-        self._real_stdout: int | None = None
         self._planning = threading.RLock()
         environment = dict(os.environ)
         keep_children_out(run, element)
-        # Our copy of the reading end stays open, so that the peer's exit breaks no `print`.
-        printed, self._printing = os.pipe()
         try:
-            super().__init__(Channel((printed,)))
-            self._join_run(run, element, (workers, workers_source), replicas, bind)
+            super().__init__(Channel(self.site.peer_fds))
+            lead = self._wait_to_lead(element, settings)
         except BaseException:
             os.environ.clear()
             os.environ.update(environment)
-            os.close(printed)
-            os.close(self._printing)
+            self.site.abandon()
             raise
+        self._replay = Replay(lead.jobs)
+        self.memory = Memory(lead.recorded, self.code, self.channel.send)
+        self._lead = Lead(lead.term, (), ())
+        self.code.install()
+        self.memory.settle_random_states()
+        self.site.begin(lead.term, self.memory.first_of_launch)
+        atexit.register(self._end)
         self._leading = True
 
     def admit(self, account: Account) -> None:
         """A new pool begins, so any `SystemExit` that left an earlier one was caught."""
         self._accounts = [*(known for known in self._accounts if not known.settled), account]
         self.exit_code = None
-
-    def output(self, name: str) -> Path:
-        assert self._lead
-        path = Path(self.directory.outputs(self._lead.term), name)
-        self.directory.files.make_folder(str(path.parent))
-        return path
 
     def join(self) -> None:
         pass  # the peer stays for the next pool
@@ -100,21 +87,36 @@ class SharedSession(Session):
         token = self.channel.token()
         self.channel.ask(token, Barrier(token))
 
-    def _join_run(
-        self,
-        run: SharedRun,
-        element: Element | None,
-        workers: tuple[int, str],
-        replicas: int,
-        bind: str | None,
-    ) -> None:
+    def _wait_to_lead(self, element: Element | None, settings: Settings) -> Lead:
         try:
-            binding = choose_binding(bind)
-            secret = self.directory.prepare()
-            self.code = Code.scan()
+            configure = self._configuration(element, settings)
         except BaseException:
             self.channel.abandon()
             raise
+        self._heed_signals()
+        with process.signals_held():  # our threads must leave them to the main one, to wake it
+            self.start(configure)
+        self._decided.wait()
+        if self._lead is None or self._warned:
+            self._bow_out()
+        return self._lead
+
+    def _configuration(self, element: Element | None, settings: Settings) -> Configure:
+        run, binding = self.run, choose_binding(settings.bind)
+        sharing = Sharing(
+            run.name,
+            self.site.prepare(),
+            run.label,
+            binding.listen,
+            binding.advertise,
+            binding.port,
+            settings.replicas,
+            time_left_s(element),
+            settings.idle_timeout_s,
+            settings.forward_output,
+            run.join,
+        )
+        self.code = Code.scan()
         launch = Launch(
             run.launch or os.urandom(8).hex(),
             run.launch is None,
@@ -122,44 +124,16 @@ class SharedSession(Session):
             tuple(sys.argv),
             tuple((source.module, source.blob) for source in self.code.sources),
         )
-        where = binding.listen, binding.advertise, binding.port
-        sharing = Sharing(run.directory, secret, run.label, *where, replicas, time_left_s(element))
-        self._heed_signals()
-        with process.signals_held():  # our threads must leave them to the main one, to wake it
-            self.start(Configure(launch, *workers, sharing))
-        self._decided.wait()
-        if self._lead is None or self._warned:
-            self._bow_out()
-        self._begin(self._lead)
+        workers = (settings.workers, "max_workers") if settings.workers else worker_count(element)
+        return Configure(launch, *workers, sharing)
 
     def _bow_out(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
         self.channel.closed.wait(EVICTION_S)
         if self._farewell and self._farewell.error:
             raise OSError(self._farewell.error)
-        _flush_streams()
+        process.flush_streams()
         os._exit(0 if self._farewell or self._warned else LOST_PEER_STATUS)
-
-    def _begin(self, lead: Lead) -> None:
-        self._replay = Replay(lead.jobs)
-        self.memory = Memory(lead.recorded, self.code, self.channel.send)
-        if self.memory.first_of_launch:
-            command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
-            process.say(
-                f"the run is in {self.directory.path}. If every peer dies, this resumes it: "
-                f"SWIMPOOL_RUN={shlex.quote(self.directory.path)} {command}"
-            )
-        self._lead = Lead(lead.term, (), ())
-        self.code.install()
-        self.memory.settle_random_states()
-        _flush_streams()
-        with contextlib.suppress(OSError):  # it may have no stdout
-            self._real_stdout = os.dup(1)
-            os.dup2(self._printing, 1)
-        os.close(self._printing)
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(line_buffering=True)  # so that the copy can be followed
-        atexit.register(self._end)
 
     def _plan(self, name: str, block: Block) -> Plan:
         while True:
@@ -172,9 +146,7 @@ class SharedSession(Session):
                 self._replay.learn(block.function_key, found)
 
     def _read_body(self, place: Place) -> bytes:
-        from swimpool.store.reading import read_body
-
-        return read_body(self.directory, place)
+        return self.site.read_body(place)
 
     def _on_settled(self, account: Account) -> None:
         pass
@@ -197,8 +169,8 @@ class SharedSession(Session):
             self._decided.set()
             return
         if parting is Parting.DISMISSED:
-            os._exit(0)  # another seed has ended the run
-        self._restore_stdout()
+            os._exit(0)  # the run has ended elsewhere
+        self.site.stop_copying()
         if parting is not Parting.ENDED_HERE and not self._warned:
             time.sleep(SIGNAL_GRACE_S)
             if not self._warned:
@@ -218,9 +190,9 @@ class SharedSession(Session):
                 signal.signal(number, partial(self._on_signal, previous))
 
     def _on_signal(self, previous: Any, number: int, frame: FrameType | None) -> None:
-        if not self.forked:
+        if not self.forked and not (self._farewell and self._farewell.error):
             self._evict()
-            if not self._leading and not (self._farewell and self._farewell.error):
+            if not self._leading:
                 self._bow_out()
         if callable(previous):
             previous(number, frame)
@@ -230,13 +202,9 @@ class SharedSession(Session):
 
     def _evict(self) -> None:
         self._warned = True
-        self._restore_stdout()
+        self.site.stop_copying()
         self.channel.send(Evict())
         self.channel.closed.wait(EVICTION_S)
-
-    def _restore_stdout(self) -> None:
-        if self._real_stdout is not None:
-            os.dup2(self._real_stdout, 1)
 
     def _end(self) -> None:
         if self.forked or self._warned:
@@ -254,29 +222,12 @@ class SharedSession(Session):
             finish = Finish(Ending.FINISHED)
             for account in self._accounts:
                 self.wait(account)
-            _flush_files(self.directory.path)
-        _flush_streams()
-        self._restore_stdout()
+            self.site.before_finish()
+        process.flush_streams()
+        self.site.stop_copying()
         self.channel.send(finish)
         self.channel.closed.wait()
         parting = self._farewell.parting if self._farewell else None
         if parting is not Parting.ENDED_HERE:
             os._exit(0 if parting is Parting.DISMISSED else LOST_PEER_STATUS)
-        from swimpool.launchers.records import cancel_pending
-
-        cancel_pending(self.directory)
-
-
-def _flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()
-
-
-def _flush_files(folder: str) -> None:
-    """Files that the script left open would be flushed only after they are published."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for file in [found for found in gc.get_objects() if type(found) in kinds]:
-        with contextlib.suppress(AttributeError, ValueError):
-            if str(file.name).startswith(folder):
-                file.flush()
+        self.site.after_end(finish.how is Ending.FINISHED)

@@ -5,6 +5,7 @@ import errno
 import os
 
 from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.files import Files
 
 
 def sync_outputs(directory: RunDirectory, term: int) -> None:
@@ -23,17 +24,16 @@ def sync_outputs(directory: RunDirectory, term: int) -> None:
     directory.files.patiently("sync", directory.outputs(term), sync)
 
 
-def publish(directory: RunDirectory, term: int) -> None:
+def publish(files: Files, folder: str, top: str) -> None:
     """Moves the outputs into place. Any peer may do so, at once or after another was killed."""
-    folder = directory.outputs(term)
 
     def move_all() -> None:
         with contextlib.suppress(FileNotFoundError):
             # Whoever waits for the run's stdout then finds the other files too.
             for name in sorted(os.listdir(folder), key=lambda name: name == "stdout"):
-                _move(folder, name, directory.path)
+                _move(folder, name, top)
 
-    directory.files.patiently("publish", folder, move_all)
+    files.patiently("publish", folder, move_all)
 
 
 def _move(folder: str, name: str, top: str) -> None:

@@ -7,6 +7,8 @@ import signal
 import socket
 import sys
 import threading
+from collections.abc import Callable
+from functools import partial
 
 from swimpool import process
 from swimpool.worker.protocol import CELLS_BYTES, NOTES_FD, NUDGE_FD, SOCKET_FD, shared_cells
@@ -32,11 +34,20 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the script may have none
         sys.stdout.reconfigure(line_buffering=True)
 
+    for stream in (sys.stdout, sys.stderr):
+        if stream and stream.isatty() and os.environ.get("TERM") != "dumb":  # it may show a bar
+            stream.write = partial(_erase_and_write, stream.write)  # type: ignore[method-assign]
+
     with socket.socket(fileno=SOCKET_FD) as sock:
         os.register_at_fork(after_in_child=sock.close)
         runner = Runner(sock, shared_cells(NOTES_FD), where)
         threading.Thread(target=_answer_nudges, args=(runner,), daemon=True).start()
         runner.serve()
+
+
+def _erase_and_write(write: Callable[[str], int], text: str) -> int:
+    write(process.ERASE_LINE.decode())
+    return write(text)
 
 
 def _answer_nudges(runner: Runner) -> None:

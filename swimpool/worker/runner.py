@@ -3,11 +3,11 @@
 import contextlib
 import os
 import socket
-import sys
 import threading
 from time import perf_counter
 from typing import Any
 
+from swimpool import process
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, pack_error, pack_values, seal
 from swimpool.frames import FrameReader, send_frames
@@ -53,7 +53,7 @@ class Runner:
                     for function, inputs, start, stop in parts:
                         self._run(serial, function, inputs, start, stop)
                         serial += stop - start
-                    _flush_prints()
+                    process.flush_streams()
                     self._tell(RunOver())
                     self.flush()
                 case Keep(blob, data):
@@ -129,9 +129,3 @@ class Runner:
             del self._values[:count]
             self._unsent.append(NEWS.encode(Done(count, False, body, now - self._since)))
             self._since = now
-
-
-def _flush_prints() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(AttributeError, OSError, ValueError):
-            stream.flush()

@@ -229,6 +229,12 @@ def test_a_directory_of_another_user_is_refused(tmp_path, monkeypatch):
     [
         ({"SWIMPOOL_MAX_WORKERS": "many"}, "SWIMPOOL_MAX_WORKERS must be a whole number"),
         ({"SWIMPOOL_REPLICAS": "0"}, "SWIMPOOL_REPLICAS must be greater than 0"),
+        ({"SWIMPOOL_IDLE_TIMEOUT": "soon"}, "must be a time such as"),
+        ({"SWIMPOOL_PROGRESS": "maybe"}, "SWIMPOOL_PROGRESS must be 1 or 0"),
+        ({"SWIMPOOL_JOIN": "node1"}, "lists host:port"),
+        ({"SWIMPOOL_RUN": "mdns://"}, "lacks the run's name"),
+        ({"SWIMPOOL_RUN": "mdns://a"}, "needs SWIMPOOL_SECRET"),
+        ({"SWIMPOOL_RUN": "mdns://a", "SWIMPOOL_SECRET": "short"}, "is too short"),
         ({"SWIMPOOL_BIND": "nosuch0"}, "nosuch0"),
         ({"SWIMPOOL_RUN": "s3://bucket"}, "s3://bucket"),
         ({"SWIMPOOL_RUN": "sweep.py/run"}, "Set SWIMPOOL_RUN to a folder"),

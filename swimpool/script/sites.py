@@ -1,0 +1,126 @@
+"""Where the seed's stdout and files go: to the run directory or, without one, to this folder."""
+
+import contextlib
+import gc
+import io
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import TypeAlias
+
+from swimpool import process
+from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.files import Files
+from swimpool.script.settings import network_secret
+from swimpool.stealing.entries import Place
+from swimpool.store.outputs import publish
+
+
+class DirectorySite:
+    def __init__(self, path: str) -> None:
+        self._directory = RunDirectory(path, Files(process.say))
+        # The peer copies stdout from this pipe. We keep its reading end open too, so that the
+        # peer's exit breaks no `print`.
+        self._printed, self._printing = os.pipe()
+        self._real_stdout: int | None = None
+        self._term = 0
+        self.peer_fds: tuple[int, ...] = (self._printed,)
+
+    def prepare(self) -> bytes:
+        return self._directory.prepare()
+
+    def abandon(self) -> None:
+        os.close(self._printed)
+        os.close(self._printing)
+
+    def begin(self, term: int, first_of_launch: bool) -> None:
+        self._term, path = term, self._directory.path
+        if first_of_launch:
+            command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
+            process.say(
+                f"the run is in {path}. If every peer dies, this resumes it: "
+                f"SWIMPOOL_RUN={shlex.quote(path)} {command}"
+            )
+        process.flush_streams()
+        with contextlib.suppress(OSError):  # it may have no stdout
+            self._real_stdout = os.dup(1)
+            os.dup2(self._printing, 1)
+        os.close(self._printing)
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(line_buffering=True)  # so that the copy can be followed
+
+    def output(self, name: str) -> Path:
+        return _private_path(self._directory.files, self._directory.outputs(self._term), name)
+
+    def read_body(self, place: Place) -> bytes:
+        from swimpool.store.reading import read_body
+
+        return read_body(self._directory, place)
+
+    def stop_copying(self) -> None:
+        if self._real_stdout is not None:
+            os.dup2(self._real_stdout, 1)
+
+    def before_finish(self) -> None:
+        _flush_files(self._directory.outputs(self._term))
+
+    def after_end(self, finished: bool) -> None:
+        from swimpool.launchers.records import cancel_pending
+
+        cancel_pending(self._directory)
+
+
+class NetworkSite:
+    """Outputs are published in the working directory of the seed that finishes the run."""
+
+    def __init__(self) -> None:
+        self._files = Files(process.say)
+        self._top = os.getcwd()
+        self._folder = os.path.join(self._top, f".swimpool-output-{os.urandom(4).hex()}")
+        self.peer_fds: tuple[int, ...] = ()
+
+    def prepare(self) -> bytes:
+        return network_secret().encode(errors="replace")
+
+    def abandon(self) -> None:
+        pass
+
+    def begin(self, term: int, first_of_launch: bool) -> None:
+        pass
+
+    def output(self, name: str) -> Path:
+        return _private_path(self._files, self._folder, name)
+
+    def read_body(self, place: Place) -> bytes:
+        raise AssertionError("a run with no directory keeps nothing on disk")
+
+    def stop_copying(self) -> None:
+        pass
+
+    def before_finish(self) -> None:
+        _flush_files(self._folder)
+
+    def after_end(self, finished: bool) -> None:
+        if finished:
+            publish(self._files, self._folder, self._top)
+            with contextlib.suppress(OSError):
+                os.rmdir(self._folder)
+
+
+Site: TypeAlias = DirectorySite | NetworkSite
+
+
+def _private_path(files: Files, folder: str, name: str) -> Path:
+    path = Path(folder, name)
+    files.make_folder(str(path.parent))
+    return path
+
+
+def _flush_files(folder: str) -> None:
+    """Files that the script left open would be flushed only after they are published."""
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    for file in [found for found in gc.get_objects() if type(found) in kinds]:
+        with contextlib.suppress(AttributeError, ValueError):
+            if str(file.name).startswith(folder):
+                file.flush()
