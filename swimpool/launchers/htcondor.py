@@ -7,6 +7,7 @@ from swimpool.launchers.commands import Batch, log_pattern, run
 from swimpool.launchers.protocol import JobArray
 
 IDLE, RUNNING, HELD, SUSPENDED = "1", "2", "5", "7"
+NO_MORE = "3"  # the pause of a cluster that has made all its jobs, and goes when they have
 
 
 class HtCondor(Batch):
@@ -59,7 +60,7 @@ class HtCondor(Batch):
         where, ours = _select(array, job)
         if _unmade(array, where, ours):
             # Or each element that leaves would be replaced by the next.
-            run(["condor_qedit", *where, job.partition("@")[0], "JobMaterializeLimit", "0"])
+            run(["condor_qedit", *where, job.partition("@")[0], "JobMaterializePaused", NO_MORE])
         waiting = f"{ours} && (JobStatus == {IDLE} || JobStatus == {HELD})"
         if run(["condor_q", *where, "-constraint", waiting, "-af", "ProcId"]).strip():
             run(["condor_rm", *where, "-constraint", waiting])
@@ -73,6 +74,6 @@ def _select(array: JobArray, job: str) -> tuple[list[str], str]:
 
 def _unmade(array: JobArray, where: list[str], ours: str) -> int:
     """The elements of a throttled array that are not in the queue yet."""
-    columns = ["JobMaterializeNextProcId ?: 0", "JobMaterializeLimit"]
+    columns = ["JobMaterializeNextProcId ?: 0", "JobMaterializePaused"]
     row = run(["condor_q", *where, "-factory", "-constraint", ours, "-af", *columns]).split()
-    return array.count - int(row[0]) if len(row) == 2 and row[1] != "0" else 0
+    return array.count - int(row[0]) if len(row) == 2 and row[1] != NO_MORE else 0

@@ -1,0 +1,107 @@
+"""Runs on real schedulers that suspend, requeue and cancel their elements."""
+
+import re
+from pathlib import Path
+
+import psutil
+import pytest
+
+from swimpool.launchers import records
+from tests.farm import wait_for
+from tests.launchers.conftest import OUTPUT, SQUARES, directory_at, output_of, sh, wait_for_state
+from tests.rigs.harness import in_rig
+
+PARALLEL_ENVIRONMENT = """\
+pe_name threads
+slots 16
+user_lists NONE
+xuser_lists NONE
+start_proc_args NONE
+stop_proc_args NONE
+allocation_rule $pe_slots
+control_slaves FALSE
+job_is_first_task TRUE
+urgency_slots min
+accounting_summary FALSE
+qsort_args NONE
+"""
+ORDERS = {
+    "slurm": {
+        "suspend": "scontrol suspend {job}_{index}",
+        "resume": "scontrol resume {job}_{index}",
+        "requeue": "scontrol requeue {job}_{index}",
+        "cancel": "scancel {job}_{index}",
+    },
+    "gridengine": {
+        "suspend": "qmod -sj {job}.{index}",
+        "resume": "qmod -usj {job}.{index}",
+        "requeue": "qmod -rj {job}.{index}",
+        "cancel": "qdel {job} -t {index}",
+    },
+}
+
+
+@pytest.mark.parametrize("on", [pytest.param(on, marks=in_rig(on)) for on in ORDERS])
+def test_a_run_outlives_a_suspension_a_requeue_and_the_loss_of_its_seed(on, cluster, farm):
+    directory = cluster.launch("-n", 4, farm.write(SQUARES))
+    (record,) = records.read(directory)
+    assert record.launcher == on, "it is found with no --on"
+    wait_for(lambda: len({note.element for note in farm.notes()}) == 4, "four at work")
+    groups = {note.what: note.element for note in farm.notes("elements")}
+    (seed,) = (label for label in groups if groups[label] == farm.notes("seeds")[0].element)
+    suspended, requeued, _ = sorted(groups.keys() - {seed})
+
+    def order(what, index):
+        sh(*ORDERS[on][what].format(job=record.job, index=index).split())
+
+    order("suspend", suspended)
+    wait_for(lambda: psutil.Process(groups[suspended]).status() == "stopped", "a suspension")
+    order("requeue", requeued)
+    order("cancel", seed)
+    for label in (requeued, seed):
+        wait_for(lambda label=label: not psutil.pid_exists(groups[label]), "an element to go")
+    farm.open("calls")
+    assert output_of(directory) == OUTPUT
+    order("resume", suspended)
+    wait_for_state(directory, (0, 0))  # Slurm would hold the requeued one for two minutes
+    assert Path(directory.stdout).read_text() == OUTPUT
+    assert len(farm.notes("seeds")) >= 2
+
+
+@in_rig("gridengine")
+def test_grid_engine_gives_cpus_through_a_parallel_environment(cluster, farm):
+    farm.write("print(os.environ['NSLOTS'])")
+    refused = cluster.start("-n", 1, "--cpus", 2, "sweep.py")
+    assert refused.wait() == 1
+    assert "--option '-pe smp 4'" in refused.err
+    path = farm.folder / "pe"
+    path.write_text(PARALLEL_ENVIRONMENT)
+    sh("qconf", "-Ap", path)
+    sh("qconf", "-aattr", "queue", "pe_list", "threads", "all.q")
+    directory = cluster.launch("-n", 1, "--cpus", 2, "--queue", "all.q", "sweep.py")
+    wait_for_state(directory, (0, 0))
+    assert [log.read_text() for log in Path(directory.logs).iterdir()] == ["2\n"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        pytest.param(
+            "qsub -t 1-2 -cwd -V -b y python sweep.py", marks=in_rig("gridengine"), id="qsub"
+        ),
+        pytest.param(
+            "condor_submit executable=$(command -v python) transfer_executable=false "
+            "arguments=sweep.py -queue 2 /dev/null",
+            marks=in_rig("htcondor"),
+            id="condor_submit",
+        ),
+    ],
+)
+def test_a_plain_array_of_the_script_is_one_run(line, cluster, farm):
+    farm.write(re.sub(r"note\(os.environ.*\n", "", SQUARES))
+    sh("sh", "-c", line, cwd=farm.folder)
+    wait_for(lambda: len({note.element for note in farm.notes()}) == 2, "both at work")
+    farm.open("calls")
+    (run,) = (farm.folder / ".swimpool").iterdir()
+    assert output_of(directory_at(run)) == OUTPUT
+    assert set(farm.runs().values()) == {1}
