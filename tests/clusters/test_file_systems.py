@@ -1,0 +1,75 @@
+"""Each peer sees the run directory through a mount with stale caches of its own."""
+
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.farm import PATIENCE_S, wait_for
+from tests.rigs.harness import in_rig
+from tests.runs.test_takeover import ANSWER, SWEEP, is_safe, repeated, running
+
+# By default just longer than the lease and every timeout. RIG_STALE=90 is NFS at its worst.
+STALE_S = int(os.environ.get("RIG_STALE", "12"))
+
+
+def mounted(farm):
+    """Moves the farm's run to the server. Returns its path on each mount."""
+    shared = Path(os.environ["RIG_SHARED"])
+    farm.run = shared / "real/run"
+    return [shared / f"{mount}/run" for mount in range(1, int(os.environ["RIG_MOUNTS"]) + 1)]
+
+
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize(
+    "rig", [pytest.param(rig, marks=in_rig(rig, RIG_MOUNTS=3)) for rig in ("sharedfs", "nfs")]
+)
+def test_the_seed_is_killed_and_then_everyone_and_other_mounts_go_on(farm, rig):
+    first, second, third = mounted(farm)
+    farm.write(SWEEP)
+    seed = farm.start(SWIMPOOL_RUN=first).joined()
+    heir = farm.start(SWIMPOOL_RUN=second)
+    lost = running(farm, [seed, heir])
+    is_safe(farm)
+    seed.kill()
+    heir.says("the ledger has 20 results, and 40 to go")
+    heir.kill()
+    farm.open("go")
+    last = farm.start(SWIMPOOL_RUN=third)
+    assert farm.finish([last]) == last.out == ANSWER
+    assert (farm.run / "answer.txt").read_text() == str(last.pid)
+    assert repeated(farm) == sorted(lost)
+
+    late = farm.start(SWIMPOOL_RUN=first)
+    assert (late.wait(), late.out) == (0, "")
+    assert repeated(farm) == sorted(lost)
+
+
+@pytest.mark.timeout(180 + 6 * STALE_S)
+@in_rig("sharedfs", RIG_STALE=STALE_S)
+def test_one_run_forms_and_nothing_is_lost_though_new_files_stay_invisible(farm):
+    def patiently(condition, what):
+        wait_for(condition, what, PATIENCE_S + 2 * STALE_S)
+
+    paths = mounted(farm)
+    farm.write(SWEEP)
+    assert not any(path.exists() for path in paths)  # which each mount now remembers
+    peers = [farm.start(SWIMPOOL_RUN=path) for path in paths]
+    patiently(lambda: all(" works with " in peer.err for peer in peers), "both to join")
+    lost = running(farm, peers)
+    is_safe(farm)
+    assert sorted(peer.term for peer in peers) == [0, 1]
+
+    # The next starter is on the first seed's mount, which does not see the second term.
+    seed, heir = sorted(peers, key=lambda peer: -peer.term)
+    seed.signal(signal.SIGKILL)
+    patiently(lambda: heir.term, "the heir to take over")
+    assert "the ledger has 20 results, and 40 to go" in heir.err
+    heir.kill()
+    farm.open("go")
+    last = farm.start(SWIMPOOL_RUN=paths[peers.index(seed)])
+    patiently(lambda: not last.alive, "the run to end")
+    assert farm.finish([last]) == last.out == ANSWER
+    assert (farm.run / "answer.txt").read_text() == str(last.pid)
+    assert repeated(farm) == sorted(lost)
