@@ -16,7 +16,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import python_command
 
-CANCEL_S = 30.0
+CANCEL_S = 60.0
 QUERY_S = 5.0
 MAX_RECORD_BYTES = 16 << 20
 WITHOUT_QUEUE = ("local", "ssh", "scyld")
@@ -84,12 +84,12 @@ def cancel_pending(directory: RunDirectory) -> None:
         directory.files.say(f"elements that are still pending were not cancelled: {error}")
 
 
-def queued(directory: RunDirectory) -> int | None:
+def queued(directory: RunDirectory, patience_s: float = QUERY_S) -> int | None:
     """How many recorded elements are pending, or None if the scheduler does not tell in time."""
     if not outstanding(directory):
         return 0 if read(directory) else None
     try:
-        return int(_errand("count", directory, QUERY_S))
+        return int(_errand("count", directory, patience_s))
     except (OSError, ValueError):
         return None
 

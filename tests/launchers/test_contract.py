@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from swimpool.launchers import records
-from tests.farm import wait_for
+from tests.farm import PATIENCE_S, wait_for
 from tests.launchers.conftest import output_of, state, wait_for_state
 from tests.rigs.harness import in_rig
 
@@ -84,11 +84,11 @@ def test_a_throttled_array_finishes_and_cancels_only_its_own_pending_elements(on
     other = cluster.launch("--on", on, "-n", 4, "--at-once", 2, "idler.py")
     sweep = Sweep(cluster, "--on", on, "-n", count, "--at-once", at_once)
     farm.wait_for_notes(at_once)
-    assert records.queued(sweep.directory) == count - at_once
+    assert records.queued(sweep.directory, PATIENCE_S) == count - at_once
 
     logs = sweep.finish(peers=at_once)
     assert len(logs) < count / 2 + at_once, "the rest were cancelled, and never started"
-    assert records.queued(sweep.directory) == 0
+    assert records.queued(sweep.directory, PATIENCE_S) == 0
     wait_for_state(other, (2, 2))
 
     records.cancel_pending(other)
@@ -114,7 +114,7 @@ def test_hosts_with_no_queue_run_a_sweep(on, cluster):
     hosts = ["--host", "node1, root@node2:22 127.0.1.2", "--host", "node1"] * (on == "ssh")
     count = 3 if hosts else 2
     sweep = Sweep(cluster.install(on), "--on", on, "-n", count, *hosts)
-    assert records.queued(sweep.directory) == 0
+    assert records.queued(sweep.directory, PATIENCE_S) == 0
     records.cancel_pending(sweep.directory)
     assert len(sweep.finish(peers=count)) == count
 

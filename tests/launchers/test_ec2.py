@@ -79,14 +79,16 @@ def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
     attribute = "instanceInitiatedShutdownBehavior"
     found = ec2.describe_instance_attribute(InstanceId=instances[0], Attribute=attribute)
     assert found["InstanceInitiatedShutdownBehavior"]["Value"] == "terminate"
-    assert state(directory) == (0, 2)
+    assert state(directory) == (0, 1)  # moto starts the fewest that will do
+    dry = CliRunner().invoke(main, ["launch", *OPTIONS, "-n", "2", "--dry-run", "sweep.py"])
+    assert '"MaxCount": 2' in dry.output
 
     farm.open("calls")
     boot(cluster, user_data)
     assert json.loads(output_of(directory))[:3] == [2470, ARGUMENTS, str(farm.folder)]
     assert farm.wait_for_notes(1, "shutdowns")[0].what == "-h now"
     assert not records.outstanding(directory)
-    assert state(directory) == (0, 2), "running instances are not cancelled"
+    assert state(directory) == (0, 1), "running instances are not cancelled"
     ec2.terminate_instances(InstanceIds=instances)
     assert state(directory) == (0, 0)
 
