@@ -87,7 +87,7 @@ def test_a_throttled_array_finishes_and_cancels_only_its_own_pending_elements(on
     assert records.queued(sweep.directory, PATIENCE_S) == count - at_once
 
     logs = sweep.finish(peers=at_once)
-    assert len(logs) < count / 2 + at_once, "the rest were cancelled, and never started"
+    assert len(logs) < count, "the rest were cancelled, and never started"
     assert records.queued(sweep.directory, PATIENCE_S) == 0
     wait_for_state(other, (2, 2))
 

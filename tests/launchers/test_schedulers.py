@@ -60,10 +60,12 @@ def test_a_run_outlives_a_suspension_a_requeue_and_the_loss_of_its_seed(on, clus
     order("cancel", seed)
     for label in (requeued, seed):
         wait_for(lambda label=label: not psutil.pid_exists(groups[label]), "an element to go")
+    # Slurm holds a requeued element for two minutes, so there it is cancelled at the end.
+    wait_for_state(directory, (1, 2) if on == "slurm" else (0, 3))
     farm.open("calls")
     assert output_of(directory) == OUTPUT
     order("resume", suspended)
-    wait_for_state(directory, (0, 0))  # Slurm would hold the requeued one for two minutes
+    wait_for_state(directory, (0, 0))
     assert Path(directory.stdout).read_text() == OUTPUT
     assert len(farm.notes("seeds")) >= 2
 
@@ -87,11 +89,13 @@ def test_grid_engine_gives_cpus_through_a_parallel_environment(cluster, farm):
     "line",
     [
         pytest.param(
-            "qsub -t 1-2 -cwd -V -b y python sweep.py", marks=in_rig("gridengine"), id="qsub"
+            "qsub -t 1-2 -cwd -V -b y $(command -v python) sweep.py",
+            marks=in_rig("gridengine"),
+            id="qsub",
         ),
         pytest.param(
             "condor_submit executable=$(command -v python) transfer_executable=false "
-            "arguments=sweep.py -queue 2 /dev/null",
+            "arguments=sweep.py /dev/null -queue 2",
             marks=in_rig("htcondor"),
             id="condor_submit",
         ),
