@@ -33,12 +33,14 @@ class Stolen:
 
 @dataclass(frozen=True, slots=True)
 class Duplicate:
-    """Another peer's result came first for these calls."""
+    """These calls had a result already. It may be this very one, if it was sent to two seeds."""
 
     job: JobId
     peer: PeerId
     calls: int
     seconds: float
+    start: int = 0  # of the result
+    ended_s: float = 0.0  # with `peer` and `start`, tells a repeated report from repeated work
 
 
 Chronicle: TypeAlias = Joined | Parted | Stolen | Duplicate

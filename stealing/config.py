@@ -24,6 +24,7 @@ class Config:
     workers: int
     replicas: int = DEFAULT_REPLICAS  # the seed and its heirs; each costs a copy of the ledger
     time_limit_s: float = math.inf  # from the peer's start
+    idle_timeout_s: float = math.inf
 
     @property
     def shared(self) -> bool:

@@ -55,6 +55,7 @@ class Crew:
         self.halting = 0  # how many `Halted` events are on their way
         self.broken: str | None = None  # why no worker can be started
         self.hungry = False
+        self.idle_since = math.inf  # it has held no call since
         self.deadline = math.inf
 
     def held(self) -> Iterator[Range]:
@@ -136,10 +137,13 @@ class Crew:
             self._start_workers()
         self.hungry = False
         self.deadline = self._failures[0][0] if self._failures else math.inf
+        busy = bool(self.queue.calls or self._failures)
         for slot in slots:
+            busy = busy or not slot.idle
             self.hungry = self.hungry or slot.idle or slot.wants_next
             self.deadline = min(self.deadline, slot.deadline)
         self.hungry = self.hungry and room and not self.queue.calls
+        self.idle_since = math.inf if busy else min(self.idle_since, now)
 
     def _start_workers(self) -> None:
         """A share of a cluster is there to be used. A laptop's cores are taken as needed."""

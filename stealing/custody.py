@@ -2,7 +2,7 @@
 
 from collections import deque
 
-from swimpool.p2p.wire import Member
+from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.blobs import Blobs
 from swimpool.stealing.crew import Crew
 from swimpool.stealing.entries import Span
@@ -24,16 +24,23 @@ class Custody:
         self._blobs = blobs
         self._reporter = reporter
         self._disowned: dict[tuple[JobId, int], IntervalSet] = {}  # by job and hop
+        self._steals: dict[PeerId, tuple[Member, Steal]] = {}
         self._orders: deque[Ask | Drop] = deque()
 
     def holdings(self) -> list[Move]:
         return [held.held_by(self._out.me.id) for held in self._crew.held()]
 
-    def on_steal(self, thief: Member, steal: Steal, now: float) -> None:
-        loot = self._crew.queue.steal_half(steal.appetite)
-        self._out.send(thief, Grant(tuple(loot)))
-        if loot:
-            self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
+    def on_steal(self, thief: Member, steal: Steal) -> None:
+        self._steals[thief.id] = thief, steal
+
+    def serve_thieves(self, now: float) -> None:
+        """Our own workers must have fed first, or two idle peers could pass a call to and fro."""
+        for thief, steal in self._steals.values():
+            loot = self._crew.queue.steal_half(steal.appetite)
+            self._out.send(thief, Grant(tuple(loot)))
+            if loot:
+                self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
+        self._steals.clear()
 
     def on_grant(self, victim: Member, grant: Grant, now: float) -> None:
         taken: list[Range] = []

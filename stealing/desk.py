@@ -61,7 +61,7 @@ class Desk:
                 spans = [Span(job_id, a, b) for a, b in IntervalSet([*state.done, *state.pending])]
                 self.known.setdefault(job.function_key, {})[job_id] = job, spans
                 self.known_by_id[job_id] = job
-                jobs.append(KnownJob(job_id, job.name, job.function_key, state.this_launch))
+                jobs.append(KnownJob(job_id, job.name, job.function_key, bool(state.asked)))
         return Lead(term, tuple(jobs), tuple(ledger.recorded.values()))
 
 

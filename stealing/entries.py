@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.wire import PeerId
+from swimpool.stealing.chronicle import Chronicle
 from swimpool.stealing.names import BlobId, JobId
 
 
@@ -149,6 +150,7 @@ Entry: TypeAlias = (
     | Recorded
     | TermBegan
     | SeedLeft
+    | Chronicle
 )
 
 _ENTRY_OVERHEAD_BYTES = 100

@@ -58,7 +58,10 @@ class Follower:
             reporter.add(result, now)
         launch = self._config.launch
         card = Card(
-            self._allegiance.can_lead, self._ends_at - now, "" if launch.by_hand else launch.id
+            self._allegiance.can_lead,
+            self._ends_at - now,
+            "" if launch.by_hand else launch.id,
+            self._config.workers,
         )
         notes: list[Entry] = [*self._crew.benched.values(), *self._crew.announced()]
         reporter.open_session(office.seed, self._custody.holdings(), notes, card, now)

@@ -1,5 +1,6 @@
 """The seed's belief of who holds which calls."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -31,14 +32,18 @@ class Holders:
         # A peer's entry may name jobs that it has since passed on; `of` sorts that out.
         self._by_peer: dict[PeerId, dict[JobId, None]] = {}
         self._top_hop = term << TERM_SHIFT
+        self.changes = 0  # counts assignments
 
     def fresh_hop(self) -> int:
         self._top_hop = (generation(self._top_hop) + 1) << TRANSFER_BITS
         return self._top_hop
 
-    def peers(self) -> list[PeerId]:
-        """All that hold anything, and perhaps a few more."""
-        return list(self._by_peer)
+    def calls_by_peer(self) -> Counter[PeerId]:
+        calls: Counter[PeerId] = Counter()
+        for holds in self._jobs.values():
+            for start, stop, hold in holds:
+                calls[hold.peer] += stop - start
+        return calls
 
     def within(self, job: JobId, start: int, stop: int) -> list[tuple[int, int, Hold]]:
         holds = self._jobs.get(job)
@@ -68,6 +73,7 @@ class Holders:
         holds.set(move.start, move.stop, Hold(move.holder, move.hop, confirmed))
         self._by_peer.setdefault(move.holder, {})[move.job] = None
         self._top_hop = max(self._top_hop, move.hop)
+        self.changes += 1
 
     def believe(self, move: Move, confirmed: bool) -> list[Interval]:
         """Takes in an account where it is the latest. Returns where it is of a replaced copy."""

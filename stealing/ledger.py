@@ -4,7 +4,7 @@ Applying an entry twice changes nothing, and results may come before their job. 
 several seeds, an heir's copy and late reports can all be folded into one ledger.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import PeerId
@@ -37,7 +37,7 @@ class JobState:
     done: IntervalSet = field(default_factory=IntervalSet)
     pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
     undelivered: list[Accepted] = field(default_factory=list)
-    this_launch: bool = False
+    asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
     starts: dict[Started, None] = field(default_factory=dict)  # an ordered set
     crashes: tuple[Crashed, ...] = ()
 
@@ -61,7 +61,9 @@ class Ledger:
         self.recorded: dict[bytes, Recorded] = {}
         self.benched: dict[bytes, dict[PeerId, Benched]] = {}
         self.pending_calls = 0
-        self.done_calls = 0
+        self.done_calls = 0  # whichever launch they were for
+        self.answered_calls = 0  # those that this launch has asked for, the failed ones included
+        self.failed_calls = 0
         self.script_deaths = 0  # seeds in a row that died with no progress between them
         self._forgetful = forgetful
         self._retired: set[JobId] = set()
@@ -105,6 +107,12 @@ class Ledger:
         pending = (state.job for state in self.jobs.values() if state.pending and state.job)
         return {name for job in pending for name in job.blobs}
 
+    def started(self) -> Iterator[tuple[Job, Started]]:
+        """Recorded starts of calls that have no result."""
+        for state in self._with_starts.values():
+            if job := state.job:
+                yield from ((job, started) for started in state.starts)
+
     def undone(self, job: JobId, start: int, stop: int) -> list[Interval]:
         if state := self.jobs.get(job):
             return state.done.gaps(start, stop)
@@ -124,7 +132,10 @@ class Ledger:
             return None
         state = self._state(result.job)
         state.done.add(result.start, result.stop)
-        self.done_calls += sum(b - a for a, b in parts)
+        calls = _count(parts)
+        self.done_calls += calls
+        self.failed_calls += calls * (result.outcome is not Outcome.RETURNED)
+        self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
         self._unwant(state, result.start, result.stop)
         start, stop = result.start, result.stop
         for started in [s for s in state.starts if s.span.start < stop and start < s.span.stop]:
@@ -177,6 +188,8 @@ class Ledger:
                 if self._term:
                     self._term.left = entry
                 return True
+            case _:  # the chronicle
+                return True
 
     def _state(self, job: JobId) -> JobState:
         state = self.jobs.get(job)
@@ -190,8 +203,10 @@ class Ledger:
     def _want(self, state: JobState, start: int, stop: int) -> bool:
         if state.job is None:  # its record was damaged; a script will send it again
             return False
-        news = not state.this_launch
-        state.this_launch = True
+        unasked = state.asked.gaps(start, stop)
+        self.answered_calls += sum(_count(state.done.within(*part)) for part in unasked)
+        state.asked.add(start, stop)
+        news = bool(unasked)
         for low, high in state.done.gaps(start, stop):
             for a, b in state.pending.gaps(low, high):
                 state.pending.add(a, b)
@@ -202,7 +217,7 @@ class Ledger:
         return news
 
     def _unwant(self, state: JobState, start: int, stop: int) -> bool:
-        calls = sum(b - a for a, b in state.pending.within(start, stop))
+        calls = _count(state.pending.within(start, stop))
         state.pending.remove(start, stop)
         self.pending_calls -= calls
         return calls > 0
@@ -250,3 +265,7 @@ class Ledger:
             self.script_deaths += died and last.began.script_starts
         self._term = _Term(began)
         return True
+
+
+def _count(intervals: list[Interval]) -> int:
+    return sum(stop - start for start, stop in intervals)

@@ -90,6 +90,16 @@ class Wake:
 
 
 @dataclass(frozen=True, slots=True)
+class Idle:
+    """To the seed: send me a `Tip`, once, when somebody has calls to spare."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tip:
+    victim: Member
+
+
+@dataclass(frozen=True, slots=True)
 class Fetch:
     blobs: tuple[BlobId, ...]
 
@@ -105,11 +115,12 @@ class Fetched:
 
 @dataclass(frozen=True, slots=True)
 class Card:
-    """What the seed needs to know of a peer to appoint heirs."""
+    """What the seed needs to know of a peer."""
 
     can_lead: bool
     time_left_s: float
     launch: str  # the one that started it
+    workers: int = 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -234,6 +245,8 @@ WorkMessage: TypeAlias = (
     | Grant
     | Lifeline
     | Wake
+    | Idle
+    | Tip
     | Fetch
     | Fetched
     | Report

@@ -156,21 +156,30 @@ class Peer:
             crew.give_up(hopeless, now)
         self._custody.poll(now)
         crew.poll(now)
+        self._custody.serve_thieves(now)
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
-            self._thief.poll(crew.hungry, crew.benched, now)
+            self._thief.poll(crew.hungry, crew.benched, self.reporter.seed, now)
         if blobs.crowded:
             self._sweep_blobs()
-        if crew.broken or succession.done_caretaking:
-            if crew.broken:
-                self._out.say(
-                    f"this peer cannot start a worker, and leaves. The last {crew.broken}"
-                )
-            self._depart(True, Parting.EVICTED if crew.broken else Parting.DISMISSED, now)
+        idle_until = self._idle_until()
+        if crew.broken:
+            self._out.say(f"this peer cannot start a worker, and leaves. The last {crew.broken}")
+            self._depart(True, Parting.EVICTED, now)
+        elif succession.done_caretaking:
+            self._depart(True, Parting.DISMISSED, now)
+        elif now >= idle_until:
+            self._out.say(
+                f"this peer has had nothing to do for {self._config.idle_timeout_s:g} s, and "
+                "leaves. SWIMPOOL_IDLE_TIMEOUT sets how long it waits."
+            )
+            self._depart(True, Parting.DISMISSED, now)
+        if self._departure:
             return now
         return min(
             deadline,
+            idle_until,
             succession.deadline,
             self.follower.deadline,
             blobs.deadline,
@@ -178,6 +187,14 @@ class Peer:
             self.reporter.deadline,
             self._thief.deadline,
         )
+
+    def _idle_until(self) -> float:
+        """When to give the allocation back. The seed and its first heir never do."""
+        office, timeout_s = self.allegiance.office, self._config.idle_timeout_s
+        if office is None or self.me.id in (office.seed.id, *office.heirs[:1]):
+            return math.inf
+        # While there is no seed, this peer may be needed; unless it is cut off for good.
+        return max(self.crew.idle_since, self.allegiance.trouble_since or -math.inf) + timeout_s
 
     def _depart(self, warned: bool, parting: Parting, now: float) -> None:
         self._departure = self._departure or Departure(
@@ -271,14 +288,15 @@ class Peer:
                 self._custody.on_grant(sender, message, now)
                 self._thief.on_answer(sender, bool(message.ranges), now)
             case m.Steal():
-                # Our own workers come first, or two idle peers could pass one call to and fro.
-                if not self._departure:
-                    self.crew.poll(now)
-                self._custody.on_steal(sender, message, now)
+                self._custody.on_steal(sender, message)
             case m.Lifeline():
                 self._sleepers.add(sender, message.appetite)
             case m.Wake():
                 self._thief.on_wake(sender, now)
+            case m.Idle() if succession.seed:
+                succession.seed.tipster.add(sender)
+            case m.Tip():
+                self._thief.on_tip(message.victim, bool(self.crew.benched), now)
             case m.Fetch():
                 self._blobs.on_fetch(sender, message)
             case m.Fetched():

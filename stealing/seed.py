@@ -1,11 +1,13 @@
 """One term in office. It routes between the machines that only the seed runs."""
 
+from collections import Counter
 from dataclasses import replace
 from random import Random
 
 from swimpool.p2p.swim.membership import Membership, State
-from swimpool.p2p.wire import Member
+from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.blobs import Blobs
+from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
 from swimpool.stealing.config import Config
 from swimpool.stealing.desk import Clerk, Desk
 from swimpool.stealing.entries import Benched, Crashed, Entry, Result, Started, TermBegan
@@ -18,6 +20,7 @@ from swimpool.stealing.requests import Running
 from swimpool.stealing.requeue import Requeuer
 from swimpool.stealing.sessions import Sessions
 from swimpool.stealing.terms import End, Ending
+from swimpool.stealing.tips import Tipster
 
 SCRIPT_DEATHS_TO_FAIL = 5
 
@@ -46,6 +49,7 @@ class Seed:
         self._requeuer = Requeuer(
             out, config, membership, ledger, self.recovery, self.sessions, rng
         )
+        self.tipster = Tipster(out, ledger, self.recovery.holders, self.sessions)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
         self.caretaker = bool(office.launch.differences(config.launch))
@@ -94,10 +98,13 @@ class Seed:
             return
         if report.card:
             self.recovery.on_session(sender.id, now)
+            self.journal.append(Joined(sender, report.card.workers))
+        elif report.moves:
+            self._chronicle_thefts(sender, report)
         self.recovery.on_report(sender.id, report.moves, now)
         for entry in report.entries:
             if type(entry) is Result:
-                self._accept(entry, sender)
+                session.done_calls += self._accept(entry, sender)
             else:
                 self._note(entry)
         self.recovery.on_disowned(report.disowned)
@@ -108,6 +115,8 @@ class Seed:
         if session and session.lapsed_at is None:
             fate = "has left" if state is State.LEFT else "is lost"
             self._out.say(f"peer {member} {fate}; any calls that it held go to the others")
+            self.journal.append(Parted(member.id, state is State.LEFT))
+        self.tipster.discard(member.id)
         self.sessions.lapse(member.id, now)
         self.recovery.on_death(member.id, now)
 
@@ -129,24 +138,46 @@ class Seed:
                 sessions.lapse(heir, now)
         if self._appointed_version != sessions.version:
             self._appoint(now)
+        self.tipster.poll(now)
         journal.poll(now)
         calling_roll = sessions.calling_roll
         sessions.poll(journal.safe, now)
         self.deadline = min(
-            self.recovery.deadline, self._requeuer.deadline, journal.deadline, sessions.deadline
+            self.recovery.deadline,
+            self._requeuer.deadline,
+            journal.deadline,
+            sessions.deadline,
+            self.tipster.deadline,
         )
         if self.confirmed:
             self.deadline = min(self.deadline, self.clerk.deadline)
         if calling_roll and not sessions.calling_roll:
             self.poll(now)
 
-    def _accept(self, result: Result, sender: Member) -> None:
+    def _accept(self, result: Result, sender: Member) -> int:
+        """Returns for how many calls the result was the first."""
+        calls = 0
         if accepted := self.ledger.accept(result):
+            calls = sum(stop - start for start, stop in accepted.parts)
             self.journal.append(result)
             state = self.ledger.jobs[result.job]
             if not self.clerk.offer(accepted):
                 state.undelivered.append(accepted)
+        if repeated := result.stop - result.start - calls:
+            seconds = result.seconds * repeated / (result.stop - result.start)
+            self.journal.append(
+                Duplicate(result.job, result.peer, repeated, seconds, result.start, result.ended_s)
+            )
         self.recovery.on_result(result, sender.id)
+        return calls
+
+    def _chronicle_thefts(self, victim: Member, report: Report) -> None:
+        loot: Counter[PeerId] = Counter()
+        for move in report.moves:
+            if move.holder != victim.id:
+                loot[move.holder] += move.stop - move.start
+        for thief, calls in loot.items():
+            self.journal.append(Stolen(victim.id, thief, calls))
 
     def _note(self, entry: Entry) -> None:
         if not self.journal.record(entry):

@@ -25,6 +25,7 @@ class Session:
     safe: int = 0
     acked_at: float = -math.inf
     answered: int = 0
+    done_calls: int = 0  # that were accepted from it
     card: Card | None = None
     ends_at: float = math.inf  # the peer's time limit
     lapsed_at: float | None = None  # when it was found dead
@@ -80,7 +81,8 @@ class Sessions:
         if session and (report.session, report.number) < (session.number, session.received):
             return None
         if report.number == 0:
-            session = self.open[sender.id] = Session(sender, report.session)
+            done_calls = session.done_calls if session else 0
+            session = self.open[sender.id] = Session(sender, report.session, done_calls=done_calls)
         elif not session or (report.session, report.number) != (session.number, session.received):
             self.call(sender, report.session)
             return None

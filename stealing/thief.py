@@ -9,7 +9,7 @@ from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.io import Outbox
-from swimpool.stealing.messages import Appetite, Lifeline, Steal, Wake
+from swimpool.stealing.messages import Appetite, Idle, Lifeline, Steal, Wake
 
 RANDOM_VICTIMS = 2  # more find scattered work sooner, at a message (and often a handshake) each
 ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
@@ -52,7 +52,9 @@ class Thief:
         self._retry_at = math.inf
         self.deadline = math.inf
 
-    def poll(self, hungry: bool, benched: Collection[bytes], now: float) -> None:
+    def poll(
+        self, hungry: bool, benched: Collection[bytes], seed: Member | None, now: float
+    ) -> None:
         if not hungry:
             self._hungry, self.deadline = False, math.inf
             return
@@ -61,14 +63,13 @@ class Thief:
             self._victims = self._random_victims(RANDOM_VICTIMS)
             if self._lucky:
                 self._put_first(self._lucky)
-            self._pause_s = FIRST_RETRY_S
-            self._retry_at = now + self._pause_s
+            self._restart_pauses(now)
         elif now < self.deadline:
             if self._asked is None and self._wired_version != self._membership.version:
                 self.deadline = min(self.deadline, max(now, self._wired_at + REWIRE_S))
             return
         if now >= self._retry_at:
-            self._retry(now)
+            self._retry(seed, now)
         self._next_victim(Appetite(self._out.me.id, tuple(benched)), now)
 
     def on_answer(self, victim: Member, granted: bool, now: float) -> None:
@@ -86,6 +87,11 @@ class Thief:
             if self._asked is None:
                 self.deadline = now
 
+    def on_tip(self, victim: Member, picky: bool, now: float) -> None:
+        self.on_wake(victim, now)
+        if not picky:  # or the same tip would come again and again
+            self._restart_pauses(now)
+
     def on_lost(self, peer: Member, now: float) -> None:
         """The peer is dead, or its stream broke: it may have forgotten us."""
         self._registered.discard(peer.id)
@@ -98,8 +104,14 @@ class Thief:
     def _put_first(self, victim: Member) -> None:
         self._victims = [other for other in self._victims if other.id != victim.id] + [victim]
 
-    def _retry(self, now: float) -> None:
+    def _restart_pauses(self, now: float) -> None:
+        self._pause_s = FIRST_RETRY_S
+        self._retry_at = now + self._pause_s
+
+    def _retry(self, seed: Member | None, now: float) -> None:
         # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
+        if seed:
+            self._out.send(seed, Idle())
         self._victims[:0] = self._random_victims(1)
         if self._lifelines and self._pause_s == LAST_RETRY_S:
             self._registered.discard(self._rng.choice(self._lifelines).id)

@@ -3,6 +3,7 @@
 import click
 
 from swimpool.cli.launch import launch
+from swimpool.cli.secret import secret
 from swimpool.cli.sim import sim
 
 
@@ -13,4 +14,5 @@ def main() -> None:
 
 
 main.add_command(launch)
+main.add_command(secret)
 main.add_command(sim)

@@ -44,6 +44,7 @@ class Outside:
             configure.workers,
             sharing.replicas,
             sharing.time_left_s,
+            sharing.idle_timeout_s,
         )
         self._log = log
         self._forwarding = sharing.forward_output

@@ -14,6 +14,7 @@ from swimpool.discovery.meeting import MDNS_SCHEME, network_name, parse_join
 from swimpool.discovery.schedulers import Element
 from swimpool.script.settings import (
     LABEL_VARIABLE,
+    LAUNCH_FOLDER_VARIABLE,
     LAUNCH_VARIABLE,
     TIME_LIMIT_VARIABLE,
     run_directory,
@@ -73,7 +74,8 @@ def keep_children_out(run: SharedRun, element: Element | None) -> None:
         os.environ.pop(LAUNCH_VARIABLE, None),
         element and element.launch,
     ]
-    os.environ.pop(LABEL_VARIABLE, None)
+    for name in (LABEL_VARIABLE, TIME_LIMIT_VARIABLE, LAUNCH_FOLDER_VARIABLE):
+        os.environ.pop(name, None)
     os.environ[TAKEN_VARIABLE] = "\n".join(mark for mark in marks if mark)
 
 

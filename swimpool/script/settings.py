@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from swimpool.stealing.config import DEFAULT_REPLICAS
 from swimpool.stealing.names import digest
 
-LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as are the next two
+LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as are the next three
 LABEL_VARIABLE = "_SWIMPOOL_LABEL"
 TIME_LIMIT_VARIABLE = "_SWIMPOOL_TIME_LIMIT"  # in seconds, from the start of the element
+LAUNCH_FOLDER_VARIABLE = "_SWIMPOOL_LAUNCH_FOLDER"  # has its records if the run has no directory
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
 DEFAULT_IDLE_TIMEOUT_S = 600.0

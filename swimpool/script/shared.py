@@ -53,6 +53,7 @@ class SharedSession(Session):
         self._decided = threading.Event()
         self._warned = False
         self._planning = threading.RLock()
+        self._time_left_s = time_left_s(element)
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
@@ -111,7 +112,7 @@ class SharedSession(Session):
             binding.advertise,
             binding.port,
             settings.replicas,
-            time_left_s(element),
+            self._time_left_s,
             settings.idle_timeout_s,
             settings.forward_output,
             run.join,

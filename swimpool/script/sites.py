@@ -12,7 +12,7 @@ from typing import TypeAlias
 from swimpool import process
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
-from swimpool.script.settings import network_secret
+from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
 from swimpool.store.outputs import publish
 
@@ -66,9 +66,7 @@ class DirectorySite:
         _flush_files(self._directory.outputs(self._term))
 
     def after_end(self, finished: bool) -> None:
-        from swimpool.launchers.records import cancel_pending
-
-        cancel_pending(self._directory)
+        _cancel_pending(self._directory)
 
 
 class NetworkSite:
@@ -77,6 +75,7 @@ class NetworkSite:
     def __init__(self) -> None:
         self._files = Files(process.say)
         self._top = os.getcwd()
+        self._launch_folder = os.environ.get(LAUNCH_FOLDER_VARIABLE)
         self._folder = os.path.join(self._top, f".swimpool-output-{os.urandom(4).hex()}")
         self.peer_fds: tuple[int, ...] = ()
 
@@ -106,9 +105,17 @@ class NetworkSite:
             publish(self._files, self._folder, self._top)
             with contextlib.suppress(OSError):
                 os.rmdir(self._folder)
+        if self._launch_folder:
+            _cancel_pending(RunDirectory(self._launch_folder, self._files))
 
 
 Site: TypeAlias = DirectorySite | NetworkSite
+
+
+def _cancel_pending(directory: RunDirectory) -> None:
+    from swimpool.launchers.records import cancel_pending
+
+    cancel_pending(directory)
 
 
 def _private_path(files: Files, folder: str, name: str) -> Path:

@@ -5,7 +5,6 @@ from typing import TypeAlias
 
 from swimpool.discovery.records import Record
 from swimpool.p2p.codec import Codec, Malformed
-from swimpool.stealing.chronicle import Chronicle
 from swimpool.stealing.entries import Entry
 from swimpool.stealing.terms import Claim
 
@@ -35,7 +34,7 @@ class Stamp:
     unix_s: float
 
 
-Stored: TypeAlias = Claim | Inherited | SpillOf | Stamp | Entry | Chronicle
+Stored: TypeAlias = Claim | Inherited | SpillOf | Stamp | Entry
 
 CODEC: Codec[Stored] = Codec(Stored)
 

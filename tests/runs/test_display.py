@@ -43,7 +43,7 @@ def test_a_terminal_shows_a_bar_that_leaves_no_trace(farm, shared):
     farm.write(SWEEP)
     farm.open("begin")
     master, slave = pty.openpty()
-    attach = f'exec "$0" sweep.py <>{os.ttyname(slave)} >&0 2>&0'
+    attach = f'exec "$0" sweep.py <>{os.ttyname(slave)} >&0 2>&0'  # as its controlling terminal
     run = farm.run if shared else None
     peer = farm.spawn("bash", "-c", attach, sys.executable, SWIMPOOL_RUN=run, TERM="xterm")
     raw = bytearray()
