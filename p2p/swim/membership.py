@@ -237,7 +237,7 @@ class Membership:
             if record.state is _ALIVE:
                 self._healer.compare(sender, message.members, now, out)
         elif isinstance(message, PingFor):
-            self._prober.on_ping_for(sender, message, now, out)
+            self._prober.on_ping_for(sender, message, by_stream, now, out)
         elif isinstance(message, Nack):
             self._prober.on_nack(id, message.sequence)
         elif isinstance(message, Join):

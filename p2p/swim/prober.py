@@ -38,6 +38,7 @@ class _Relay:
     asker: Member
     sequence: int
     target: PeerId
+    by_stream: bool
 
 
 def post(to: Member, message: SwimMessage, by_stream: bool) -> Effect:
@@ -115,7 +116,7 @@ class Prober:
         while self._timers and self._timers[0][0] <= now:
             _, sequence = heapq.heappop(self._timers)
             if relay := self._relays.get(sequence):  # kept, in case the answer is only late
-                out.append(SendDatagram(relay.asker, Nack(relay.sequence, ())))
+                out.append(post(relay.asker, Nack(relay.sequence, ()), relay.by_stream))
             elif probe := self._probes.get(sequence):
                 if probe.helpers is None:
                     self._escalate(probe, sequence, now, out)
@@ -124,15 +125,17 @@ class Prober:
                     failed.append(probe)
         return failed
 
-    def on_ping_for(self, asker: Member, ask: PingFor, now: float, out: list[Effect]) -> None:
+    def on_ping_for(
+        self, asker: Member, ask: PingFor, by_stream: bool, now: float, out: list[Effect]
+    ) -> None:
         record = self._table.records.get(ask.target)
         if record is None or ask.target == self._table.my_id:
             return
         sequence = self._start_timer(now + NACK_SHARE * self._indirect_s())
-        self._relays[sequence] = _Relay(asker, ask.sequence, ask.target)
+        self._relays[sequence] = _Relay(asker, ask.sequence, ask.target, by_stream)
         if len(self._relays) > MAX_RELAYS:
             del self._relays[next(iter(self._relays))]
-        self._ping(record.member, sequence, False, out)
+        self._ping(record.member, sequence, by_stream, out)
 
     def on_pong(self, sender: PeerId, sequence: int, by_stream: bool, out: list[Effect]) -> None:
         if probe := self._probes.get(sequence):
@@ -144,7 +147,7 @@ class Prober:
             del self._relays[sequence]
             records = self._gossip.take((self._table.records[sender],))
             pong = Pong(relay.sequence, self._table.members, records)
-            out.append(SendDatagram(relay.asker, pong))
+            out.append(post(relay.asker, pong, relay.by_stream))
         elif self._failures.get(sender) == sequence:
             del self._failures[sender]
             self.note_slowness()
@@ -160,7 +163,7 @@ class Prober:
         target = probe.target
         probe.helpers = self._table.sample(self._settings.helpers, but=target.id)
         ask = PingFor(sequence, target.id, self._gossip.take(self._opening(target), news=False))
-        out.extend(SendDatagram(helper, ask) for helper in probe.helpers)
+        out.extend(post(helper, ask, self.udp_blocked) for helper in probe.helpers)
         if not probe.streamed:
             self._ping(target, sequence, True, out)
 

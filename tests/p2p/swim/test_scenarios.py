@@ -71,6 +71,18 @@ def test_stopped_peers_are_soon_dead_everywhere(seed, loss, size, stopped, limit
     assert not any(change.certain for _, _, change in net.changes)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_without_udp_two_who_accuse_at_once_confirm_each_other(seed):
+    """So soon after joining, they do not know yet that their gossip by datagram is lost."""
+    net = Network(seed)
+    net.loss = 1
+    first = net.add()
+    silent, *others = nodes = [first, net.add(first), net.add(first)]
+    net.until(lambda: net.agree(nodes), 10)
+    net.stop(silent)
+    net.until(all_hold(others, [silent], State.DEAD), 10)
+
+
 @pytest.mark.parametrize("loss", [0.05, 0.3, 1])
 def test_lost_datagrams_cause_no_suspicion(loss):
     net = Network()
