@@ -48,6 +48,30 @@ class RunDirectory:
             )
         return secret
 
+    def check(self) -> None:
+        """Raises unless this is a run that is safe to read. It changes nothing."""
+        try:
+            os.stat(self.path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise RunDirectoryError(
+                f"there is no run at {self.path}. Name the run directory that `swimpool launch` "
+                "or the first seed printed."
+            ) from None
+        except PermissionError:
+            raise RunDirectoryError(f"you may not open {self.path}. Is it your run?") from None
+        try:
+            os.stat(self.inner())
+        except PermissionError:
+            pass  # the owner is the better explanation
+        except (FileNotFoundError, NotADirectoryError):
+            raise RunDirectoryError(
+                f"{self.path} is not a run directory: it holds no {OURS} folder. Name the one "
+                "that `swimpool launch` or the first seed printed."
+            ) from None
+        self._check_owner(self.path, reading=True)
+        self._check_owner(self.inner(), reading=True)
+        self._check_format(self.files.read(self.inner("format"), 256))
+
     def _shared(self, name: str, proposal: bytes) -> bytes:
         """The content of a file that the first peer to arrive decides."""
         path = self.inner(name)
@@ -71,14 +95,16 @@ class RunDirectory:
                 "so it was left untouched. Upgrade swimpool, or choose another run directory."
             )
 
-    def _check_owner(self, path: str) -> None:
-        """Whoever can write the directory can make every peer run their code."""
+    def _check_owner(self, path: str, *, reading: bool = False) -> None:
+        """Whoever can write the directory can make every peer and every reader run their code."""
         info = self.files.patiently("examine", path, lambda: os.stat(path))
         if info.st_uid != os.geteuid():
-            raise RunDirectoryError(
-                f"{path} belongs to another user (uid {info.st_uid}). Set SWIMPOOL_RUN to a "
-                "folder of your own."
+            advice = (
+                "Reading a run can execute what it holds, so ask its owner for an export."
+                if reading
+                else "Set SWIMPOOL_RUN to a folder of your own."
             )
+            raise RunDirectoryError(f"{path} belongs to another user (uid {info.st_uid}). {advice}")
         if info.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
             raise RunDirectoryError(
                 f"others can write to {path}, so they could run code as you. Use a new folder, "

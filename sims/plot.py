@@ -82,6 +82,7 @@ def _draw_bars(axes: Axes, timeline: Timeline) -> list[Artist]:
                 edgecolors="white",
                 linewidths=0.6 * outlined,
                 zorder=0 if activity is Activity.SEED else 1,
+                rasterized=len(timeline.bars) > MAX_OUTLINED_BARS,  # which keeps an SVG small
             )
             axes.add_collection(shapes)
             key.append(Patch(color=colour, label=activity.value))
@@ -112,7 +113,7 @@ def _draw_steals(axes: Axes, timeline: Timeline) -> list[Artist]:
 def _draw_deaths(axes: Axes, timeline: Timeline) -> list[Artist]:
     size = max(4.0, min(46.0, 1200 / max(1, len(timeline.rows))))
     key: list[Artist] = []
-    for warned, marker, label in ((False, "X", "killed"), (True, "v", "evicted")):
+    for warned, marker, label in zip((False, True), "Xv", timeline.death_labels, strict=True):
         if deaths := [death for death in timeline.deaths if death.warned is warned]:
             marks = axes.scatter(
                 [death.at_s for death in deaths],

@@ -43,3 +43,4 @@ class Timeline:
     bars: tuple[Bar, ...]
     steals: tuple[Steal, ...] = ()
     deaths: tuple[Death, ...] = ()
+    death_labels: tuple[str, str] = ("killed", "evicted")  # without a warning, and with one

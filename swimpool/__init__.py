@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from swimpool.launchers.protocol import JobArray, Launcher
     from swimpool.script.errors import WorkerLost
     from swimpool.script.pool import Pool
+    from swimpool.views.calls import results
 
-__all__ = ["JobArray", "Launcher", "Pool", "WorkerLost"]
+__all__ = ["JobArray", "Launcher", "Pool", "WorkerLost", "results"]
 
 # Peers and workers import this package too, and must not pay for the script's side.
 _HOMES = {
@@ -17,6 +18,7 @@ _HOMES = {
     "Launcher": "swimpool.launchers.protocol",
     "Pool": "swimpool.script.pool",
     "WorkerLost": "swimpool.script.errors",
+    "results": "swimpool.views.calls",
 }
 
 

@@ -48,6 +48,11 @@ def error_text(body: bytes) -> str:
     return str(pickle.loads(body)[1])
 
 
+def error_summary(body: bytes) -> str:
+    """Such as `ValueError: too cold`."""
+    return str(pickle.loads(body)[0])
+
+
 def _attempt(action: Callable[[Any], Any], value: object) -> Any:
     try:
         return action(value)

@@ -25,6 +25,7 @@ __all__ = [
     "dump_value",
     "error_text",
     "load_value",
+    "open_values",
     "pack_error",
     "pack_values",
     "seal",
@@ -80,15 +81,21 @@ def pack_values(items: list[Any]) -> bytes:
 
 def unpack_values(body: bytes) -> tuple[list[Any], bool]:
     """The values, and whether any of them is a `Failure`."""
+    file, large = open_values(body)
+    reader = _Reader(file, buffers=large)
+    reader.failures = []
+    return reader.load(), bool(reader.failures)
+
+
+def open_values(body: bytes) -> tuple[io.BytesIO, list[memoryview]]:
+    """The pickled list, and the buffers that its unpickler needs."""
     (count,) = struct.unpack_from(">I", body)
     sizes = struct.unpack_from(f">{count}I", body, 4)
     edges = itertools.accumulate(sizes, initial=len(body) - sum(sizes))
     large = [memoryview(body)[start:stop] for start, stop in itertools.pairwise(edges)]
     file = io.BytesIO(body)
     file.seek(4 + 4 * count)
-    reader = _Reader(file, buffers=large)
-    reader.failures = []
-    return reader.load(), bool(reader.failures)
+    return file, large
 
 
 class _Reader(pickle.Unpickler):

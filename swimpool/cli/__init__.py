@@ -3,8 +3,10 @@
 import click
 
 from swimpool.cli.launch import launch
+from swimpool.cli.reading import failures, report, results
 from swimpool.cli.secret import secret
 from swimpool.cli.sim import sim
+from swimpool.cli.watching import output, status, stop, wait
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -16,3 +18,10 @@ def main() -> None:
 main.add_command(launch)
 main.add_command(secret)
 main.add_command(sim)
+main.add_command(status)
+main.add_command(wait)
+main.add_command(output)
+main.add_command(stop)
+main.add_command(failures)
+main.add_command(results)
+main.add_command(report)

@@ -37,7 +37,7 @@ class StdoutFollower:
                 newest = max((int(name) for name in names if name.isdecimal()), default=0)
                 if newest > self._term:
                     self._open(newest, self._copy_of(newest))
-        elif end.output_term != self._term or not self._source:
+        else:  # even if it is open already: only opening it again gets past NFS's cache
             published = [self._directory.stdout] * (end.how is Ending.FINISHED)
             self._open(end.output_term, self._copy_of(end.output_term), *published)
         while self._source and (data := self._source.read(READ_BYTES)):

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.records import frame, read_record, write_at
@@ -40,6 +40,7 @@ class Summary:
     calls_per_s: float
     peers: tuple[PeerSummary, ...]
     benched: tuple[Benched, ...] = ()  # at most MAX_BENCHED of them
+    unix_s: float = 0.0  # the seed's clock as it wrote this. No peer acts on it.
 
     @property
     def workers(self) -> int:
@@ -50,8 +51,9 @@ _CODEC: Codec[Summary] = Codec(Summary)
 
 
 def write_summary(directory: RunDirectory, summary: Summary) -> None:
+    data = frame([_CODEC.encode(replace(summary, unix_s=time.time()))])
     with contextlib.suppress(OSError):  # the next one may fare better
-        write_at(_path(directory, summary.term), frame([_CODEC.encode(summary)]), 0, sync=False)
+        write_at(_path(directory, summary.term), data, 0, sync=False)
 
 
 def read_summary(directory: RunDirectory, term: int) -> Summary | None:

@@ -1,0 +1,262 @@
+"""Reads arguments and results away from their script, without importing or running any of it.
+
+Installed packages are imported as usual. Every other class or function gets a stand-in.
+"""
+
+import functools
+import importlib.util
+import io
+import pickle
+import reprlib
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+from swimpool.capture import naming, stored
+from swimpool.capture.inputs import Inputs
+from swimpool.capture.results import open_values
+
+MAX_CLASSES = 1024  # that are remembered, so that equal names give the same class
+MAX_REASON_CHARS = 200
+
+
+class _Kind(type):
+    def __repr__(cls) -> str:
+        return cls.__name__
+
+    def __getattr__(cls, name: str) -> Any:  # an enum's member, a nested class or a method
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return _kind(f"{cls.__name__}.{name}")
+
+
+class StandIn(metaclass=_Kind):
+    """An instance of a class that is not at hand. It has the attributes, but not the methods."""
+
+    __slots__ = ("__dict__", "_entries", "_parts")
+    _fields: tuple[str, ...] = ()  # of a named tuple
+    _parts: list[Any]  # its constructor's arguments, or its items if it was a list
+    _entries: dict[Any, Any]  # if it was a dict
+
+    def __new__(cls, /, *parts: object, **attributes: object) -> "StandIn":
+        self = super().__new__(cls)
+        self._parts, self._entries = list(parts), {}
+        vars(self).update(zip(cls._fields, parts, strict=False), **attributes)
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        with_slots = type(state) is tuple and len(state) == 2 and type(state[1]) is dict
+        for part in state if with_slots else (state,):
+            if type(part) is dict:
+                vars(self).update(part)
+            elif type(part) is list and len(part) == len(self._fields):  # a dataclass with slots
+                vars(self).update(zip(self._fields, part, strict=True))
+            elif part is not None:
+                self._parts.append(part)
+
+    def __setitem__(self, key: object, value: object) -> None:
+        self._entries[key] = value
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._entries[key] if self._entries else self._parts[key]
+
+    def extend(self, items: Iterable[object]) -> None:
+        self._parts += items
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"this stand-in for a {type(self).__name__} has no {name!r}. It holds the object's "
+            f"data ({', '.join(map(str, vars(self))) or 'no attributes'}), but not its methods."
+        )
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, StandIn):
+            return NotImplemented
+        return type(self).__name__ == type(other).__name__ and contents(self) == contents(other)
+
+    def __hash__(self) -> int:
+        values = (*self._parts, *vars(self).values())
+        return hash(tuple(value for value in values if isinstance(value, int | float | str)))
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        parts, named = contents(self)
+        words = [*map(repr, parts), *(f"{key}={value!r}" for key, value in named.items())]
+        return f"{type(self).__name__}({', '.join(words)})"
+
+
+class Unreadable(StandIn):
+    """In place of a value that cannot be rebuilt here. `why` gives the reason."""
+
+
+def contents(value: StandIn) -> tuple[list[Any], dict[Any, Any]]:
+    """What it holds without a name, and with one."""
+    return value._parts[len(value._fields) :], value._entries | vars(value)
+
+
+def unreadable(error: Exception) -> Unreadable:
+    return Unreadable(why=f"{type(error).__name__}: {error}"[:MAX_REASON_CHARS])
+
+
+@functools.lru_cache(MAX_CLASSES)
+def _kind(name: str, fields: tuple[str, ...] = ()) -> Any:
+    return _Kind(name, (StandIn,), {"_fields": fields})
+
+
+def _short(name: str) -> str:
+    return name.partition("#")[0].rpartition(":")[2].rpartition("<locals>.")[2]
+
+
+def _may_import(module: str) -> bool:
+    """Whether it is installed, or the reader has chosen to import it already."""
+    if module in sys.modules:
+        return module != "__main__"
+    return _is_installed(module.partition(".")[0])
+
+
+@functools.lru_cache(MAX_CLASSES)
+def _is_installed(top: str) -> bool:
+    try:
+        spec = importlib.util.find_spec(top)
+    except (ImportError, ValueError):
+        return False
+    if spec is None or top in sys.stdlib_module_names:
+        return spec is not None
+    places = [spec.origin] if spec.origin else spec.submodule_search_locations or ()
+    return not any(naming.is_local(top, place) for place in places)
+
+
+class Viewer(stored.Scope):
+    """Reads the calls of one function."""
+
+    def __init__(self, function: bytes, read_blob: Callable[[bytes], bytes]) -> None:
+        super().__init__()
+        self._function = function
+        self._read_blob = read_blob
+        self._surveyed = False
+
+    def values(self, body: bytes) -> list[Any]:
+        file, large = open_values(body)
+        return _Reader(file, self, large).load()  # type: ignore[no-any-return]
+
+    def arguments(
+        self, inputs: Inputs, start: int, stop: int
+    ) -> Iterable[tuple[tuple[Any, ...], dict[str, Any]]]:
+        if inputs.columns is not None:
+            return ((args, {}) for args in inputs.arguments(start, stop))
+        return map(self._row, inputs.rows[start:stop])
+
+    def load(self, data: bytes) -> Any:
+        return _Reader(io.BytesIO(data), self).load()
+
+    def blob(self, name: bytes) -> bytes:
+        return self._read_blob(name)
+
+    def find(self, name: str) -> Any:
+        if not self._surveyed:
+            self._surveyed = True
+            self.definitions = _Survey().classes_in(self._function, self._read_blob)
+        return _kind(_short(name), getattr(self.definitions.get(name), "_fields", ()))
+
+    def unseal(self, data: bytes) -> Any:
+        try:
+            return self.load(data)
+        except Exception as error:
+            return unreadable(error)
+
+    def _row(self, row: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        loaded = self.unseal(row)
+        return ((loaded,), {}) if type(loaded) is Unreadable else (loaded[1:], loaded[0] or {})
+
+
+class _Survey(Viewer):
+    """Looks through a function's blob for the names of fields, which a tuple's pickle lacks."""
+
+    def __init__(self) -> None:
+        stored.Scope.__init__(self)
+
+    def classes_in(self, function: bytes, read_blob: Callable[[bytes], bytes]) -> dict[str, Any]:
+        try:
+            file = io.BytesIO(read_blob(function))
+            pickle.load(file)  # the header
+            reader = _Reader(file, self)
+            while True:
+                reader.load()
+        except Exception:  # at the latest, the end of the blob. Fields can do without names.
+            return self.definitions
+
+    def find(self, name: str) -> Any:
+        return self.definitions.get(name) or _kind(_short(name))
+
+
+class _Reader(stored.Reader):
+    def __init__(self, file: io.BytesIO, viewer: Viewer, large: Sequence[memoryview] = ()) -> None:
+        pickle.Unpickler.__init__(self, file, buffers=large)
+        self.scope = self._viewer = viewer
+
+    def find_class(self, module: str, name: str) -> Any:
+        viewer, surveying = self._viewer, type(self._viewer) is _Survey
+        if module == stored.__name__:
+            if surveying and name.startswith("large_"):
+                return _nothing
+            own = {"Scope": lambda: viewer, "unseal": viewer.unseal}
+            return own.get(name) or _HARMLESS.get(name) or getattr(stored, name)
+        if (module, name) == ("marshal", "loads"):  # code, which may be another Python's
+            return _nothing
+        if surveying and module.partition(".")[0] not in sys.stdlib_module_names:
+            return _kind(name)  # not worth an import
+        return _attribute(module, name)
+
+
+def _nothing(*_: object) -> None:
+    return None
+
+
+def _attribute(module: str, path: str) -> Any:
+    if _may_import(module):
+        try:
+            return stored.attribute(module, path)
+        except (ImportError, AttributeError):
+            pass  # another version of the package
+    return _kind(path)
+
+
+def _class(
+    scope: Viewer, name: str | None, _: Any, __: Any, body: dict[str, Any], *___: Any
+) -> Any:
+    made = _Kind(_short(body["__qualname__"]), (StandIn,), {})
+    return scope.definitions.setdefault(name, made) if name else made
+
+
+def _fill_class(_: Viewer, cls: Any, attributes: dict[str, Any], *__: object) -> None:
+    fields = attributes.get("_fields") or attributes.get("__dataclass_fields__")
+    if isinstance(fields, tuple | dict):
+        cls._fields = tuple(fields)
+
+
+def _function(_: Viewer, name: str | None, *__: object) -> Any:
+    return _kind(_short(name or "<function>"))
+
+
+def _error(cls: Any, arguments: tuple[Any, ...]) -> Any:
+    return cls(*arguments) if isinstance(cls, _Kind) else stored.error(cls, arguments)
+
+
+def _numpy_scalar(code: str, value: object) -> Any:
+    return stored.numpy_scalar(code, value) if _may_import("numpy") else value
+
+
+_HARMLESS: dict[str, Callable[..., Any]] = {
+    "attribute": _attribute,
+    "cached": _function,
+    "empty_class": _class,
+    "enum_class": _class,
+    "error": _error,
+    "fill_class": _fill_class,
+    "fill_function": _nothing,
+    "function": _function,
+    "module": _kind,
+    "numpy_scalar": _numpy_scalar,
+    "script_module": lambda _, name: _kind(name),
+    "set_global": _nothing,
+}

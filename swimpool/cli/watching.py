@@ -1,0 +1,198 @@
+"""`swimpool status`, `wait`, `output` and `stop`."""
+
+import importlib
+import math
+import shlex
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from swimpool.cli.common import RUN_HELP, json_option, plainly, print_json, run_argument
+from swimpool.process import say
+
+if TYPE_CHECKING:
+    from swimpool.views.standing import Standing
+
+LOOK_EVERY_S = 0.25
+EXPLAIN_AFTER_S = 1.0
+EXPLAIN_AGAIN_S = 60.0
+PRINT_EVERY_S = 10.0  # for --watch, if it cannot redraw
+STATUSES = "The exit status is 0 finished, 1 failed, 3 running, 4 incomplete or 5 stopped."
+EPILOG = f"{RUN_HELP} It may also be mdns://NAME."
+
+
+def _host_names(_: click.Context, __: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+    names = [name.strip() for text in given for name in text.split(",")]
+    if not all(names):
+        raise click.BadParameter("a name is empty. Name a host, or leave it out to list all peers.")
+    return tuple(dict.fromkeys(names))
+
+
+def _seconds(_: click.Context, __: click.Parameter, seconds: float | None) -> float | None:
+    if seconds is not None and (math.isnan(seconds) or seconds < 0):
+        raise click.BadParameter("it must be a number of seconds, 0 or more.")
+    return seconds
+
+
+@click.command(epilog=f"{STATUSES}\n\n{EPILOG}")
+@run_argument
+@click.option("--watch", "watching", is_flag=True, help="Keep it up to date until the run ends.")
+@click.option(
+    "--host",
+    "hosts",
+    metavar="NAME",
+    multiple=True,
+    callback=_host_names,
+    help="List only the live peers on this host. May be repeated.",
+)
+@json_option
+@plainly
+def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: bool) -> int:
+    """Show how a run stands, and who works on it."""
+    from swimpool.views.runs import find_run
+    from swimpool.views.standing import PATIENCE_S, watch
+
+    if watching:
+        return _keep_showing(watch(find_run(run), PATIENCE_S, LOOK_EVERY_S), hosts, as_json)
+    for standing in _explained(watch(find_run(run), None)):
+        if standing.sure:
+            break
+        if not as_json:  # while the lease has yet to be renewed
+            importlib.import_module("swimpool.views.screens")
+    _show(standing, hosts, as_json)
+    return standing.state
+
+
+@click.command(epilog=f"{STATUSES}\n\n{EPILOG}".replace(" 3 running,", ""))
+@run_argument
+@click.option(
+    "--patience",
+    "patience_s",
+    type=float,
+    metavar="SECONDS",
+    callback=_seconds,
+    help="How long the run may be without a seed before it counts as incomplete.  [40]",
+)
+@json_option
+@plainly
+def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
+    """Wait until a run ends, and show how it did."""
+    from swimpool.views.runs import find_run, shown_path
+    from swimpool.views.standing import PATIENCE_S, watch
+    from swimpool.views.text import one_line
+
+    found, announced = find_run(run), False
+    patience_s = PATIENCE_S if patience_s is None else patience_s
+    for standing in _explained(watch(found, patience_s, LOOK_EVERY_S)):
+        if standing.led and not announced:
+            announced = True
+            say(f"waiting for {one_line(shown_path(found.name))} to end")
+    _show(standing, (), as_json)
+    return standing.state
+
+
+@click.command(epilog=RUN_HELP)
+@run_argument
+@click.option(
+    "-f", "--follow", is_flag=True, help="Go on until the run ends, and exit as `wait` does."
+)
+@plainly
+def output(run: str | None, follow: bool) -> int:
+    """Print what the script has printed, once, whichever peers were the seed."""
+    from swimpool.views.printed import Printed
+    from swimpool.views.runs import open_directory
+    from swimpool.views.standing import PATIENCE_S, State, watch
+    from swimpool.views.text import one_line
+
+    found = open_directory(run)
+    with Printed(found, sys.stdout.buffer) as printed:
+        if not follow:
+            if not printed.catch_up():
+                say("the script has printed nothing so far. `swimpool output -f` waits for it.")
+            return 0
+        for standing in _explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
+            printed.catch_up()
+    if standing.state is not State.FINISHED:
+        say(one_line(f"{standing.state.name.lower()}: {standing.note}"))
+        if standing.resume:
+            say(one_line(f"this resumes it: {standing.resume}"))
+    return standing.state
+
+
+@click.command(epilog=EPILOG)
+@run_argument
+@plainly
+def stop(run: str | None) -> int:
+    """End a run's calls and peers, and cancel its pending elements. It can be resumed."""
+    from swimpool.views.runs import NetworkRun, find_run, shown_path
+    from swimpool.views.stopping import stop_network_run, stop_run
+    from swimpool.views.text import one_line
+
+    found = find_run(run)
+    name = shlex.quote(shown_path(found.name))
+    if isinstance(found, NetworkRun):
+        if not stop_network_run(found):
+            raise OSError(
+                f"no peer of {name} answers: it has ended, has not begun, or is out of this "
+                "host's reach. Elements that `swimpool launch` queued from here are cancelled."
+            )
+        say(one_line(f"stopped {name}. With no run directory, its results are not kept."))
+    elif earlier := stop_run(found):
+        say(one_line(f"{name} has {earlier.how.name.lower()} already"))
+    else:
+        resume = found.resume_command(found.likely_claim())
+        say(one_line(f"stopped {name}" + (f". This resumes it: {resume}" if resume else "")))
+    return 0
+
+
+def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
+    """Says what it is waiting for, once the run has been without a seed for a while."""
+    from swimpool.views.standing import State
+    from swimpool.views.text import one_line
+
+    due_at, said = time.monotonic() + EXPLAIN_AFTER_S, ""
+    for standing in standings:
+        yield standing
+        now = time.monotonic()
+        if standing.led:
+            due_at, said = now + EXPLAIN_AFTER_S, ""
+        elif standing.state is State.RUNNING and now >= due_at and standing.note != said:
+            due_at, said = now + EXPLAIN_AGAIN_S, standing.note
+            say(one_line(said))
+
+
+def _show(standing: "Standing", hosts: tuple[str, ...], as_json: bool) -> None:
+    if as_json:
+        from swimpool.views.status import as_fields
+
+        print_json(as_fields(standing, hosts))
+    else:
+        from swimpool.views import screens
+
+        screens.show(screens.status(standing, hosts))
+
+
+def _keep_showing(standings: "Iterable[Standing]", hosts: tuple[str, ...], as_json: bool) -> int:
+    from swimpool.views import screens
+    from swimpool.views.standing import State
+    from swimpool.views.status import as_fields
+
+    if not as_json and screens.can_redraw():
+        last = screens.redraw_status(standings, hosts)
+        screens.show(screens.status(last, hosts))
+        return last.state
+    due_at, shown = 0.0, None
+    for last in _explained(standings):
+        fields = as_fields(last, hosts)
+        if last.sure and fields != shown:
+            ended = last.state is not State.RUNNING
+            if ended or time.monotonic() >= due_at:
+                if as_json:
+                    print_json(fields, indent=None)
+                else:
+                    screens.show(screens.status(last, hosts), *[""] * (not ended))
+                due_at, shown = time.monotonic() + (1 if as_json else PRINT_EVERY_S), fields
+    return last.state

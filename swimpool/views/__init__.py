@@ -1,0 +1,1 @@
+"""A run as people want to see it, read from its directory."""

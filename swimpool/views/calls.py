@@ -1,0 +1,162 @@
+"""The calls of a run with their results. Only their places are in memory, not their contents."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from swimpool.capture.inputs import Inputs, unpack
+from swimpool.capture.lru import Lru
+from swimpool.capture.standins import Viewer, unreadable
+from swimpool.capture.stored import MissingBlob
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.chronicle import Joined
+from swimpool.stealing.entries import (
+    Blob,
+    Crashed,
+    Entry,
+    Job,
+    Outcome,
+    Place,
+    Recorded,
+    Result,
+    Started,
+    Wanted,
+)
+from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.names import BlobId, JobId
+from swimpool.stealing.terms import Claim
+from swimpool.store.reading import read_body
+from swimpool.views.runs import Run, open_directory
+
+MAX_VIEWERS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One call that has returned."""
+
+    function: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    result: Any
+
+
+def results(
+    run: str | os.PathLike[str] | None = None, *, all_launches: bool = False
+) -> Iterator[Call]:
+    """The calls of a run that have returned so far, in the order in which they were asked for.
+
+    Each has `function` (its name), `args`, `kwargs` and `result`. The run may be live or
+    incomplete; by default it is the newest in this folder. None of the script's code is needed or
+    run: an instance of one of its classes comes as a stand-in with the same attributes.
+
+    `all_launches` adds what only earlier launches asked for, such as the results of older code.
+    """
+    return Index(open_directory(run)).calls(all_launches)
+
+
+class Index:
+    """The run as it was when this was made, and as a seed of its latest launch would read it."""
+
+    def __init__(self, run: Run) -> None:
+        self._directory = run.directory
+        self.ledger = Ledger()
+        self.members: dict[PeerId, Member] = {}
+        self.suspects: dict[tuple[JobId, int], dict[str, None]] = {}  # hosts, by call
+        self._asked: dict[JobId, None] = {}  # by the latest launch, in its order
+        self._places: dict[bytes, Place] = {}  # of jobs and blobs
+        self._viewers: Lru[BlobId, Viewer] = Lru(MAX_VIEWERS)
+        claim = run.likely_claim()
+        self.end = claim.end if claim else None
+        latest = claim.launch.id if claim else None
+        for stored, place, launch in run.walk(claim):
+            match stored:
+                case Claim(seed=member) | Joined(member=member):
+                    self.members[member.id] = member
+                case Blob():
+                    self._places[stored.id] = place
+                case _ if isinstance(stored, Entry) and not isinstance(stored, Recorded):
+                    self._enter(stored, place, launch == latest)
+
+    def jobs(self, all_launches: bool = False) -> Iterator[Job]:
+        """Without their inputs."""
+        earlier = [job for job in self.ledger.jobs if job not in self._asked] * all_launches
+        states = (self.ledger.jobs[job] for job in (*earlier, *self._asked))
+        return (state.job for state in states if state.job)
+
+    def pieces(self, job: Job, all_launches: bool = False) -> list[tuple[int, int, Result]]:
+        """The accepted result of each range of its calls, in order and without the body."""
+        state = self.ledger.jobs[job.id]
+        found = [
+            (start, stop, accepted.result)
+            for accepted in state.undelivered
+            for part in accepted.parts
+            for start, stop in ([part] if all_launches else state.asked.within(*part))
+        ]
+        return sorted(found, key=lambda piece: piece[0])
+
+    def count(self, *, returned: bool, all_launches: bool = False) -> int:
+        return sum(
+            stop - start
+            for job in self.jobs(all_launches)
+            for start, stop, result in self.pieces(job, all_launches)
+            if (result.outcome is Outcome.RETURNED) is returned
+        )
+
+    def inputs(self, job: Job) -> bytes:
+        return read_body(self._directory, self._places[job.id])
+
+    def body(self, result: Result) -> bytes:
+        assert result.place
+        return read_body(self._directory, result.place)
+
+    def calls(self, all_launches: bool = False) -> Iterator[Call]:
+        for job in self.jobs(all_launches):
+            pieces = self.pieces(job, all_launches)
+            pieces = [piece for piece in pieces if piece[2].outcome is Outcome.RETURNED]
+            if not pieces:
+                continue
+            inputs, viewer = self._unpacked(job), self._viewer(job.function)
+            for start, stop, result in pieces:
+                values = viewer.values(self.body(result))[
+                    start - result.start : stop - result.start
+                ]
+                arguments = viewer.arguments(inputs, start, stop)
+                for (args, kwargs), value in zip(arguments, values, strict=True):
+                    yield Call(job.name, args, kwargs, value)
+
+    def _enter(self, entry: Entry, place: Place, ours: bool) -> None:
+        asked = None
+        if isinstance(entry, Result):
+            entry = replace(entry, body=b"", place=place)
+            if entry.outcome is not Outcome.LOST:
+                self.suspects.pop((entry.job, entry.start), None)
+        elif isinstance(entry, Job):
+            asked, self._places[entry.id] = entry.id, place
+            entry = replace(entry, inputs=b"", blobs=())
+        elif isinstance(entry, Wanted):
+            asked = entry.span.job
+        elif isinstance(entry, Started | Crashed) and ours:
+            self.suspects.setdefault((entry.span.job, entry.span.start), {})[entry.host] = None
+        if ours and asked:
+            self._asked[asked] = None
+        self.ledger.replay((entry,), this_launch=ours)
+
+    def _unpacked(self, job: Job) -> Inputs:
+        try:
+            return unpack(self.inputs(job))
+        except ImportError as error:  # they are rows of an array, and NumPy is missing
+            return Inputs(job.count, [[unreadable(error)] * job.count])
+
+    def _viewer(self, function: BlobId) -> Viewer:
+        viewer = self._viewers.get(function)
+        if viewer is None:
+            viewer = Viewer(function, self._blob)
+            self._viewers.put(function, viewer)
+        return viewer
+
+    def _blob(self, name: BlobId) -> bytes:
+        if name not in self._places:
+            raise MissingBlob("the record that held this value is damaged")
+        return read_body(self._directory, self._places[name])

@@ -1,0 +1,121 @@
+"""Failed calls and benched peers, grouped by what went wrong and where in the code."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from swimpool.capture.describing import describe_call
+from swimpool.capture.errors import error_summary, error_text
+from swimpool.stealing.entries import Job, Outcome, Result
+from swimpool.stealing.terms import Ending
+from swimpool.views.calls import Index
+
+UNKNOWN_HOST = "an unknown host"
+_FRAME = re.compile(r'^[ |]*(File ".*)$', re.MULTILINE)
+_HOSTS = re.compile(r"\bon [^\s,]+(, [^\s,]+)*")
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    what: str  # the call, or the peer
+    host: str
+    error: str
+
+
+@dataclass(slots=True)
+class Group:
+    function: str
+    traceback: str  # of the first case. The others differ at most in their message.
+    count: int = 0
+    hosts: Counter[str] = field(default_factory=Counter)
+    cases: list[Case] = field(default_factory=list)
+
+
+@dataclass(frozen=True, slots=True)
+class Failures:
+    script: str | None  # why the run has failed, if it has
+    calls: list[Group]
+    benched: list[Group]
+
+
+def find_failures(index: Index, max_cases: int | None) -> Failures:
+    failed = index.end and index.end.how is Ending.FAILED
+    script = index.end.reason if index.end and failed else None
+    return Failures(script, _failed_calls(index, max_cases), _benched_peers(index, max_cases))
+
+
+def as_fields(found: Failures) -> dict[str, Any]:
+    def fields(group: Group, noun: str) -> dict[str, Any]:
+        return {
+            "function": group.function,
+            "count": group.count,
+            "hosts": dict(group.hosts),
+            "traceback": group.traceback,
+            "cases": [{noun: c.what, "host": c.host, "error": c.error} for c in group.cases],
+        }
+
+    return {
+        "script": found.script,
+        "calls": [fields(group, "call") for group in found.calls],
+        "benched": [fields(group, "peer") for group in found.benched],
+    }
+
+
+def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
+    """The largest group comes first."""
+    groups: dict[object, Group] = {}
+    for job in index.jobs():
+        pieces = [piece for piece in index.pieces(job) if piece[2].outcome is not Outcome.RETURNED]
+        inputs = index.inputs(job) if pieces else b""
+        for start, stop, result in pieces:
+            body = index.body(result)
+            if result.outcome is Outcome.RAISED:
+                error, text = error_summary(body), error_text(body)
+                kind = error.partition(":")[0]
+            else:
+                text = f"WorkerLost: the call {body.decode(errors='replace')}"
+                error = text.partition("\n")[0]
+                kind = _HOSTS.sub("", error)
+            group = groups.setdefault(
+                (job.name, kind, *_FRAME.findall(text)), Group(job.name, text)
+            )
+            hosts = _hosts(index, job, result)
+            group.count += stop - start
+            group.hosts.update(dict.fromkeys(hosts, stop - start))
+            room = None if max_cases is None else max_cases - len(group.cases)
+            group.cases += [
+                Case(describe_call(job.name, inputs, at), ", ".join(hosts), error)
+                for at in range(start, stop)[:room]
+            ]
+    return sorted(groups.values(), key=lambda group: -group.count)
+
+
+def _benched_peers(index: Index, max_cases: int | None) -> list[Group]:
+    names = {key: job.name for job in index.jobs() for key in (job.id, job.function)}
+    entries = [entry for peers in index.ledger.benched.values() for entry in peers.values()]
+    groups: dict[object, Group] = {}
+    seen = set()
+    for entry in entries:
+        name, text = names.get(entry.what, "a function"), error_text(entry.error)
+        if (name, text, entry.peer) not in seen:
+            seen.add((name, text, entry.peer))
+            group = groups.setdefault((name, text), Group(name, text))
+            group.count += 1
+            group.hosts[entry.host] += 1
+            if max_cases is None or len(group.cases) < max_cases:
+                peer = entry.peer.hex()[:6]
+                group.cases.append(Case(peer, entry.host, error_summary(entry.error)))
+    return sorted(groups.values(), key=lambda group: -group.count)
+
+
+def _hosts(index: Index, job: Job, result: Result) -> list[str]:
+    if result.outcome is Outcome.LOST:  # the seed gave this result
+        return list(index.suspects.get((job.id, result.start), ())) or [UNKNOWN_HOST]
+    if not result.ended_s:  # and this one, when no peer could load the function
+        benched = index.ledger.benched
+        entries = [*benched.get(job.function, {}).values(), *benched.get(job.id, {}).values()]
+        if entries:
+            return list(dict.fromkeys(entry.host for entry in entries))
+    member = index.members.get(result.peer)
+    return [member.host if member else UNKNOWN_HOST]

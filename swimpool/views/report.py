@@ -1,0 +1,206 @@
+"""The figures of `swimpool report`. The fields' names are those of its JSON."""
+
+import itertools
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from swimpool.views.efforts import Effort
+from swimpool.views.history import History
+from swimpool.views.text import counted, duration, share
+
+MAX_ROWS = 20  # of a table; the JSON has them all
+REASONS = {
+    "peer_lost": "its peer was lost",
+    "peer_left": "its peer was evicted",
+    "worker_crashed": "its worker crashed",
+    "finished_twice": "another copy finished first",
+    "failed": "it failed, and was run again",
+    "run_ended": "the run ended first",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """The three times are means for one call."""
+
+    name: str
+    done: int
+    failed: int
+    queued_s: float
+    computing_s: float
+    transit_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Repeated:
+    why: str
+    calls: int
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Takeover:
+    term: int
+    at_s: float  # since the run began
+    seed: str
+    new_launch: bool
+    gap_s: float  # since the last sign of the seed before
+    reused: int  # results that there were by then
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    run: str
+    end: str | None
+    elapsed_s: float
+    done: int
+    failed: int
+    computing_s: float
+    worker_s: float
+    efficiency: float | None
+    peers: int
+    peers_lost: int
+    hosts: int
+    steals: int
+    stolen_calls: int
+    functions: list[Function]
+    repeated: list[Repeated]
+    takeovers: list[Takeover]
+
+
+def make_report(history: History) -> Report:
+    by_function: dict[str, list[Effort]] = defaultdict(list)
+    by_reason: dict[str, list[Effort]] = defaultdict(list)
+    for effort in history.efforts:
+        (by_reason[effort.waste] if effort.waste else by_function[effort.function]).append(effort)
+    functions = [_function(name, efforts) for name, efforts in by_function.items()]
+    functions.sort(key=lambda function: -_total_s(function))
+    lives = history.lives.values()
+    computing_s = math.fsum(map(_total_s, functions))
+    worker_s = math.fsum(life.workers * (life.stop_s - life.start_s) for life in lives)
+    start_s, stop_s = extent(history)
+    return Report(
+        run=history.run,
+        end=history.end.how.name.lower() if history.end else None,
+        elapsed_s=stop_s - start_s,
+        done=sum(function.done for function in functions),
+        failed=sum(function.failed for function in functions),
+        computing_s=computing_s,
+        worker_s=worker_s,
+        efficiency=min(1.0, computing_s / worker_s) if worker_s > 0 else None,
+        peers=len(lives),
+        peers_lost=sum(life.left is False for life in lives),
+        hosts=len({life.member.host for life in lives}),
+        steals=len(history.steals),
+        stolen_calls=sum(stolen.calls for _, stolen in history.steals),
+        functions=functions,
+        repeated=[
+            Repeated(why, sum(e.calls for e in by_reason[why]), _seconds(by_reason[why]))
+            for why in REASONS
+            if why in by_reason
+        ],
+        takeovers=_takeovers(history, start_s),
+    )
+
+
+def extent(history: History) -> tuple[float, float]:
+    spans = [(each.start_s, each.stop_s) for each in history.terms]
+    spans += [(life.start_s, life.stop_s) for life in history.lives.values()]
+    return min((a for a, _ in spans), default=0.0), max((b for _, b in spans), default=0.0)
+
+
+def facts(report: Report) -> dict[str, str]:
+    """For the terminal and the page alike."""
+    ending = f"{report.end} after" if report.end else "not ended after"
+    repeated = sum(each.calls for each in report.repeated)
+    repeated_s = sum(each.seconds for each in report.repeated)
+    return {
+        "time": f"{ending} {duration(report.elapsed_s)}",
+        "calls": f"{report.done:,} done, {report.failed:,} failed",
+        "efficiency": f"{share(report.efficiency)}: {duration(report.computing_s)} of calls in "
+        f"{duration(report.worker_s)} of workers' time",
+        "repeated": f"{counted(repeated, 'call')}, {duration(repeated_s)}" if repeated else "none",
+        "peers": f"{report.peers:,} on {counted(report.hosts, 'host')}, {report.peers_lost:,} lost",
+        "steals": f"{report.steals:,}, which moved {counted(report.stolen_calls, 'call')}",
+        "takeovers": f"{len(report.takeovers):,}",
+    }
+
+
+def tables(report: Report) -> dict[str, list[tuple[str, ...]]]:
+    """By title. The first row is the header, and all columns but the first hold figures."""
+    found: dict[str, list[tuple[str, ...]]] = {
+        "Mean time of a call": [
+            ("function", "done", "failed", "queued", "computing", "in transit"),
+            *(
+                (f.name, f"{f.done:,}", f"{f.failed:,}", *map(duration, _times(f)))
+                for f in report.functions
+            ),
+        ],
+        "Work repeated or lost": [
+            ("why", "calls", "time"),
+            *((REASONS[r.why], f"{r.calls:,}", duration(r.seconds)) for r in report.repeated),
+        ],
+        "Takeovers": [
+            ("new seed", "term", "at", "gap", "results reused"),
+            *map(_takeover_row, report.takeovers),
+        ],
+    }
+    return {
+        title + f" (the first {MAX_ROWS} of {len(rows):,})" * (len(rows) > MAX_ROWS): [
+            header,
+            *rows[:MAX_ROWS],
+        ]
+        for title, (header, *rows) in found.items()
+        if rows
+    }
+
+
+def _times(function: Function) -> tuple[float, ...]:
+    return function.queued_s, function.computing_s, function.transit_s
+
+
+def _takeover_row(each: Takeover) -> tuple[str, ...]:
+    seed = each.seed + ", in a new launch" * each.new_launch
+    return seed, str(each.term), duration(each.at_s), duration(each.gap_s), f"{each.reused:,}"
+
+
+def _seconds(efforts: list[Effort]) -> float:
+    return math.fsum(effort.seconds for effort in efforts)
+
+
+def _total_s(function: Function) -> float:
+    return function.computing_s * (function.done + function.failed)
+
+
+def _function(name: str, efforts: list[Effort]) -> Function:
+    calls = sum(effort.calls for effort in efforts)
+    failed = sum(effort.calls for effort in efforts if effort.failed)
+    return Function(
+        name,
+        calls - failed,
+        failed,
+        math.fsum(effort.queued_s * effort.calls for effort in efforts) / calls,
+        _seconds(efforts) / calls,
+        math.fsum(effort.transit_s * effort.calls for effort in efforts) / calls,
+    )
+
+
+def _takeovers(history: History, start_s: float) -> list[Takeover]:
+    useful = (e for e in history.efforts if not e.waste and not e.failed)
+    ends = sorted(((effort.stop_s, effort.calls) for effort in useful), reverse=True)
+    found, reused = [], 0
+    for before, term in itertools.pairwise(history.terms):
+        while ends and ends[-1][0] <= term.start_s:
+            reused += ends.pop()[1]
+        found.append(
+            Takeover(
+                term.claim.term,
+                term.start_s - start_s,
+                str(term.claim.seed),
+                term.claim.launch.id != before.claim.launch.id,
+                max(0.0, term.start_s - before.stop_s),
+                reused,
+            )
+        )
+    return found

@@ -1,0 +1,181 @@
+"""Finds a run and opens it for reading."""
+
+import contextlib
+import os
+import shlex
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from swimpool.discovery.directory import OURS, RunDirectory
+from swimpool.discovery.files import Files, RunDirectoryError
+from swimpool.discovery.meeting import MDNS_SCHEME, network_name
+from swimpool.launchers import records
+from swimpool.process import say
+from swimpool.stealing.terms import Claim, Launch
+from swimpool.store.reading import Walk
+from swimpool.store.terms import Terms
+from swimpool.views.text import one_line
+
+DEFAULT_FOLDER = ".swimpool"
+RETRY_S = 2.0
+NO_LAUNCH = Launch("", True, "", (), ())
+
+T = TypeVar("T")
+
+
+class _ReadersFiles(Files):
+    """A peer waits for the disk as long as it takes. A person would rather be told."""
+
+    def patiently(self, doing: str, path: str, action: Callable[[], T]) -> T:
+        give_up_at = time.monotonic() + RETRY_S
+        while True:
+            try:
+                return action()
+            except RunDirectoryError:
+                raise
+            except OSError as error:
+                if time.monotonic() >= give_up_at or isinstance(error, PermissionError):
+                    raise RunDirectoryError(
+                        f"cannot {doing} {path}: {error.strerror or error}. The run directory is "
+                        "damaged, or this host does not see all of it yet; try again in a minute."
+                    ) from None
+            with contextlib.suppress(OSError):
+                os.listdir(os.path.dirname(path))  # which usually ends a cached absence
+            time.sleep(0.05)
+
+
+class Run:
+    """A run directory that is ours and of a known format."""
+
+    def __init__(self, path: str) -> None:
+        self.directory = RunDirectory(path, _ReadersFiles(lambda text: say(one_line(text))))
+        self.directory.check()
+        self.terms = Terms(self.directory)
+        self.name = path
+
+    def claim(self) -> Claim | None:
+        """The latest, or None before any peer has started."""
+        term = self.terms.refresh()
+        claim = self.terms.read(term) if term else None
+        if term and claim is None:
+            raise RunDirectoryError(
+                f"{self.terms.path(term)} is damaged, so the state of the run is unknown. "
+                "`swimpool results` still reads it, and starting the script again repairs it."
+            )
+        return claim
+
+    def likely_claim(self) -> Claim | None:
+        """The same, but with a guess in place of one that is damaged."""
+        term = self.terms.refresh()
+        return self.terms.read_or_guess(term, NO_LAUNCH) if term else None
+
+    def walk(self, claim: Claim | None) -> Walk:
+        """All that was recorded up to that claim. Until the run ends, a torn tail is no news."""
+        last, ended = (claim.term, claim.end is not None) if claim else (0, False)
+        return Walk(self.directory, self.terms, NO_LAUNCH, last, tails_matter=ended)
+
+    def awaited(self, claim: Claim | None) -> records.Record | None:
+        """The newest submission, if its launch has yet to take the run in hand."""
+        newest = next(iter(records.read(self.directory)), None)
+        if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
+            return None
+        done = records.path_of(self.directory, f"{newest.array.name}.done")
+        return None if os.path.exists(done) else newest
+
+    def resume_command(self, claim: Claim | None) -> str | None:
+        if command := records.resume_command(self.directory):
+            return command
+        if claim is None or not claim.launch.command:
+            return None
+        script = shlex.join(claim.launch.command)
+        return f"SWIMPOOL_RUN={shlex.quote(self.directory.path)} python {script}"
+
+
+class NetworkRun:
+    """A run by mDNS. `swimpool launch` keeps a folder for it, with only logs and records."""
+
+    def __init__(self, name: str, folders: list[Run]) -> None:
+        self.name = name
+        self.folders = folders
+
+
+def find_run(given: str | os.PathLike[str] | None) -> Run | NetworkRun:
+    """By default SWIMPOOL_RUN, or else the newest run in this folder."""
+    name = os.environ.get("SWIMPOOL_RUN") if given is None else os.fspath(given)
+    if given is not None and not name:
+        raise ValueError("the name of the run is empty. Leave it out to get the newest run.")
+    if name and network_name(name):
+        return NetworkRun(name, _launch_folders(name))
+    if name and not os.path.lexists(name) and os.path.isdir(os.path.join(DEFAULT_FOLDER, name)):
+        name = os.path.join(DEFAULT_FOLDER, name)
+    run = Run(os.path.abspath(os.path.expanduser(name or _newest())))
+    by_mdns = _network_run_of(run)
+    return NetworkRun(by_mdns, [run]) if by_mdns else run
+
+
+def open_directory(given: str | os.PathLike[str] | None) -> Run:
+    run = find_run(given)
+    if isinstance(run, NetworkRun):
+        raise ValueError(
+            f"{run.name} has no run directory, which is where this is read from. Only status, "
+            "wait and stop work by mDNS; the script's output is in the last seed's log."
+        )
+    return run
+
+
+def shown_path(name: str) -> str:
+    """Relative, if it lies in this folder."""
+    with contextlib.suppress(OSError):
+        return name.removeprefix(os.path.join(os.getcwd(), ""))
+    return name
+
+
+def _candidates() -> list[str]:
+    found = ["."]
+    for folder in (".", DEFAULT_FOLDER):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            found += [entry.path for entry in entries if not entry.is_file(follow_symlinks=False)]
+    return [path for path in found if _is_our_run(path)]
+
+
+def _is_our_run(path: str) -> bool:
+    try:
+        return os.stat(os.path.join(path, OURS)).st_uid == os.geteuid()
+    except OSError:
+        return False
+
+
+def _newest() -> str:
+    def last_begun(path: str) -> float:
+        times = [0.0]
+        for name in ("format", "terms", "launches"):
+            with contextlib.suppress(OSError):
+                times.append(os.stat(os.path.join(path, OURS, name)).st_mtime)
+        return max(times)
+
+    if found := _candidates():
+        return max(found, key=last_begun)
+    raise RunDirectoryError(
+        f"there is no run in {os.getcwd()} or its {DEFAULT_FOLDER} folder. Name a run directory. "
+        "(A script that was started alone, without SWIMPOOL_RUN, leaves none.)"
+    )
+
+
+def _launch_folders(name: str) -> list[Run]:
+    folders = []
+    for path in _candidates():
+        with contextlib.suppress(OSError):
+            run = Run(os.path.abspath(path))
+            if network_name(_network_run_of(run)) == network_name(name):
+                folders.append(run)
+    return folders
+
+
+def _network_run_of(run: Run) -> str:
+    for record in () if run.terms.refresh() else records.read(run.directory):
+        words = [part for word in record.command for part in word.split("=", 1)]
+        if "--run" in words[:-1]:
+            name = words[words.index("--run") + 1]
+            return name if name.lower().startswith(MDNS_SCHEME) else ""
+    return ""

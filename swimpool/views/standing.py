@@ -1,0 +1,284 @@
+"""How a run stands, from its latest claim, its lease and its summary. The ledger is not read."""
+
+import contextlib
+import enum
+import math
+import os
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from swimpool.discovery.rendezvous import read_lease
+from swimpool.launchers import records
+from swimpool.stealing.terms import Claim
+from swimpool.store.summary import PeerSummary, Summary, read_summary
+from swimpool.views.runs import NetworkRun, Run
+from swimpool.views.text import counted, natural
+
+GLANCE_S = 0.65  # a live seed renews its lease every 0.4 s
+PATIENCE_S = 40.0  # for a takeover from a suspended seed, or for `launch --keep` to submit more
+TAKEOVER_S = 8.0  # a lease runs out, and an heir claims the next term
+HUSH_S = 2.0  # a seed that was seen alive counts as such for this long
+ASK_AFTER_S = 0.45  # so the scheduler is not troubled about a healthy run
+ASK_EVERY_S = (2.0, 30.0)  # at first, and at last
+ANSWER_S = 3.0
+POLL_S = 0.02
+MAX_SUMMARIES = 16  # that are tried, from the newest back
+
+
+class State(enum.IntEnum):
+    """The values are exit statuses."""
+
+    FINISHED = 0
+    FAILED = 1
+    UNKNOWN = 2  # only by mDNS, where a run leaves no trace
+    RUNNING = 3
+    INCOMPLETE = 4
+    STOPPED = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    run: str
+    state: State
+    note: str = ""
+    summary: Summary | None = None
+    led: bool = False  # a seed is at work, so the summary's peers and rate are current
+    queued: int | None = None  # elements, if the scheduler was asked
+    resume: str | None = None
+    sure: bool = True  # false while "running" only means that it is too soon to say otherwise
+
+    @property
+    def peers(self) -> tuple[PeerSummary, ...]:
+        """The live ones: the seed, its heirs, the suspects, and then the rest by host."""
+        peers = self.summary.peers if self.led and self.summary else ()
+        return tuple(sorted(peers, key=_rank))
+
+    @property
+    def seconds_left(self) -> float | None:
+        """For the calls that the script has asked for so far."""
+        if self.led and self.summary and self.summary.calls_per_s > 0:
+            return self.summary.pending / self.summary.calls_per_s
+        return None
+
+
+class _Scheduler:
+    """Counts a run's elements. It asks from a thread, since the answer may never come."""
+
+    def __init__(self) -> None:
+        self.counts: tuple[int, int] | None = None  # pending and running
+        self.trouble = ""
+        self.asked_at = -math.inf
+        self._pause_s = ASK_EVERY_S[0]
+        self._thread = threading.Thread()
+
+    @property
+    def busy(self) -> bool:
+        return self._thread.is_alive()
+
+    def is_due(self, now: float) -> bool:
+        return not self.busy and now >= self.asked_at + self._pause_s
+
+    def ask(self, submissions: list[records.Record], now: float) -> None:
+        self.asked_at, self._pause_s = now, min(1.2 * self._pause_s, ASK_EVERY_S[1])
+        if submissions:
+            self._thread = threading.Thread(target=self._count, args=(submissions,), daemon=True)
+            self._thread.start()
+        else:
+            self.counts = None
+
+    def _count(self, submissions: list[records.Record]) -> None:
+        from swimpool.launchers import registry
+        from swimpool.launchers.commands import explain
+
+        try:
+            states = [
+                registry.load(each.launcher).state(each.array, each.job) for each in submissions
+            ]
+        except Exception as error:
+            self.counts, self.trouble = None, " ".join(explain(error).split())
+        else:
+            self.counts = sum(state[0] for state in states), sum(state[1] for state in states)
+            self.trouble = ""
+
+
+class Watcher:
+    """It times the lease by its own clock, so the watch begins when it is made."""
+
+    def __init__(self, run: Run, patience_s: float | None) -> None:
+        """With no patience, it gives its verdict as soon as a takeover is overdue."""
+        self._run = run
+        self._patience_s = patience_s
+        self._scheduler = _Scheduler()
+        self._summary: Summary | None = None
+        self._pulse = self._feel(run.claim())
+        self._quiet_since = self._hope_at = time.monotonic()
+        self._seen_alive = False
+        self._found_quiet_s = 0.0
+        if patience_s is None and (last := self._latest_summary()) and last.unix_s:
+            # Another host's clock. It only shortens the wait, and a renewal always counts.
+            self._found_quiet_s = max(0.0, time.time() - last.unix_s)
+
+    def look(self) -> Standing:
+        # In this order, so that no verdict rests on a claim that is older than the other evidence.
+        now, busy, counts = time.monotonic(), self._scheduler.busy, self._scheduler.counts
+        claim = self._run.claim()
+        in_office = claim is not None and claim.end is None
+        awaited = None if in_office else self._run.awaited(claim)
+        if claim and claim.end and not awaited:
+            return self._verdict(claim)
+        if (pulse := self._feel(claim)) != self._pulse:
+            self._pulse, self._seen_alive = pulse, pulse is not None
+            self._quiet_since = self._hope_at = time.monotonic()
+            self._found_quiet_s = 0.0
+            self._scheduler, busy, counts = _Scheduler(), False, None
+        quiet_s = now - self._quiet_since
+        if self._seen_alive and quiet_s < HUSH_S:
+            return self._running(claim, led=True)
+        if (quiet_s >= ASK_AFTER_S or not in_office) and self._scheduler.is_due(now):
+            submissions = records.outstanding(self._run.directory)
+            if awaited and awaited.launcher != "local" and awaited not in submissions:
+                submissions.append(awaited)
+            self._scheduler.ask(submissions, now)
+            busy = self._scheduler.busy
+        if counts and any(counts) and (quiet_s >= GLANCE_S or not in_office):
+            self._hope_at = now
+            return self._running(claim, note=_without_seed(*counts), queued=counts[0])
+        patience_s = max(GLANCE_S, self._patience(claim if in_office else None, counts))
+        if now < self._hope_at + patience_s:
+            what = "no sign of the seed" if in_office else "no element has reached Pool() yet"
+            note = f"{what}; waiting up to {patience_s:.0f} s for a peer to take the lead"
+            return self._running(claim, note=note, sure=False)
+        if busy and now < self._scheduler.asked_at + max(ANSWER_S, self._patience_s or 0):
+            note = "no seed is alive; asking the scheduler whether elements are queued"
+            return self._running(claim, note=note, sure=False)
+        return self._verdict(claim, awaited, counts, unanswered="no answer yet" * busy)
+
+    def _patience(self, office: Claim | None, counts: tuple[int, int] | None) -> float:
+        """How long it takes to be sure that nobody will take the lead."""
+        if counts == (0, 0):
+            known = records.read(self._run.directory)
+            kept = any(word.startswith("--keep") for each in known for word in each.command)
+            if not kept and (not office or office.launch.id in {each.launch for each in known}):
+                return min(self._patience_s or 0.0, TAKEOVER_S)  # the array is used up
+        if self._patience_s is None:
+            return TAKEOVER_S - self._found_quiet_s * bool(office)
+        return self._patience_s
+
+    def _feel(self, claim: Claim | None) -> tuple[int, int, int] | None:
+        """Something that changes while the seed lives. None if nobody is in office."""
+        if claim is None or claim.end:
+            return None
+        renewals, released = read_lease(self._run.directory, claim.seed.id)
+        size = 0
+        with contextlib.suppress(OSError), open(self._run.terms.path(claim.term), "rb") as file:
+            size = file.seek(0, os.SEEK_END)  # only opening it gets past NFS's cache
+        return None if released >= claim.term else (claim.term, renewals, size)
+
+    def _running(
+        self,
+        claim: Claim | None,
+        *,
+        led: bool = False,
+        note: str = "",
+        queued: int | None = None,
+        sure: bool = True,
+    ) -> Standing:
+        summary = self._latest_summary()
+        current = bool(claim and summary and summary.term == claim.term)
+        if led and not current:
+            note = "the seed is starting"
+        name = self._run.name
+        return Standing(name, State.RUNNING, note, summary, led and current, queued, sure=sure)
+
+    def _verdict(
+        self,
+        claim: Claim | None,
+        awaited: records.Record | None = None,
+        counts: tuple[int, int] | None = None,
+        unanswered: str = "",
+    ) -> Standing:
+        if claim and claim.end and not awaited:
+            state, note = State[claim.end.how.name], claim.end.reason
+        elif claim and not awaited:
+            state, note = State.INCOMPLETE, "the script has not ended, and no seed is alive"
+            if not claim.launch.by_hand and not records.read(self._run.directory):
+                note += ". If the array has elements in the queue, they will go on with it"
+        else:
+            state = State.INCOMPLETE
+            note = "no element has reached Pool()"
+            if os.path.isdir(self._run.directory.logs):
+                note += f"; their logs are in {self._run.directory.logs}"
+        if state is State.INCOMPLETE and (trouble := unanswered or self._scheduler.trouble):
+            note += f". Elements may still be queued, but the scheduler did not tell ({trouble})"
+        resume = None if state is State.FINISHED else self._run.resume_command(claim)
+        queued = counts[0] if counts else None
+        return Standing(self._run.name, state, note, self._latest_summary(), False, queued, resume)
+
+    def _latest_summary(self) -> Summary | None:
+        directory, terms = self._run.directory, []
+        with contextlib.suppress(OSError):
+            terms = [int(name) for name in os.listdir(directory.summaries) if name.isdecimal()]
+        for term in sorted(terms, reverse=True)[:MAX_SUMMARIES]:
+            # It is rewritten in place, so a first reading may be torn.
+            if found := read_summary(directory, term) or read_summary(directory, term):
+                self._summary = found
+            if self._summary and self._summary.term >= term:
+                break
+        return self._summary
+
+
+class NetworkWatcher:
+    """Asks the peers, which takes up to a few seconds each time."""
+
+    def __init__(self, run: NetworkRun, patience_s: float | None) -> None:
+        self._run = run
+        self._patience_s = patience_s or 0.0
+        self._hope_at = time.monotonic()
+        self._last = Standing(run.name, State.RUNNING)
+
+    def look(self) -> Standing:
+        from swimpool.peer.inquiry import inquire
+
+        name = self._run.name
+        if summary := inquire(name):
+            self._last = Standing(name, State.RUNNING, summary=summary, led=True)
+            return self._last
+        if queued := sum(records.queued(run.directory) or 0 for run in self._run.folders):
+            self._hope_at = time.monotonic()
+            return replace(self._last, note=_without_seed(queued, 0), led=False, queued=queued)
+        if not self._last.summary and time.monotonic() < self._hope_at + self._patience_s:
+            note = f"no peer answers; waiting up to {self._patience_s:.0f} s for one"
+            return replace(self._last, note=note, sure=False)
+        note = (
+            "no peer answers any more. With no run directory, only the last seed's log tells how "
+            "it ended"
+            if self._last.summary
+            else "no peer answers: the run has ended, has not begun, or is out of this host's reach"
+        )
+        return replace(self._last, state=State.UNKNOWN, note=note, led=False)
+
+
+def watch(
+    run: Run | NetworkRun, patience_s: float | None, every_s: float = POLL_S
+) -> Iterator[Standing]:
+    """How it stands, again and again, until it is not running."""
+    watcher = Watcher(run, patience_s) if isinstance(run, Run) else NetworkWatcher(run, patience_s)
+    while True:
+        yield (standing := watcher.look())
+        if standing.state is not State.RUNNING:
+            return
+        time.sleep(every_s)
+
+
+def _without_seed(pending: int, running: int) -> str:
+    if not running:
+        return f"waiting for the scheduler, with {counted(pending, 'element')} queued"
+    return f"no seed at present; {counted(running, 'element')} started and {pending:,} queued"
+
+
+def _rank(peer: PeerSummary) -> tuple[object, ...]:
+    member = peer.member
+    order = (peer.role != "seed", peer.role != "heir", not peer.suspect)
+    return *order, natural(member.host), natural(member.label)

@@ -1,0 +1,63 @@
+"""What `swimpool status` tells, as plain values. The names are those of its JSON."""
+
+from typing import Any
+
+from swimpool.store.summary import PeerSummary
+from swimpool.views.standing import Standing
+
+
+def is_on(peer: PeerSummary, name: str) -> bool:
+    """`node7` and `node7.example.org` are one host, since sites differ on which they report."""
+    host, name = peer.member.host.lower(), name.lower()
+    return name in (host, host.partition(".")[0]) or host == name.partition(".")[0]
+
+
+def listed_peers(standing: Standing, hosts: tuple[str, ...]) -> list[PeerSummary]:
+    return [p for p in standing.peers if not hosts or any(is_on(p, name) for name in hosts)]
+
+
+def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
+    summary = standing.summary
+    return {
+        "run": standing.run,
+        "state": standing.state.name.lower(),
+        "note": standing.note,
+        "done": summary and summary.done,
+        "failed": summary and summary.failed,
+        "left": summary and summary.pending,
+        "calls_per_s": summary.calls_per_s if summary and standing.led else None,
+        "seconds_left": standing.seconds_left,
+        "queued": standing.queued,
+        "resume": standing.resume,
+        "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
+        "benched": benched(standing),
+    }
+
+
+def benched(standing: Standing) -> list[dict[str, Any]]:
+    """Each traceback comes once, with the peers that had it."""
+    if not standing.summary or not standing.summary.benched:
+        return []
+    from swimpool.capture.errors import error_text
+
+    groups: dict[str, dict[bytes, str]] = {}
+    for entry in standing.summary.benched:
+        groups.setdefault(error_text(entry.error), {})[entry.peer] = entry.host
+    return [
+        {"peers": len(hosts), "hosts": sorted(set(hosts.values())), "traceback": text}
+        for text, hosts in groups.items()
+    ]
+
+
+def _peer_fields(peer: PeerSummary) -> dict[str, Any]:
+    return {
+        "id": peer.member.id.hex()[:6],
+        "host": peer.member.host,
+        "element": peer.member.label or None,
+        "role": peer.role,
+        "state": "suspect" if peer.suspect else "alive",
+        "workers": peer.workers,
+        "done": peer.done,
+        "held": peer.held,
+        "running": list(peer.running),
+    }

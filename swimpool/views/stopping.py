@@ -1,0 +1,44 @@
+"""Ends a run from outside, by claiming its next term. That needs no network."""
+
+import contextlib
+import os
+import socket
+from dataclasses import replace
+
+from swimpool.launchers import records
+from swimpool.p2p.wire import PEER_ID_BYTES, Member
+from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending
+from swimpool.views.runs import NO_LAUNCH, NetworkRun, Run
+
+
+def stop_run(run: Run) -> End | None:
+    """Returns the run's end if it had one already."""
+    me = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0)
+    run.directory.files.make_folder(run.directory.terms)
+    while True:
+        last = run.likely_claim()
+        earlier = last.end if last and not run.awaited(last) else None
+        if earlier or run.terms.claim(_stopping(run, last, me)):
+            records.cancel_pending(run.directory)
+            return earlier
+
+
+def stop_network_run(run: NetworkRun) -> bool:
+    """Returns whether a seed answered."""
+    from swimpool.peer.inquiry import inquire
+
+    for folder in run.folders:  # first, or an element could begin the run afresh
+        records.cancel_pending(folder.directory)
+    return inquire(run.name, stop=True) is not None
+
+
+def _stopping(run: Run, last: Claim | None, me: Member) -> Claim:
+    recorded = [record.launch for record in reversed(records.read(run.directory))]
+    last = last or Claim(0, me, replace(NO_LAUNCH, id=recorded[-1] if recorded else ""))
+    launches = dict.fromkeys(filter(None, (*last.closed, *recorded, last.launch.id)))
+    output_term = 0
+    with contextlib.suppress(OSError):
+        names = os.listdir(run.directory.inner("outputs"))
+        output_term = max((int(name) for name in names if name.isdecimal()), default=0)
+    end = End(Ending.STOPPED, f"by `swimpool stop` on {me.host}", output_term)
+    return Claim(last.term + 1, me, last.launch, tuple(launches)[-MAX_CLOSED_LAUNCHES:], end)

@@ -1,0 +1,50 @@
+"""Figures and other people's text, made fit to show."""
+
+import re
+
+# Control characters, what reorders a line, and surrogates, which cannot be encoded.
+_UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spells out whatever a terminal would act on, except line breaks and tabs."""
+    return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return "-"
+    if 0 < seconds < 0.000_999_5:
+        return f"{seconds * 1e6:.3g} us" if seconds >= 1e-8 else "0 s"
+    if 0 < seconds < 0.9995:
+        return f"{seconds * 1e3:.3g} ms"
+    if seconds < 99.95:
+        return f"{seconds:.3g} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s"
+    return f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def rate(calls_per_s: float) -> str:
+    for unit, seconds in (("s", 1), ("min", 60), ("h", 3600)):
+        if (calls := calls_per_s * seconds) >= 1 or unit == "h":
+            break
+    return f"{calls:,.0f} calls/{unit}" if calls >= 100 else f"{calls:.3g} calls/{unit}"
+
+
+def natural(name: str) -> str:
+    """A sort key that puts node9 before node10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name)
+
+
+def share(part: float | None) -> str:
+    return "-" if part is None else f"{part:.0%}"
