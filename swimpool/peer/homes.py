@@ -115,8 +115,7 @@ class NetworkHome:
         assert isinstance(effect, WantContacts)
         if self._mdns:
             self._post(io.Contacts(tuple(self._mdns.contacts())))
-            if self._lane.busy_since is None:
-                self._lane.add(self._mdns.announce_again)
+            self._announce_again()
         untried = [place for place in self._listed if place not in self._trying]
         # At first all of them: few may be up, and this peer must not take office beside them.
         count = min(CONTACTS, len(untried)) if self._found else len(untried)
@@ -128,7 +127,7 @@ class NetworkHome:
         pass
 
     def summarize(self, summary: Summary, *, last: bool = False) -> None:
-        pass
+        self._announce_again()  # only seeds get here, and two of them should meet soon
 
     def on_lost(self, lost: StreamLost) -> None:
         if lost.loss is Loss.REJECTED:
@@ -155,6 +154,10 @@ class NetworkHome:
         if self._mdns:
             self._lane.add(self._mdns.leave)
             await self._lane.drain()
+
+    def _announce_again(self) -> None:
+        if self._mdns and self._lane.busy_since is None:
+            self._lane.add(self._mdns.announce_again)
 
     def _on_found(self, member: Member) -> None:
         self._found += 1

@@ -16,7 +16,7 @@ from swimpool.peer.homes import DirectoryHome, Home, NetworkHome
 from swimpool.peer.lanes import Log
 from swimpool.peer.protocol import Configure, Sharing
 from swimpool.stealing import io
-from swimpool.stealing.config import Config, Storage
+from swimpool.stealing.config import Storage
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Ending, Parting
@@ -38,26 +38,23 @@ class Outside:
         self.me = me = Member(
             nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port
         )
-        self.config = Config(
-            Storage.DIRECTORY if name is None else Storage.REPLICAS,
-            configure.launch,
-            configure.workers,
-            sharing.replicas,
-            sharing.time_left_s,
-            sharing.idle_timeout_s,
-        )
+        self.config = configure.config(Storage.DIRECTORY if name is None else Storage.REPLICAS)
         self._log = log
         self._forwarding = sharing.forward_output
         self._token = trio.lowlevel.current_trio_token()
         self._transport = Transport(me, sockets, credentials, CODEC, self._on_network, log.say)
+        # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
+        self._early: list[io.Event] = []
+        self._handle: Callable[[io.Event], None] = self._early.append
         self.home: Home
         if name is None:
             self.home = DirectoryHome(sharing.run, me, configure.launch, stdout, log, self._post)
         else:
             self.home = NetworkHome(name, sharing.join, me, log, self._post)
             self.home.enter()
-        workers = f"{configure.workers} worker{'s' * (configure.workers > 1)}"
-        self._greeting = f"peer {me} works with {workers}, going by {configure.workers_source}"
+        workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
+        source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
+        self._greeting = f"peer {me} works with {workers}, going by {source}"
         self._took_part = False
         self._summarize_at = 0.0
 
@@ -66,6 +63,8 @@ class Outside:
         self._census = Census(peer)
         self.home.start(nursery, self._transport)
         nursery.start_soon(self._transport.run)
+        for event in self._early:
+            self._post(event)
 
     def carry_out(self, effect: Send | SendDatagram | WantContacts | io.DiskEffect) -> None:
         if isinstance(effect, Send):
