@@ -19,6 +19,15 @@ _INTEGER, _BITS, _OCTETS, _OID, _UTF8 = 0x02, 0x03, 0x04, 0x06, 0x0C
 _UTC_TIME, _GENERALIZED_TIME, _SEQUENCE, _SET = 0x17, 0x18, 0x30, 0x31
 
 
+def check_passphrase(text: str) -> None:
+    if len(text) < MIN_PASSPHRASE_CHARS:
+        raise ValueError(
+            f"SWIMPOOL_SECRET is too short: it needs at least {MIN_PASSPHRASE_CHARS} "
+            "characters, because whoever guesses it can run code on every peer. Make one "
+            "with: swimpool secret"
+        )
+
+
 class Credentials:
     """Whoever holds the secret is a peer of the run."""
 
@@ -29,12 +38,7 @@ class Credentials:
 
     @classmethod
     def from_passphrase(cls, text: str, run_name: str) -> "Credentials":
-        if len(text) < MIN_PASSPHRASE_CHARS:
-            raise ValueError(
-                f"SWIMPOOL_SECRET is too short: it needs at least {MIN_PASSPHRASE_CHARS} "
-                "characters, because whoever guesses it can run code on every peer. Make one "
-                "with: swimpool secret"
-            )
+        check_passphrase(text)
         from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 
         salt = b"swimpool run " + run_name.encode(errors="surrogateescape")

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -26,6 +27,13 @@ class _Launch(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_TYPED] = list(args)
         return super().parse_args(ctx, args)
+
+
+class _Script(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if re.fullmatch(r"python[\d.]*", os.path.basename(value)):
+            self.fail(f"Leave out {value!r}: elements use swimpool's own Python.", param, ctx)
+        return super().convert(value, param, ctx)
 
 
 def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | None], int | None]:
@@ -97,7 +105,7 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     "[default: a new one]",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would be submitted, and change nothing.")
-@click.argument("script", type=click.Path(exists=True, dir_okay=False))
+@click.argument("script", type=_Script(exists=True, dir_okay=False))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def launch(script: str, arguments: tuple[str, ...], **settings: Any) -> None:
     """Run SCRIPT as a job array, with this shell's folder, environment and Python.
@@ -134,7 +142,7 @@ def launch_script(
     if on == "ssh" and not listed:
         raise click.UsageError("--on ssh needs hosts: --host node1,node2 or --hostfile FILE.")
     if not (count := count or len(listed)):
-        raise click.UsageError("Say how many elements to start, as in -n 4.")
+        raise click.UsageError("Say how many elements to start, before the script: -n 4 sweep.py")
     wanted = JobArray(name="", script="", log_prefix="", count=count, **resources)
     plan = _plan(on, run, command, wanted)
     first = min(count, keep or count)
@@ -165,31 +173,28 @@ def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
 def _plan(on: str, run: str | None, command: tuple[str, ...], wanted: "JobArray") -> "Plan":
     from swimpool.discovery.directory import RunDirectory
     from swimpool.discovery.files import Files
+    from swimpool.discovery.meeting import MDNS_SCHEME, network_name
+    from swimpool.launchers.checks import check_script, check_variables
     from swimpool.launchers.plan import Plan
+    from swimpool.script.runs import UNNAMED_RUN
     from swimpool.script.settings import run_directory, run_name
 
     launch_id = os.urandom(4).hex()
     path = run_name(".", command[0], launch_id, list(command))
-    if run and run.startswith("mdns://"):
-        _check_mdns(on)
+    if not run and os.environ.get("SWIMPOOL_JOIN", "").strip():
+        run = UNNAMED_RUN
+    if run and (name := network_name(run)):
+        run = MDNS_SCHEME + name
     else:
         run = path = run_directory(run or path)
+    check_script(command[0])
+    check_variables(on, run)
     if on != "local" and re.search(r"[\r\n]", path):
         raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
     context = click.get_current_context()
     named = context.get_parameter_source("run") is click.core.ParameterSource.COMMANDLINE
     again = ("swimpool", "launch", *(() if named else ("--run", run)), *context.meta[_TYPED])
     return Plan(launch_id, on, run, RunDirectory(path, Files(say)), command, again, wanted)
-
-
-def _check_mdns(on: str) -> None:
-    if not os.environ.get("SWIMPOOL_SECRET"):
-        raise ValueError("a run by mDNS needs a secret: export SWIMPOOL_SECRET=$(swimpool secret)")
-    if on == "ec2" and not os.environ.get("SWIMPOOL_JOIN"):
-        raise ValueError(
-            "EC2 has no multicast. Start one peer yourself with SWIMPOOL_BIND=:PORT and set "
-            "SWIMPOOL_JOIN=HOST:PORT here, or give --run a folder that the instances share."
-        )
 
 
 def _mention_ignored(plan: "Plan", ignored: tuple[str, ...]) -> None:
@@ -237,9 +242,15 @@ def _submit(plan: "Plan", launcher: "Launcher", count: int, keep: int | None, dr
         click.echo("# Each element runs, in this folder and with this environment:")
         _show(f"SWIMPOOL_RUN={shlex.quote(plan.run)} {shlex.join(python(plan.command))}")
         return 0
+    is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
     plan.directory.prepare()
     progress = Progress(plan.directory)
-    record = plan.submit(launcher, 1, count)
+    try:
+        record = plan.submit(launcher, 1, count)
+    except OSError:
+        if is_ours_alone and not os.listdir(plan.directory.logs):
+            shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
+        raise
     _announce(plan, count, record.job)
     if not keep:
         if progress.end():  # the seed was so quick that it found no record

@@ -40,7 +40,10 @@ def run(
             env={k: v for k, v in inherited(os.environ).items() if not k.startswith(_FILTERS)},
         )
     except FileNotFoundError:
-        raise OSError(f"{program} is not on the PATH of {os.uname().nodename}") from None
+        raise OSError(
+            f"{program} is not on the PATH of {os.uname().nodename}. Use a host that has it, or "
+            "load the scheduler's module."
+        ) from None
     with child:
         try:
             try:

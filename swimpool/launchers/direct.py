@@ -149,7 +149,7 @@ def _starter(array: JobArray, elements: list[tuple[int, str]], sharers: int) -> 
     """It brings the job script along, so that a run by mDNS needs no shared folder."""
     text = jobscript.load(array.script)
     needed = [os.getcwd(), sys.executable]
-    if f"\nexport {jobscript.LAUNCH_FOLDER_VARIABLE}=" not in text:
+    if not jobscript.needs_no_folder(text):
         needed.append(os.path.dirname(os.path.dirname(array.script)))  # in the run directory
     end = f"END_{os.urandom(16).hex()}"
     starts = "".join(f"start {index} {shlex.quote(bind)}\n" for index, bind in elements)

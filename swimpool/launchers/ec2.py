@@ -93,7 +93,7 @@ def _user_data(array: JobArray) -> str:
         f'[ "$(id -u)" = {os.getuid()} ] || '
         f'become="setpriv --reuid {os.getuid()} --regid {os.getgid()} --clear-groups"',
     ]
-    if f"\nexport {jobscript.LAUNCH_FOLDER_VARIABLE}=" in text:
+    if jobscript.needs_no_folder(text):
         end = f"END_{os.urandom(16).hex()}"
         lines.append(f"$become /bin/sh -s \"$(uname -n)\" <<'{end}'\n{text}{end}")
     else:

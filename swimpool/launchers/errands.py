@@ -17,7 +17,7 @@ def main() -> None:
         try:
             if verb == "cancel":
                 _cancel(record)
-                records.mark_done(directory, record)
+                records.mark(directory, record.array, "done")
             else:
                 pending += registry.load(record.launcher).state(record.array, record.job)[0]
         except Exception as error:

@@ -6,7 +6,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from shlex import join, quote
 
-LAUNCH_FOLDER_VARIABLE = "_SWIMPOOL_LAUNCH_FOLDER"  # holds the records, if no run directory does
+from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_FOLDER_VARIABLE
+
 KILL_AFTER_S = 30
 
 # These describe a job that the submitting shell is in, and would pass for the element's own.
@@ -42,6 +43,7 @@ def render(
     log_prefix: str,
     label_prefix: str = "",
     enforced_s: int | None = None,
+    ended_mark: str | None = None,
 ) -> str:
     """The script takes the element's index and, optionally, an address to bind to."""
     lines = [
@@ -50,18 +52,27 @@ def render(
         f'exec >>{quote(log_prefix)}"$1".out 2>&1',
         f"cd {quote(os.getcwd())} || exit 1",
     ]
+    if ended_mark:  # with no run directory to tell it, a late element would begin the run again
+        lines.append(
+            f"[ ! -e {quote(ended_mark)} ] || {{ echo 'swimpool: the run has ended'; exit 0; }}"
+        )
     for name, value in variables.items():
         if name.isascii() and name.isidentifier() and not _OF_A_HOST.fullmatch(name):
             unless_set = f'[ -n "${name}" ] || ' * (name in _SCHEDULER_FIRST)
             lines.append(f"{unless_set}export {name}={quote(value)}")
     lines += [
-        f'export _SWIMPOOL_LABEL="{label_prefix}$1"',
+        f'export {LABEL_VARIABLE}="{label_prefix}$1"',
         '[ -z "$2" ] || export SWIMPOOL_BIND="$2"',
         # By exec, so that a signal for the job's shell reaches the script.
         f"exec {f'timeout -k {KILL_AFTER_S} {enforced_s} ' * bool(enforced_s)}"
         f"{join(python(command))} </dev/null",
     ]
     return "\n".join(lines) + "\n"
+
+
+def needs_no_folder(text: str) -> bool:
+    """Whether this script is for a run by mDNS, whose hosts need not see where it was saved."""
+    return f"\nexport {LAUNCH_FOLDER_VARIABLE}=" in text
 
 
 def save(path: str, text: str) -> None:

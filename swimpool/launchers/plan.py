@@ -10,7 +10,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers import jobscript, records
 from swimpool.launchers.commands import BuiltIn, explain
 from swimpool.launchers.protocol import JobArray, Launcher
-from swimpool.script.settings import LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
+from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
 from swimpool.stealing.terms import Claim, End, Ending
 from swimpool.store.terms import Terms
 
@@ -53,7 +53,7 @@ class Plan:
             found = {name: value for name, value in found.items() if name.startswith("SWIMPOOL_")}
         found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch}
         if self.by_mdns:
-            found[jobscript.LAUNCH_FOLDER_VARIABLE] = self.directory.path
+            found[LAUNCH_FOLDER_VARIABLE] = self.directory.path
         if self.wanted.time_s:
             found[TIME_LIMIT_VARIABLE] = str(self.wanted.time_s)
         if self.wanted.cpus and not scheduler_counts_cpus:
@@ -70,6 +70,7 @@ class Plan:
             array.log_prefix,
             label_prefix=f"{number}." * (number > 1),
             enforced_s=array.time_s if unsupervised else None,
+            ended_mark=records.mark_of(self.directory, array, "ended") if self.by_mdns else None,
         )
         for folder in (self.directory.logs, records.path_of(self.directory)):
             self.directory.files.make_folder(folder)

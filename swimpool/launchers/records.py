@@ -1,6 +1,7 @@
 """What was submitted for a run: one JSON file for each submission, written once.
 
-An empty file of the same name that ends in `.done` says that nothing of it is pending any more.
+Empty files of the same name say that its run has `.ended`, and that it is `.done`: nothing of it is
+pending any more.
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import shlex
 import signal
 import subprocess
 from dataclasses import dataclass
+from typing import Literal
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers.protocol import JobArray
@@ -43,9 +45,13 @@ def write(directory: RunDirectory, record: Record) -> None:
     directory.files.create_once(path_of(directory, f"{record.array.name}.json"), text.encode())
 
 
-def mark_done(directory: RunDirectory, record: Record) -> None:
+def mark_of(directory: RunDirectory, array: JobArray, what: Literal["ended", "done"]) -> str:
+    return path_of(directory, f"{array.name}.{what}")
+
+
+def mark(directory: RunDirectory, array: JobArray, what: Literal["ended", "done"]) -> None:
     with contextlib.suppress(OSError):
-        open(path_of(directory, f"{record.array.name}.done"), "ab").close()
+        open(mark_of(directory, array, what), "ab").close()
 
 
 def read(directory: RunDirectory) -> list[Record]:
@@ -76,8 +82,10 @@ def resume_command(directory: RunDirectory) -> str | None:
 
 def cancel_pending(directory: RunDirectory) -> None:
     """Cancels the recorded elements that have not started. Never raises."""
-    if not outstanding(directory):
+    if not (unfinished := outstanding(directory)):
         return
+    for record in unfinished:
+        mark(directory, record.array, "ended")
     try:
         _errand("cancel", directory, CANCEL_S)
     except OSError as error:

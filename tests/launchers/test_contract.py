@@ -11,7 +11,7 @@ import pytest
 
 from swimpool.launchers import records
 from tests.farm import PATIENCE_S, wait_for
-from tests.launchers.conftest import output_of, state, wait_for_state
+from tests.launchers.conftest import SQUARES, directory_at, output_of, state, wait_for_state
 from tests.rigs.harness import in_rig
 
 ARGUMENTS = [
@@ -28,8 +28,8 @@ def square(x):
     hold("calls")
     return x * x
 
+seen = [os.environ.get(name) for name in ("ODD", "_SWIMPOOL_TIME_LIMIT", "AWS_BATCH_JOB_ID")]
 with swimpool.Pool() as pool:
-    seen = [os.environ.get(name) for name in ("ODD", "_SWIMPOOL_TIME_LIMIT", "AWS_BATCH_JOB_ID")]
     total = sum(pool.map(square, range(20)))
     print(json.dumps([total, sys.argv[1:], os.getcwd(), sys.executable, *seen]))
 """
@@ -165,6 +165,35 @@ def test_a_secret_reaches_the_elements_by_their_private_script_alone(cluster, fa
     files = [path for path in farm.folder.rglob("*") if path.is_file()]
     holders = [path for path in files if secret.encode() in path.read_bytes()]
     assert sorted(path.suffix for path in holders) == [".log", ".sh"]
+
+
+def test_a_late_element_of_a_run_by_mdns_does_not_begin_it_again(cluster, farm):
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    options = ("--on", "lsf", "-n", 1, "--run", "mdns://sweep", farm.write('note("")'))
+    assert cluster.start(*options, SWIMPOOL_SECRET="x" * 16).wait() == 0
+    (folder,) = map(directory_at, (farm.folder / ".swimpool").iterdir())
+    (cluster.desk / "bkill").unlink()
+    records.cancel_pending(folder)
+    (cluster.desk / "hold").unlink()
+    wait_for_state(folder, (0, 0))
+    (log,) = Path(folder.logs).iterdir()
+    assert (log.read_text(), farm.notes()) == ("swimpool: the run has ended\n", [])
+
+
+@in_rig("hosts", RIG_HOSTS=1)
+def test_a_launch_by_mdns_finishes_and_cancels_its_pending_elements(cluster, farm):
+    options = ("--on", "lsf", "-n", 9, "--at-once", 2, "--cpus", 1, "--run", "mdns://sweep")
+    command = cluster.install("lsf").start(*options, farm.write(SQUARES), SWIMPOOL_SECRET="x" * 16)
+    assert (command.wait(), command.out) == (0, "mdns://sweep\n")
+    wait_for(lambda: len({note.element for note in farm.notes()}) == 2, "both at work")
+    farm.open("calls")
+    (folder,) = map(directory_at, (farm.folder / ".swimpool").iterdir())
+    wait_for_state(folder, (0, 0))
+    logs = [log.read_text() for log in Path(folder.logs).iterdir()]
+    assert len(logs) < 9
+    assert "".join(logs).count("\n2470\n") == 1
+    assert set(farm.runs().values()) == {1}
 
 
 def test_a_host_with_no_scheduler_commands_says_so_in_one_line(cluster, farm, capsys):

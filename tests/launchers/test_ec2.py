@@ -95,7 +95,7 @@ def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
 
 def test_with_no_shared_folder_only_our_variables_travel(ec2, cluster, farm, monkeypatch):
     farm.write('note(os.environ["SWIMPOOL_JOIN"] + os.environ["SWIMPOOL_SECRET"])\nsys.exit(3)')
-    monkeypatch.setenv("SWIMPOOL_SECRET", " and a secret")
+    monkeypatch.setenv("SWIMPOOL_SECRET", " and a long secret")
     arguments = ["-n", "1", "--run", "mdns://sweep", "sweep.py"]
     assert "no multicast" in CliRunner().invoke(main, ["launch", *OPTIONS, *arguments]).output
     monkeypatch.setenv("SWIMPOOL_JOIN", "127.0.0.1:7000")
@@ -104,4 +104,4 @@ def test_with_no_shared_folder_only_our_variables_travel(ec2, cluster, farm, mon
     shutil.rmtree(farm.folder / ".swimpool")
     boot(cluster, user_data)
     farm.wait_for_notes(1, "shutdowns")
-    assert farm.notes()[0].what == "127.0.0.1:7000 and a secret"
+    assert farm.notes()[0].what == "127.0.0.1:7000 and a long secret"

@@ -53,6 +53,49 @@ def test_bad_options_are_refused_before_submission(line, message, launch, cluste
 
 
 @pytest.mark.parametrize(
+    ("variables", "line", "message"),
+    [
+        ({"SWIMPOOL_IDLE_TIMEOUT": "soon"}, "", "SWIMPOOL_IDLE_TIMEOUT must be a time"),
+        ({"SWIMPOOL_MAX_WORKERS": "all"}, "", "SWIMPOOL_MAX_WORKERS must be a whole number"),
+        ({"SWIMPOOL_SECRET": "short"}, "--run MDNS://x", "too short"),
+        ({"SWIMPOOL_SECRET": "x" * 16}, "--run mdns://", "lacks the run's name"),
+        ({"SWIMPOOL_JOIN": "node1"}, "", "SWIMPOOL_JOIN lists host:port"),
+        ({"SWIMPOOL_JOIN": "127.0.0.1:7000"}, "", "needs SWIMPOOL_SECRET"),
+        ({}, "python3", "Leave out 'python3'"),
+        (
+            {},
+            "job.sh",
+            "job.sh is not a Python script that can run: invalid syntax (job.sh, line 2)",
+        ),
+        ({}, "missing.py", "'missing.py' does not exist"),
+        ({}, "--run sweep.py/run", "Not a directory"),
+    ],
+)
+def test_what_would_end_every_element_is_refused_before_submission(
+    variables, line, message, launch, cluster, farm, monkeypatch
+):
+    cluster.install("lsf")
+    farm.write("#!/bin/sh\nmodule load python\n", "job.sh", prelude="")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    result = launch(f"--on lsf -n 2 {line}")
+    assert isinstance(result.exception, SystemExit)
+    assert message in result.output
+    assert not cluster.attempts()
+    assert not os.path.exists(".swimpool")
+
+
+def test_a_refused_launch_leaves_no_run_behind_and_keeps_a_named_one(launch, cluster, farm):
+    cluster.install("lsf")
+    (cluster.desk / "refuse").write_text("Queue is closed")
+    farm.write("", "run/notes.txt")
+    for line in ("", "--run run"):
+        assert "Queue is closed" in launch(f"--on lsf -n 2 {line}").output
+    assert not os.listdir(".swimpool")
+    assert (farm.run / "notes.txt").exists()
+
+
+@pytest.mark.parametrize(
     ("on", "words"),
     [
         ("slurm", "--cpus-per-task=2 --gres=gpu:1 --mem=4096M --time=91 --partition=q -A 'a b'"),

@@ -1,0 +1,44 @@
+"""Mistakes that would end every element at its start, found before any waits in a queue."""
+
+import os
+import warnings
+import zipfile
+
+from swimpool.discovery.meeting import network_name, parse_join
+from swimpool.p2p.credentials import check_passphrase
+from swimpool.script.settings import network_secret, read_settings
+
+MAX_CHECKED_BYTES = 4 << 20
+
+
+def check_script(path: str) -> None:
+    """Elements run it with this Python, so what does not compile here does not there."""
+    if not os.path.isfile(path):
+        raise ValueError(f"{path} is not a file that the elements could read. Save it as one.")
+    if path.endswith(".pyc") or zipfile.is_zipfile(path):
+        return
+    with open(path, "rb") as file:
+        source = file.read(MAX_CHECKED_BYTES + 1)
+    if len(source) > MAX_CHECKED_BYTES:
+        return
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            compile(source, path, "exec", dont_inherit=True)
+    except (SyntaxError, ValueError) as error:
+        raise ValueError(
+            f"{path} is not a Python script that can run: {error}. Nothing was submitted."
+        ) from None
+
+
+def check_variables(on: str, run: str) -> None:
+    """All but SWIMPOOL_BIND, which only the elements' hosts can judge."""
+    read_settings(None, None, None, None, None, False)
+    listed = parse_join(os.environ.get("SWIMPOOL_JOIN", ""))
+    if network_name(run) is None:
+        return
+    check_passphrase(network_secret())
+    if on == "ec2" and not listed:
+        raise ValueError(
+            "EC2 has no multicast. Start one peer yourself with SWIMPOOL_BIND=:PORT and set "
+            "SWIMPOOL_JOIN=HOST:PORT here, or give --run a folder that the instances share."
+        )
