@@ -1,10 +1,63 @@
-"""How many CPUs this process may use, which is often far fewer than the machine has."""
+"""What this process may use, which is often far less than the machine has."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
-from swimpool.discovery.schedulers import Element
+from swimpool.discovery.schedulers import GPU_VARIABLES, NO_GPU, Element
+
+MEMORY_VARIABLE = "_SWIMPOOL_MEMORY"  # in MiB, from `swimpool launch`
+_CUDA, _ROCM = GPU_VARIABLES
+
+
+@dataclass(frozen=True, slots=True)
+class Allowance:
+    cpus: int
+    cpus_source: str
+    memory_bytes: int
+    gpus: tuple[str, ...]
+    gpu_variable: str  # which lists those that a process sees
+
+
+def allowance(
+    element: Element | None, environ: Mapping[str, str], *, root: str | os.PathLike[str] = "/"
+) -> Allowance:
+    cpus, source = worker_count(element, root=root)
+    is_amd = os.path.exists(os.path.join(root, "dev/kfd"))
+    variable = _ROCM if is_amd and (_ROCM in environ or _CUDA not in environ) else _CUDA
+    if variable in environ:
+        names = (name.strip() for name in environ[variable].split(","))
+        gpus = tuple(dict.fromkeys(name for name in names if name not in NO_GPU))
+    else:  # under a scheduler, the GPUs that it has not named are another job's
+        gpus = element.gpus if element else tuple(map(str, range(_installed_gpus(root))))
+    return Allowance(cpus, source, _memory_bytes(element, environ, root), gpus, variable)
+
+
+def _installed_gpus(root: str | os.PathLike[str]) -> int:
+    try:
+        return sum(bool(re.fullmatch(r"nvidia\d+", name)) for name in os.listdir(f"{root}/dev"))
+    except OSError:
+        return 0
+
+
+def _memory_bytes(
+    element: Element | None, environ: Mapping[str, str], root: str | os.PathLike[str]
+) -> int:
+    def number(text: str) -> int:
+        return int(text) if re.fullmatch(r"[0-9]{1,20}\s*", text) else 0
+
+    cpus = (element and element.cpus) or 1
+    share = min(1.0, cpus / (number(environ.get("SLURM_CPUS_ON_NODE", "")) or cpus))
+    limits = [
+        os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        number(environ.get(MEMORY_VARIABLE, "")) << 20,
+        number(environ.get("SLURM_MEM_PER_CPU", "")) * cpus << 20,
+        int(number(environ.get("SLURM_MEM_PER_NODE", "")) * share) << 20,
+    ]
+    for folder in _cgroups(root, "memory"):
+        limits += [number(_read(root, f"{folder}/memory.{n}")) for n in ("max", "limit_in_bytes")]
+    return min(filter(None, limits))
 
 
 def worker_count(element: Element | None, *, root: str | os.PathLike[str] = "/") -> tuple[int, str]:
@@ -16,7 +69,7 @@ def worker_count(element: Element | None, *, root: str | os.PathLike[str] = "/")
     if element is not None and element.cpus:
         limits.append((element.cpus, f"the allocation ({element.cpus_source})"))
     limits.append(_usable_cpus())
-    for folder in _cpu_cgroups(root):
+    for folder in _cgroups(root, "cpu"):
         if cpus := _quota_cpus(root, folder):
             limits.append((cpus, f"the cgroup quota ({folder})"))
     return min(limits, key=lambda limit: limit[0])
@@ -39,22 +92,22 @@ def _read(root: str | os.PathLike[str], path: str) -> str:
         return ""
 
 
-def _cpu_cgroups(root: str | os.PathLike[str]) -> Iterator[str]:
-    """The folders of this process's CPU cgroups, and of every ancestor that it can see."""
+def _cgroups(root: str | os.PathLike[str], controller: str) -> Iterator[str]:
+    """The folders of this process's cgroups, and of every ancestor that it can see."""
     own = {}
     for controllers, path in re.findall(
         r"(?m)^\d+:([^:\n]*):(.*)", _read(root, "proc/self/cgroup")
     ):
         if not controllers:
             own["cgroup2"] = path
-        elif "cpu" in controllers.split(","):
+        elif controller in controllers.split(","):
             own["cgroup"] = path
     mounts = re.findall(
         r"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S+ (\S+)",
         _read(root, "proc/self/mountinfo"),
     )
     for top, mount_point, kind, options in mounts:
-        if kind in own and (kind == "cgroup2" or "cpu" in options.split(",")):
+        if kind in own and (kind == "cgroup2" or controller in options.split(",")):
             steps = _steps_below(_unescape(top), own[kind])
             for depth in range(len(steps), -1, -1):
                 yield os.path.join(_unescape(mount_point), *steps[:depth])

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 from swimpool.p2p.wire import Member, PeerId, Received
 from swimpool.sims.history import history
 from swimpool.sims.record import Execution, Fate, Leaving, Life, unpack_tokens
+from swimpool.sims.rooms import check_verdict
 from swimpool.sims.worker import CANNOT_LOAD
 from swimpool.stealing.entries import Entry, Outcome, Result
 from swimpool.stealing.io import Exit
@@ -57,6 +58,7 @@ class Audit:
         self._cancelled: set[int] = set()  # with no fault before
         self._unwanted: set[int] = set()  # cancelled by any script
         self._scripts: list[Element] = []
+        self._longest_s = max(job.size.duration_s for job in self._program.jobs.values())
         self.faults = 0
         self.silences = 0  # faults after which a live peer may be taken for dead
         self.end: End | None = None
@@ -136,12 +138,15 @@ class Audit:
 
     def _tokens(self, result: Result, start: int, stop: int) -> Iterator[tuple[int, int | None]]:
         calls = self._program.calls(result.job, start, stop)
-        if result.outcome is Outcome.LOST or result.body == CANNOT_LOAD:
+        if result.outcome >= Outcome.LOST or result.body == CANNOT_LOAD:
             return ((call, None) for call in calls)
         tokens = unpack_tokens(result.body)[start - result.start : stop - result.start]
         return zip(calls, tokens, strict=True)
 
     def _justify_failure(self, call: int, result: Result) -> None:
+        if result.outcome > Outcome.LOST:
+            check_verdict(self._world, call, result)
+            return
         if result.outcome is not Outcome.LOST:
             if self._world.by_id[result.peer].can_load:
                 self.fail("just failures", f"call {call} failed, but its seed can load it", call)
@@ -241,6 +246,10 @@ class Audit:
             and element.launch != self._world.directory.claims[0].launch
         ):
             return  # it may not run the script
+        time_left_s = element.life.started_at + element.room.time_s - self._world.now
+        if self.end is None and self._longest_s and time_left_s < self._longest_s + DROP_S:
+            self.on_fault()
+            return  # it has no time for another call
         if self.end is None:
             self.fail("nobody leaves early", f"{element} exits, though the run has not ended")
         if here and self.end.how is Ending.FINISHED and element not in self.finishers:

@@ -36,6 +36,7 @@ class Element:
         self.member = member
         self.id, self.host = member.id, member.host
         self.launch = config.launch
+        self.room = config.room
         self.life = life
         self.port = Port()
         self.time = ProcessClock(world.clock)
@@ -62,6 +63,10 @@ class Element:
     @property
     def alive(self) -> bool:
         return self.peer is not None
+
+    @property
+    def busy_workers(self) -> list[Worker]:
+        return [worker for worker in self._workers.values() if worker.running]
 
     def deliver(self, event: io.Event) -> None:
         peer = self.peer
@@ -207,8 +212,8 @@ class Element:
         match effect:
             case io.RunChunk():
                 self._workers[effect.worker].run(effect)
-            case io.StartWorker(number):
-                self._workers[number] = Worker(self, number)
+            case io.StartWorker():
+                self._workers[effect.worker] = Worker(self, effect)
             case io.KillWorker(number):
                 self._workers[number].die("was killed by SIGKILL", Fate.INTERRUPTED)
             case io.Append() | io.Spill() | io.ReadLedger():

@@ -79,7 +79,7 @@ class Faults:
         for element in healed:
             element.mend_disk()
             element.resume()
-        if not healed:
+        if not healed or world.rooms:  # the first place is the largest
             array.start(0)
 
     def _outage_s(self) -> float:

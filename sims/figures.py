@@ -29,13 +29,19 @@ def measure(world: World) -> dict[str, object]:
     ended = audit.ended_at if audit.end else world.now
     finisher = audit.finishers[0].life if script else None
     last_result = max((at for at, life, _ in record.deliveries if life is finisher), default=ended)
-    useful_s = sum(program.seconds[call] for call, token in results.items() if token is not None)
+    useful_s = sum(
+        program.seconds[call] * job.size.cpus
+        for job in program.jobs.values()
+        for call in program.calls(job.id, 0, job.count)
+        if results.get(call) is not None
+    )
     slot_s = sum(life.workers * _running_s(life, began, last_result) for life in record.lives)
     peer_s = sum(_running_s(life, 0.0, world.now) for life in record.lives)
     steals = [transfer for transfer in record.transfers if transfer.stolen]
     finished = [run.call for run in record.executions if run.fate is Fate.FINISHED]
     silent = [life for life in record.lives if life.leaving is Leaving.VANISHED]
     died = [life for life in record.lives if life.leaving not in (None, Leaving.EXITED)]
+    placed = [run.local for run in record.executions if run.local is not None]
     ran = set(finished)
     unanswered = [call for call in range(program.workload.calls) if call not in results]
     return {
@@ -52,6 +58,7 @@ def measure(world: World) -> dict[str, object]:
         "duplicate_results": len(finished) - len(ran),
         "makespan_s": round(ended, 3),
         "efficiency": _ratio(useful_s, slot_s),
+        "local_share": _ratio(sum(placed), len(placed)),
         "peers_started": len(record.lives),
         "deaths": len(died),
         "false_deaths": len(record.false_deaths),

@@ -11,6 +11,7 @@ from swimpool.sims.scheduler import Array
 from swimpool.sims.spec import Spec
 from swimpool.sims.workload import MAX_JOB_CALLS, Quirk, Workload
 from swimpool.sims.world import World
+from swimpool.stealing.needs import Needs, Room, Size
 
 DEFAULT_PEERS = 16
 DEFAULT_CALLS_PER_WORKER = 20
@@ -18,6 +19,9 @@ DEFAULT_CALL_S = 5.0
 DEFAULT_SPREAD = 0.2
 LIFETIME_CALLS = 30
 CHAOS_PEERS = (3, 50)
+GIB = 1 << 30
+ROOMS = (Room(8, 2, 32 * GIB), Room(1, 0, 2 * GIB), Room(4, 0, 8 * GIB), Room(2, 1, 16 * GIB))
+SIZES = (Size(), Size(8), Size(), Size(1, 1), Size(2, 0, 6 * GIB), Size(), Size(2, 2, 20 * GIB))
 
 T = TypeVar("T")
 
@@ -56,7 +60,12 @@ def _named(spec: Spec) -> Stage:
         _or(spec.spread, DEFAULT_SPREAD),
         _or(spec.generations, 1),
     )
+    if spec.scenario == "mixed-sizes":
+        workload = replace(workload, sizes=SIZES, job_calls=max(1, workload.calls // 28))
+    elif spec.scenario == "locality":
+        workload = replace(workload, data_hosts=peers)
     world = World(workload, seed=spec.seed, directory=_or(spec.directory, True), workers=workers)
+    world.rooms = ROOMS if workload.sizes else ()
     array = _array(world, spec, peers)
     faults = Faults(world, array)
     call_s = workload.call_s
@@ -109,7 +118,9 @@ def _chaos(spec: Spec) -> Stage:
     faults_for_s = _between(rng, 4, 40)
     workload = _chaotic_workload(spec, rng, peers * workers, faults_for_s)
     directory = _or(spec.directory, rng.random() < 0.6)
+    workload = _with_chaotic_needs(workload, rng, peers, directory)
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
+    world.rooms = ROOMS if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))
     world.worker_start_s = _between(rng, 0.02, 1)
     world.network.jitter_s = _between(rng, 0.0002, 0.03)
@@ -120,8 +131,9 @@ def _chaos(spec: Spec) -> Stage:
     array.requeue_s = _between(rng, 0.05, 8)
     array.unable_share = rng.choice((0.0,) * 9 + (0.3,))
     array.edited_share = rng.choice((0.0,) * 7 + (0.6,)) * directory
-    if spec.time_limit is None and rng.random() < 0.15:
-        array.time_limit_s = _between(rng, 3, 20)
+    duration_s = workload.needs.size.duration_s
+    if spec.time_limit is None and (rng.random() < 0.15 or duration_s):
+        array.time_limit_s = _between(rng, 3, 20) + 2 * duration_s
     if spec.lifetime is None and rng.random() < 0.4:
         array.lifetime_s = _between(rng, 4, 60)
     faults = Faults(world, array)
@@ -144,8 +156,8 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
     quick = rng.random() < 0.25
     rounds = max(calls / slots, generations)
     call_s = _between(rng, 0.0005, 0.02) if quick else faults_for_s / rounds * _between(rng, 0.2, 1)
-    quirks = {}
-    for quirk in Quirk:
+    quirks: dict[int, Quirk] = {}
+    for quirk in (quirk for quirk in Quirk if quirk is not Quirk.HANGS):
         if rng.random() < (0.05 if quirk is Quirk.KILLS_ELEMENT else 0.15):
             quirks[rng.randrange(calls)] = quirk
     return Workload(
@@ -159,6 +171,25 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
         blob_bytes=rng.choice((0, 0, 100, 20_000)),
         cancel_after_s=call_s * _between(rng, 0.1, 3) if rng.random() < 0.2 else math.inf,
         quirks=quirks,
+    )
+
+
+def _with_chaotic_needs(workload: Workload, rng: Random, peers: int, directory: bool) -> Workload:
+    if rng.random() < 0.6:
+        return workload
+    needs, quirks = Needs(retries=rng.choice((0, 0, 1, 3))), dict(workload.quirks)
+    if needs.retries:
+        quirks[rng.randrange(workload.calls)] = Quirk.RAISES
+    if rng.random() < 0.4:
+        needs = replace(needs, timeout_s=workload.call_s * _between(rng, 1.5, 5))
+        quirks[rng.randrange(workload.calls)] = Quirk.HANGS
+    sizes = tuple(rng.sample(SIZES, rng.randint(1, 4))) if rng.random() < 0.5 else ()
+    if directory and not sizes and rng.random() < 0.3:
+        needs = replace(needs, size=Size(duration_s=workload.call_s))
+    job_calls = min(workload.job_calls, 1 + workload.calls // 5) if sizes else workload.job_calls
+    hosts = peers * (rng.random() < 0.3)
+    return replace(
+        workload, needs=needs, quirks=quirks, sizes=sizes, job_calls=job_calls, data_hosts=hosts
     )
 
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from swimpool.sims.element import Element
-from swimpool.sims.world import World, host_name
+from swimpool.sims.workload import host_name
+from swimpool.sims.world import World
 
 WARNING_S = 2.0  # from the signal to SIGKILL
 

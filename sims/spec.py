@@ -17,6 +17,8 @@ SCENARIOS = {
     "lossy": "10% of the packets are lost",
     "no-udp": "every datagram is lost",
     "stale-fs": "new files stay invisible for up to 60 s, disks hang, and peers die",
+    "mixed-sizes": "peers and calls differ in CPUs, GPUs and memory",
+    "locality": "each input lies on three hosts",
     "chaos": "a mix of all these, drawn from the seed",
 }
 DEATHS = ("mixed", "kill", "vanish", "evict")

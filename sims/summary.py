@@ -14,6 +14,7 @@ def summary(found: Mapping[str, Any]) -> str:
         "calls": f"{found['lost']:,} lost, {found['duplicates']:,} run again, "
         f"{found['given_up']:,} given up",
         "efficiency": _share(found["efficiency"]),
+        "locality": found["local_share"] and f"{found['local_share']:.1%} ran beside their data",
         "peers": f"{found['peers_started']:,} started, {found['deaths']:,} died, "
         f"{found['false_deaths']:,} wrongly taken for dead",
         "steals": f"{found['steals']:,}, {_share(found['seed_steal_share'])} of them from the seed",

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from typing import TYPE_CHECKING
 
 from swimpool.sims.record import Execution, Fate, pack_tokens
+from swimpool.sims.rooms import check_room
 from swimpool.sims.workload import Quirk
 from swimpool.stealing import io
-from swimpool.stealing.entries import Outcome
+from swimpool.stealing.entries import Job, Outcome
 from swimpool.stealing.messages import Range
+from swimpool.stealing.needs import PLAIN, host_key
 
 if TYPE_CHECKING:
     from swimpool.sims.element import Element
@@ -19,10 +22,13 @@ CANNOT_LOAD = b"No module named 'model'"
 
 
 class Worker:
-    def __init__(self, element: Element, number: int) -> None:
+    def __init__(self, element: Element, order: io.StartWorker) -> None:
         self._element = element
         self._world = element.world
-        self._number = number
+        self._number = number = order.worker
+        self.order = order
+        self.size = PLAIN  # of the call that it is in
+        self._loaded = False  # the range that it is in
         self._todo: deque[tuple[int, Range] | None] = deque()  # by serial; None ends a chunk
         self._reached = 0
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
@@ -43,6 +49,7 @@ class Worker:
 
     def halt(self) -> io.Halted:
         self._todo = deque(item for item in self._todo if item is None)
+        self._loaded = False
         self._flush(Outcome.RETURNED)
         return io.Halted(self._number, self._reached)
 
@@ -69,16 +76,26 @@ class Worker:
             if len(part) > 1:
                 self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
             self._reached = serial + 1
-            self._begin(self._world.program.first_call[part.job.id] + part.start, len(part) == 1)
+            if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
+                self._tell(io.Loaded(self._number))
+            self._loaded = len(part) > 1
+            self._begin(part.job, part.start, len(part) == 1)
 
-    def _begin(self, call: int, last: bool) -> None:
-        world = self._world
+    def _begin(self, job: Job, index: int, last: bool) -> None:
+        world, self.size = self._world, job.size
+        call = world.program.first_call[job.id] + index
         self.running = execution = world.record.begin(call, self._element.life, self._number)
         world.audit.on_execution(execution)
+        if job.needs or world.rooms:
+            check_room(self._element, self, call)
+        if job.hosts:
+            execution.local = host_key(self._element.host) in job.hosts
         quirk = world.program.workload.quirks.get(call)
         if quirk is Quirk.CRASHES_ONCE and len(world.record.by_call[call]) > 1:
             quirk = None
-        self._element.time.after(world.program.seconds[call], self._end, execution, quirk, last)
+        if quirk is not Quirk.HANGS:
+            seconds = world.program.seconds[call]
+            self._element.time.after(seconds, self._end, execution, quirk, last)
 
     def _end(self, execution: Execution, quirk: Quirk | None, last: bool) -> None:
         if not self._alive:

@@ -2,17 +2,24 @@
 
 import enum
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 from swimpool.stealing.entries import Blob, Job
 from swimpool.stealing.names import JobId, blob_id, digest
+from swimpool.stealing.needs import NO_NEEDS, Needs, Size, host_key
 
 MAX_JOB_CALLS = 4096
+DATA_COPIES = 3
+
+
+def host_name(place: int) -> str:
+    return f"node{place:04}.cluster.example.org"
 
 
 class Quirk(enum.Enum):
     RAISES = "raises"
+    HANGS = "never ends"
     CRASHES = "crashes its worker"
     CRASHES_ONCE = "crashes its first worker"
     KILLS_ELEMENT = "kills its element"
@@ -30,6 +37,9 @@ class Workload:
     blob_bytes: int = 0  # of an argument that each job has to itself
     cancel_after_s: float = math.inf  # then the script cancels half of a generation's last job
     quirks: dict[int, Quirk] = field(default_factory=dict)  # by call
+    needs: Needs = NO_NEEDS
+    sizes: tuple[Size, ...] = ()  # the jobs have these in turn
+    data_hosts: int = 0  # each input lies on DATA_COPIES of so many hosts, and is a job of its own
 
 
 class Program:
@@ -39,6 +49,8 @@ class Program:
         self.workload = workload
         self.blobs: dict[bytes, Blob] = {}
         self.first_call: dict[JobId, int] = {}
+        self.jobs: dict[JobId, Job] = {}
+        self._rng = rng
         self._function = self._blob(b"def f(x): ...")
         sigma = math.sqrt(math.log1p(workload.spread**2))
         self.seconds = [
@@ -56,16 +68,28 @@ class Program:
     def _jobs(self, start: int, stop: int) -> list[Job]:
         workload, jobs = self.workload, list[Job]()
         while start < stop:
-            count = 1 if len(jobs) < workload.singles else min(workload.job_calls, stop - start)
+            single = len(jobs) < workload.singles or workload.data_hosts
+            count = 1 if single else min(workload.job_calls, stop - start)
             inputs = f"{start}+{count}".encode()
             blobs: tuple[bytes, ...] = (self._function,)
             if workload.blob_bytes:
                 blobs += (self._blob(inputs.ljust(workload.blob_bytes)),)
             job_id = digest(self._function, inputs, b"repeat 0")
-            jobs.append(Job(job_id, "f", count, self._function, inputs, blobs, self._function))
+            function, needs = self._function, self._needs()
+            jobs.append(Job(job_id, "f", count, function, inputs, blobs, function, needs))
+            self.jobs[job_id] = jobs[-1]
             self.first_call[job_id] = start
             start += count
         return jobs
+
+    def _needs(self) -> Needs | None:
+        workload, needs = self.workload, self.workload.needs
+        if workload.sizes:
+            needs = replace(needs, size=workload.sizes[len(self.jobs) % len(workload.sizes)])
+        if hosts := workload.data_hosts:
+            places = self._rng.sample(range(hosts), min(hosts, DATA_COPIES))
+            needs = replace(needs, hosts=tuple(host_key(host_name(place)) for place in places))
+        return None if needs == NO_NEEDS else needs
 
     def _blob(self, data: bytes) -> bytes:
         name = blob_id(data)

@@ -12,18 +12,15 @@ from swimpool.sims.directory import CONTACTS, RunDirectory
 from swimpool.sims.element import Element
 from swimpool.sims.network import Network
 from swimpool.sims.record import Life, Record
-from swimpool.sims.workload import Program, Workload
+from swimpool.sims.workload import Program, Workload, host_name
 from swimpool.stealing.config import DEFAULT_REPLICAS, Config, Storage
 from swimpool.stealing.io import Contacts
+from swimpool.stealing.needs import Room
 from swimpool.stealing.terms import Launch
 
 LAUNCH = Launch("array-1", False, "simulated", ("sweep.py",), (("__main__", b"as launched"),))
 EDITED = replace(LAUNCH, code=(("__main__", b"as edited"),))
 BROWSE_S = 0.12  # an mDNS responder waits up to so long
-
-
-def host_name(place: int) -> str:
-    return f"node{place:04}.cluster.example.org"
 
 
 class World:
@@ -34,6 +31,9 @@ class World:
         self.clock = Clock()
         self.on_disk = directory
         self.workers = workers  # of each element
+        self.rooms: tuple[
+            Room, ...
+        ] = ()  # the places have these in turn, and a worker for each CPU
         self.replicas = DEFAULT_REPLICAS
         self.worker_start_s = 0.1
         self.busy_s = 0.0  # events that come within so long of each other are polled for once
@@ -87,7 +87,12 @@ class World:
         config = Config(
             storage, EDITED if edited else LAUNCH, self.workers, self.replicas, time_limit_s
         )
-        life = Life(number, place, self.workers, self.now)
+        if self.rooms:
+            room = self.rooms[place % len(self.rooms)]
+            config = replace(
+                config, workers=room.cpus, gpus=room.gpus, memory_bytes=room.memory_bytes
+            )
+        life = Life(number, place, config.workers, self.now)
         element = self.by_id[member.id] = Element(self, member, config, life)
         self.elements.append(element)
         self.record.lives.append(life)

@@ -1,8 +1,9 @@
-"""Entries that change nothing in the ledger, and are there to tell afterwards how a run went.
+"""Entries that change the state of no call, and are there to tell afterwards how a run went.
 
 Like the other entries, they are part of the run directory's format.
 """
 
+import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ class Joined:
 
     member: Member
     workers: int
+    life_s: float = math.inf  # from its start to its time limit
 
 
 @dataclass(frozen=True, slots=True)

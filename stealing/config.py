@@ -4,6 +4,7 @@ import enum
 import math
 from dataclasses import dataclass
 
+from swimpool.stealing.needs import UNLIMITED, Room
 from swimpool.stealing.terms import Launch
 
 DEFAULT_REPLICAS = 3
@@ -25,6 +26,13 @@ class Config:
     replicas: int = DEFAULT_REPLICAS  # the seed and its heirs; each costs a copy of the ledger
     time_limit_s: float = math.inf  # from the peer's start
     idle_timeout_s: float = math.inf
+    cpus: int = 0  # it counts as having at least one for each worker
+    gpus: int = 0
+    memory_bytes: int = UNLIMITED
+
+    @property
+    def room(self) -> Room:
+        return Room(max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s)
 
     @property
     def shared(self) -> bool:

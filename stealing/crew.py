@@ -1,61 +1,63 @@
 """Keeps a peer's workers fed from its deque, and knows which call each is in."""
 
 import math
-from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 
+from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.blobs import Blobs
 from swimpool.stealing.chunks import Chunker
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import RangeDeque
-from swimpool.stealing.entries import Benched, Crashed, Entry, Outcome, Result, Span, Started
+from swimpool.stealing.entries import Outcome, Result, Span, Started
 from swimpool.stealing.io import (
     CallsDone,
     CannotLoad,
     ChunkEnded,
     Halt,
     Halted,
-    KillWorker,
+    Loaded,
     Outbox,
     RunChunk,
-    StartWorker,
     WorkerDied,
     WorkerEvent,
     WorkerReady,
 )
 from swimpool.stealing.messages import Range, is_benched
+from swimpool.stealing.mishaps import Mishaps
 from swimpool.stealing.names import BlobId
+from swimpool.stealing.needs import Room, host_key
 from swimpool.stealing.reporter import Reporter
+from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
 OVERDUE_S = 0.04  # then what waits behind the running call is taken back
 LONG_CALL_S = 1.0  # then its start is recorded, and killing its worker is worth a restart
 RECORD_START_S = 0.5  # the longest that a retried call waits for its start to be safe
 SPILL_START_S = 0.05
-HOLD_FAILURE_S = 0.1  # an eviction's signal may reach a call a moment before it reaches the peer
 APART_FROM_DOUBT = 5  # calls this doubtful do not share a peer, so the innocent ones get through
-MAX_FAILED_STARTS = 3
-MAX_BENCHED = 256
+LOADING_S = 600.0  # for imports and the initializer, before a timeout counts all the same
+TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
 
 
 class Crew:
-    def __init__(self, out: Outbox, config: Config, blobs: Blobs, reporter: Reporter) -> None:
+    def __init__(
+        self, out: Outbox, config: Config, blobs: Blobs, reporter: Reporter, now: float
+    ) -> None:
         self._out = out
         self._config = config
         self._blobs = blobs
         self._reporter = reporter
         self._chunker = Chunker(config.workers)
-        self._slots: dict[int, Slot] = {}
-        self._started = 0
-        self._failed_starts = 0
-        self._crashes = 0
-        self._failures: deque[tuple[float, Range, Entry]] = deque()
-        self.queue = RangeDeque()
-        self.benched: dict[bytes, Benched] = {}
+        self._mishaps = Mishaps(out, config, reporter)
+        self.roster = Roster(out, config, now)
+        self._slots = self.roster.slots
+        self.room = config.room
+        self.queue = Backlog(host_key(out.me.host))
+        self.benched = self._mishaps.benched
         self.halting = 0  # how many `Halted` events are on their way
-        self.broken: str | None = None  # why no worker can be started
-        self.hungry = False
+        self.hunger: Room | None = None  # what it could start, and has no calls for
         self.idle_since = math.inf  # it has held no call since
+        self.spent_at = math.inf  # from then on, calls like its last would not end in time
         self.deadline = math.inf
 
     def held(self) -> Iterator[Range]:
@@ -67,8 +69,7 @@ class Crew:
         for slot in self._slots.values():
             yield from slot.ranges
             yield from slot.staged
-        for _, failed, _ in self._failures:
-            yield failed
+        yield from self._mishaps.held()
 
     def announced(self) -> list[Started]:
         running = (slot for slot in self._slots.values() if slot.announced and slot.ranges)
@@ -96,7 +97,8 @@ class Crew:
         for slot in self._slots.values():
             self._unstage(slot)
         for queued in [r for r in self.queue if not hopeless.isdisjoint(r.job.blobs)]:
-            self._hand_back(self.queue.take(queued, len(queued)), now)
+            self.queue.remove(queued.job.id, queued.start, queued.stop)
+            self._mishaps.hand_back(queued, now)
 
     def handle(self, event: WorkerEvent, now: float) -> None:
         slot = self._slots[event.worker]
@@ -114,68 +116,88 @@ class Crew:
                 self._requeue(slot.pop_from(event.reached))
                 if slot.ranges and now >= slot.since + OVERDUE_S:
                     self._chunker.measure(slot.ranges[-1].job, slot.calls, now - slot.since)
+            case Loaded():
+                slot.timed_from = now
             case WorkerReady():
-                slot.ready, self._failed_starts = True, 0
+                self.roster.on_ready(slot)
             case CannotLoad():
-                self._on_cannot_load(slot.pop_front(event.count), event, now)
+                self._mishaps.on_cannot_load(slot.pop_front(event.count), event, now)
             case WorkerDied():
-                self._on_death(self._slots.pop(event.worker), event, now)
+                self.roster.on_death(event)
+                self._on_death(slot, event, now)
 
     def poll(self, now: float) -> None:
-        while self._failures and now >= self._failures[0][0]:
-            self._report_failure(*self._failures.popleft()[1:], now)
+        self._mishaps.poll(now)
         slots = self._slots.values()
         for slot in slots:
             if slot.staged:
                 self._release(slot, now)
             elif now >= slot.deadline:
                 self._on_timer(slot, now)
-        room = not self._reporter.full
-        if self.queue.calls and room:
-            self._feed(now)
-        if len(slots) < self._config.workers and not self.broken:
-            self._start_workers()
-        self.hungry = False
-        self.deadline = self._failures[0][0] if self._failures else math.inf
-        busy = bool(self.queue.calls or self._failures)
+            elif now >= slot.timed_from and now >= slot.timeout_at and not self.halting:
+                slot.timed_out = slot.last_call()
+                self.roster.kill(slot)
+        self.hunger = None if self._reporter.full else self._feed(now)
+        if self.roster.short_handed:
+            self.roster.top_up(self.queue.calls)
+        deadline = self._mishaps.deadline
+        busy = deadline < math.inf or bool(self.queue.calls)
         for slot in slots:
             busy = busy or not slot.idle
-            self.hungry = self.hungry or slot.idle or slot.wants_next
-            self.deadline = min(self.deadline, slot.deadline)
-        self.hungry = self.hungry and room and not self.queue.calls
+            deadline = min(deadline, slot.deadline)
+            if slot.timed_from < math.inf and (timeout_at := slot.timeout_at) < math.inf:
+                deadline = min(deadline, timeout_at, now + TIMED_TICK_S)
+        self.deadline = deadline
         self.idle_since = math.inf if busy else min(self.idle_since, now)
 
-    def _start_workers(self) -> None:
-        """A share of a cluster is there to be used. A laptop's cores are taken as needed."""
-        wanted = self._config.workers
-        if not self._config.shared:
-            wanted = min(
-                wanted, max(1, sum(s.ready for s in self._slots.values()) + self.queue.calls)
-            )
-        while len(self._slots) < wanted:
-            self._started += 1
-            self._slots[self._started] = Slot(self._started)
-            self._out.emit(StartWorker(self._started))
+    def _feed(self, now: float) -> Room | None:
+        """Starts what fits. Returns the room for which more should be stolen."""
+        slots = self._slots.values()
+        idle = [slot for slot in slots if slot.idle]
+        room = self.roster.free(now) if idle else None
+        deques = self.queue.in_turn()
+        for queue in deques:
+            if queue.size.duration_s:
+                self._mind_the_time(queue, now)
+            room = room and self._fill(queue, room, idle, now)
+        first, hunger = deques[0] if deques else None, room if idle and room and room.cpus else None
+        for slot in slots:
+            if slot.wants_next and first and first.calls and first.size == slot.size:
+                front = first.front()
+                if self._chunker.is_quick(front) and self._may_wait(front):
+                    self._run(slot, self._chunker.cut(first, front, self._may_wait), now)
+            if slot.wants_next and not hunger and not self.queue.calls:
+                hunger = self.roster.free(now).less(slot.size, -1)
+        return hunger
 
-    def _feed(self, now: float) -> None:
-        for slot in self._slots.values():
-            if slot.idle and (first := self._next_range(now)):
-                slot.staged = self._chunker.cut(self.queue, first, self._is_runnable)
-                self._release(slot, now)
-        for slot in self._slots.values():
-            if slot.wants_next and self.queue.calls:
-                first = self.queue.front()
-                if self._chunker.is_quick(first) and self._may_wait(first):
-                    self._run(slot, self._chunker.cut(self.queue, first, self._may_wait), now)
+    def _fill(self, queue: RangeDeque, room: Room, idle: list[Slot], now: float) -> Room | None:
+        """Returns the room that later deques may use."""
+        size = queue.size
+        while queue.calls and idle and room.holds(size):
+            first = self._next_range(queue, now)
+            if first is None:
+                return None if queue.calls else room
+            slot = self.roster.engage(size, idle)
+            slot.staged = self._chunker.cut(queue, first, self._is_runnable)
+            self._release(slot, now)
+            room = room.less(size)
+            self.spent_at = self.roster.ends_at - size.duration_s if size.duration_s else math.inf
+        # Small calls must not take each CPU that comes free while a large one waits for several.
+        return room.less(size) if queue.calls and not self.roster.is_running(size) else room
 
-    def _next_range(self, now: float) -> Range | None:
-        while self.queue.calls:
-            first: Range | None = self.queue.front()
+    def _mind_the_time(self, queue: RangeDeque, now: float) -> None:
+        while queue.calls and now + queue.size.duration_s > self.roster.ends_at:
+            self.spent_at = min(self.spent_at, now)
+            self._mishaps.hand_back(queue.take(queue.front(), len(queue.front())), now)
+
+    def _next_range(self, queue: RangeDeque, now: float) -> Range | None:
+        while queue.calls:
+            first: Range | None = queue.front()
             if first and first.doubt >= APART_FROM_DOUBT and self._has_doubtful_call():
-                first = next((r for r in self.queue if r.doubt < APART_FROM_DOUBT), None)
+                first = next((r for r in queue if r.doubt < APART_FROM_DOUBT), None)
             if not first or not is_benched(first.job, self.benched):
                 return first
-            self._hand_back(self.queue.take(first, len(first)), now)
+            self._mishaps.hand_back(queue.take(first, len(first)), now)
         return None
 
     def _has_doubtful_call(self) -> bool:
@@ -194,6 +216,8 @@ class Crew:
         if missing := self._blobs.missing(name for r in slot.staged for name in r.job.blobs):
             self._blobs.fetch(missing, now)
             slot.deadline = math.inf
+            return
+        if not slot.ready:
             return
         if self._config.shared and not slot.start_mark:
             for staged in slot.staged:
@@ -224,6 +248,7 @@ class Crew:
 
     def _begin_chunk(self, slot: Slot, now: float) -> None:
         slot.since, slot.announced = now, False
+        slot.timed_from = now + LOADING_S if slot.chunks else math.inf
         if not slot.killed:
             slot.unwanted = None
         if not slot.chunks:
@@ -240,10 +265,9 @@ class Crew:
         if not slot.ranges or slot.killed:
             return
         if slot.unwanted:
-            slot.ready, slot.killed = False, True
-            self._out.emit(KillWorker(slot.number))
+            self.roster.kill(slot)
         elif slot.quick:
-            slot.quick = False
+            slot.quick, slot.timed_from = False, max(slot.timed_from, now)
             slot.deadline = max(now + OVERDUE_S / 4, slot.since + self._announce_after_s())
             if slot.calls > 1:
                 self._halt(slot)
@@ -266,71 +290,44 @@ class Crew:
         for taken in reversed(ranges):
             self.queue.push(taken, front=True)
 
-    def _hand_back(self, held: Range, now: float) -> None:
-        self._reporter.disown([held.held_by(self._out.me.id)], now)
-
     def _started_entry(self, held: Range) -> Started:
         return Started(held.span(), self._out.me.id, self._out.me.host)
 
     def _on_done(self, slot: Slot, event: CallsDone, now: float) -> None:
         done = slot.pop_front(event.count)
         self._chunker.measure(done.job, event.count, event.seconds)
-        result = Result(
-            done.job.id,
-            done.start,
-            done.stop,
-            event.outcome,
-            event.body,
-            self._out.me.id,
-            event.seconds,
-            ended_s=now,
-        )
+        result = self._result(done, event.outcome, event.body, event.seconds, now)
         if event.outcome is Outcome.RETURNED:
             self._reporter.add(result, now)
         else:
-            self._fail(done, result, now)
-        if not self.queue.calls and not slot.ranges:
+            self._mishaps.on_failure(done, result, now)
+        if not slot.ranges and not self.queue.calls:
             self._reporter.hurry()  # the script may be waiting for just this
 
-    def _on_cannot_load(self, skipped: Range, event: CannotLoad, now: float) -> None:
-        what = skipped.job.function if event.function_at_fault else skipped.job.id
-        if what not in self.benched:
-            entry = Benched(what, self._out.me.id, self._out.me.host, event.error)
-            self._reporter.add(entry, now)
-            # In a private run the calls fail at once, and the user may mend the cause and retry.
-            if self._config.shared:
-                self.benched[what] = entry
-                if len(self.benched) > MAX_BENCHED:
-                    del self.benched[next(iter(self.benched))]
-        self._hand_back(skipped, now)
+    def _result(
+        self, done: Range, outcome: Outcome, body: bytes, seconds: float, now: float
+    ) -> Result:
+        me = self._out.me.id
+        return Result(done.job.id, done.start, done.stop, outcome, body, me, seconds, None, now)
 
     def _on_death(self, slot: Slot, event: WorkerDied, now: float) -> None:
         self._unstage(slot)
-        if not slot.ready and not slot.killed:
-            self._failed_starts += 1
-            if self._failed_starts >= MAX_FAILED_STARTS * self._config.workers:
-                self.broken = event.how
         self._requeue(slot.pop_from(max(event.reached, slot.serial + 1)))
-        if slot.ranges and not slot.killed:
-            culprit, me = slot.pop_from(slot.serial + slot.calls - 1)[0], self._out.me
-            self._crashes += 1
-            self._fail(
-                culprit, Crashed(culprit.span(), me.id, me.host, self._crashes, event.how), now
-            )
+        if slot.ranges and (not slot.killed or slot.last_call() == slot.timed_out):
+            (culprit,) = slot.pop_from(slot.serial + slot.calls - 1)
+            if slot.killed and (needs := culprit.job.needs):
+                text = (
+                    f"ran on {self._out.me.host} for more than its timeout of {needs.timeout_s:g} s"
+                )
+                result = self._result(
+                    culprit, Outcome.TIMED_OUT, text.encode(), needs.timeout_s, now
+                )
+                self._mishaps.on_failure(culprit, result, now)
+            else:
+                self._mishaps.on_crash(culprit, event.how, now)
         self._requeue(slot.pop_from(0))
         if slot.unwanted:
             self.queue.remove(slot.unwanted.job.id, slot.unwanted.start, slot.unwanted.stop)
-
-    def _fail(self, failed: Range, entry: Entry, now: float) -> None:
-        if self._config.shared:
-            self._failures.append((now + HOLD_FAILURE_S, failed, entry))
-        else:
-            self._report_failure(failed, entry, now)
-
-    def _report_failure(self, failed: Range, entry: Entry, now: float) -> None:
-        self._reporter.add(entry, now)
-        if isinstance(entry, Crashed):
-            self._hand_back(failed, now)
 
 
 def _overlap(ranges: Iterable[Range], jobs: set[bytes], spans: Collection[Span]) -> bool:

@@ -36,8 +36,9 @@ class Custody:
     def serve_thieves(self, now: float) -> None:
         """Our own workers must have fed first, or two idle peers could pass a call to and fro."""
         for thief, steal in self._steals.values():
-            loot = self._crew.queue.steal_half(steal.appetite)
-            self._out.send(thief, Grant(tuple(loot)))
+            loot = self._crew.queue.steal(steal.appetite, steal.anywhere)
+            elsewhere = not loot and self._crew.queue.has_work_for(steal.appetite)
+            self._out.send(thief, Grant(tuple(loot), elsewhere))
             if loot:
                 self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
         self._steals.clear()
@@ -61,7 +62,7 @@ class Custody:
         for blob in ledger.take_blobs():
             self._blobs.add(blob)
         for state in ledger.jobs.values():
-            if state.job:
+            if state.job and self._crew.room.holds(state.job.size):
                 for span in state.suspects():  # these are for a seed to judge
                     state.pending.remove(span.start, span.stop)
                 for start, stop in state.pending:

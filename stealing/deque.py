@@ -1,22 +1,31 @@
-"""A peer's queue of ranges. Its workers take from the front, thieves from the back."""
+"""A queue of ranges of one size. A peer's workers take from the front, thieves from the back."""
 
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from swimpool.stealing.messages import Appetite, Range
 from swimpool.stealing.names import JobId
+from swimpool.stealing.needs import PLAIN, Size
 
 MAX_GRANT_RANGES = 2048
 MAX_GRANT_BYTES = 2 << 20  # of inputs
 
 
 class RangeDeque:
-    """Ranges in the order of their jobs' arrival, and by index within a job."""
+    """Ranges in the order of their jobs' arrival, and by index within a job.
 
-    def __init__(self) -> None:
+    Those whose data is on `host` come before all others.
+    """
+
+    def __init__(self, size: Size = PLAIN, host: str = "") -> None:
+        self.size = size
+        self._host = host
         self._by_job: OrderedDict[JobId, list[Range]] = OrderedDict()
+        self._hosts: dict[JobId, tuple[str, ...]] = {}  # of the jobs that prefer some
+        self._by_host: dict[str, dict[JobId, None]] = {}
         self.calls = 0
+        self.taken = 0
 
     def __iter__(self) -> Iterator[Range]:
         for ranges in self._by_job.values():
@@ -30,15 +39,22 @@ class RangeDeque:
         ranges.append(new)
         if len(ranges) > 1:
             ranges.sort(key=lambda queued: queued.start)
+        elif hosts := new.job.hosts:
+            self._hosts[new.job.id] = hosts
+            for host in hosts:
+                self._by_host.setdefault(host, {})[new.job.id] = None
         if front:
             self._by_job.move_to_end(new.job.id, last=False)
         self.calls += len(new)
 
     def front(self) -> Range:
+        if self._by_host and (local := self._by_host.get(self._host)):
+            return self._by_job[next(iter(local))][0]
         return next(iter(self._by_job.values()))[0]
 
     def take(self, queued: Range, calls: int) -> Range:
         """Removes at most `calls` from the start of a range, as one of the chunks it watches."""
+        self.taken += min(calls, len(queued))
         if calls >= len(queued):
             self._swap(queued, [])
             return queued
@@ -48,14 +64,27 @@ class RangeDeque:
         return queued.part(queued.start, cut)
 
     def has_work_for(self, appetite: Appetite) -> bool:
-        return any(appetite.takes(queued) for queued in self)
+        return appetite.room.holds(self.size) and any(map(appetite.takes, self))
 
     def steal_half(self, appetite: Appetite) -> list[Range]:
         """Removes the back half of the calls, rounded up, and returns them one hop further."""
-        left = (self.calls + 1) // 2
+        return self.steal_share(appetite, 2)
+
+    def steal_share(self, appetite: Appetite, shares: int) -> list[Range]:
+        return self._steal(appetite, reversed(self._by_job.values()), -(-self.calls // shares))
+
+    def steal_local(self, appetite: Appetite, shares: int) -> list[Range]:
+        """A share of the calls whose data is on the thief's host."""
+        jobs = [self._by_job[job] for job in reversed(self._by_host.get(appetite.host, {}))]
+        calls = sum(len(queued) for ranges in jobs for queued in ranges)
+        return self._steal(appetite, jobs, -(-calls // shares))
+
+    def _steal(self, appetite: Appetite, jobs: Iterable[list[Range]], left: int) -> list[Range]:
+        if not appetite.room.holds(self.size):
+            return []
         chosen: list[tuple[Range, int]] = []
         size = 0
-        for queued in (r for ranges in reversed(self._by_job.values()) for r in reversed(ranges)):
+        for queued in (r for ranges in jobs for r in reversed(ranges)):
             if not left or len(chosen) == MAX_GRANT_RANGES or size > MAX_GRANT_BYTES:
                 break
             if appetite.takes(queued):
@@ -84,3 +113,7 @@ class RangeDeque:
         self.calls += sum(map(len, new)) - len(old)
         if not ranges:
             del self._by_job[old.job.id]
+            for host in self._hosts.pop(old.job.id, ()) if self._hosts else ():
+                del self._by_host[host][old.job.id]
+                if not self._by_host[host]:
+                    del self._by_host[host]

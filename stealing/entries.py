@@ -11,6 +11,7 @@ from typing import TypeAlias
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.chronicle import Chronicle
 from swimpool.stealing.names import BlobId, JobId
+from swimpool.stealing.needs import PLAIN, Needs, Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +49,15 @@ class Job:
     inputs: bytes
     blobs: tuple[BlobId, ...]  # all that a worker needs, the function included
     function_key: bytes = b""
+    needs: Needs | None = None
+
+    @property
+    def size(self) -> Size:
+        return self.needs.size if self.needs else PLAIN
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.needs.hosts if self.needs else ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +73,9 @@ class Withdrawn:
 class Outcome(enum.IntEnum):
     RETURNED = 0  # the body holds one value for each call
     RAISED = 1  # the body holds one exception for all of them
-    LOST = 2  # the body is text that says why they cannot be run
+    LOST = 2  # they kept killing workers or peers; the body is text, as for those below
+    TIMED_OUT = 3
+    UNFIT = 4  # they need more than any peer will have
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,8 +114,18 @@ class Crashed:
     span: Span
     peer: PeerId
     host: str
-    number: int  # among this peer's crashes, so that a repeated report counts once
+    number: int  # among this peer's mishaps, so that a repeated report counts once
     how: str  # the signal or exit status, and faulthandler's traceback
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """This call raised or timed out, and has retries left."""
+
+    span: Span
+    peer: PeerId
+    number: int  # as for a crash
+    seconds: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,6 +168,7 @@ Entry: TypeAlias = (
     | Started
     | Cleared
     | Crashed
+    | Retried
     | Benched
     | Recorded
     | TermBegan

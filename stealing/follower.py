@@ -62,6 +62,7 @@ class Follower:
             self._ends_at - now,
             "" if launch.by_hand else launch.id,
             self._config.workers,
+            self._config.room,
         )
         notes: list[Entry] = [*self._crew.benched.values(), *self._crew.announced()]
         reporter.open_session(office.seed, self._custody.holdings(), notes, card, now)

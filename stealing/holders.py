@@ -38,11 +38,16 @@ class Holders:
         self._top_hop = (generation(self._top_hop) + 1) << TRANSFER_BITS
         return self._top_hop
 
+    def __iter__(self) -> Iterator[tuple[JobId, PeerId, int]]:
+        """Who holds how many calls of which job. A pair may come more than once."""
+        for job, holds in self._jobs.items():
+            for start, stop, hold in holds:
+                yield job, hold.peer, stop - start
+
     def calls_by_peer(self) -> Counter[PeerId]:
         calls: Counter[PeerId] = Counter()
-        for holds in self._jobs.values():
-            for start, stop, hold in holds:
-                calls[hold.peer] += stop - start
+        for _, peer, count in self:
+            calls[peer] += count
         return calls
 
     def within(self, job: JobId, start: int, stop: int) -> list[tuple[int, int, Hold]]:

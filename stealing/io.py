@@ -23,11 +23,13 @@ from swimpool.stealing.terms import Claim, End, Parting
 @dataclass(frozen=True, slots=True)
 class StartWorker:
     worker: int
+    threads: int = 1
+    gpus: tuple[int, ...] | None = None  # which of the peer's it sees; None for all
 
 
 @dataclass(frozen=True, slots=True)
 class KillWorker:
-    """`WorkerDied` follows."""
+    """And all that its calls have started. `WorkerDied` follows."""
 
     worker: int
 
@@ -58,6 +60,13 @@ class WorkerReady:
 class Halted:
     worker: int
     reached: int  # no call with this serial number or a higher one has started, or will
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """The worker has all that it needs for a range with a timeout, and begins it."""
+
+    worker: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,7 +102,9 @@ class WorkerDied:
     how: str
 
 
-WorkerEvent: TypeAlias = WorkerReady | Halted | CallsDone | CannotLoad | ChunkEnded | WorkerDied
+WorkerEvent: TypeAlias = (
+    WorkerReady | Halted | Loaded | CallsDone | CannotLoad | ChunkEnded | WorkerDied
+)
 
 # The run directory. Any of these may take minutes, and none fails: the shell tries again.
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import PeerId
+from swimpool.stealing.chronicle import Joined
 from swimpool.stealing.entries import (
     Benched,
     Blob,
@@ -19,6 +20,7 @@ from swimpool.stealing.entries import (
     Place,
     Recorded,
     Result,
+    Retried,
     SeedLeft,
     Span,
     Started,
@@ -30,6 +32,8 @@ from swimpool.stealing.intervals import Interval, IntervalSet
 from swimpool.stealing.names import BlobId, JobId
 from swimpool.stealing.requests import Accepted
 
+PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
+
 
 @dataclass(slots=True)
 class JobState:
@@ -40,10 +44,12 @@ class JobState:
     asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
     starts: dict[Started, None] = field(default_factory=dict)  # an ordered set
     crashes: tuple[Crashed, ...] = ()
+    retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
 
     def suspects(self) -> list[Span]:
-        """The calls that were under way when a peer or a worker died, or are so now."""
-        return [start.span for start in self.starts] + [crash.span for crash in self.crashes]
+        """The calls that have a history: they have been started, or have gone wrong."""
+        retried = (attempts[0] for attempts in self.retries.values())
+        return [entry.span for entries in (self.starts, self.crashes, retried) for entry in entries]
 
 
 @dataclass(slots=True)
@@ -65,6 +71,8 @@ class Ledger:
         self.answered_calls = 0  # those that this launch has asked for, the failed ones included
         self.failed_calls = 0
         self.script_deaths = 0  # seeds in a row that died with no progress between them
+        self.first_peers: set[PeerId] = set()
+        self.longest_life_s = 0.0  # of any peer of this launch
         self._forgetful = forgetful
         self._retired: set[JobId] = set()
         self._with_starts: dict[JobId, JobState] = {}
@@ -141,6 +149,8 @@ class Ledger:
         for started in [s for s in state.starts if s.span.start < stop and start < s.span.stop]:
             if not self._is_open(started.span):
                 del state.starts[started]
+        for index in range(start, stop) if state.retries else ():
+            state.retries.pop(index, None)
         if not state.starts:
             self._with_starts.pop(result.job, None)
         self._accepted += 1
@@ -180,6 +190,13 @@ class Ledger:
                 return self._start(entry)
             case Crashed():
                 return self._crash(entry)
+            case Retried():
+                return self._retry(entry)
+            case Joined():
+                self.longest_life_s = max(self.longest_life_s, entry.life_s)
+                if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
+                    self.first_peers.add(entry.member.id)
+                return True
             case Cleared(peer):
                 return self._clear(peer)
             case TermBegan():
@@ -188,7 +205,7 @@ class Ledger:
                 if self._term:
                     self._term.left = entry
                 return True
-            case _:  # the chronicle
+            case _:  # the rest of the chronicle
                 return True
 
     def _state(self, job: JobId) -> JobState:
@@ -240,6 +257,18 @@ class Ledger:
             return False
         state.crashes += (crashed,)
         state.starts.pop(Started(crashed.span, crashed.peer, crashed.host), None)
+        return True
+
+    def _retry(self, retried: Retried) -> bool:
+        if not self._is_open(retried.span):
+            return False
+        state, span = self._state(retried.span.job), retried.span
+        attempts = state.retries.get(span.start, ())
+        if retried in attempts:
+            return False
+        state.retries[span.start] = (*attempts, retried)
+        for started in [s for s in state.starts if (s.span, s.peer) == (span, retried.peer)]:
+            del state.starts[started]
         return True
 
     def _clear(self, peer: PeerId) -> bool:

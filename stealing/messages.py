@@ -8,6 +8,7 @@ from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.entries import Blob, Entry, Job, Span
 from swimpool.stealing.names import BlobId, JobId
+from swimpool.stealing.needs import ENDLESS, Room
 from swimpool.stealing.terms import End, Launch
 
 WATCHED_CHUNKS = 8  # a call that killed its peer is among the first that were left undone
@@ -34,13 +35,16 @@ class Range:
     hop: int
     watch: int = 0  # for how many more chunks the start is recorded before they run
     doubt: int = 0  # deaths that each call may have caused; if any, they run one by one
-    avoid: tuple[PeerId, ...] = ()  # peers whose workers it has crashed, or that it must not kill
+    avoid: tuple[PeerId, ...] = ()  # peers where it has failed, or that it must not kill
+    attempts: int = 0  # of each call, that have raised or timed out
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def part(self, start: int, stop: int) -> "Range":
-        return Range(self.job, start, stop, self.hop, self.watch, self.doubt, self.avoid)
+        return Range(
+            self.job, start, stop, self.hop, self.watch, self.doubt, self.avoid, self.attempts
+        )
 
     def held_by(self, holder: PeerId) -> Move:
         return Move(self.job.id, self.start, self.stop, holder, self.hop)
@@ -54,12 +58,15 @@ class Range:
 
 @dataclass(frozen=True, slots=True)
 class Appetite:
-    """What a thief can run."""
+    """What a thief can start now."""
 
     thief: PeerId
     benched: tuple[bytes, ...] = ()  # functions and jobs that it cannot load
+    room: Room = ENDLESS
+    host: str = ""
 
     def takes(self, offered: Range) -> bool:
+        """Of a range that its room holds."""
         return not is_benched(offered.job, self.benched) and self.thief not in offered.avoid
 
 
@@ -70,11 +77,13 @@ def is_benched(job: Job, benched: Collection[bytes]) -> bool:
 @dataclass(frozen=True, slots=True)
 class Steal:
     appetite: Appetite
+    anywhere: bool = False  # it also takes calls whose data is on other hosts
 
 
 @dataclass(frozen=True, slots=True)
 class Grant:
     ranges: tuple[Range, ...]  # none is a refusal
+    elsewhere: bool = False  # with a refusal: there are calls whose data is on other hosts
 
 
 @dataclass(frozen=True, slots=True)
@@ -92,6 +101,8 @@ class Wake:
 @dataclass(frozen=True, slots=True)
 class Idle:
     """To the seed: send me a `Tip`, once, when somebody has calls to spare."""
+
+    room: Room
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,6 +132,7 @@ class Card:
     time_left_s: float
     launch: str  # the one that started it
     workers: int = 1
+    room: Room = ENDLESS  # all that it began with
 
 
 @dataclass(frozen=True, slots=True)

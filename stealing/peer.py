@@ -19,6 +19,7 @@ from swimpool.stealing.custody import Custody
 from swimpool.stealing.departure import Departure
 from swimpool.stealing.election import Reading
 from swimpool.stealing.follower import Follower
+from swimpool.stealing.idleness import leave_at
 from swimpool.stealing.io import (
     Contacts,
     Effect,
@@ -56,7 +57,7 @@ class Peer:
         self.allegiance = Allegiance(me, config, membership, rng)
         self._blobs = blobs = Blobs(out, membership, rng)
         self.reporter = reporter = Reporter(out)
-        self.crew = crew = Crew(out, config, blobs, reporter)
+        self.crew = crew = Crew(out, config, blobs, reporter, now)
         self._custody = Custody(out, crew, blobs, reporter)
         self._thief = Thief(out, membership, rng)
         self._sleepers = Sleepers(out)
@@ -134,11 +135,13 @@ class Peer:
 
     def _active_time(self, now: float) -> float:
         late_s = now - self.deadline
-        if late_s > LATE_S and self._config.shared:
+        if late_s > LATE_S:
             self._suspended_s += late_s
             self.deadline, self._machines_due = now, -math.inf
-            self._on_swim(self.membership.wake(now - self._suspended_s), now - self._suspended_s)
-            self.succession.on_wake()
+            if self._config.shared:
+                active = now - self._suspended_s
+                self._on_swim(self.membership.wake(active), active)
+                self.succession.on_wake()
         # The margin keeps rounding from putting a deadline that has come just out of reach.
         return now - self._suspended_s + 1e-7 * bool(self._suspended_s)
 
@@ -160,26 +163,23 @@ class Peer:
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
-            self._thief.poll(crew.hungry, crew.benched, self.reporter.seed, now)
+            self._thief.poll(crew.hunger, crew.benched, self.reporter.seed, now)
         if blobs.crowded:
             self._sweep_blobs()
-        idle_until = self._idle_until()
-        if crew.broken:
-            self._out.say(f"this peer cannot start a worker, and leaves. The last {crew.broken}")
+        stay_until, why = leave_at(self.me, self._config, self.allegiance, crew, succession.seed)
+        if broken := crew.roster.broken:
+            self._out.say(f"this peer cannot start a worker, and leaves. The last {broken}")
             self._depart(True, Parting.EVICTED, now)
         elif succession.done_caretaking:
             self._depart(True, Parting.DISMISSED, now)
-        elif now >= idle_until:
-            self._out.say(
-                f"this peer has had nothing to do for {self._config.idle_timeout_s:g} s, and "
-                "leaves. SWIMPOOL_IDLE_TIMEOUT sets how long it waits."
-            )
+        elif now >= stay_until:
+            self._out.say(why.format(self._config))
             self._depart(True, Parting.DISMISSED, now)
         if self._departure:
             return now
         return min(
             deadline,
-            idle_until,
+            stay_until,
             succession.deadline,
             self.follower.deadline,
             blobs.deadline,
@@ -187,14 +187,6 @@ class Peer:
             self.reporter.deadline,
             self._thief.deadline,
         )
-
-    def _idle_until(self) -> float:
-        """When to give the allocation back. The seed and its first heir never do."""
-        office, timeout_s = self.allegiance.office, self._config.idle_timeout_s
-        if office is None or self.me.id in (office.seed.id, *office.heirs[:1]):
-            return math.inf
-        # While there is no seed, this peer may be needed; unless it is cut off for good.
-        return max(self.crew.idle_since, self.allegiance.trouble_since or -math.inf) + timeout_s
 
     def _depart(self, warned: bool, parting: Parting, now: float) -> None:
         self._departure = self._departure or Departure(
@@ -235,7 +227,7 @@ class Peer:
     def _is_carefree(self, now: float) -> bool:
         """Whether it has work and a sound seed, so that others may come and go as they like."""
         return (
-            not self.crew.hungry
+            not self.crew.hunger
             and self.reporter.seed is not None
             and self.allegiance.trouble_since is None
             and now < self._blobs.deadline
@@ -286,7 +278,7 @@ class Peer:
                 self.follower.on_order(sender, message)
             case m.Grant():
                 self._custody.on_grant(sender, message, now)
-                self._thief.on_answer(sender, bool(message.ranges), now)
+                self._thief.on_answer(sender, message, now)
             case m.Steal():
                 self._custody.on_steal(sender, message)
             case m.Lifeline():
@@ -294,7 +286,7 @@ class Peer:
             case m.Wake():
                 self._thief.on_wake(sender, now)
             case m.Idle() if succession.seed:
-                succession.seed.tipster.add(sender)
+                succession.seed.tipster.add(sender, message.room)
             case m.Tip():
                 self._thief.on_tip(message.victim, bool(self.crew.benched), now)
             case m.Fetch():

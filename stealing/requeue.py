@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import pairwise
 from random import Random
 
@@ -9,18 +10,20 @@ from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import MAX_GRANT_RANGES
-from swimpool.stealing.entries import Benched, Crashed, Job, Outcome, Result, Started
+from swimpool.stealing.entries import Crashed, Outcome, Result, Started
+from swimpool.stealing.fitness import Fitness
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.ledger import JobState, Ledger
 from swimpool.stealing.messages import WATCHED_CHUNKS, Grant, Range
 from swimpool.stealing.names import JobId
+from swimpool.stealing.needs import PLAIN
 from swimpool.stealing.recovery import Recovery
 from swimpool.stealing.sessions import Sessions
 
 CRASHES_TO_FAIL = 3
 DEATHS_TO_WAIT = 2
 DEATHS_TO_FAIL = 8
-WAIT_FOR_ABLE_PEER_S = 20.0  # once every live peer has failed to load a function
+MAX_DEALT = 32  # peers, for one range
 LOOK_AGAIN_S = 0.5
 
 
@@ -36,14 +39,16 @@ class Requeuer:
         rng: Random,
     ) -> None:
         self._out = out
-        self._config = config
         self._membership = membership
         self._ledger = ledger
         self._recovery = recovery
         self._sessions = sessions
         self._rng = rng
         self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
-        self._unloadable_since: dict[bytes, float] = {}
+        self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
+        self._present = 0
+        self.fitness = Fitness(out, config, ledger, sessions)
+        self.out_of_time_since = math.inf  # no live peer has had time for any pending call
         self._grants: dict[Member, list[Range]] = {}
         self._failed: list[Result] = []
         self.deadline = math.inf
@@ -54,14 +59,16 @@ class Requeuer:
         if not orphaned and now < self.deadline:
             return []
         last_in_line = False
+        self._present = self._sessions.count_present()
         if now >= self.deadline:
             others = self._ledger.pending_calls - sum(self._waiting.values())
-            last_in_line = others < len(self._sessions.present())
+            last_in_line = others < self._present
             orphaned.update(dict.fromkeys(self._waiting, False) | orphaned)
             self.deadline = math.inf
         hop = self._recovery.holders.fresh_hop()
         for job_id, after_death in orphaned.items():
             self._waiting.pop(job_id, None)
+            self._short_of_time.discard(job_id)
             state = self._ledger.jobs.get(job_id)
             if state and state.job:
                 watch = WATCHED_CHUNKS if after_death else 0
@@ -70,6 +77,9 @@ class Requeuer:
         orphaned.clear()
         if self._waiting:
             self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
+        late = sum(self._waiting[job] for job in self._short_of_time)
+        all_late = 0 < late == self._ledger.pending_calls
+        self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
         for holder, ranges in self._grants.items():
             for at in range(0, len(ranges), MAX_GRANT_RANGES):
                 self._out.send(holder, Grant(tuple(ranges[at : at + MAX_GRANT_RANGES])))
@@ -93,6 +103,7 @@ class Requeuer:
             if started.span.start <= orphan.start < started.span.stop
             and not self._membership.is_live(started.peer)
         ]
+        retries = state.retries.get(orphan.start, ())
         deaths = [s for s in starts if s.span.stop - s.span.start == 1]
         if len(crashes) >= CRASHES_TO_FAIL:
             self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
@@ -100,54 +111,42 @@ class Requeuer:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
         elif len(deaths) >= DEATHS_TO_WAIT and not last_in_line:
             self._hold_back(orphan)
-        elif not (crashes or starts or self._ledger.benched):
+        elif not (crashes or starts or job.needs or self._ledger.benched):
             self._grant(orphan, self._out.me, now)
-        elif able := self._able(job):
+        elif not (able := self.fitness.able(job, now)):
+            if failure := self.fitness.verdict(job, now):
+                self._fail(orphan, failure.outcome, failure.body)
+            else:
+                self._hold_back(orphan)
+                if self.fitness.lacks_only_time(job, now):
+                    self._short_of_time.add(job.id)
+        elif crashes or starts or retries:
             me = self._out.me
             # A call that may kill its peer is kept from the script and the ledger, if it can be.
-            spared = (*(c.peer for c in crashes), *([me.id] if deaths else ()))
+            hurt = [*(entry.peer for entry in crashes), *(entry.peer for entry in retries)]
+            spared = (*dict.fromkeys(hurt), *([me.id] if deaths else ()))
             unhurt = [peer for peer in able if peer.id not in spared]
             choice = unhurt or able
-            marked = Range(
-                job,
-                orphan.start,
-                orphan.stop,
-                orphan.hop,
-                orphan.watch,
+            marked = replace(
+                orphan,
                 doubt=max(len(deaths), 1 if crashes or starts else 0),
                 avoid=spared if unhurt else (),
+                attempts=len(retries),
             )
             self._grant(marked, me if me in choice else self._rng.choice(choice), now)
         else:
-            self._on_unloadable(orphan, now)
+            self._deal(orphan, able, now)
 
-    def _benchings(self, job: Job) -> dict[bytes, Benched]:
-        return self._ledger.benched.get(job.function, {}) | self._ledger.benched.get(job.id, {})
-
-    def _able(self, job: Job) -> list[Member]:
-        unable = self._benchings(job)
-        able = [peer for peer in self._sessions.present() if peer.id not in unable]
-        if able:
-            self._unloadable_since.pop(job.function, None)
-        return able
-
-    def _on_unloadable(self, orphan: Range, now: float) -> None:
-        job = orphan.job
-        benched = self._benchings(job)[self._out.me.id]
-        if not self._config.shared:
-            self._fail(orphan, Outcome.RAISED, benched.error)
-            del self._ledger.benched[benched.what]  # the next submit gets a fresh try
+    def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
+        """Theft cannot be relied on to find the few peers that can run something."""
+        me = self._out.me
+        if me in able and (orphan.job.size == PLAIN or len(able) == self._present):
+            self._grant(orphan, me, now)
             return
-        if job.function not in self._unloadable_since:
-            self._unloadable_since[job.function] = now
-            self._out.say(
-                f"no live peer can load {job.name}; its calls wait {WAIT_FOR_ABLE_PEER_S:.0f} s "
-                "for one that can, and then fail with the reason"
-            )
-        if now < self._unloadable_since[job.function] + WAIT_FOR_ABLE_PEER_S:
-            self._hold_back(orphan)
-        else:
-            self._fail(orphan, Outcome.RAISED, benched.error)
+        holders = self._rng.sample(able, min(len(able), len(orphan), MAX_DEALT))
+        edges = [orphan.start + len(orphan) * at // len(holders) for at in range(len(holders) + 1)]
+        for holder, (start, stop) in zip(holders, pairwise(edges), strict=True):
+            self._grant(orphan.part(start, stop), holder, now)
 
     def _hold_back(self, orphan: Range) -> None:
         self._waiting[orphan.job.id] = self._waiting.get(orphan.job.id, 0) + len(orphan)

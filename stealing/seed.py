@@ -46,9 +46,7 @@ class Seed:
         self.ledger = ledger = journal.ledger
         self.sessions = Sessions(out, membership, office, now)
         self.recovery = Recovery(out, membership, ledger, office.term)
-        self._requeuer = Requeuer(
-            out, config, membership, ledger, self.recovery, self.sessions, rng
-        )
+        self.requeuer = Requeuer(out, config, membership, ledger, self.recovery, self.sessions, rng)
         self.tipster = Tipster(out, ledger, self.recovery.holders, self.sessions)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
@@ -98,7 +96,7 @@ class Seed:
             return
         if report.card:
             self.recovery.on_session(sender.id, now)
-            self.journal.append(Joined(sender, report.card.workers))
+            self.journal.record(Joined(sender, report.card.workers, report.card.room.time_s))
         elif report.moves:
             self._chronicle_thefts(sender, report)
         self.recovery.on_report(sender.id, report.moves, now)
@@ -129,7 +127,7 @@ class Seed:
             finish = self._desk.finish
             self._end = End(finish.how, finish.reason, self._desk.began_in), journal.length
         if not sessions.calling_roll:
-            for result in self._requeuer.poll(now):
+            for result in self.requeuer.poll(now):
                 self._accept(result, self._out.me)
         if self.confirmed:
             self.clerk.flush()
@@ -144,7 +142,7 @@ class Seed:
         sessions.poll(journal.safe, now)
         self.deadline = min(
             self.recovery.deadline,
-            self._requeuer.deadline,
+            self.requeuer.deadline,
             journal.deadline,
             sessions.deadline,
             self.tipster.deadline,

@@ -38,6 +38,7 @@ class Sessions:
         self.office = office
         self.open: dict[PeerId, Session] = {}
         self.version = 0  # rises when `present` changes
+        self._counted = 0, 0
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
         self._absent = {member.id for member in (out.me, *membership.live)}
@@ -51,6 +52,11 @@ class Sessions:
     def present(self) -> list[Member]:
         """The live peers that report to this seed, itself included."""
         return [s.member for s in self.open.values() if s.card and s.lapsed_at is None]
+
+    def count_present(self) -> int:
+        if self._counted[0] != self.version:
+            self._counted = self.version, len(self.present())
+        return self._counted[1]
 
     def call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):

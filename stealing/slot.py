@@ -5,13 +5,18 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from swimpool.stealing.messages import Range
+from swimpool.stealing.needs import PLAIN, Size
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Slot:
     number: int
+    threads: int = 1
+    gpus: tuple[int, ...] | None = None
+    size: Size = PLAIN  # of the calls that it has, or last had
     ready: bool = False  # neither starting nor being killed
     killed: bool = False
+    retired: bool = False  # another has taken its place
 
     # A chunk that is set aside for the worker, while its blobs come and its start is recorded.
     staged: list[Range] = field(default_factory=list)
@@ -27,12 +32,25 @@ class Slot:
     since: float = 0.0  # when the current chunk began
     announced: bool = False  # the seed has been told of the call that it is in
     unwanted: Range | None = None  # the call that it is in, if that has a result already
+    timed_from: float = math.inf  # the timeout of that call counts from here
+    timed_out: Range | None = None
 
     deadline: float = math.inf
 
     @property
     def idle(self) -> bool:
         return self.ready and not self.chunks and not self.staged
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.chunks or self.staged)
+
+    @property
+    def timeout_at(self) -> float:
+        """Only once its chunk has turned out slow is it known which call the worker is in."""
+        if self.quick or self.killed or not self.ranges or not self.ranges[-1].job.needs:
+            return math.inf
+        return self.timed_from + self.ranges[-1].job.needs.timeout_s
 
     @property
     def wants_next(self) -> bool:

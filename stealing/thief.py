@@ -7,9 +7,10 @@ from random import Random
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.deque import RangeDeque
+from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.io import Outbox
-from swimpool.stealing.messages import Appetite, Idle, Lifeline, Steal, Wake
+from swimpool.stealing.messages import Appetite, Grant, Idle, Lifeline, Steal, Wake
+from swimpool.stealing.needs import ENDLESS, Room, host_key
 
 RANDOM_VICTIMS = 2  # more find scattered work sooner, at a message (and often a handshake) each
 ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
@@ -33,14 +34,19 @@ class Thief:
     """Looks for work: the last victim and a few random ones, then lifelines, then sleep.
 
     A lifeline only wakes the thief, which then steals. Calls are never pushed at a peer that has
-    found others meanwhile, or has been suspended.
+    found others meanwhile, or has been suspended. It takes calls whose data is on other hosts only
+    when none of its victims, the seed among them, has any others.
     """
 
     def __init__(self, out: Outbox, membership: Membership, rng: Random) -> None:
         self._out = out
         self._membership = membership
         self._rng = rng
+        self._host = host_key(out.me.host)
         self._hungry = False
+        self._room = ENDLESS  # for which it last looked
+        self._last_resort: Member | None = None  # it has calls whose data is elsewhere
+        self._seed_asked = False
         self._victims: list[Member] = []  # the last is tried first
         self._asked: PeerId | None = None
         self._lucky: Member | None = None
@@ -53,30 +59,41 @@ class Thief:
         self.deadline = math.inf
 
     def poll(
-        self, hungry: bool, benched: Collection[bytes], seed: Member | None, now: float
+        self, room: Room | None, benched: Collection[bytes], seed: Member | None, now: float
     ) -> None:
-        if not hungry:
+        if room is None:
             self._hungry, self.deadline = False, math.inf
             return
         if not self._hungry:
-            self._hungry, self._asked = True, None
+            self._hungry, self._asked, self._room = True, None, room
+            self._last_resort, self._seed_asked = None, False
             self._victims = self._random_victims(RANDOM_VICTIMS)
             if self._lucky:
                 self._put_first(self._lucky)
             self._restart_pauses(now)
-        elif now < self.deadline:
+            self.deadline = now
+        elif room.exceeds(self._room):
+            self._room = room
+            self._restart_pauses(now)
+            self.deadline = min(self.deadline, self._retry_at)
+        if now < self.deadline:
             if self._asked is None and self._wired_version != self._membership.version:
                 self.deadline = min(self.deadline, max(now, self._wired_at + REWIRE_S))
             return
         if now >= self._retry_at:
-            self._retry(seed, now)
-        self._next_victim(Appetite(self._out.me.id, tuple(benched)), now)
+            self._retry(room, seed, now)
+        if self._last_resort and seed and not self._seed_asked:  # which is where new calls begin
+            self._seed_asked = True
+            self._put_first(seed)
+        self._next_victim(Appetite(self._out.me.id, tuple(benched), room, self._host), now)
 
-    def on_answer(self, victim: Member, granted: bool, now: float) -> None:
-        if granted:
+    def on_answer(self, victim: Member, grant: Grant, now: float) -> None:
+        if grant.ranges:
             self._lucky, self._hungry = victim, False
         elif victim.id == self._asked:
             self.deadline = now
+            if grant.elsewhere:
+                self._last_resort = self._last_resort or victim
             if self._lucky == victim:
                 self._lucky = None
 
@@ -95,7 +112,7 @@ class Thief:
     def on_lost(self, peer: Member, now: float) -> None:
         """The peer is dead, or its stream broke: it may have forgotten us."""
         self._registered.discard(peer.id)
-        self.on_answer(peer, False, now)
+        self.on_answer(peer, Grant(()), now)
 
     def _random_victims(self, count: int) -> list[Member]:
         live = self._membership.live
@@ -108,10 +125,10 @@ class Thief:
         self._pause_s = FIRST_RETRY_S
         self._retry_at = now + self._pause_s
 
-    def _retry(self, seed: Member | None, now: float) -> None:
+    def _retry(self, room: Room, seed: Member | None, now: float) -> None:
         # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
         if seed:
-            self._out.send(seed, Idle())
+            self._out.send(seed, Idle(room))
         self._victims[:0] = self._random_victims(1)
         if self._lifelines and self._pause_s == LAST_RETRY_S:
             self._registered.discard(self._rng.choice(self._lifelines).id)
@@ -120,10 +137,13 @@ class Thief:
 
     def _next_victim(self, appetite: Appetite, now: float) -> None:
         self._asked = None
-        while self._victims:
-            victim = self._victims.pop()
-            if self._membership.is_live(victim.id):
-                self._out.send(victim, Steal(appetite))
+        while self._victims or self._last_resort:
+            anywhere = not self._victims
+            victim = self._victims.pop() if self._victims else self._last_resort
+            if anywhere:
+                self._last_resort = None
+            if victim and self._membership.is_live(victim.id):
+                self._out.send(victim, Steal(appetite, anywhere))
                 self._asked, self.deadline = victim.id, now + ANSWER_TIMEOUT_S
                 return
         self.deadline = self._retry_at
@@ -156,8 +176,8 @@ class Sleepers:
     def discard(self, thief: PeerId) -> None:
         self._waiting.pop(thief, None)
 
-    def poll(self, spare: RangeDeque) -> None:
-        if spare.calls and self._waiting:
+    def poll(self, spare: Backlog) -> None:
+        if self._waiting and spare.calls:
             for thief, appetite in list(self._waiting.values()):
                 if spare.has_work_for(appetite):
                     del self._waiting[thief.id]

@@ -5,12 +5,14 @@ calls as workers, the last few would wait in one deque while a worker sleeps els
 """
 
 import math
+from collections import Counter, defaultdict
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.holders import Holders
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import Tip
+from swimpool.stealing.needs import Room, Size
 from swimpool.stealing.sessions import Sessions
 
 TIP_EVERY_S = 0.2
@@ -22,13 +24,13 @@ class Tipster:
         self._ledger = ledger
         self._holders = holders
         self._sessions = sessions
-        self._sleepers: dict[PeerId, Member] = {}  # at most one entry for each session
+        self._sleepers: dict[PeerId, tuple[Member, Room]] = {}  # at most one for each session
         self._seen_changes = -1
         self.deadline = math.inf
 
-    def add(self, thief: Member) -> None:
+    def add(self, thief: Member, room: Room) -> None:
         if thief.id in self._sessions.open:
-            self._sleepers[thief.id] = thief
+            self._sleepers[thief.id] = thief, room
             self._seen_changes = -1
 
     def discard(self, thief: PeerId) -> None:
@@ -44,15 +46,25 @@ class Tipster:
     def _tip(self) -> None:
         if not self._ledger.pending_calls:
             return
-        held = self._holders.calls_by_peer()
+        held: defaultdict[Size, Counter[PeerId]] = defaultdict(Counter)
+        for job, peer, calls in self._holders:
+            if (state := self._ledger.jobs.get(job)) and state.job:
+                held[state.job.size][peer] += calls
+        for size, calls_by_peer in held.items():
+            victims = self._victims(size, calls_by_peer)
+            thieves = [thief for thief, room in self._sleepers.values() if room.holds(size)]
+            for thief, victim in zip(thieves, victims, strict=False):
+                self.discard(thief.id)
+                self._out.send(thief, Tip(victim))
+
+    def _victims(self, size: Size, calls_by_peer: Counter[PeerId]) -> list[Member]:
+        """Each comes once for every theft that it can bear, since a theft halves what is left."""
         victims: list[Member] = []
-        for peer, calls in held.items():
+        for peer, calls in calls_by_peer.items():
             session = self._sessions.open.get(peer)
             if session and session.card and session.lapsed_at is None:
-                if calls >= session.card.workers:
-                    self.discard(peer)
-                # Each theft halves what is left.
-                victims += [session.member] * max(0, calls - session.card.workers).bit_length()
-        for thief, victim in zip(list(self._sleepers.values()), victims, strict=False):
-            self.discard(thief.id)
-            self._out.send(thief, Tip(victim))
+                spare = calls - min(session.card.workers, session.card.room.at_once(size))
+                if calls >= session.card.workers or (size.cpus * calls >= session.card.room.cpus):
+                    self.discard(peer)  # it has woken since
+                victims += [session.member] * max(0, spare).bit_length()
+        return victims

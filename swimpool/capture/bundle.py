@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from swimpool.capture import stored
 from swimpool.capture.code import Code
 from swimpool.capture.fingerprint import MODULE, Encoded, Encoder
+from swimpool.capture.handles import Handle
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
 from swimpool.capture.parts import Cutter, Namer, Part, Shelf
@@ -168,6 +169,23 @@ class Bundle:
                 waiting += self._things[name].needs
         parts = [digest(name.encode(), data) for name, data in sorted(found.items()) if data]
         return b"".join(parts) and digest(*parts)
+
+
+def make_handle(value: object, catalog: Catalog, memory: Memory) -> Handle:
+    cutter = Cutter(Shelf(catalog, memory.namer), (), by_name=True)
+    cutter.dump(value)
+    blobs, data = cutter.blobs(), cutter.file.getvalue()
+    name, blobs[name] = memory.name(data)
+    size = sum(map(len, blobs.values()))
+    step = Step(stored.put_value, SCOPE, name, size, *cutter.needs.values())
+    handle = Handle(type(value).__name__)
+    handle._part = part = Part(None, step, name, blobs, False, {})
+    if memory.code is not None:
+        try:
+            part.encoded = Encoder(catalog, cutter.parts).value(value)
+        except Exception:
+            part.encoded = Encoded(os.urandom(DIGEST_BYTES), frozenset())
+    return handle
 
 
 def plain_key(args: tuple[Any, ...]) -> bytes:

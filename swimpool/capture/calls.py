@@ -12,11 +12,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from swimpool.capture.bundle import Bundle, Memory, Row, can_pickle, plain_key
+from swimpool.capture.bundle import Bundle, Memory, Row, can_pickle, make_handle, plain_key
 from swimpool.capture.bytecode import facts
 from swimpool.capture.code import Code
 from swimpool.capture.describing import describe_call, name_of
 from swimpool.capture.feeds import IteratorFeed, SequenceFeed, feed
+from swimpool.capture.handles import Handle
 from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
@@ -107,6 +108,9 @@ class Capturer:
             version_key = b"" if version is None else _fingerprint(version, self._memory)
             key = digest(bundle.key, self._setup_key, version_key)
         return Function(name_of(fn), key, bundle, self._blobs_of)
+
+    def put(self, value: object) -> Handle:
+        return make_handle(value, Catalog(self._catalog), self._memory)
 
     def _blobs_of(self, bundle: Bundle) -> tuple[BlobId, dict[BlobId, bytes]]:
         code, header = self._memory.code, self._header

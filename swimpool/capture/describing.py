@@ -93,6 +93,8 @@ class _Reader(stored.Reader):
         if module == stored.__name__:
             if name.startswith("large_"):
                 return lambda _, blob, *rest: _stand_in(f"<{int.from_bytes(blob[-4:]) >> 10} KiB>")
+            if name == "put_value":
+                return lambda _, __, size, *rest: _stand_in(f"<{size >> 10} KiB>")
             if name == "function":
                 return lambda _, __, code, *rest: _stand_in(code.co_name)
             if name == "module":

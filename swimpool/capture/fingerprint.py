@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 
 from swimpool.capture import stored
 from swimpool.capture.bytecode import absolute, facts
+from swimpool.capture.handles import Handle
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.lru import Lru
 from swimpool.capture.parts import Part
@@ -104,6 +105,8 @@ class Encoder:
             if kind in NUMBERS or len(obj) < LARGE_BYTES:
                 return marshal.dumps(obj, MARSHAL_VERSION)
             return self._bytes(obj)
+        if kind is Handle:
+            return self._handle(obj._part)
         key = id(obj)
         if key in self._constants:
             return self._constants[key][0]
@@ -125,6 +128,10 @@ class Encoder:
         elif kind is tuple:  # else nested pairs of one tuple would take exponential time
             self._number(obj)
         return data
+
+    def _handle(self, part: Part) -> bytes:
+        self._needs |= part.encoded.needs
+        return _node(b"h", [part.encoded.data])
 
     def _marker(self, obj: object) -> bytes:
         reduction = self._rules().reducer_override(obj)

@@ -15,6 +15,7 @@ from typing import Any
 
 from swimpool.capture import naming, stored
 from swimpool.capture.bytecode import facts
+from swimpool.capture.handles import Handle
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
 from swimpool.capture.reducing import Catalog, Reducer, cell_contents
@@ -108,6 +109,9 @@ class Cutter(Reducer):
             return self._refer(obj) if len(obj) >= LARGE_BYTES else None
         if obj is SCOPE:
             return stored.SCOPE_ID
+        if kind is Handle:
+            self.parts[id(obj)] = obj._part
+            return obj._part.step
         if id(obj) in self.cuts or (kind in (self._array, bytearray) and _is_large_buffer(obj)):
             return self._refer(obj)
         self.contents[id(obj)] = obj

@@ -115,6 +115,7 @@ class Reducer(pickle.Pickler):
             return self.definition(obj)
         if kind is Global:
             self.needs[obj.name] = obj
+            self.catalog.things.setdefault(obj.name, obj)  # a handle's is from another catalog
             if self.by_name:
                 return tuple, ()
             return stored.set_global, (SCOPE, obj.module, obj.key, obj.value)

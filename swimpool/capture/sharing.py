@@ -5,6 +5,7 @@ import types
 from typing import Any
 
 from swimpool.capture import naming
+from swimpool.capture.handles import Handle
 from swimpool.capture.reducing import CACHED_FUNCTION
 from swimpool.capture.steps import ATOMS, Global, Mark, Step, Unkeyed
 
@@ -12,7 +13,7 @@ _VALUE_TYPES = ATOMS | {
     *(tuple, frozenset, range, slice, type(...), type(NotImplemented)),
     *(types.BuiltinFunctionType, types.MethodType, types.CodeType, types.MappingProxyType),
     *(types.WrapperDescriptorType, types.MethodDescriptorType),
-    *(types.GenericAlias, types.UnionType, Step, Global, Mark, Unkeyed),
+    *(types.GenericAlias, types.UnionType, Step, Global, Mark, Unkeyed, Handle),
 }
 _VALUE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "pathlib", "pathlib._local", "re", "typing", "uuid"}

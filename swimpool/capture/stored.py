@@ -15,8 +15,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from swimpool.capture import naming
+from swimpool.capture.lru import Lru
 
 SCOPE_ID = ()  # the persistent id of the scope; any other persistent id stands for itself
+MAX_PUT_VALUES = 64  # that one scope keeps loaded
+MAX_PUT_BYTES = 512 << 20
 
 
 class MissingBlob(LookupError):
@@ -30,6 +33,8 @@ class Scope:
         self.modules: dict[str, types.ModuleType] = {}
         self.definitions: dict[str, Any] = {}
         self.read_bytes = 0
+        self.put_values: Lru[bytes, tuple[Any]] = Lru(MAX_PUT_VALUES, MAX_PUT_BYTES)
+        self.shares_arrays = False  # they are read-only views of their blobs
         self._blobs = {} if blobs is None else blobs
 
     def load(self, data: bytes) -> Any:
@@ -216,9 +221,27 @@ def large_bytes(scope: Scope, blob: bytes, kind: type) -> object:
 
 
 def large_array(scope: Scope, blob: bytes, dtype: Any, shape: tuple[int, ...], order: str) -> Any:
-    flat = sys.modules["numpy"].frombuffer(bytearray(scope.blob(blob)), dtype)
+    data = scope.blob(blob)
+    flat = sys.modules["numpy"].frombuffer(data if scope.shares_arrays else bytearray(data), dtype)
     return flat.reshape(shape, order=order)
 
 
 def large_value(scope: Scope, blob: bytes, *loaded_first: object) -> Any:
     return scope.load(scope.blob(blob))
+
+
+def put_value(scope: Scope, blob: bytes, size_bytes: int, *loaded_first: object) -> Any:
+    """The calls of one function in one worker share it."""
+    found = scope.put_values.get(blob)
+    if found is None:
+        before, scope.shares_arrays = scope.shares_arrays, True
+        try:
+            found = (scope.load(scope.blob(blob)),)
+        finally:
+            scope.shares_arrays = before
+        scope.put_values.put(blob, found, size_bytes)
+    return found[0]
+
+
+def put_copy(blobs: Mapping[bytes, bytes], blob: bytes) -> Any:
+    return Scope(blobs).load(blobs[blob])

@@ -14,7 +14,7 @@ from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.peer.shell import Shell
-from swimpool.stealing.config import Config, Storage
+from swimpool.stealing.config import Storage
 from swimpool.stealing.terms import Parting
 
 
@@ -34,7 +34,7 @@ def main() -> None:
 
 async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, stdout: int) -> None:
     me, log = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0), Log()
-    config, outside = Config(Storage.NONE, configure.launch, configure.workers), None
+    config, outside = configure.config(Storage.NONE), None
     if configure.sharing:
         from swimpool.peer.outside import Outside
 
@@ -45,4 +45,4 @@ async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, s
             return
         me, config = outside.me, outside.config
     gc.freeze()
-    await Shell(me, config, Link(sock, reader), log, outside).run()
+    await Shell(me, config, configure.allowance, Link(sock, reader), log, outside).run()

@@ -1,9 +1,11 @@
 """What a script and its peer say to each other about the process, besides the core's requests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
+from swimpool.discovery.allowance import Allowance
 from swimpool.p2p.codec import Codec
+from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.requests import Reply, Request
 from swimpool.stealing.terms import Launch, Parting
 
@@ -30,9 +32,28 @@ class Configure:
     """The script's first message."""
 
     launch: Launch
-    workers: int
-    workers_source: str
+    max_workers: int | None
+    allowance: Allowance
     sharing: Sharing | None
+
+    def config(self, storage: Storage) -> Config:
+        has, sharing = self.allowance, self.sharing
+        config = Config(
+            storage,
+            self.launch,
+            self.max_workers or has.cpus,
+            cpus=has.cpus,
+            gpus=len(has.gpus),
+            memory_bytes=has.memory_bytes,
+        )
+        if sharing is None:
+            return config
+        return replace(
+            config,
+            replicas=sharing.replicas,
+            time_limit_s=sharing.time_left_s,
+            idle_timeout_s=sharing.idle_timeout_s,
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from swimpool import process
+from swimpool.discovery.allowance import Allowance
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
@@ -31,8 +32,15 @@ _WORKER_EFFECTS = (io.RunChunk, io.Halt, io.StartWorker, io.KillWorker)
 
 class Shell:
     def __init__(
-        self, me: Member, config: Config, script: Link, log: Log, outside: "Outside | None"
+        self,
+        me: Member,
+        config: Config,
+        allowance: Allowance,
+        script: Link,
+        log: Log,
+        outside: "Outside | None",
     ) -> None:
+        self._allowance = allowance
         self._script = script
         self._log = log
         self._outside = outside
@@ -47,7 +55,9 @@ class Shell:
         async with trio.open_nursery() as nursery:
             on_prints = self._outside.on_prints if self._outside else None
             where = f"peer {self._peer.me}"
-            self._workers = Workers(nursery, where, on_prints, self._handle, self._pump)
+            self._workers = Workers(
+                nursery, where, self._allowance, on_prints, self._handle, self._pump
+            )
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import os
 import signal
 import tempfile
@@ -12,7 +13,9 @@ from typing import TypeAlias
 import trio
 
 from swimpool import process
+from swimpool.discovery.allowance import Allowance
 from swimpool.frames import socket_pair
+from swimpool.peer import families
 from swimpool.peer.link import Link
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.stealing import io
@@ -29,6 +32,8 @@ THREAD_VARIABLES = (
     "NUMEXPR_NUM_THREADS",
     "NUMBA_NUM_THREADS",
 )
+# These count within ROCR_VISIBLE_DEVICES, so they would hide what that names.
+INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
 SPARE_BLOBS = 256
 MAX_TRACEBACK_BYTES = 8 << 10
@@ -39,8 +44,11 @@ OnPrints: TypeAlias = Callable[[bytes], None] | None
 
 
 class _Worker:
-    def __init__(self, number: int, command: list[str], on_prints: OnPrints) -> None:
+    def __init__(
+        self, number: int, command: list[str], environment: dict[str, str], on_prints: OnPrints
+    ) -> None:
         self.number = number
+        self.mark = environment[families.MARK_VARIABLE]
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
         self.ready = False
@@ -59,7 +67,7 @@ class _Worker:
             self.printed, given[1] = os.pipe()
             os.set_blocking(self.printed, False)
             given[2] = os.dup(given[1])
-        self.pid = _spawn(command, given)
+        self.pid = _spawn(command, environment, given)
 
     def read_prints(self) -> bool:
         """Returns whether more may come."""
@@ -90,12 +98,14 @@ class Workers:
         self,
         nursery: trio.Nursery,
         where: str,
+        allowance: Allowance,
         on_prints: OnPrints,
         handle: Callable[[io.Event], None],
         pump: Callable[[], None],
     ) -> None:
         """`handle` takes an event, and `pump` is called after a batch of them."""
         self._nursery = nursery
+        self._allowance = allowance
         self._command = process.python_command(
             "swimpool.worker.main", "shared" if on_prints else "private", f"a worker of {where}"
         )
@@ -108,13 +118,13 @@ class Workers:
 
     def carry_out(self, effect: io.StartWorker | io.RunChunk | io.Halt | io.KillWorker) -> None:
         if isinstance(effect, io.StartWorker):
-            self._start(effect.worker)
+            self._start(effect)
             return
         worker = self._workers[effect.worker]
         if isinstance(effect, io.RunChunk):
             self._feed(worker, effect)
         elif isinstance(effect, io.KillWorker):
-            _kill_family(worker.pid)
+            families.kill_family(worker.pid)
         else:
             worker.cells[wire.HALT] = 1
             with contextlib.suppress(OSError):  # the system call also orders the two accesses
@@ -149,14 +159,26 @@ class Workers:
         self._workers.clear()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
-            _kill_family(os.getpid())
+            families.kill_descendants()
 
-    def _start(self, number: int) -> None:
+    def _environment(self, order: io.StartWorker) -> dict[str, str]:
+        environment = {**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(order.threads))}
+        environment[families.MARK_VARIABLE] = f"{os.getpid()}.{order.worker}"
+        if order.gpus is not None:
+            for name in INNER_GPU_VARIABLES:
+                environment.pop(name, None)
+            names = (self._allowance.gpus[gpu] for gpu in order.gpus)
+            environment[self._allowance.gpu_variable] = ",".join(names)
+        return environment
+
+    def _start(self, order: io.StartWorker) -> None:
+        number, environment = order.worker, self._environment(order)
         try:
-            worker = self._workers[number] = _Worker(number, self._command, self._on_prints)
+            worker = _Worker(number, self._command, environment, self._on_prints)
         except OSError as error:
             self._handle(io.WorkerDied(number, 0, f"could not be started: {error}"))
         else:
+            self._workers[number] = worker
             self._nursery.start_soon(self._serve, worker)
 
     async def _serve(self, worker: _Worker) -> None:
@@ -183,6 +205,8 @@ class Workers:
                 case wire.Skipped(count, function_at_fault, error):
                     self._log_failure(error)
                     self._handle(io.CannotLoad(worker.number, count, function_at_fault, error))
+                case wire.Loaded():
+                    self._handle(io.Loaded(worker.number))
                 case wire.Ready():
                     worker.ready = True
                     self._handle(io.WorkerReady(worker.number))
@@ -213,13 +237,16 @@ class Workers:
             for name in surplus:
                 del has[name]
         parts = tuple((r.job.function, r.job.inputs, r.start, r.stop) for r in chunk.ranges)
-        link.queue(wire.ORDERS.encode(wire.Run(chunk.serial, parts)))
+        timed = any(r.job.needs and r.job.needs.timeout_s < math.inf for r in chunk.ranges)
+        link.queue(wire.ORDERS.encode(wire.Run(chunk.serial, parts, timed)))
         self._fed.append(link)
 
     def _bury(self, worker: _Worker, status: int) -> None:
         del self._workers[worker.number]
         self._take(worker, worker.link.leftovers())
         code = os.waitstatus_to_exitcode(status)
+        if code or worker.chunks:
+            families.kill_marked(worker.mark)
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
         if code == -signal.SIGKILL:
             how += ", as happens when memory runs out"
@@ -248,7 +275,7 @@ def _scratch_file() -> int:
         return os.dup(file.fileno())
 
 
-def _spawn(command: list[str], given: dict[int, int]) -> int:
+def _spawn(command: list[str], environment: dict[str, str], given: dict[int, int]) -> int:
     """Starts a process that has each of `given`'s values under its key, and closes them here."""
     # Out of the way first, so that placing one cannot overwrite another.
     moved = {at: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(given) + 1) for at, fd in given.items()}
@@ -256,24 +283,13 @@ def _spawn(command: list[str], given: dict[int, int]) -> int:
         return os.posix_spawn(
             command[0],
             command,
-            {**os.environ, **dict.fromkeys(THREAD_VARIABLES, "1")},
+            environment,
             file_actions=[(os.POSIX_SPAWN_DUP2, fd, at) for at, fd in moved.items()],
             setsigmask=process.HELD_SIGNALS,
         )
     finally:
         for fd in (*given.values(), *moved.values()):
             os.close(fd)
-
-
-def _kill_family(pid: int) -> None:
-    """Kills a process's descendants and, unless it is this one, the process."""
-    import psutil
-
-    with contextlib.suppress(psutil.Error):
-        root = psutil.Process(pid)
-        for member in [root] * (pid != os.getpid()) + root.children(recursive=True):
-            with contextlib.suppress(psutil.Error):
-                member.kill()
 
 
 def _signal_name(number: int) -> str:

@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from swimpool import process
 from swimpool.capture.calls import Capturer
-from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.allowance import allowance
 from swimpool.discovery.directory import RESERVED_NAMES
 from swimpool.discovery.schedulers import detect
 from swimpool.peer.protocol import Configure
 from swimpool.script.channel import Channel
 from swimpool.script.futures import PoolFuture
 from swimpool.script.mapping import Mapping
+from swimpool.script.options import Options
 from swimpool.script.progress import show_progress
 from swimpool.script.runs import RunArgument, find_shared_run, same_run
 from swimpool.script.session import Account, Session
@@ -48,27 +49,30 @@ class Inline:
             initializer(*initargs)
 
     def submit(
-        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
+        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, options: Options
     ) -> Future[T]:
         self._check()
-        future: Future[T] = Future()
-        try:
-            future.set_result(fn(*args, **kwargs))
-        except BaseException as error:
-            future.set_exception(error)
+        future: Future[Any] = Future()
+        for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
+            try:
+                future.set_result(fn(*args, **kwargs))
+                break
+            except BaseException as error:
+                if not retries_left:
+                    (future.set_result if options.return_errors else future.set_exception)(error)
         return future
 
     def map(
         self,
         fn: Callable[..., T],
         iterables: Sequence[Iterable[Any]],
-        version: object,
+        options: Options,
         buffer_calls: int | None,
         deadline: float | None,
         owner: object,
     ) -> Iterator[T]:
         self._check()
-        futures = (self.submit(fn, args, {}, version) for args in zip(*iterables, strict=False))
+        futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
         if buffer_calls:
             return (future.result() for future in futures)
         done = deque(futures)
@@ -76,6 +80,9 @@ class Inline:
 
     def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
         return fn(*args, **kwargs)
+
+    def put(self, value: object) -> Any:
+        return value
 
     def output(self, name: PurePath) -> Path:
         return _output(name, None)
@@ -111,31 +118,33 @@ class Farm:
             shared.admit(self._account)
         else:
             element = detect(environ)
-            workers = settings.workers or worker_count(element)[0]
+            launch, has = Launch("", True, "", (), ()), allowance(element, environ)
             self._session = Session(Channel())
-            self._session.start(Configure(Launch("", True, "", (), ()), workers, "", None))
+            self._session.start(Configure(launch, settings.workers, has, None))
             _private[self._session] = self._account
             show_progress(self._session.tally, settings.progress, in_batch=element is not None)
 
     def submit(
-        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, version: object
+        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, options: Options
     ) -> Future[T]:
         self._session.check(self._account)
-        future: PoolFuture[T] = PoolFuture(self._session)
+        future: PoolFuture[T] = PoolFuture(self._session, options.return_errors)
+        needs = options.needs_of(args, kwargs)
         try:
-            function = self._capturer.function(fn, version)
+            function = self._capturer.function(fn, options.version)
             block = function.one(args, kwargs)
         except Exception as error:
-            future.set_exception(error)
+            future.fail(error)
         else:
-            future.spans = self._session.submit(self._account, function.name, block, future, 0)
+            name = function.name
+            future.spans = self._session.submit(self._account, name, block, needs, future, 0)
         return future
 
     def map(
         self,
         fn: Callable[..., T],
         iterables: Sequence[Iterable[Any]],
-        version: object,
+        options: Options,
         buffer_calls: int | None,
         deadline: float | None,
         owner: object,
@@ -143,12 +152,15 @@ class Farm:
         self._session.check(self._account)
         if not iterables:
             return iter(())
-        function = self._capturer.function(fn, version)
-        mapping = Mapping(self._session, self._account, function, iterables, buffer_calls)
+        function = self._capturer.function(fn, options.version)
+        mapping = Mapping(self._session, self._account, function, iterables, options, buffer_calls)
         return mapping.results(deadline, owner)
 
     def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
         return self._shared.memory.once(fn, args, kwargs) if self._shared else fn(*args, **kwargs)
+
+    def put(self, value: object) -> Any:
+        return self._capturer.put(value)
 
     def output(self, name: PurePath) -> Path:
         return _output(name, self._shared)

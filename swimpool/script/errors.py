@@ -16,4 +16,5 @@ class WorkerLost(BrokenExecutor):
 def failure_of(job: Job, index: int, outcome: Outcome, body: bytes) -> BaseException:
     if outcome is Outcome.RAISED:
         return unpack_error(body)
-    return WorkerLost(f"{describe_call(job.name, job.inputs, index)} {body.decode()}")
+    kind = {Outcome.TIMED_OUT: TimeoutError, Outcome.UNFIT: ValueError}.get(outcome, WorkerLost)
+    return kind(f"{describe_call(job.name, job.inputs, index)} {body.decode()}")

@@ -22,8 +22,9 @@ T = TypeVar("T")
 class PoolFuture(Future[T]):
     """Only the peer knows whether the call has started, so `cancel` asks it."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, return_errors: bool) -> None:
         super().__init__()
+        self._return_errors = return_errors
         self._session = session
         self._started = False
         self._withdrawn: list[None] | None = None  # its item goes to whoever tells the waiters
@@ -57,9 +58,13 @@ class PoolFuture(Future[T]):
         except BaseException as error:  # unpickling runs the user's code
             value, failed = Failure(error), True
         if failed and isinstance(value, Failure):
-            _complete(self.set_exception, value.error)
+            self.fail(value.error)
         else:
             _complete(self.set_result, value)
+
+    def fail(self, error: Any) -> None:
+        """With the call's own exception."""
+        _complete(self.set_result if self._return_errors else self.set_exception, error)
 
     def started(self) -> None:
         self._started = True

@@ -1,16 +1,19 @@
 """`map`: submits blocks of calls, and yields their results in order, with no future for each."""
 
+import itertools
 import queue
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from swimpool.capture.calls import BLOCK_CALLS, Function
+from swimpool.capture.calls import BLOCK_CALLS, Block, Function
 from swimpool.capture.results import Failure
 from swimpool.script.arrivals import Arrival
+from swimpool.script.options import Options
 from swimpool.script.session import Account, Session
 from swimpool.stealing.entries import Span
+from swimpool.stealing.needs import Needs
 
 REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
 
@@ -22,6 +25,7 @@ class Mapping:
         account: Account,
         function: Function,
         iterables: Sequence[Iterable[Any]],
+        options: Options,
         buffer_calls: int | None,
     ) -> None:
         self._session = session
@@ -32,8 +36,9 @@ class Mapping:
         self._spans: dict[int, list[Span]] = {}  # by the index after their block
         self._news: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._early: dict[int, Any] = {}
-        room = _Room(buffer_calls)
-        self._room, self._blocks = room, function.stream(iterables, room)
+        self._return_errors = options.return_errors
+        self._room = _Room(buffer_calls)
+        self._blocks = _blocks(function, iterables, options, self._room)
         self._more = True
         try:
             self._fill()
@@ -51,7 +56,9 @@ class Mapping:
                 if failures or self._more:
                     while values:
                         if isinstance(values[-1], Failure):
-                            raise values.pop().error
+                            if not self._return_errors:
+                                raise values.pop().error
+                            values[-1] = values[-1].error
                         self._yielded += 1
                         if self._more and self._yielded % step == 0:
                             self._fill()
@@ -81,9 +88,10 @@ class Mapping:
                 self._room.calls = self._buffer_calls - (self._submitted - self._yielded)
                 if self._room.calls <= 0:
                     return
-            if block := next(self._blocks, None):
+            block, needs = next(self._blocks, (None, None))
+            if block:
                 spans = self._session.submit(
-                    self._account, self._name, block, self, self._submitted
+                    self._account, self._name, block, needs, self, self._submitted
                 )
                 self._submitted += block.count
                 self._spans[self._submitted] = spans
@@ -125,3 +133,13 @@ class _Room:
 
     def __call__(self) -> int:
         return self.calls
+
+
+def _blocks(
+    function: Function, iterables: Sequence[Iterable[Any]], options: Options, room: _Room
+) -> Iterator[tuple[Block, Needs | None]]:
+    if options.prefer is None:
+        return zip(function.stream(iterables, room), itertools.repeat(options.needs))
+    # Each call is a job of its own, since each may be wanted on another host.
+    calls = zip(*iterables, strict=False)
+    return ((function.one(args, {}), options.needs_of(args, {})) for args in calls)

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from pathlib import Path, PurePath
 from types import TracebackType
-from typing import Any, NoReturn, ParamSpec, Self, TypeVar
+from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
 
 from swimpool import process
 from swimpool.script.backends import Backend, Farm, Inline
 from swimpool.script.futures import AsCompleted
+from swimpool.script.options import Keywords, Options
 from swimpool.script.runs import RunArgument
 from swimpool.script.settings import read_settings
 
@@ -23,11 +24,11 @@ class _Calls(Executor):
     """`submit` and `map`, for a pool and for each view of it."""
 
     _backend: Backend
-    _version: object = None
+    _options = Options()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedules `fn(*args, **kwargs)`. All three are captured as they are now."""
-        return self._backend.submit(fn, args, kwargs, self._version)
+        return self._backend.submit(fn, args, kwargs, self._options)
 
     def map(
         self,
@@ -50,7 +51,25 @@ class _Calls(Executor):
             raise ValueError("buffersize must be None or > 0")
         deadline = None if timeout is None else time.monotonic() + timeout
         buffer_calls = buffersize and buffersize * chunksize
-        return self._backend.map(fn, iterables, self._version, buffer_calls, deadline, self)
+        return self._backend.map(fn, iterables, self._options, buffer_calls, deadline, self)
+
+    def options(self, **options: Unpack[Keywords]) -> "_Calls":
+        """A view of the pool whose `submit` and `map` have other settings.
+
+        Args:
+            timeout: Seconds, or a time such as "90m". A call that runs for longer is ended, with
+                all that it started, and raises TimeoutError.
+            retries: How often a call that raises or times out is run again, elsewhere if possible.
+            errors: With "return", a call's exception takes the place of its result.
+            cpus: For each call, which gets as many BLAS and OpenMP threads.
+            gpus: For each call, which sees no others. By default calls see all of their peer's.
+            memory: For each call, such as "4G". It limits how many run at once.
+            duration: How long a call takes. A peer with less time left does not start it.
+            prefer: A function of a call's arguments that names the hosts that have its data.
+            version: Counts as part of the function when results are reused. Change it when a file
+                or a variable that the function reads has changed.
+        """
+        return _View(self, self._options.updated(options))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -60,10 +79,10 @@ class _Calls(Executor):
 
 
 class _View(_Calls):
-    def __init__(self, pool: "Pool", version: object) -> None:
-        self._pool = pool  # which shuts down when it is collected
-        self._backend = pool._backend
-        self._version = version
+    def __init__(self, parent: _Calls, options: Options) -> None:
+        self._parent = parent  # a pool shuts down when it is collected
+        self._backend = parent._backend
+        self._options = options
 
 
 class Pool(_Calls):
@@ -113,14 +132,13 @@ class Pool(_Calls):
         self._backend = farm = Farm(run, settings, initializer, tuple(initargs))
         weakref.finalize(self, farm.close).atexit = False
 
-    def options(self, *, version: object = None) -> Executor:
-        """A view of the pool whose `submit` and `map` have other settings.
+    def put(self, value: T) -> T:
+        """A handle to large data that many calls share. It is captured and hashed once, now.
 
-        Args:
-            version: Counts as part of the function when results are reused. Change it when a file
-                or a variable that the function reads has changed.
+        A call that has the handle among its arguments, or in a variable that it uses, gets the
+        value itself, and must not change it. In the script the handle is good for nothing else.
         """
-        return _View(self, version)
+        return cast(T, self._backend.put(value))
 
     def as_completed(
         self, futures: Iterable[Future[T]] = (), timeout: float | None = None

@@ -13,6 +13,7 @@ from swimpool.process import say
 from swimpool.script.channel import Order
 from swimpool.stealing.entries import Job
 from swimpool.stealing.names import JobId, digest
+from swimpool.stealing.needs import Needs
 from swimpool.stealing.requests import Answer, KnownJob
 
 
@@ -24,9 +25,11 @@ class Plan:
     pieces: list[tuple[Job, int, int, int]]  # a job's calls [start, stop), and where in the block
 
 
-def whole_plan(job_id: JobId, name: str, block: Block) -> Plan:
+def whole_plan(job_id: JobId, name: str, block: Block, needs: Needs | None) -> Plan:
     blobs = tuple(block.blobs)
-    job = Job(job_id, name, block.count, block.function, block.inputs, blobs, block.function_key)
+    job = Job(
+        job_id, name, block.count, block.function, block.inputs, blobs, block.function_key, needs
+    )
     return Plan(Order(job, block.blobs), [(job, 0, block.count, 0)])
 
 
@@ -40,11 +43,11 @@ class Replay:
         self._repeats: Counter[bytes] = Counter()
         self._may_warn = True
 
-    def plan(self, name: str, block: Block) -> Plan | None:
+    def plan(self, name: str, block: Block, needs: Needs | None) -> Plan | None:
         """None means that `learn` must first be told the known calls of the block's function."""
         key = block.function_key
         if self._next_id(block) in self._untouched:
-            return self._whole(name, block)
+            return self._whole(name, block, needs)
         if self._left[key] and key not in self._calls:
             return None
         matches = self._match(block) if self._calls.get(key) else {}
@@ -52,10 +55,10 @@ class Replay:
         order = None
         if rest is None:
             self._warn(name, block)
-            return self._whole(name, block)
+            return self._whole(name, block, needs)
         if rest:
             self._warn(name, remainder := block.subset(rest))
-            order = self._whole(name, remainder).order
+            order = self._whole(name, remainder, needs).order
             assert order
             matches.update({at: (order.job, index) for index, at in enumerate(rest)})
         pieces: list[tuple[Job, int, int, int]] = []
@@ -85,12 +88,12 @@ class Replay:
                 return job_id
             self._repeats[content] += 1
 
-    def _whole(self, name: str, block: Block) -> Plan:
+    def _whole(self, name: str, block: Block, needs: Needs | None) -> Plan:
         job_id = self._next_id(block)
         self._repeats[digest(block.function_key, block.inputs_key)] += 1
         if self._touch(job_id):
             self._taken_whole.add(job_id)
-        return whole_plan(job_id, name, block)
+        return whole_plan(job_id, name, block, needs)
 
     def _touch(self, job_id: JobId) -> bool:
         if known := self._untouched.pop(job_id, None):

@@ -16,6 +16,7 @@ from swimpool.script.replay import Plan, whole_plan
 from swimpool.stealing.entries import Job, Place, Span
 from swimpool.stealing.intervals import IntervalMap
 from swimpool.stealing.names import JobId
+from swimpool.stealing.needs import Needs
 from swimpool.stealing.requests import Accepted, Answer, Cancel, Deliver, Running
 
 
@@ -71,9 +72,11 @@ class Session:
         if self._broken:
             raise BrokenExecutor(*self._broken.args)
 
-    def submit(self, account: Account, name: str, block: Block, sink: Sink, at: int) -> list[Span]:
+    def submit(
+        self, account: Account, name: str, block: Block, needs: Needs | None, sink: Sink, at: int
+    ) -> list[Span]:
         """Sends a block, whose results go to `sink` from index `at` on. Returns its calls."""
-        plan = self._plan(name, block)
+        plan = self._plan(name, block, needs)
         spans = []
         with self._lock:
             self.check(account)
@@ -135,8 +138,8 @@ class Session:
     def catch_up(self) -> None:
         """Returns once every result that the ledger has for the calls so far has arrived."""
 
-    def _plan(self, name: str, block: Block) -> Plan:
-        return whole_plan(next(self._numbers).to_bytes(8), name, block)
+    def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
+        return whole_plan(next(self._numbers).to_bytes(8), name, block, needs)
 
     def _read_body(self, place: Place) -> bytes:
         raise AssertionError("a private run keeps nothing on disk")

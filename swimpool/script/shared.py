@@ -16,7 +16,7 @@ from swimpool import process
 from swimpool.capture.calls import Block
 from swimpool.capture.code import Code
 from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
@@ -29,6 +29,7 @@ from swimpool.script.session import Account, Session
 from swimpool.script.settings import Settings
 from swimpool.script.sites import DirectorySite, NetworkSite, Site
 from swimpool.stealing.entries import Place
+from swimpool.stealing.needs import Needs
 from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
 
@@ -125,8 +126,7 @@ class SharedSession(Session):
             tuple(sys.argv),
             tuple((source.module, source.blob) for source in self.code.sources),
         )
-        workers = (settings.workers, "max_workers") if settings.workers else worker_count(element)
-        return Configure(launch, *workers, sharing)
+        return Configure(launch, settings.workers, allowance(element, os.environ), sharing)
 
     def _bow_out(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
@@ -136,10 +136,10 @@ class SharedSession(Session):
         process.flush_streams()
         os._exit(0 if self._farewell or self._warned else LOST_PEER_STATUS)
 
-    def _plan(self, name: str, block: Block) -> Plan:
+    def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         while True:
             with self._planning:
-                if plan := self._replay.plan(name, block):
+                if plan := self._replay.plan(name, block, needs):
                     return plan
             token = self.channel.token()
             found = self.channel.ask(token, Lookup(token, block.function_key))

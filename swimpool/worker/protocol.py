@@ -35,10 +35,16 @@ class Forget:
 class Run:
     serial: int
     parts: tuple[tuple[bytes, bytes, int, int], ...]  # function, inputs, start, stop
+    timed: bool  # say `Loaded` before each part
 
 
 @dataclass(frozen=True, slots=True)
 class Ready:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
     pass
 
 
@@ -63,7 +69,7 @@ class RunOver:
 
 
 Order: TypeAlias = Keep | Forget | Run
-News: TypeAlias = Ready | Done | Skipped | RunOver
+News: TypeAlias = Ready | Loaded | Done | Skipped | RunOver
 
 ORDERS: Codec[Order] = Codec(Order)
 NEWS: Codec[News] = Codec(News)

@@ -19,6 +19,7 @@ from swimpool.worker.protocol import (
     Done,
     Forget,
     Keep,
+    Loaded,
     News,
     Ready,
     Run,
@@ -49,9 +50,9 @@ class Runner:
         self.flush()
         while (frame := reader.next()) is not None:
             match ORDERS.decode(frame):
-                case Run(serial, parts):
+                case Run(serial, parts, timed):
                     for function, inputs, start, stop in parts:
-                        self._run(serial, function, inputs, start, stop)
+                        self._run(serial, function, inputs, start, stop, timed)
                         serial += stop - start
                     process.flush_streams()
                     self._tell(RunOver())
@@ -72,7 +73,9 @@ class Runner:
             with contextlib.suppress(ConnectionError):  # the next read ends the worker
                 send_frames(self._sock, unsent)
 
-    def _run(self, serial: int, function: bytes, inputs: bytes, start: int, stop: int) -> None:
+    def _run(
+        self, serial: int, function: bytes, inputs: bytes, start: int, stop: int, timed: bool
+    ) -> None:
         # The worker marks a call and then looks at HALT, the peer sets HALT and then looks at the
         # mark. So a call that the peer takes back never starts.
         cells = self._cells
@@ -84,6 +87,9 @@ class Runner:
         except CannotLoad as error:
             self._skip(stop - start, True, error.body)
             return
+        if timed:
+            self._tell(Loaded())
+            self.flush()
         append, plain, size = self._values.append, PLAIN, 0
         self._since = perf_counter()
         for item in items:

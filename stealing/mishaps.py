@@ -1,0 +1,74 @@
+"""What a peer does about calls that raise, time out, crash their worker or cannot be loaded."""
+
+import math
+from collections import deque
+from collections.abc import Iterator
+
+from swimpool.stealing.config import Config
+from swimpool.stealing.entries import Benched, Crashed, Result, Retried
+from swimpool.stealing.io import CannotLoad, Outbox
+from swimpool.stealing.messages import Range
+from swimpool.stealing.reporter import Reporter
+
+HOLD_FAILURE_S = 0.1  # an eviction's signal may reach a call a moment before it reaches the peer
+MAX_BENCHED = 256
+
+
+class Mishaps:
+    def __init__(self, out: Outbox, config: Config, reporter: Reporter) -> None:
+        self._me = out.me
+        self._shared = config.shared
+        self._reporter = reporter
+        self._count = 0  # numbers crashes and retries, so that a repeated report counts once
+        self._held: deque[tuple[float, Range, Result | Crashed | Retried]] = deque()
+        self.benched: dict[bytes, Benched] = {}
+        self.deadline = math.inf
+
+    def held(self) -> Iterator[Range]:
+        return (failed for _, failed, _ in self._held)
+
+    def hand_back(self, held: Range, now: float) -> None:
+        self._reporter.disown([held.held_by(self._me.id)], now)
+
+    def on_failure(self, failed: Range, result: Result, now: float) -> None:
+        if failed.job.needs and failed.attempts < failed.job.needs.retries:
+            self._count += 1
+            retried = Retried(failed.span(), self._me.id, self._count, result.seconds)
+            self._hold(failed, retried, now)
+        else:
+            self._hold(failed, result, now)
+
+    def on_crash(self, culprit: Range, how: str, now: float) -> None:
+        self._count += 1
+        self._hold(
+            culprit, Crashed(culprit.span(), self._me.id, self._me.host, self._count, how), now
+        )
+
+    def on_cannot_load(self, skipped: Range, event: CannotLoad, now: float) -> None:
+        what = skipped.job.function if event.function_at_fault else skipped.job.id
+        if what not in self.benched:
+            entry = Benched(what, self._me.id, self._me.host, event.error)
+            self._reporter.add(entry, now)
+            # In a private run the calls fail at once, and the user may mend the cause and retry.
+            if self._shared:
+                self.benched[what] = entry
+                if len(self.benched) > MAX_BENCHED:
+                    del self.benched[next(iter(self.benched))]
+        self.hand_back(skipped, now)
+
+    def poll(self, now: float) -> None:
+        while self._held and now >= self._held[0][0]:
+            self._report(*self._held.popleft()[1:], now)
+        self.deadline = self._held[0][0] if self._held else math.inf
+
+    def _hold(self, failed: Range, entry: Result | Crashed | Retried, now: float) -> None:
+        if self._shared:
+            self._held.append((now + HOLD_FAILURE_S, failed, entry))
+            self.deadline = self._held[0][0]
+        else:
+            self._report(failed, entry, now)
+
+    def _report(self, failed: Range, entry: Result | Crashed | Retried, now: float) -> None:
+        self._reporter.add(entry, now)
+        if not isinstance(entry, Result):
+            self.hand_back(failed, now)
