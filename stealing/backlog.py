@@ -44,13 +44,15 @@ class Backlog:
         if deque is None:
             deque = self._deques[kind] = RangeDeque(new.job.size, self._host)
         deque.push(new, front=front)
+        if not self._turn and len(self._deques) > 1:
+            self.in_turn()
 
     def remove(self, job: JobId, start: int, stop: int, max_hop: int | None = None) -> list[Range]:
         deques = self._deques.values()
         return [part for deque in deques for part in deque.remove(job, start, stop, max_hop)]
 
     def in_turn(self) -> list[RangeDeque]:
-        """A deque's turn lasts for the calls that it had when the turn began.
+        """A deque's turn lasts for the calls that it had when it began, or when a rival came.
 
         So like calls run together, and an endless supply of one size starves no other.
         """
@@ -63,6 +65,8 @@ class Backlog:
                 first = next(iter(self._deques.values()))
             if not self._turn or self._turn[0] is not first:
                 self._turn = first, first.taken + first.calls
+        else:
+            self._turn = None
         return list(self._deques.values())
 
     def has_work_for(self, appetite: Appetite) -> bool:

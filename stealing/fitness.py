@@ -12,7 +12,6 @@ from swimpool.stealing.sessions import Sessions
 
 WAIT_FOR_ABLE_PEER_S = 20.0  # once every live peer has failed to load a function
 TIME_MARGIN_S = 0.05  # the seed must never offer what the peer itself would refuse
-FORGET_REASON_S = 2.0
 MAX_REASONS = 16
 
 
@@ -32,9 +31,12 @@ class Fitness:
         self._unloadable_since: dict[bytes, float] = {}
         self._reasons: dict[object, tuple[str, float]] = {}  # and when each last held
 
-    def reasons(self, now: float) -> list[str]:
+    def reasons(self) -> list[str]:
         """Why calls are waiting."""
-        return [text for text, at in self._reasons.values() if now < at + FORGET_REASON_S]
+        return [text for text, _ in self._reasons.values()]
+
+    def forget_reasons(self, before: float) -> None:
+        self._reasons = {key: found for key, found in self._reasons.items() if found[1] >= before}
 
     def able(self, job: Job, now: float) -> list[Member]:
         able = self._with_room(job.size, now)
@@ -128,9 +130,7 @@ class Fitness:
         return None
 
     def _explain(self, key: object, text: str, now: float) -> None:
-        known = self._reasons.get(key)
-        if known is None or now >= known[1] + FORGET_REASON_S:
-            self._reasons = {k: r for k, r in self._reasons.items() if now < r[1] + FORGET_REASON_S}
+        if key not in self._reasons:
             if len(self._reasons) == MAX_REASONS:
                 return
             self._out.say(text)

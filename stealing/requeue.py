@@ -60,7 +60,7 @@ class Requeuer:
             return []
         last_in_line = False
         self._present = self._sessions.count_present()
-        if now >= self.deadline:
+        if looks_again := now >= self.deadline:
             others = self._ledger.pending_calls - sum(self._waiting.values())
             last_in_line = others < self._present
             orphaned.update(dict.fromkeys(self._waiting, False) | orphaned)
@@ -75,6 +75,8 @@ class Requeuer:
                 for start, stop in self._orphans(job_id, state):
                     self._place(Range(state.job, start, stop, hop, watch), state, last_in_line, now)
         orphaned.clear()
+        if looks_again:
+            self.fitness.forget_reasons(before=now)
         if self._waiting:
             self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
         late = sum(self._waiting[job] for job in self._short_of_time)

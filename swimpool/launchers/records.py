@@ -54,6 +54,10 @@ def mark(directory: RunDirectory, array: JobArray, what: Literal["ended", "done"
         open(mark_of(directory, array, what), "ab").close()
 
 
+def has_ended(directory: RunDirectory) -> bool:
+    return any(name.endswith(".ended") for name in _names(directory))
+
+
 def read(directory: RunDirectory) -> list[Record]:
     """The newest comes first. Damaged ones are left out."""
     found = (_load(path_of(directory, name)) for name in _names(directory) if name[-5:] == ".json")

@@ -51,6 +51,7 @@ class Census:
             self._rate(office.term, ledger.done_calls, now),
             peers,
             tuple(itertools.islice(benched, MAX_BENCHED)),
+            waiting=tuple(seed.requeuer.fitness.reasons()),
         )
 
     def _rate(self, term: int, done: int, now: float) -> float:

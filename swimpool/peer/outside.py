@@ -73,12 +73,12 @@ class Outside:
             self._transport.send_datagram(effect.to, effect.message)
         else:
             if isinstance(effect, io.ClaimTerm) and effect.claim.end:
-                self._summarize(last=True)
+                self.summarize(last=True)
             self.home.carry_out(effect)
 
     def tick(self) -> None:
         if trio.current_time() >= self._summarize_at:
-            self._summarize()
+            self.summarize()
         if self._peer.reporter.seed and not self._took_part:  # a late element says nothing
             self._took_part = True
             self._log.say(self._greeting)
@@ -96,6 +96,7 @@ class Outside:
 
     async def close(self, exit: io.Exit) -> None:
         end, name = exit.end, self.home.name
+        self.summarize(last=True)
         if end and end.how is Ending.STOPPED:
             self._log.say(f"{name} was stopped")
         elif end and end.how is Ending.FAILED:
@@ -107,7 +108,7 @@ class Outside:
             nursery.start_soon(self.home.close)
             nursery.start_soon(self._transport.flush)
 
-    def _summarize(self, *, last: bool = False) -> None:
+    def summarize(self, *, last: bool = False) -> None:
         now = trio.current_time()
         if summary := self._census.take(now):
             self._summarize_at = now + SUMMARY_EVERY_S

@@ -75,6 +75,8 @@ class Shell:
 
     def _handle(self, event: io.Event) -> None:
         self._unpolled = True
+        if self._outside and type(event) is io.Evicted:
+            self._outside.summarize(last=True)  # the core may leave office at once
         self._peer.handle(event, trio.current_time())
 
     def _handle_soon(self, event: io.Event) -> None:

@@ -86,7 +86,13 @@ class NetworkSite:
         pass
 
     def begin(self, term: int, first_of_launch: bool) -> None:
-        pass
+        """An element that starts just as the run ends finds no peer, and would begin it again."""
+        if first_of_launch and self._launch_folder:
+            from swimpool.launchers.records import has_ended
+
+            if has_ended(RunDirectory(self._launch_folder, self._files)):
+                process.say("the run has ended")
+                os._exit(0)
 
     def output(self, name: str) -> Path:
         return _private_path(self._files, self._folder, name)

@@ -41,6 +41,7 @@ class Summary:
     peers: tuple[PeerSummary, ...]
     benched: tuple[Benched, ...] = ()  # at most MAX_BENCHED of them
     unix_s: float = 0.0  # the seed's clock as it wrote this. No peer acts on it.
+    waiting: tuple[str, ...] = ()  # why some calls can run on no live peer
 
     @property
     def workers(self) -> int:

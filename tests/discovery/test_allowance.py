@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.allowance import allowance, worker_count
 from swimpool.discovery.schedulers import detect
 
 MACHINE = (128, "this machine's CPUs")
@@ -113,8 +113,40 @@ def test_cgroup_v1_is_read_from_the_cpu_controller(tmp_path):
 def test_a_real_affinity_mask_is_obeyed():
     code = """
 import os
-from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.allowance import allowance, worker_count
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(worker_count(None)[0])
 """
     assert subprocess.check_output([sys.executable, "-c", code]) == b"1\n"
+
+
+@pytest.mark.parametrize(
+    ("variables", "mib"),
+    [
+        ({"SLURM_MEM_PER_CPU": "100", "SLURM_CPUS_PER_TASK": "3"}, 300),
+        ({"SLURM_MEM_PER_NODE": "400", "SLURM_CPUS_PER_TASK": "2", "SLURM_CPUS_ON_NODE": "8"}, 100),
+        ({"_SWIMPOOL_MEMORY": "64"}, 64),
+        ({"SLURM_MEM_PER_NODE": "0"}, 512),
+        ({"SLURM_MEM_PER_NODE": "undefined"}, 512),
+        ({"SLURM_MEM_PER_NODE": "9000"}, 512),
+    ],
+)
+def test_memory_is_the_smaller_of_the_allocation_and_the_cgroup_limit(tmp_path, variables, mib):
+    cgroup_v2(tmp_path, "/job/step", {})
+    write(tmp_path, {"sys/cg/job/memory.max": 512 << 20, "sys/cg/job/step/memory.max": "max"})
+    assert allowance(job(**variables), variables, root=tmp_path).memory_bytes == mib << 20
+
+
+def test_gpus_are_those_named_or_else_on_a_workstation_those_installed(tmp_path):
+    def gpus(element, **variables):
+        found = allowance(element, variables, root=tmp_path)
+        return found.gpu_variable[:4], found.gpus
+
+    write(tmp_path, {f"dev/nvidia{name}": "" for name in ("0", "3", "ctl", "-uvm")})
+    assert gpus(None) == ("CUDA", ("0", "1"))
+    assert gpus(job()) == ("CUDA", ())
+    assert gpus(None, CUDA_VISIBLE_DEVICES="-1") == ("CUDA", ())
+    both = {"CUDA_VISIBLE_DEVICES": "0, 1", "ROCR_VISIBLE_DEVICES": "4,5"}
+    assert gpus(job(), **both) == ("CUDA", ("0", "1"))
+    write(tmp_path, {"dev/kfd": ""})
+    assert gpus(job(), **both) == ("ROCR", ("4", "5"))

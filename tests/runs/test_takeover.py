@@ -39,9 +39,9 @@ def running(farm, peers):
     return wait_for(calls, "every peer to be in a slow call")
 
 
-def is_safe(farm, text=b"slow"):
+def is_safe(farm):
     """The ledger is in order, so the quick calls' results are on disk before the slow job."""
-    wait_for(lambda: any(text in p.read_bytes() for p in farm.run.glob("_swimpool/terms/[0-9]*")))
+    wait_for(lambda: farm.ledger().pending_calls == 40, "the slow job to be in the ledger")
 
 
 def repeated(farm):

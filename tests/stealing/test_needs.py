@@ -1,0 +1,153 @@
+"""Sizes, locality, tips and idleness, in simulated worlds. The simulator checks each peer's means."""
+
+from dataclasses import replace
+
+import pytest
+
+from swimpool.sims.figures import figures, measure
+from swimpool.sims.record import Leaving
+from swimpool.sims.run import simulate
+from swimpool.sims.spec import Spec
+from swimpool.sims.workload import Quirk, Workload
+from swimpool.sims.world import World
+from swimpool.stealing.backlog import Backlog
+from swimpool.stealing.messages import Appetite, Fetched, Range
+from swimpool.stealing.needs import Needs, Room, Size, host_key
+from tests.sims.worlds import answers, assert_finishes, working
+from tests.stealing.parts import job
+
+
+def started(workload, rooms, peers):
+    world = World(workload)
+    world.rooms = rooms
+    for _ in range(peers):
+        world.start()
+    return world
+
+
+def test_with_inputs_on_3_of_30_hosts_nine_calls_in_ten_are_local_at_little_cost():
+    spec = Spec("locality", peers=30, calls=600, spread=0.0)
+    local, plain = (figures(simulate(s)) for s in (spec, replace(spec, scenario="calm")))
+    assert local["local_share"] >= 0.9
+    assert local["makespan_s"] <= 1.05 * plain["makespan_s"]
+
+
+def test_calls_whose_hosts_never_come_are_shared_out_all_the_same():
+    world = started(Workload(calls=200, data_hosts=1000), (), 4)
+    assert_finishes(world)
+    assert measure(world)["efficiency"] > 0.95
+
+
+def test_a_large_call_does_not_wait_for_the_small_ones_behind_it():
+    sizes = (*[Size()] * 3, Size(4), *[Size()] * 196)
+    world = started(Workload(calls=200, spread=0.5, job_calls=1, sizes=sizes), (Room(4, 0),), 1)
+    assert_finishes(world)
+    (run,) = world.record.by_call[3]
+    assert run.began_at < 3 < 40 < world.audit.ended_at
+
+
+def test_an_endless_supply_of_small_calls_does_not_starve_a_large_one():
+    def queued(name, size):
+        return Range(replace(job(name, 1), needs=Needs(size)), 0, 1, 1)
+
+    backlog = Backlog("")
+    for number in range(5):
+        backlog.push(queued(f"early {number}", Size()))
+    backlog.push(queued("large", Size(8)))
+    order = []
+    for number in range(7):
+        first = backlog.in_turn()[0]
+        order.append(first.take(first.front(), 1).job.name)
+        backlog.push(queued(f"late {number}", Size()))
+    assert order[5:] == ["large", "late 0"]
+
+
+def test_calls_that_wait_for_a_gpu_leave_no_cpu_idle():
+    workload = Workload(calls=80, job_calls=20, sizes=(Size(1, 1), Size(), Size(), Size()))
+    world = started(workload, (Room(4, 1),), 1)
+    assert_finishes(world)
+    assert measure(world)["efficiency"] > 0.9
+
+
+def test_the_few_peers_with_a_gpu_find_its_calls_even_if_they_join_late():
+    world = started(Workload(calls=90, sizes=(Size(1, 1),)), (Room(1, 1), *[Room(1, 0)] * 19), 21)
+    world.run(10)
+    late = world.start(place=40)
+    assert_finishes(world)
+    assert late.life.first_call_at < 12
+    assert world.audit.ended_at < 36
+
+
+def test_a_thief_takes_only_what_it_has_room_and_time_for():
+    backlog = Backlog("")
+    sizes = {"long": Size(duration_s=60.0), "wide": Size(4), "heavy": Size(1, None, 1 << 30)}
+    for name, size in sizes.items():
+        backlog.push(Range(replace(job(name), needs=Needs(size)), 0, 100, 1))
+    assert not backlog.has_work_for(Appetite(b"p", room=Room(2, 0, 1 << 20, 59.0)))
+    (loot,) = backlog.steal(Appetite(b"p", room=Room(2, 0, 1 << 20, 61.0)), anywhere=True)
+    assert (loot.job.name, len(loot)) == ("long", 50)
+
+
+def test_a_peer_that_is_short_of_time_hands_its_calls_on_and_leaves():
+    world = started(Workload(calls=40, call_s=4.0, needs=Needs(Size(duration_s=4.0))), (), 1)
+    world.run(1)
+    short = world.start(time_limit_s=5.0)
+    assert_finishes(world)
+    assert [run.life for run in world.record.executions].count(short.life) == 1
+    assert short.life.leaving is Leaving.EXITED
+    assert measure(world)["duplicates"] == 0
+
+
+def test_retries_outlast_the_seed_and_each_goes_to_a_new_peer():
+    world = working(5, calls=10, call_s=2.0, needs=Needs(retries=2), quirks={0: Quirk.RAISES})
+    world.run_until(lambda: len(world.record.by_call.get(0, ())) == 2)
+    tried = [run.life for run in world.record.by_call[0]]
+    world.seed.evict()
+    answers(world)
+    finished = [run.life for run in world.record.by_call[0] if run.ended_at - run.began_at > 1.9]
+    assert len(set(tried)) == 2
+    assert len(finished) == len(set(finished)) == 3
+
+
+def test_a_hung_call_is_ended_on_time_and_a_suspended_one_is_not():
+    world = working(2, calls=2, call_s=8.0, needs=Needs(timeout_s=9.0), quirks={1: Quirk.HANGS})
+    (sound,) = world.record.by_call[0]
+    world.by_id[world.elements[sound.life.number].id].stop()
+    world.run(2.5)
+    world.elements[sound.life.number].resume()
+    assert answers(world) == {0: sound.token, 1: None}
+    (hung,) = world.record.by_call[1]
+    assert hung.ended_at - hung.began_at == pytest.approx(9.0, abs=0.01)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_as_many_long_calls_as_workers_all_start_at_once(seed):
+    world = World(Workload(calls=32, call_s=60.0, think_s=5.0), seed=seed)
+    for _ in range(32):
+        world.start()
+    world.run_until(lambda: world.record.first_submit_at)
+    world.run_until(lambda: len(world.record.executions) == 32, within_s=2)
+
+
+def test_a_large_argument_moves_once_to_each_peer():
+    world = World(Workload(calls=400, call_s=0.05, blob_bytes=1 << 20), workers=2)
+    received = []
+
+    def count(sender, to, message):
+        if isinstance(message, Fetched):
+            received.extend(to.id for blob in message.found if len(blob.data) == 1 << 20)
+        return 0.0
+
+    world.network.meddler = count
+    for _ in range(8):
+        world.start()
+    assert_finishes(world)
+    assert len(received) == len(set(received)) == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [("Node7.cluster.org", "node7"), (" gpu-1\n", "gpu-1"), ("10.0.0.7", "10.0.0.7")],
+)
+def test_hosts_are_matched_by_their_short_names(name, key):
+    assert host_key(name) == key
