@@ -1,11 +1,14 @@
-"""Times what each fault costs, with real peers on this machine."""
+"""Times what each fault costs, with real peers on this machine.
+
+With --mdns it times runs with no shared folder, on the bridged hosts of a rig. That needs root.
+"""
 
 import os
 import signal
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
@@ -15,17 +18,23 @@ import click
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
+from swimpool.discovery.mdns import Mdns
 from swimpool.p2p.swim.settings import Settings, suspicion_timeout_s
+from swimpool.p2p.wire import Member
 from swimpool.store.summary import read_summary
+from tests.clusters.hosts import on, sh
 from tests.clusters.scratch import scratch_farm
 from tests.farm import Element, Farm, wait_for
+from tests.rigs.harness import FOLDER, rigs_around
 
 Figure = tuple[str, float | None, float]  # what was timed, its target and its value, in seconds
 
 CALL_S = 0.05
 GIL_TIMEOUTS = 10
+HOSTS = 4
 
 BUSY = f"""
 def f(x):
@@ -156,6 +165,50 @@ def one_at_a_time(farm: Farm) -> Iterator[Figure]:
         )
 
 
+def by_mdns(farm: Farm) -> list[Element]:
+    farm.write(BUSY)
+    run = {"SWIMPOOL_RUN": f"mdns://{farm.folder.name}", "SWIMPOOL_SECRET": os.urandom(16).hex()}
+    return [farm.start(under=on(host), **run) for host in range(1, HOSTS + 1)]
+
+
+def seeds(peers: list[Element]) -> int:
+    return sum(p.err.count("is the seed (") - p.err.count("is the seed now") for p in peers)
+
+
+def simultaneous(farm: Farm) -> Iterator[Figure]:
+    heard_at: list[float] = []
+    watcher = Member(os.urandom(8), "hub", "", choose_binding(None).advertise, 0)
+    mdns = Mdns(farm.folder.name, watcher, lambda _: heard_at.append(time.time()))
+    began = time.time()
+    peers = by_mdns(farm)
+    wait_for(lambda: all(" works with " in p.err for p in peers) and seeds(peers) == 1, "one seed")
+    yield "four start at once: all follow one seed", 5, time.time() - began
+    yield "  of which loading Python, on this machine's few CPUs", None, max(heard_at) - began
+    mdns.leave()
+    assert [peer.term for peer in peers].count(0) == HOSTS - 1, "two scripts began"
+
+    time.sleep(1)
+    seed, began = farm.seed(), time.time()
+    seed.kill()
+    begun = farm.wait_for_notes(2, "script")[1]
+    yield "the seed gets SIGKILL: the next script runs", 3, begun.time - began
+
+
+def healed(farm: Farm) -> Iterator[Figure]:
+    sh("net-split", 1, 2)
+    peers = by_mdns(farm)
+    for what in ("halves that began apart", "halves of a split run"):
+        wait_for(lambda: seeds(peers) == 2, "each half to have a seed")
+        time.sleep(1)
+        sh("net-heal")
+        began = time.time()
+        wait_for(lambda: seeds(peers) == 1, "one to step down")
+        yield f"{what} can meet: one seed", None, time.time() - began
+        time.sleep(2)
+        sh("net-split", 1, 2)
+    sh("net-heal")
+
+
 def gil_held() -> str:
     """Nearly all of this is sleep, so it runs beside the rest."""
     seconds = round(GIL_TIMEOUTS * (Settings().period_s + suspicion_timeout_s(Settings(), 3)))
@@ -180,28 +233,38 @@ def gil_held() -> str:
     )
 
 
-TRIALS: tuple[Callable[[Farm], Iterator[Figure]], ...]
-TRIALS = staggered, killed, takeovers, stopped, evicted, one_at_a_time
+def measure(trials: Iterable[Callable[[Farm], Iterator[Figure]]], repeats: int) -> None:
+    click.echo(f"{'seconds':58} median    max  target  samples")
+    for trial in trials:
+        samples = defaultdict(list)
+        for _ in range(repeats):
+            with scratch_farm() as farm:
+                for what, target_s, seconds in trial(farm):
+                    samples[what, target_s].append(seconds)
+        for (what, target_s), values in samples.items():
+            missed = "  missed" if target_s and max(values) > target_s else ""
+            figures = f"{median(values):6.2f} {max(values):6.2f} {target_s or '':>7}"
+            click.echo(f"{what:58} {figures} {len(values):8}{missed}")
 
 
 @click.command(help=__doc__)
 @click.option("--repeats", type=click.IntRange(1), default=3, show_default=True)
-def main(repeats: int) -> None:
+@click.option("--mdns", is_flag=True, help="Time the runs with no shared folder.")
+def main(repeats: int, mdns: bool) -> None:
+    if mdns:
+        os.environ.pop("SWIMPOOL_BIND", None)
+        if "hosts" not in rigs_around():
+            rig = str(FOLDER / "hosts.sh")
+            os.execve(
+                rig, [rig, sys.executable, *sys.argv], {**os.environ, "RIG_HOSTS": f"{HOSTS}"}
+            )
+        measure((simultaneous, healed), repeats)
+        return
     os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
-    click.echo(f"{'seconds':58} median    max  target  samples")
     with ThreadPoolExecutor(1) as beside:
         gil = beside.submit(gil_held)
         time.sleep(2)  # for its peers to start
-        for trial in TRIALS:
-            samples = defaultdict(list)
-            for _ in range(repeats):
-                with scratch_farm() as farm:
-                    for what, target_s, seconds in trial(farm):
-                        samples[what, target_s].append(seconds)
-            for (what, target_s), values in samples.items():
-                missed = "  missed" if target_s and max(values) > target_s else ""
-                figures = f"{median(values):6.2f} {max(values):6.2f} {target_s or '':>7}"
-                click.echo(f"{what:58} {figures} {len(values):8}{missed}")
+        measure((staggered, killed, takeovers, stopped, evicted, one_at_a_time), repeats)
         click.echo(gil.result())
 
 
