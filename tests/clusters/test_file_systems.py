@@ -12,6 +12,8 @@ from tests.runs.test_takeover import ANSWER, SWEEP, is_safe, repeated, running
 
 # By default just longer than the lease and every timeout. RIG_STALE=90 is NFS at its worst.
 STALE_S = int(os.environ.get("RIG_STALE", "12"))
+# The ledger grows only after every mount has seen, and so may remember, how short it was.
+HELD_SWEEP = SWEEP.replace('note("begun", "script")', 'hold("begin")')
 
 
 def mounted(farm):
@@ -27,13 +29,14 @@ def mounted(farm):
 )
 def test_the_seed_is_killed_and_then_everyone_and_other_mounts_go_on(farm, rig):
     first, second, third = mounted(farm)
-    farm.write(SWEEP)
+    farm.write(HELD_SWEEP)
     seed = farm.start(SWIMPOOL_RUN=first).joined()
-    heir = farm.start(SWIMPOOL_RUN=second)
+    heir = farm.start(SWIMPOOL_RUN=second).joined()
+    farm.open("begin")
     lost = running(farm, [seed, heir])
     is_safe(farm)
     seed.kill()
-    heir.says("the ledger has 20 results, and 40 to go")
+    assert "the ledger has 20 results, and 40 to go" in heir.says("is the seed").err
     heir.kill()
     farm.open("go")
     last = farm.start(SWIMPOOL_RUN=third)
@@ -53,10 +56,11 @@ def test_one_run_forms_and_nothing_is_lost_though_new_files_stay_invisible(farm)
         wait_for(condition, what, PATIENCE_S + 2 * STALE_S)
 
     paths = mounted(farm)
-    farm.write(SWEEP)
+    farm.write(HELD_SWEEP)
     assert not any(path.exists() for path in paths)  # which each mount now remembers
     peers = [farm.start(SWIMPOOL_RUN=path) for path in paths]
     patiently(lambda: all(" works with " in peer.err for peer in peers), "both to join")
+    farm.open("begin")
     lost = running(farm, peers)
     is_safe(farm)
     assert sorted(peer.term for peer in peers) == [0, 1]

@@ -63,9 +63,19 @@ def walled_off(farm, rules):
     return seed, outsiders
 
 
-@pytest.mark.parametrize("rules", [DROP, REJECT], ids=["dropped", "rejected"])
-def test_peers_that_cannot_connect_say_so_and_leave_when_the_run_ends(farm, rules):
-    seed, outsiders = walled_off(farm, rules)
+def test_peers_that_cannot_connect_say_so_and_the_run_can_be_watched_and_stopped(farm):
+    seed, outsiders = walled_off(farm, DROP)
+    status, output = (farm.command(name, farm.run) for name in ("status", "output"))
+    assert (status.wait(), output.wait()) == (3, 0)
+    assert "node1" in status.out
+    assert output.out == ANSWER.splitlines(keepends=True)[0]
+    assert farm.command("stop", farm.run).wait() == 0
+    assert [peer.wait() for peer in (seed, *outsiders)] == [0] * 3
+    assert "was stopped" in seed.err
+
+
+def test_peers_whose_connections_are_refused_do_not_take_over_and_leave_at_the_end(farm):
+    seed, outsiders = walled_off(farm, REJECT)
     farm.open("go")
     assert farm.finish([seed, *outsiders]) == seed.out == ANSWER
     assert [(peer.term, peer.out) for peer in outsiders] == [(0, "")] * 2

@@ -102,6 +102,8 @@ class RigRun(pytest.Item):
         ours = ("PYTEST_", "SWIMPOOL_")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+        # Without cached bytecode, each inner pytest would spend seconds on rewriting its plugins.
+        inherited.pop("PYTHONDONTWRITEBYTECODE", None)
         return inherited | {"PATH": path, "RIG_PYTHON": sys.executable} | self.settings
 
     def repr_failure(self, excinfo):
