@@ -75,7 +75,8 @@ class Chaos:
         for _ in range(FIRST_PEERS):
             self._start(rng.random())
         assert serial.wait() == 0
-        farm.wait_for_notes(1)
+        wait_for(lambda: farm.notes() or not self._awake(), "the first call")
+        assert farm.notes(), "every peer ended before its first call"
         weights = {self._kill: 3, self._evict: 2, self._stop: 3, self._continue: 2, self._start: 4}
         weights |= {self._split: 2, self._lose: 2, self._heal: 1}
         for fault in rng.choices(list(weights), list(weights.values()), k=self._faults):
