@@ -20,11 +20,13 @@ COLOURS = {
     Activity.SEED: "#f2b100",
 }
 INK = "#22262b"
+DEATH = "#a3150f"
 BAR_HEIGHT = 0.62  # of a row
 SEED_HEIGHT = 0.96
 MAX_LABELS = 32
 MAX_STEALS = 400  # more would hide the work; then an even sample is drawn
 MAX_OUTLINED_BARS = 3000
+UNITS = (("hours", 3600, 5 * 3600), ("minutes", 60, 1200), ("seconds", 1, 0))  # from what span on
 
 
 def require_matplotlib() -> None:
@@ -43,8 +45,7 @@ def draw(timeline: Timeline) -> Figure:
     step = max(1, -(-rows // MAX_LABELS))
     axes.set_yticks(range(0, rows, step), timeline.rows[::step], parse_math=False)
     axes.set_ylim(rows - 0.3, -0.7)
-    axes.set_xlim(0, 1.005 * max((bar.stop_s for bar in timeline.bars), default=0) or 1)
-    axes.set_xlabel("seconds")
+    _draw_time(axes, 1.005 * max((bar.stop_s for bar in timeline.bars), default=0) or 1)
     axes.set_ylabel("element")
     axes.tick_params(axis="y", length=0, labelsize=8)
     axes.spines[["top", "right", "left"]].set_visible(False)
@@ -65,6 +66,16 @@ def draw(timeline: Timeline) -> Figure:
     return figure
 
 
+def _draw_time(axes: Axes, span_s: float) -> None:
+    from matplotlib.ticker import MaxNLocator
+
+    unit, unit_s = next((name, each_s) for name, each_s, from_s in UNITS if span_s >= from_s)
+    ticks = MaxNLocator(steps=[1, 2, 5, 10]).tick_values(0, span_s / unit_s)
+    axes.set_xticks([tick * unit_s for tick in ticks], [f"{tick:g}" for tick in ticks])
+    axes.set_xlim(0, span_s)
+    axes.set_xlabel(unit)
+
+
 def _draw_bars(axes: Axes, timeline: Timeline) -> list[Artist]:
     from matplotlib.collections import PolyCollection
     from matplotlib.patches import Patch
@@ -76,11 +87,12 @@ def _draw_bars(axes: Axes, timeline: Timeline) -> list[Artist]:
         if bars:
             is_call = activity in (Activity.WORK, Activity.WASTED)
             outlined = is_call and len(timeline.bars) <= MAX_OUTLINED_BARS
+            thin_seed = activity is Activity.SEED and len(timeline.rows) > 2 * MAX_LABELS
             shapes = PolyCollection(
                 [_corners(bar, workers if is_call else 1) for bar in bars],
                 facecolors=colour,
-                edgecolors="white",
-                linewidths=0.6 * outlined,
+                edgecolors=colour if thin_seed else "white",
+                linewidths=2.0 if thin_seed else 0.6 * outlined,
                 zorder=0 if activity is Activity.SEED else 1,
                 rasterized=len(timeline.bars) > MAX_OUTLINED_BARS,  # which keeps an SVG small
             )
@@ -111,20 +123,21 @@ def _draw_steals(axes: Axes, timeline: Timeline) -> list[Artist]:
 
 
 def _draw_deaths(axes: Axes, timeline: Timeline) -> list[Artist]:
+    from matplotlib.lines import Line2D
+
     size = max(4.0, min(46.0, 1200 / max(1, len(timeline.rows))))
     key: list[Artist] = []
     for warned, marker, label in zip((False, True), "Xv", timeline.death_labels, strict=True):
         if deaths := [death for death in timeline.deaths if death.warned is warned]:
-            marks = axes.scatter(
+            axes.scatter(
                 [death.at_s for death in deaths],
                 [death.row for death in deaths],
                 s=size,
                 marker=marker,
-                color="#a3150f",
+                color=DEATH,
                 edgecolors="white",
                 linewidths=size / 100,
                 zorder=4,
-                label=label,
             )
-            key.append(marks)
+            key.append(Line2D([], [], color=DEATH, marker=marker, linewidth=0, label=label))
     return key

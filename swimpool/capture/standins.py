@@ -135,9 +135,12 @@ class Viewer(stored.Scope):
         self._read_blob = read_blob
         self._surveyed = False
 
-    def values(self, body: bytes) -> list[Any]:
+    def values(self, body: bytes, count: int) -> list[Any]:
         file, large = open_values(body)
-        return _Reader(file, self, large).load()  # type: ignore[no-any-return]
+        try:
+            return list(_Reader(file, self, large).load())
+        except Exception as error:
+            return [unreadable(error)] * count
 
     def arguments(
         self, inputs: Inputs, start: int, stop: int

@@ -50,6 +50,7 @@ def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool) -
     if as_csv and as_jsonl:
         raise click.UsageError("Choose one of --csv and --jsonl.")
     index = Index(open_directory(run))
+    sys.set_int_max_str_digits(0)  # a result may be a very large number
     if as_csv:
         exports.write_csv(lambda: index.calls(all_launches), sys.stdout)
     else:

@@ -119,9 +119,8 @@ class Index:
                 continue
             inputs, viewer = self._unpacked(job), self._viewer(job.function)
             for start, stop, result in pieces:
-                values = viewer.values(self.body(result))[
-                    start - result.start : stop - result.start
-                ]
+                values = viewer.values(self.body(result), result.stop - result.start)
+                values = values[start - result.start : stop - result.start]
                 arguments = viewer.arguments(inputs, start, stop)
                 for (args, kwargs), value in zip(arguments, values, strict=True):
                     yield Call(job.name, args, kwargs, value)

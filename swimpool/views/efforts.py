@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.chronicle import Duplicate
-from swimpool.stealing.entries import Crashed, Outcome, Result, Started
+from swimpool.stealing.entries import Crashed, Outcome, Result, Retried, Started
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.names import JobId
 
@@ -16,6 +16,7 @@ JUMP_S = 1.0  # a peer's clock stands still while it is suspended
 JUMP_STAMPS = 3  # so many late reports in a row show a jump; fewer were merely held up
 UNKNOWN_FUNCTION = "(unknown)"
 
+Reported = Result | Duplicate | Started | Crashed | Retried
 _Key = tuple[JobId, PeerId, int, float]  # the same for a result however often it is sent
 
 
@@ -38,7 +39,7 @@ class Effort:
 
 @dataclass(slots=True)
 class _Report:
-    entry: Result | Duplicate | Started | Crashed
+    entry: Reported
     launch: str | None
     at_s: float = 0.0  # when a seed had it
     ended_s: float = 0.0
@@ -50,7 +51,7 @@ class Efforts:
         self._asked_s: dict[tuple[JobId, str | None], float] = {}
         self._ended: dict[_Key, _Report] = {}
         self._begun: dict[tuple[JobId, PeerId, int], list[_Report]] = defaultdict(list)
-        self._crashes: set[Crashed] = set()
+        self._mishaps: set[Crashed | Retried] = set()
         self._tried: set[tuple[JobId, int, str | None]] = set()
         self._unstamped: list[_Report] = []
 
@@ -64,9 +65,7 @@ class Efforts:
         if now_s:
             self._asked_s.setdefault((job, launch), now_s)
 
-    def on_report(
-        self, entry: Result | Duplicate | Started | Crashed, launch: str | None, now_s: float | None
-    ) -> None:
+    def on_report(self, entry: Reported, launch: str | None, now_s: float | None) -> None:
         if isinstance(entry, Result):
             entry = replace(entry, body=b"")
         report = _Report(entry, launch, now_s or 0.0)
@@ -76,9 +75,9 @@ class Efforts:
             )
             if isinstance(entry, Result):
                 first.entry = entry
-        elif entry not in self._crashes:
-            if isinstance(entry, Crashed):
-                self._crashes.add(entry)
+        elif entry not in self._mishaps:
+            if not isinstance(entry, Started):
+                self._mishaps.add(entry)
             call = entry.span.job, entry.span.start, launch
             report.retry = call in self._tried
             self._tried.add(call)
@@ -148,6 +147,10 @@ class Efforts:
                 if isinstance(report.entry, Crashed):
                     start_s = report.at_s if since_s is None else since_s
                     yield Effort(name, peer, 1, start_s, report.at_s - start_s, "worker_crashed")
+                    since_s = None
+                elif isinstance(report.entry, Retried):
+                    seconds = report.entry.seconds
+                    yield Effort(name, peer, 1, report.at_s - seconds, seconds, "failed")
                     since_s = None
                 elif since_s is None:  # it is reported again to each new seed
                     since_s = report.at_s - ANNOUNCED_AFTER_S * (not report.retry)

@@ -3,36 +3,44 @@
 import csv
 import dataclasses
 import enum
+import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
 
-from swimpool.capture.standins import StandIn, contents
+from swimpool.capture.standins import StandIn, Unreadable, contents
 from swimpool.views.calls import Call
 from swimpool.views.text import one_line, printable
 
 MAX_DEPTH = 100
 MAX_COLUMNS = 256  # beyond this, a result's fields share one cell
+BATCH_CHARS = 32 << 10
 FORMULA_STARTS = ("=", "+", "-", "@")
 _AS_THEY_ARE = frozenset({int, str, bool, type(None)})
+_ATOMS = _AS_THEY_ARE | {float}
+_NO_TEXT = _ATOMS - {str}
 
 
 def write_text(calls: Iterable[Call], file: TextIO) -> None:
-    for call in calls:
+    def line(call: Call) -> str:
         words = [*map(_shown, call.args), *(f"{k}={_shown(v)}" for k, v in call.kwargs.items())]
-        file.write(one_line(f"{call.function}({', '.join(words)}) = {_shown(call.result)}") + "\n")
+        return one_line(f"{call.function}({', '.join(words)}) = {_shown(call.result)}") + "\n"
+
+    _write(map(line, calls), file)
 
 
 def write_jsonl(calls: Iterable[Call], file: TextIO) -> None:
-    for call in calls:
+    def line(call: Call) -> str:
         row = {
             "function": call.function,
-            "args": [plain(value) for value in call.args],
-            "kwargs": {key: plain(value) for key, value in call.kwargs.items()},
+            "args": [*map(plain, call.args)],
+            "kwargs": call.kwargs and plain(call.kwargs),
             "result": plain(call.result),
         }
-        file.write(json.dumps(row) + "\n")
+        return json.dumps(row) + "\n"
+
+    _write(map(line, calls), file)
 
 
 def write_csv(calls: Callable[[], Iterable[Call]], file: TextIO) -> None:
@@ -40,11 +48,27 @@ def write_csv(calls: Callable[[], Iterable[Call]], file: TextIO) -> None:
     columns, spread = _columns(calls(), spread=True), True
     if columns is None:
         columns, spread = _columns(calls(), spread=False) or [], False
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    for call in calls():
-        cells = _cells(call, spread)
-        writer.writerow([_cell(cells.get(column)) for column in columns])
+    line = csv.writer(_Echo(), lineterminator="\n").writerow
+    rows = (map(_cells(call, spread).get, columns) for call in calls())
+    _write((line(map(_cell, row)) for row in itertools.chain([columns], rows)), file)
+
+
+class _Echo:
+    """Makes a CSV writer return its line."""
+
+    write = staticmethod(str)
+
+
+def _write(lines: Iterable[str], file: TextIO) -> None:
+    """In batches, since clusters often set PYTHONUNBUFFERED."""
+    batch, chars = [], 0
+    for line in lines:
+        batch.append(line)
+        chars += len(line)
+        if chars >= BATCH_CHARS:
+            file.write("".join(batch))
+            batch, chars = [], 0
+    file.write("".join(batch))
 
 
 def plain(value: Any, around: tuple[int, ...] = ()) -> Any:
@@ -55,20 +79,24 @@ def plain(value: Any, around: tuple[int, ...] = ()) -> Any:
         return float(value) if math.isfinite(value) else str(float(value))
     if id(value) in around or len(around) > MAX_DEPTH:
         return "..."
-    around += (id(value),)
+    try:
+        return _taken_apart(value, (*around, id(value)))
+    except Exception:  # it ran a library's code, and one odd value must not end an export
+        return _shown(value)
+
+
+def _taken_apart(value: Any, around: tuple[int, ...]) -> Any:
     if (fields := _fields(value)) is not None:
         return {_key(key, fields): plain(item, around) for key, item in fields.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [plain(item, around) for item in value]
+    if isinstance(value, type | enum.Enum | BaseException | Unreadable):
+        return _shown(value)
     if isinstance(value, StandIn):
         parts, named = contents(value)
-        return (
-            _shown(value)
-            if len(parts) == 1 and not named
-            else plain(parts + [named] * bool(named), around)
-        )
-    if isinstance(value, type | enum.Enum | BaseException):
-        return _shown(value)
+        if len(parts) == 1 and not named:  # such as an enum's member
+            return _shown(value)
+        return plain(parts + [named] * bool(named), around)
     if callable(getattr(type(value), "to_dict", None)):  # a table, whose text leaves rows out
         return plain(value.to_dict(), around)
     items = value.tolist() if callable(getattr(type(value), "tolist", None)) else value
@@ -78,7 +106,7 @@ def plain(value: Any, around: tuple[int, ...] = ()) -> Any:
 
 
 def _fields(value: Any) -> Mapping[Any, Any] | None:
-    if type(value) in _AS_THEY_ARE or type(value) is float:
+    if type(value) in _ATOMS or type(value) is Unreadable:
         return None
     if isinstance(value, Mapping):
         return value
@@ -88,7 +116,7 @@ def _fields(value: Any) -> Mapping[Any, Any] | None:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return dict(zip(value._fields, value, strict=False))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if _has_no_repr(value) or type(value).__name__ == "SimpleNamespace":
         return getattr(value, "__dict__", None) or None
     return None
@@ -116,13 +144,18 @@ def _shown(value: object) -> str:
 
 def _cells(call: Call, spread: bool) -> dict[str, Any]:
     cells: dict[str, Any] = {"function": call.function}
-    named = [(f"arg{number}", value) for number, value in enumerate(call.args, 1)]
-    named += [(f"kwarg.{key}", value) for key, value in call.kwargs.items()]
-    for name, value in (*named, ("result", call.result)):
-        if spread and (fields := _fields(value)):
-            cells |= {f"{name}.{_key(key, fields)}": item for key, item in fields.items()}
-        else:
-            cells[name] = value
+    for number, value in enumerate(call.args, 1):
+        cells[f"arg{number}"] = value
+    for key, value in call.kwargs.items():
+        cells[f"kwarg.{key}"] = value
+    cells["result"] = call.result
+    if spread and not _ATOMS.issuperset(map(type, cells.values())):
+        whole, cells = cells, {}
+        for name, value in whole.items():
+            if fields := _fields(value):
+                cells |= {f"{name}.{_key(key, fields)}": item for key, item in fields.items()}
+            else:
+                cells[name] = value
     return cells
 
 
@@ -130,13 +163,16 @@ def _columns(calls: Iterable[Call], *, spread: bool) -> list[str] | None:
     """None if spreading makes too many."""
     found = dict.fromkeys(["function"])
     for call in calls:
-        found.update(dict.fromkeys(_cells(call, spread)))
-        if spread and len(found) > MAX_COLUMNS:
-            return None
+        if not (names := _cells(call, spread).keys()) <= found.keys():
+            found.update(dict.fromkeys(names))
+            if spread and len(found) > MAX_COLUMNS:
+                return None
     return sorted(found, key=lambda name: "fakr".index(name[0]))  # function, arg, kwarg, result
 
 
 def _cell(value: Any) -> object:
+    if type(value) in _NO_TEXT:
+        return value
     if isinstance(value, float):
         return float(value)
     value = plain(value)

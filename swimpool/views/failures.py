@@ -7,6 +7,7 @@ from typing import Any
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import error_summary, error_text
+from swimpool.script.errors import failure_of
 from swimpool.stealing.entries import Job, Outcome, Result
 from swimpool.stealing.terms import Ending
 from swimpool.views.calls import Index
@@ -74,7 +75,8 @@ def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
                 error, text = error_summary(body), error_text(body)
                 kind = error.partition(":")[0]
             else:
-                text = f"WorkerLost: the call {body.decode(errors='replace')}"
+                kind = type(failure_of(job, start, result.outcome, body)).__name__
+                text = f"{kind}: the call {body.decode(errors='replace')}"
                 error = text.partition("\n")[0]
                 kind = _HOSTS.sub("", error)
             group = groups.setdefault(
@@ -112,6 +114,8 @@ def _benched_peers(index: Index, max_cases: int | None) -> list[Group]:
 def _hosts(index: Index, job: Job, result: Result) -> list[str]:
     if result.outcome is Outcome.LOST:  # the seed gave this result
         return list(index.suspects.get((job.id, result.start), ())) or [UNKNOWN_HOST]
+    if result.outcome is Outcome.UNFIT:  # it ran nowhere
+        return []
     if not result.ended_s:  # and this one, when no peer could load the function
         benched = index.ledger.benched
         entries = [*benched.get(job.function, {}).values(), *benched.get(job.id, {}).values()]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
-from swimpool.stealing.entries import Crashed, Job, Result, SeedLeft, Started, Wanted
+from swimpool.stealing.entries import Crashed, Job, Result, Retried, SeedLeft, Started, Wanted
 from swimpool.stealing.names import JobId
 from swimpool.stealing.terms import Claim, End
 from swimpool.store.stored import Stamp, Stored
@@ -81,7 +81,7 @@ class _Reader:
                 self._efforts.on_asked(stored.id, launch, now_s)
             case Wanted(span):
                 self._efforts.on_asked(span.job, launch, now_s)
-            case Result() | Duplicate() | Started() | Crashed():
+            case Result() | Duplicate() | Started() | Crashed() | Retried():
                 self._efforts.on_report(stored, launch, now_s)
             case Stolen() if now_s:
                 self._steals.append((now_s, stored))

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from swimpool.p2p.wire import PeerId
-from swimpool.sims.plot import draw
+from swimpool.sims.plot import MAX_OUTLINED_BARS, draw
 from swimpool.sims.timeline import Activity, Bar, Death, Steal, Timeline
 from swimpool.views.efforts import Effort
 from swimpool.views.history import History, Life
@@ -76,11 +76,12 @@ def timeline(history: History) -> Timeline:
         if (seed := term.claim.seed.id) in rows:
             stop_s = min(term.stop_s, following.start_s) if following else term.stop_s
             bars.append(Bar(rows[seed], clock(term.start_s), clock(stop_s), Activity.SEED))
+    crowded = len(history.efforts) > MAX_OUTLINED_BARS  # then no line would part two calls anyway
     by_peer: dict[PeerId, list[Effort]] = defaultdict(list)
     for effort in history.efforts:
         by_peer[effort.peer].append(effort)
     for row, life in enumerate(lives):
-        bars += _calls(row, life, by_peer[life.member.id], clock)
+        bars += _calls(row, life, by_peer[life.member.id], clock, crowded)
     return Timeline(
         "What each peer did",
         f"{duration(clock.left_out_s)} with no peer is left out" if clock.left_out_s else "",
@@ -122,7 +123,9 @@ class _Clock:
         return at_s - self._start_s - self._cuts[bisect.bisect(self._edges, at_s)]
 
 
-def _calls(row: int, life: Life, efforts: list[Effort], clock: _Clock) -> Iterator[Bar]:
+def _calls(
+    row: int, life: Life, efforts: list[Effort], clock: _Clock, crowded: bool
+) -> Iterator[Bar]:
     """The ledger does not say which worker ran a call, so each goes to the one that was free."""
     free_at = [0.0] * max(1, life.workers)
     last: dict[tuple[int, Activity], Bar] = {}
@@ -135,8 +138,8 @@ def _calls(row: int, life: Life, efforts: list[Effort], clock: _Clock) -> Iterat
         free_at[worker] = stop_s
         lane, activity = worker % MAX_LANES, Activity.WASTED if effort.waste else Activity.WORK
         before = last.get((lane, activity))
-        short = effort.seconds < 4 * clock.column_s or life.workers > MAX_LANES
-        if before and short and start_s - before.stop_s < clock.column_s:
+        together = crowded or effort.seconds < 4 * clock.column_s or life.workers > MAX_LANES
+        if before and together and start_s - before.stop_s < clock.column_s:
             start_s, stop_s = before.start_s, max(stop_s, before.stop_s)
         elif before:
             yield before

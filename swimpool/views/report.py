@@ -12,7 +12,7 @@ from swimpool.views.text import counted, duration, share
 MAX_ROWS = 20  # of a table; the JSON has them all
 REASONS = {
     "peer_lost": "its peer was lost",
-    "peer_left": "its peer was evicted",
+    "peer_left": "its peer had to leave",
     "worker_crashed": "its worker crashed",
     "finished_twice": "another copy finished first",
     "failed": "it failed, and was run again",
@@ -115,12 +115,13 @@ def facts(report: Report) -> dict[str, str]:
     ending = f"{report.end} after" if report.end else "not ended after"
     repeated = sum(each.calls for each in report.repeated)
     repeated_s = sum(each.seconds for each in report.repeated)
+    nothing = "none on record" if report.peers_lost else "none"  # short calls leave no trace
     return {
         "time": f"{ending} {duration(report.elapsed_s)}",
         "calls": f"{report.done:,} done, {report.failed:,} failed",
         "efficiency": f"{share(report.efficiency)}: {duration(report.computing_s)} of calls in "
         f"{duration(report.worker_s)} of workers' time",
-        "repeated": f"{counted(repeated, 'call')}, {duration(repeated_s)}" if repeated else "none",
+        "repeated": f"{counted(repeated, 'call')}, {duration(repeated_s)}" if repeated else nothing,
         "peers": f"{report.peers:,} on {counted(report.hosts, 'host')}, {report.peers_lost:,} lost",
         "steals": f"{report.steals:,}, which moved {counted(report.stolen_calls, 'call')}",
         "takeovers": f"{len(report.takeovers):,}",

@@ -3,8 +3,9 @@
 import contextlib
 import os
 import shlex
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from swimpool.discovery.directory import OURS, RunDirectory
@@ -13,12 +14,13 @@ from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.launchers import records
 from swimpool.process import say
 from swimpool.stealing.terms import Claim, Launch
-from swimpool.store.reading import Walk
+from swimpool.store.reading import Found, Walk
 from swimpool.store.terms import Terms
 from swimpool.views.text import one_line
 
 DEFAULT_FOLDER = ".swimpool"
 RETRY_S = 2.0
+SLOW_S = 10.0
 NO_LAUNCH = Launch("", True, "", (), ())
 
 T = TypeVar("T")
@@ -50,7 +52,8 @@ class Run:
 
     def __init__(self, path: str) -> None:
         self.directory = RunDirectory(path, _ReadersFiles(lambda text: say(one_line(text))))
-        self.directory.check()
+        with _said_if_slow(f"waiting for the file system that holds {path}"):
+            self.directory.check()
         self.terms = Terms(self.directory)
         self.name = path
 
@@ -70,10 +73,17 @@ class Run:
         term = self.terms.refresh()
         return self.terms.read_or_guess(term, NO_LAUNCH) if term else None
 
-    def walk(self, claim: Claim | None) -> Walk:
+    def find_hidden_term(self) -> bool:
+        """A stale listing may lack the next term. Asking by name too early would hide it too."""
+        found = os.path.exists(self.terms.path(self.terms.highest + 1))
+        self.terms.highest += found
+        return found
+
+    def walk(self, claim: Claim | None) -> Iterator[Found]:
         """All that was recorded up to that claim. Until the run ends, a torn tail is no news."""
         last, ended = (claim.term, claim.end is not None) if claim else (0, False)
-        return Walk(self.directory, self.terms, NO_LAUNCH, last, tails_matter=ended)
+        with _said_if_slow(f"still reading the ledger of {self.name}"):
+            yield from Walk(self.directory, self.terms, NO_LAUNCH, last, tails_matter=ended)
 
     def awaited(self, claim: Claim | None) -> records.Record | None:
         """The newest submission, if its launch has yet to take the run in hand."""
@@ -129,6 +139,17 @@ def shown_path(name: str) -> str:
     with contextlib.suppress(OSError):
         return name.removeprefix(os.path.join(os.getcwd(), ""))
     return name
+
+
+@contextlib.contextmanager
+def _said_if_slow(text: str) -> Iterator[None]:
+    timer = threading.Timer(SLOW_S, say, [one_line(text)])
+    timer.daemon = True
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _candidates() -> list[str]:

@@ -14,7 +14,7 @@ from rich.text import Text
 from swimpool.store.summary import PeerSummary, Summary
 from swimpool.views.runs import shown_path
 from swimpool.views.standing import Standing, State
-from swimpool.views.status import benched, is_on, listed_peers
+from swimpool.views.status import benched, is_on, listed_peers, waiting
 from swimpool.views.text import counted, duration, natural, one_line, printable, rate
 
 if TYPE_CHECKING:
@@ -75,6 +75,8 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
         parts += _progress(standing, summary, colour)
     if standing.led:
         parts += _peers(standing, hosts, rows or (None if hosts else MAX_PEERS))
+    for reason in waiting(standing):
+        parts += ["", _text(f"waiting: {reason}", "yellow")]
     for group in benched(standing):
         who = f"{counted(group['peers'], 'peer')} on {_hosts(dict.fromkeys(group['hosts'], 1))}"
         parts += ["", _line(f"benched: {who} could not load a function or its arguments", "yellow")]
@@ -89,7 +91,7 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
 def failures(found: "Failures") -> RenderableType:
     parts: list[RenderableType] = []
     if found.script:
-        parts += [Text("The run has failed: ", "bold red") + _text(found.script), ""]
+        parts += [Text.assemble(("The run has failed: ", "bold red"), _text(found.script)), ""]
     for groups, noun, verb in (
         (found.calls, "call", "of {} failed"),
         (found.benched, "peer", "could not load {}"),
@@ -97,11 +99,11 @@ def failures(found: "Failures") -> RenderableType:
         for group in groups:
             what = f"{counted(group.count, noun)} {verb.format(group.function)}"
             where = f" on {_hosts(group.hosts)}" if group.hosts else ""
-            parts.append(_line(what, "bold red") + _line(where))
+            parts.append(Text.assemble(_line(what, "bold red"), _line(where)))
             varied = len({case.error for case in group.cases}) > 1
             for case in group.cases:
-                error = f"  {case.error}" * varied
-                parts.append(_line(f"  {case.what}", "bold") + _line(f" on {case.host}{error}"))
+                rest = f" on {case.host}" * bool(case.host) + f": {case.error}" * varied
+                parts.append(Text.assemble("  ", _line(case.what, "bold"), _line(rest)))
             if more := group.count - len(group.cases):
                 parts.append(Text(f"  and {more:,} more, which --all lists", "dim"))
             parts += ["", _traceback(group.traceback), ""]

@@ -16,7 +16,7 @@ from swimpool.store.summary import PeerSummary, Summary, read_summary
 from swimpool.views.runs import NetworkRun, Run
 from swimpool.views.text import counted, natural
 
-GLANCE_S = 0.65  # a live seed renews its lease every 0.4 s
+GLANCE_S = 0.55  # a live seed renews its lease every 0.4 s
 PATIENCE_S = 40.0  # for a takeover from a suspended seed, or for `launch --keep` to submit more
 TAKEOVER_S = 8.0  # a lease runs out, and an heir claims the next term
 HUSH_S = 2.0  # a seed that was seen alive counts as such for this long
@@ -112,11 +112,12 @@ class Watcher:
         self._patience_s = patience_s
         self._scheduler = _Scheduler()
         self._summary: Summary | None = None
-        self._pulse = self._feel(run.claim())
+        claim = run.claim()
+        self._pulse = self._feel(claim)
         self._quiet_since = self._hope_at = time.monotonic()
         self._seen_alive = False
         self._found_quiet_s = 0.0
-        if patience_s is None and (last := self._latest_summary()) and last.unix_s:
+        if patience_s is None and (last := self._latest_summary(claim)) and last.unix_s:
             # Another host's clock. It only shortens the wait, and a renewal always counts.
             self._found_quiet_s = max(0.0, time.time() - last.unix_s)
 
@@ -142,7 +143,8 @@ class Watcher:
                 submissions.append(awaited)
             self._scheduler.ask(submissions, now)
             busy = self._scheduler.busy
-        if counts and any(counts) and (quiet_s >= GLANCE_S or not in_office):
+        hushed = quiet_s >= max(GLANCE_S, HUSH_S - self._found_quiet_s)
+        if counts and any(counts) and (hushed or not in_office):
             self._hope_at = now
             return self._running(claim, note=_without_seed(*counts), queued=counts[0])
         patience_s = max(GLANCE_S, self._patience(claim if in_office else None, counts))
@@ -153,6 +155,8 @@ class Watcher:
         if busy and now < self._scheduler.asked_at + max(ANSWER_S, self._patience_s or 0):
             note = "no seed is alive; asking the scheduler whether elements are queued"
             return self._running(claim, note=note, sure=False)
+        if self._run.find_hidden_term():
+            return self.look()
         return self._verdict(claim, awaited, counts, unanswered="no answer yet" * busy)
 
     def _patience(self, office: Claim | None, counts: tuple[int, int] | None) -> float:
@@ -185,7 +189,7 @@ class Watcher:
         queued: int | None = None,
         sure: bool = True,
     ) -> Standing:
-        summary = self._latest_summary()
+        summary = self._latest_summary(claim)
         current = bool(claim and summary and summary.term == claim.term)
         if led and not current:
             note = "the seed is starting"
@@ -214,12 +218,14 @@ class Watcher:
             note += f". Elements may still be queued, but the scheduler did not tell ({trouble})"
         resume = None if state is State.FINISHED else self._run.resume_command(claim)
         queued = counts[0] if counts else None
-        return Standing(self._run.name, state, note, self._latest_summary(), False, queued, resume)
+        summary = self._latest_summary(claim)
+        return Standing(self._run.name, state, note, summary, False, queued, resume)
 
-    def _latest_summary(self) -> Summary | None:
-        directory, terms = self._run.directory, []
+    def _latest_summary(self, claim: Claim | None) -> Summary | None:
+        directory = self._run.directory
+        terms = {claim.term - bool(claim.end)} if claim else set()  # which a stale listing lacks
         with contextlib.suppress(OSError):
-            terms = [int(name) for name in os.listdir(directory.summaries) if name.isdecimal()]
+            terms |= {int(name) for name in os.listdir(directory.summaries) if name.isdecimal()}
         for term in sorted(terms, reverse=True)[:MAX_SUMMARIES]:
             # It is rewritten in place, so a first reading may be torn.
             if found := read_summary(directory, term) or read_summary(directory, term):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from swimpool.store.summary import PeerSummary
-from swimpool.views.standing import Standing
+from swimpool.views.standing import Standing, State
 
 
 def is_on(peer: PeerSummary, name: str) -> bool:
@@ -31,7 +31,14 @@ def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
         "resume": standing.resume,
         "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
         "benched": benched(standing),
+        "waiting": waiting(standing),
     }
+
+
+def waiting(standing: Standing) -> list[str]:
+    """Why some calls can run on no live peer."""
+    unended = standing.state in (State.RUNNING, State.INCOMPLETE)
+    return list(standing.summary.waiting) if standing.summary and unended else []
 
 
 def benched(standing: Standing) -> list[dict[str, Any]]:

@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from swimpool.sims.plot import draw
 from swimpool.sims.timeline import Activity
 from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
-from swimpool.stealing.entries import Crashed, Job, Outcome, Result, Span, Started, Wanted
+from swimpool.stealing.entries import Crashed, Job, Outcome, Result, Retried, Span, Started, Wanted
 from swimpool.stealing.terms import Ending
 from swimpool.views.history import read_history
 from swimpool.views.page import timeline
@@ -101,11 +102,13 @@ def test_a_result_that_is_sent_again_is_not_work_that_was_done_again(written):
 
 def test_each_kind_of_lost_work_has_its_reason_and_a_night_is_left_out(written):
     crash = Crashed(Span(b"job", 1, 2), A.id, A.host, 1, "was killed")
+    retried = Retried(crash.span, A.id, 2, 2.0)
     written.lead(A)
     written.at(0, Joined(A, 2), Joined(B, 1), job(4))
     written.at(1, started(B, 0), started(A, 1), started(A, 3))
     written.at(3, crash, crash, Parted(B.id, True), started(A, 1))
-    written.at(10, result(A, 1, 10, 7, outcome=Outcome.RAISED))
+    written.at(5, retried, retried, started(A, 1))
+    written.at(10, result(A, 1, 10, 5, outcome=Outcome.RAISED))
     written.end(Ending.STOPPED)
     written.lead(C, "next")
     written.at(40_000, Joined(C, 1), Wanted(Span(b"job", 0, 4)))
@@ -114,7 +117,7 @@ def test_each_kind_of_lost_work_has_its_reason_and_a_night_is_left_out(written):
     assert repeated(fields) == {
         "peer_left": (1, 3),
         "worker_crashed": (1, 3),
-        "failed": (1, 7),
+        "failed": (2, 7),
         "run_ended": (1, 10),
     }
     assert (fields["failed"], fields["takeovers"][0]["new_launch"]) == (0, True)
@@ -194,3 +197,16 @@ def test_a_page_that_cannot_be_made_gets_one_line(written, tmp_path, monkeypatch
     assert (refused.exit_code, refused.stderr.count("\n")) == (2, 1)
     assert words in refused.stderr
     assert not (tmp_path / name).exists()
+
+
+@pytest.mark.parametrize(("stop_s", "unit"), [(10, "seconds"), (3000, "minutes"), (1e5, "hours")])
+def test_the_time_axis_has_a_unit_that_suits_the_run(written, stop_s, unit):
+    written.lead(A)
+    written.at(0, Joined(A, 1), job(1))
+    written.at(stop_s, result(A, 0, stop_s, stop_s))
+    [axes] = draw(drawn(written)).axes
+    each_s = {"seconds": 1, "minutes": 60, "hours": 3600}[unit]
+    assert axes.get_xlabel() == unit
+    assert [float(tick.get_text()) * each_s for tick in axes.get_xticklabels()] == [
+        *axes.get_xticks()
+    ]

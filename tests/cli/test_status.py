@@ -8,8 +8,10 @@ import threading
 
 import pytest
 
+from swimpool import JobArray
 from swimpool.capture.errors import pack_error
 from swimpool.discovery.rendezvous import Rendezvous
+from swimpool.launchers import records
 from swimpool.stealing.entries import Benched
 from swimpool.stealing.terms import Ending
 from swimpool.store import summary as summaries
@@ -168,6 +170,30 @@ def test_a_run_that_has_long_been_silent_is_incomplete_at_a_glance(written, monk
     assert "no sign of the seed; waiting up to 2 s" in waited.stderr
 
 
+def test_an_end_that_a_stale_listing_hides_is_not_taken_for_an_incomplete_run(written, monkeypatch):
+    for term in (1, 2):
+        written.lead(member(term))
+        write_summary(written.directory, Summary(term, term, 0, 0, 0.0, ()))
+    written.end(Ending.FINISHED)
+    listdir = os.listdir
+    monkeypatch.setattr(os, "listdir", lambda path: [n for n in listdir(path) if n == "1"])
+    fields = ask_json("wait", written.path, "--patience", "0")
+    assert (fields["state"], fields["done"]) == ("finished", 2)
+
+
+def test_a_scheduler_that_cannot_be_asked_is_named_in_the_verdict(written):
+    written.lead(member(1))
+    array = JobArray(name="swimpool-launch", script="", log_prefix="", count=2)
+    again = ("swimpool", "launch", "a b.py")
+    records.write(written.directory, records.Record("launch", "gone", "7", 0.0, "/", again, array))
+    fields = ask_json("wait", written.path, "--patience", "0")
+    assert (fields["state"], fields["queued"]) == ("incomplete", None)
+    assert "Elements may still be queued, but the scheduler did not tell" in fields["note"]
+    assert fields["resume"] == "cd / && swimpool launch 'a b.py'"
+    stopped = ask("stop", written.path)
+    assert (stopped.exit_code, "were not cancelled" in stopped.stderr) == (0, True)
+
+
 def test_equal_tracebacks_of_benched_peers_come_once(written):
     error = pack_error(ImportError(HOSTILE), "somewhere")
     benched = [Benched(what, member(n).id, f"n{n}", error) for n in (1, 2) for what in (b"f", b"g")]
@@ -262,3 +288,14 @@ def test_what_needs_a_directory_says_so_of_a_run_by_mdns(command):
     refused = ask(command, "mdns://sweep")
     assert (refused.exit_code, refused.stderr.count("\n")) == (2, 1)
     assert "Only status, wait and stop work by mDNS" in refused.stderr
+
+
+def test_a_mount_that_hangs_is_named(written, monkeypatch):
+    said = threading.Event()
+    monkeypatch.setattr("swimpool.views.runs.SLOW_S", 0.0)
+    monkeypatch.setattr(
+        "swimpool.views.runs.say", lambda text: "file system" in text and said.set()
+    )
+    monkeypatch.setattr("swimpool.discovery.directory.RunDirectory.check", lambda _: said.wait(60))
+    assert ask("output", written.path).exit_code == 0
+    assert said.is_set()

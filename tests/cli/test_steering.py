@@ -105,6 +105,34 @@ def test_results_are_those_of_the_latest_launch_unless_all_are_asked_for(farm):
     assert ask("output", farm.run).stdout == "3\n"
 
 
+def test_timeouts_retries_and_values_that_resist_an_export_are_shown_for_what_they_are(farm):
+    farm.write("""
+    import numpy as np
+
+    class Field(np.ndarray):
+        pass
+
+    def make(what):
+        return 10**5000 if what == "number" else np.zeros(2).view(Field)
+
+    with swimpool.Pool() as pool:
+        list(pool.map(make, ["number", "field"]))
+        pool.options(timeout=0.2, retries=1).submit(hold, "never").exception()
+    """)
+    farm.finish([farm.start()])
+    exported = farm.command("results", "--csv")
+    assert exported.wait() == 0
+    header, number, field = exported.out.splitlines()
+    assert (header, number) == ("function,arg1,result", "make,number,1" + "0" * 5000)
+    assert field.startswith("make,field,Unreadable(why=")
+    [group] = ask_json("failures", farm.run)["calls"]
+    assert group["cases"][0]["call"] == "hold('never')"
+    assert group["traceback"].startswith("TimeoutError: the call ran on")
+    assert ask_json("report", farm.run)["repeated"] == [
+        {"why": "failed", "calls": 1, "seconds": 0.2}
+    ]
+
+
 def test_with_no_directory_the_peers_are_asked(farm):
     farm.write(SWEEP)
     listed = Listed(farm, 2)
