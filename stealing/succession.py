@@ -198,7 +198,7 @@ class Succession:
                 journal.record(entry)
         replica.keep(office.log, 0, [])
         self._allegiance.switch(office, True, now)
-        if self._config.shared:
+        if self._config.shared and not self._config.quiet:
             self._out.say(_inauguration(office, ledger))
         self.seed = Seed(
             self._out,

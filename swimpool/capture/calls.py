@@ -61,6 +61,10 @@ class Block:
         return replace(self, count=len(indices), inputs=inputs, inputs_key=self.inputs_key and key)
 
 
+class WholeKey(bytes):
+    """A `version` that stands for the whole function, whatever its code and its Python."""
+
+
 class _Header(NamedTuple):
     made_from: object
     data: bytes
@@ -104,7 +108,9 @@ class Capturer:
         """Capture a function, and all that it refers to, as they are now."""
         bundle = Bundle(fn, Catalog(self._catalog), self._memory)
         key = b""
-        if bundle.key:
+        if bundle.key and isinstance(version, WholeKey):
+            key = bytes(version)
+        elif bundle.key:
             version_key = b"" if version is None else _fingerprint(version, self._memory)
             key = digest(bundle.key, self._setup_key, version_key)
         return Function(name_of(fn), key, bundle, self._blobs_of)

@@ -10,6 +10,7 @@ from swimpool.capture import stored
 from swimpool.capture.reducing import error_state
 from swimpool.capture.steps import PROTOCOL, Step
 from swimpool.capture.values import dump_value, load_value
+from swimpool.p2p.wire import MAX_VALUE_BYTES
 
 MAX_TEXT_CHARS = 32 << 10
 MAX_ERROR_BYTES = 1 << 20
@@ -26,11 +27,16 @@ class RemoteError(Exception):
     """Stands in for an exception that could not be brought over from its worker."""
 
 
+class BulkyError(Exception):
+    """One of ours that may be nearly as large as a result."""
+
+
 def pack_error(error: BaseException, where: str) -> bytes:
     title = type(error).__qualname__
     summary = _clip(f"{title}: {_attempt(str, error) or ''}".removesuffix(": "))
     text = _clip(_attempt(_format, error) or summary)
-    data = _pickled(error, MAX_ERROR_BYTES) or _pickled(_attempt(_trim, error), MAX_ERROR_BYTES)
+    most = MAX_VALUE_BYTES // 2 if isinstance(error, BulkyError) else MAX_ERROR_BYTES
+    data = _pickled(error, most) or _pickled(_attempt(_trim, error), MAX_ERROR_BYTES)
     return pickle.dumps((summary, text, where, data), PROTOCOL)
 
 

@@ -5,6 +5,7 @@ import click
 from swimpool.cli.launch import launch
 from swimpool.cli.reading import failures, report, results
 from swimpool.cli.secret import secret
+from swimpool.cli.sh import sh
 from swimpool.cli.sim import sim
 from swimpool.cli.watching import output, status, stop, wait
 
@@ -17,6 +18,7 @@ def main() -> None:
 
 main.add_command(launch)
 main.add_command(secret)
+main.add_command(sh)
 main.add_command(sim)
 main.add_command(status)
 main.add_command(wait)

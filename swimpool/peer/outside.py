@@ -81,7 +81,8 @@ class Outside:
             self.summarize()
         if self._peer.reporter.seed and not self._took_part:  # a late element says nothing
             self._took_part = True
-            self._log.say(self._greeting)
+            if not self.config.quiet:
+                self._log.say(self._greeting)
         self.home.tick()
 
     def on_prints(self, lines: bytes) -> None:

@@ -25,6 +25,7 @@ class Sharing:
     idle_timeout_s: float
     forward_output: bool
     join: tuple[tuple[str, int], ...]
+    quiet: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +54,7 @@ class Configure:
             replicas=sharing.replicas,
             time_limit_s=sharing.time_left_s,
             idle_timeout_s=sharing.idle_timeout_s,
+            quiet=sharing.quiet,
         )
 
 

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from swimpool.script.shared import SharedSession
 
 QUIET_WAIT_S = 2.0  # after an error, a longer wait for the other calls gets a message
+SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
 
 T = TypeVar("T")
 Arguments: TypeAlias = tuple[Any, ...]
@@ -42,6 +43,8 @@ _shared: "SharedSession | None" = None
 
 class Inline:
     """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
+
+    width = 1
 
     def __init__(self, initializer: Callable[..., object] | None, initargs: Arguments) -> None:
         self._closed = False
@@ -113,12 +116,14 @@ class Farm:
         self._shared = shared = _shared_session(run, settings)
         self._capturer = Capturer(initializer, initargs, shared.code if shared else None)
         self._session: Session
+        self.width = SHARED_WIDTH  # into how many pieces a library should cut its work
         if shared:
             self._session = shared
             shared.admit(self._account)
         else:
             element = detect(environ)
             launch, has = Launch("", True, "", (), ()), allowance(element, environ)
+            self.width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
             self._session = Session(Channel())
             self._session.start(Configure(launch, settings.workers, has, None))
             _private[self._session] = self._account
@@ -158,6 +163,15 @@ class Farm:
 
     def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
         return self._shared.memory.once(fn, args, kwargs) if self._shared else fn(*args, **kwargs)
+
+    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        """Like `once`, but a new launch computes it anew."""
+        return self._shared.memory.for_launch(key, compute) if self._shared else compute()
+
+    def fail(self, reason: str) -> None:
+        """Makes the run count as failed when the script exits."""
+        if self._shared:
+            self._shared.failure = reason
 
     def put(self, value: object) -> Any:
         return self._capturer.put(value)

@@ -76,6 +76,17 @@ class PoolFuture(Future[T]):
         _complete(self.set_exception, error)
 
 
+def cancel_all(futures: Iterable[Future[Any]]) -> None:
+    """Those of one pool, in one request, so that none starts while the others are asked for."""
+    waiting = [f for f in futures if isinstance(f, PoolFuture) and not (f.running() or f.done())]
+    if waiting:
+        session = waiting[0]._session
+        with session.cancelling:
+            session.cancel([span for future in waiting for span in future.spans], wait=True)
+        for future in waiting:
+            future.finish_cancelling()
+
+
 def _complete(setter: Callable[[T], None], value: T) -> None:
     """A callback that calls `sys.exit` must not end the thread that all other futures need."""
     try:

@@ -39,6 +39,9 @@ class Memory:
         key = digest(call, self._repeats[call].to_bytes(8))
         return self._recall(key, lambda: fn(*args, **kwargs), lasting=True)
 
+    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        return self._recall(key, compute, lasting=False)
+
     def _recall(self, key: bytes, compute: Callable[[], T], *, lasting: bool) -> T:
         value: T
         if key in self._values:

@@ -71,6 +71,15 @@ class _Calls(Executor):
         """
         return _View(self, self._options.updated(options))
 
+    def joblib(self) -> Any:
+        """A backend for `joblib.parallel_config`, and so for scikit-learn. It needs no `n_jobs`."""
+        try:
+            from swimpool.script.joblib import JoblibBackend
+        except ImportError as error:
+            error.add_note("pool.joblib() needs joblib>=1.5: pip install 'swimpool[joblib]'")
+            raise
+        return JoblibBackend(self, self._backend.width)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a pool cannot be sent to a worker. Does the function use the script's pool? Inside a "

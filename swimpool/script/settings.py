@@ -36,6 +36,7 @@ class Settings:
     idle_timeout_s: float
     progress: bool | None
     forward_output: bool
+    alone: bool = False  # the run has a directory, but expects no other peer
 
 
 def read_settings(

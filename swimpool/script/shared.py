@@ -35,6 +35,7 @@ from swimpool.stealing.terms import Ending, Launch, Parting
 
 EVICTION_S = 1.0  # for the peer to hand over
 SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
+DISMISSED_ALONE_STATUS = 5  # nobody else gives the answer, so it is no success
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
 VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PROTOCOL_VERSION}"
@@ -47,6 +48,8 @@ class SharedSession(Session):
         self.run = run
         self.site: Site = NetworkSite() if network_name(run.name) else DirectorySite(run.name)
         self.exit_code: object = None  # of a SystemExit that passed through a `with`
+        self.failure = ""  # why the run has failed, if the script has said so
+        self._dismissed_status = DISMISSED_ALONE_STATUS if settings.alone else 0
         self._accounts: list[Account] = []
         self._lead: Lead | None = None
         self._leading = False
@@ -70,7 +73,7 @@ class SharedSession(Session):
         self._lead = Lead(lead.term, (), ())
         self.code.install()
         self.memory.settle_random_states()
-        self.site.begin(lead.term, self.memory.first_of_launch)
+        self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
         atexit.register(self._end)
         self._leading = True
 
@@ -117,6 +120,7 @@ class SharedSession(Session):
             settings.idle_timeout_s,
             settings.forward_output,
             run.join,
+            settings.alone,
         )
         self.code = Code.scan()
         launch = Launch(
@@ -134,7 +138,7 @@ class SharedSession(Session):
         if self._farewell and self._farewell.error:
             raise OSError(self._farewell.error)
         process.flush_streams()
-        os._exit(0 if self._farewell or self._warned else LOST_PEER_STATUS)
+        os._exit(self._dismissed_status if self._farewell or self._warned else LOST_PEER_STATUS)
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         while True:
@@ -170,7 +174,7 @@ class SharedSession(Session):
             self._decided.set()
             return
         if parting is Parting.DISMISSED:
-            os._exit(0)  # the run has ended elsewhere
+            os._exit(self._dismissed_status)  # the run has ended elsewhere
         self.site.stop_copying()
         if parting is not Parting.ENDED_HERE and not self._warned:
             time.sleep(SIGNAL_GRACE_S)
@@ -217,6 +221,8 @@ class SharedSession(Session):
         if error is not None:
             reason = "".join(traceback.format_exception_only(error)).strip()
             finish = Finish(Ending.FAILED, f"the script raised {reason[:MAX_REASON_CHARS]}")
+        elif self.failure:
+            finish = Finish(Ending.FAILED, self.failure[:MAX_REASON_CHARS])
         elif self.exit_code not in (None, 0):
             finish = Finish(Ending.FAILED, f"the script exited with {self.exit_code!r}")
         else:

@@ -1,0 +1,83 @@
+"""`swimpool sh`."""
+
+import sys
+from typing import Any, cast
+
+import click
+
+from swimpool.cli.common import plainly
+
+
+def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
+    """By the rules of `pool.options`."""
+    if value is None:
+        return None
+    from swimpool.script.options import Keywords, Options
+
+    if flag.name in ("timeout", "duration") and value.replace(".", "", 1).isdecimal():
+        value = float(value)
+    try:
+        Options().updated(cast(Keywords, {flag.name: value}))
+    except ValueError as error:
+        raise click.BadParameter(str(error).removesuffix(", or None")) from None
+    return value
+
+
+@click.command()
+@click.option(
+    "-j",
+    "--jobs",
+    type=click.IntRange(1, 4096),
+    metavar="N",
+    help="How many commands run at once on each peer.  [default: one for each CPU]",
+)
+@click.option(
+    "--timeout",
+    metavar="TIME",
+    callback=_checked,
+    help="End a command that runs for longer, in seconds or as in 90m.",
+)
+@click.option(
+    "--retries", type=int, metavar="N", callback=_checked, help="Try a failed command N times more."
+)
+@click.option("--cpus", type=int, metavar="C", callback=_checked, help="CPUs for each command.")
+@click.option("--gpus", type=int, metavar="G", callback=_checked, help="GPUs for each command.")
+@click.option(
+    "--memory", metavar="SIZE", callback=_checked, help="Memory for each command, such as 4G."
+)
+@click.option(
+    "--duration",
+    metavar="TIME",
+    callback=_checked,
+    help="How long a command takes. An element with less time left starts none.",
+)
+@click.option(
+    "--version",
+    metavar="TEXT",
+    default="",
+    help="Results are reused only under the same TEXT. Change it when the inputs have changed.",
+)
+@click.option(
+    "--run",
+    metavar="DIR",
+    help="The run directory, or mdns://NAME.  [default: under .swimpool/, named after FILE]",
+)
+@click.argument("file", required=False)
+@plainly
+def sh(file: str | None, jobs: int | None, version: str, run: str | None, **limits: Any) -> int:
+    """Run each line of FILE, or of stdin, as a shell command, and print their output in order.
+
+    It works alone, or as every element of a job array. Run again, it prints everything, but runs
+    only the commands that are new or that failed. Its status is 1 if any command failed.
+    """
+    from swimpool.commands.driver import run_commands
+    from swimpool.commands.reading import STDIN
+    from swimpool.script.options import Keywords, Options
+
+    if sys.stdout is None:
+        raise ValueError("stdout is closed. To drop the output, send it to /dev/null.")
+    if file is None and sys.stdin is not None and sys.stdin.isatty():
+        raise click.UsageError("Name a file with one command on each line, or pipe them in.")
+    given = {name: value for name, value in limits.items() if value is not None}
+    options = Options().updated(cast(Keywords, given))
+    return run_commands(STDIN if file is None else file, run, jobs, version, options)

@@ -1,0 +1,1 @@
+"""`swimpool sh`: a list of shell commands as a run."""
