@@ -75,10 +75,15 @@ def _bind_all(addresses: list[str], port: int) -> Sockets:
                 port = tcp[-1].getsockname()[1]
                 udp.append(opened.enter_context(_bind(address, port, socket.SOCK_DGRAM)))
             except OSError as error:
+                advice = (
+                    "Give each peer on a host its own port in SWIMPOOL_BIND, or none"
+                    if error.errno == errno.EADDRINUSE
+                    else "SWIMPOOL_BIND picks an interface of this host"
+                )
                 raise OSError(
                     error.errno,
                     f"cannot listen on {endpoint(address, port) if port else address}: "
-                    f"{error.strerror}. SWIMPOOL_BIND picks an interface of this host",
+                    f"{error.strerror}. {advice}",
                 ) from None
         opened.pop_all()
     return Sockets(port, tuple(tcp), tuple(udp))

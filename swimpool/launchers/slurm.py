@@ -2,7 +2,16 @@
 
 import os
 
-from swimpool.launchers.commands import Batch, given, log_pattern, minutes, native, run, stub
+from swimpool.launchers.commands import (
+    Batch,
+    Refusal,
+    given,
+    log_pattern,
+    minutes,
+    native,
+    run,
+    stub,
+)
 from swimpool.launchers.protocol import JobArray
 
 LIVE_STATES = "PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED"
@@ -27,6 +36,17 @@ class Slurm(Batch):
         command += [f"--output={log_pattern(array, '%a')}", *resources(array), *native(array)]
         command += [f"--job-name={array.name}", f"--array=1-{array.count}{throttle}"]
         return command, stub(array, "$SLURM_ARRAY_TASK_ID")
+
+    def submit(self, array: JobArray) -> str:
+        try:
+            return super().submit(array)
+        except Refusal as refusal:
+            if "Invalid job array specification" not in str(refusal):
+                raise
+            raise Refusal(
+                f"{refusal}\n{array.count} elements may be more than this site's MaxArraySize "
+                "allows. Lower -n, or add --keep to submit them a few at a time."
+            ) from None
 
     def state(self, array: JobArray, job: str) -> tuple[int, int]:
         number, selection = _select(array, job)

@@ -70,6 +70,17 @@ def test_a_run_outlives_a_suspension_a_requeue_and_the_loss_of_its_seed(on, clus
     assert len(farm.notes("seeds")) >= 2
 
 
+@in_rig("slurm")
+def test_slurm_refuses_too_large_an_array_and_takes_it_by_keep(cluster, farm):
+    farm.write(SQUARES)
+    farm.open("calls")
+    refused = cluster.start("-n", 5000, "sweep.py")
+    assert refused.wait() == 1
+    assert re.search(r"(?s)Invalid job array specification.*--keep", refused.err)
+    kept = cluster.start("-n", 5000, "--keep", 1, "sweep.py")
+    assert (kept.wait(), kept.out) == (0, OUTPUT)
+
+
 @in_rig("gridengine")
 def test_grid_engine_gives_cpus_through_a_parallel_environment(cluster, farm):
     farm.write("print(os.environ['NSLOTS'])")

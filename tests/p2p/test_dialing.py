@@ -170,6 +170,11 @@ def test_listen_takes_one_port_for_everything_and_children_get_none_of_it():
         assert not any(sock.get_inheritable() for sock in every)
 
 
+def test_a_fixed_port_that_is_taken_is_explained():
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(OSError, match="own port"):
+        listen(("127.0.0.1",), other.getsockname()[1])
+
+
 def test_listen_says_what_it_could_not_bind():
     with pytest.raises(OSError, match=r"cannot listen on nowhere.*not an IP.*SWIMPOOL_BIND"):
         listen(["127.0.0.1", "nowhere"])
