@@ -5,8 +5,6 @@ import signal
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.clusters.hosts import configure, firewall, on, sh
 from tests.farm import wait_for
 from tests.rigs.harness import in_rig

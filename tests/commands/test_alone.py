@@ -1,5 +1,6 @@
 """`swimpool sh` on a laptop."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -7,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import swimpool
@@ -93,7 +95,10 @@ def test_it_prints_in_turn_stays_on_loopback_and_resumes_after_ctrl_c(farm):
     first = farm.command("sh", "commands.txt", "-j2", SWIMPOOL_BIND=None)
     wait_for_start(farm, "b", "c")
     wait_for(lambda: first.out == "a\n", "the first output")
-    sockets = [each for process in first.processes() for each in process.net_connections()]
+    sockets = []
+    for process in first.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # the commands' `sleep`s come and go
+            sockets += process.net_connections()
     assert {each.laddr.ip for each in sockets} == {"127.0.0.1"}
     the_run(farm)
     farm.wait_until_synced()

@@ -59,7 +59,8 @@ def test_two_runs_on_one_network_do_not_mix_and_a_wrong_secret_is_refused(farm):
     assert set(farm.runs()) == {f"{name} {name} {x}" for name in "ab" for x in range(4)}
 
 
-def test_halves_that_began_apart_or_were_split_become_one_run(farm):
+def test_halves_that_began_apart_or_were_split_become_one_run(farm, monkeypatch):
+    monkeypatch.setenv("SWIMPOOL_SECRET", SECRET)
     farm.write(SWEEP)
     subprocess.run(["net-split", "1", "2"], check=True)
     peers = [start(farm, host) for host in (1, 2, 3, 4)]
@@ -68,18 +69,19 @@ def test_halves_that_began_apart_or_were_split_become_one_run(farm):
         offices = (p.err.count("is the seed (") - p.err.count("is the seed now") for p in peers)
         return sum(offices)
 
-    for peer in peers:
-        peer.joined()
-    for _ in range(2):
+    def heal():
         wait_for(lambda: seeds() == 2, "each half to have a seed")
         subprocess.run(["net-heal"], check=True)
         wait_for(lambda: seeds() == 1, "one of them to step down")
-        subprocess.run(["net-split", "1", "2"], check=True)
-    subprocess.run(["net-heal"], check=True)
+
+    for peer in peers:
+        peer.joined()
+    heal()
     farm.open("begin")
-    wait_for(
-        lambda: seeds() == 1 and len({n.element for n in farm.notes() if int(n.what) >= 20}) == 4
-    )
+    wait_for(lambda: len({note.element for note in farm.notes() if int(note.what) >= 20}) == 4)
+    subprocess.run(["net-split", "1", "2"], check=True)
+    heal()
+    wait_for(lambda: (summary := inquire("mdns://sweep")) and len(summary.peers) == 4)
     farm.open("go")
     assert [peer.wait() for peer in peers] == [0] * 4
     assert [peer.out for peer in peers].count(ANSWER) == 1
