@@ -15,6 +15,7 @@ from typing import BinaryIO
 MAGIC = b"\x89SWP"
 HEADER_BYTES = 16
 SEARCH_BYTES = 1 << 20
+JOIN_BYTES = 1 << 20  # smaller pieces are copied together, to be written at once
 _FIELDS = struct.Struct(">4sII")
 
 
@@ -37,12 +38,25 @@ class Damage:
 
 def frame(payloads: Iterable[bytes], offset: int = 0) -> bytes:
     """The records as they must be written at `offset`."""
-    parts = []
-    for payload in payloads:
-        fields = _FIELDS.pack(MAGIC, len(payload), zlib.crc32(payload))
-        parts += [fields, _seal(offset, fields), payload]
-        offset += HEADER_BYTES + len(payload)
-    return b"".join(parts)
+    return b"".join(frame_pieces(([payload] for payload in payloads), offset))
+
+
+def frame_pieces(payloads: Iterable[list[bytes]], offset: int) -> list[bytes]:
+    """The same, for payloads that come in pieces. Large pieces are not copied."""
+    runs: list[list[bytes]] = [[]]
+    for pieces in payloads:
+        length = checksum = 0
+        for piece in pieces:
+            length, checksum = length + len(piece), zlib.crc32(piece, checksum)
+        fields = _FIELDS.pack(MAGIC, length, checksum)
+        runs[-1] += (fields, _seal(offset, fields))
+        for piece in pieces:
+            if len(piece) < JOIN_BYTES:
+                runs[-1].append(piece)
+            else:
+                runs += ([piece], [])
+        offset += HEADER_BYTES + length
+    return [b"".join(run) for run in runs]
 
 
 def read_record(file: BinaryIO, offset: int) -> Record | None:
@@ -72,14 +86,15 @@ def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Re
             start = end
 
 
-def write_at(path: str, data: bytes, offset: int, *, sync: bool = True) -> None:
+def write_at(path: str, data: bytes | list[bytes], offset: int, *, sync: bool = True) -> None:
     """After a failure, call it again with the same arguments: it overwrites what got through."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)  # afresh, since a handle can go stale
     try:
-        left = memoryview(data)
-        while left:
-            written = os.pwrite(fd, left, offset)
-            left, offset = left[written:], offset + written
+        for piece in data if isinstance(data, list) else [data]:
+            left = memoryview(piece)
+            while left:
+                written = os.pwrite(fd, left, offset)
+                left, offset = left[written:], offset + written
         if sync:
             os.fsync(fd)
     finally:

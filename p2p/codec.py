@@ -7,16 +7,20 @@ record gains fields without a new format version.
 
 import dataclasses
 import enum
+import functools
+import itertools
 import operator
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import cbor2
 
 MAX_DEPTH = 16
+LARGE_BYTES = 64 << 10  # cbor2 would copy a byte string three times, so these go round it
 _SURROGATE_TEXT_TAG = 273  # text that is not valid UTF-8, as a file name or a traceback may be
+_BYTE_STRING, _ARRAY = 2, 4  # major types
 
 T = TypeVar("T")
 _Convert = Callable[[Any], Any]
@@ -25,6 +29,24 @@ _SCALARS = (bool, int, float, str, bytes)
 
 class Malformed(Exception):
     """The bytes are not the CBOR form of the expected type."""
+
+
+class _Large:
+    __slots__ = ("data",)
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+
+class _Cases(dict[Any, _Convert]):
+    """The converters for a union. Most processes need few of them, so each is made when met."""
+
+    def __init__(self, classes: dict[Any, Any], make: Callable[[Any], _Convert]) -> None:
+        self._classes, self._make = classes, make
+
+    def __missing__(self, key: Any) -> _Convert:
+        convert = self[key] = self._make(self._classes[key])
+        return convert
 
 
 class Codec(Generic[T]):
@@ -39,11 +61,19 @@ class Codec(Generic[T]):
         self._build = _builder(shape)
 
     def encode(self, value: T) -> bytes:
+        return b"".join(self.pieces(value))
+
+    def pieces(self, value: T) -> list[bytes]:
+        """The encoding in pieces, among which are the value's large fields, not copied."""
         plain = self._flatten(value)
         try:
-            return cbor2.dumps(plain)
-        except UnicodeEncodeError:
-            return cbor2.dumps(_with_surrogates_tagged(plain))
+            return [cbor2.dumps(plain)]
+        except (UnicodeEncodeError, cbor2.CBOREncodeError):
+            pass
+        pieces: list[bytes] = []
+        for is_large, run in itertools.groupby(_parts(plain), lambda p: len(p) >= LARGE_BYTES):
+            pieces += run if is_large else [b"".join(run)]
+        return pieces
 
     def decode(self, data: bytes | bytearray | memoryview) -> T:
         try:
@@ -61,6 +91,7 @@ def _without_none(shape: Any) -> Any:
     return typing.Union[tuple(a for a in typing.get_args(shape) if a is not types.NoneType)]  # noqa: UP007
 
 
+@functools.cache
 def _fields(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls)
     return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
@@ -75,8 +106,8 @@ def _flattener(shape: Any) -> _Convert | None:
         if types.NoneType in args:
             inner = _flattener(_without_none(shape))
             return inner and (lambda value: None if value is None else inner(value))
-        cases = {cls: _record_flattener(cls) for cls in args}
-        return lambda value: [type(value).__name__, *cases[type(value)](value)]
+        cases = _Cases({cls: cls for cls in args}, functools.partial(_record_flattener, named=True))
+        return lambda value: cases[type(value)](value)
     if typing.get_origin(shape) is tuple:
         if args[-1] is Ellipsis:
             item = _flattener(args[0])
@@ -85,12 +116,15 @@ def _flattener(shape: Any) -> _Convert | None:
         if not any(parts):
             return None
         return lambda values: [f(v) if f else v for f, v in zip(parts, values, strict=True)]
-    return int if issubclass(shape, enum.IntEnum) else _record_flattener(shape)
+    return None if issubclass(shape, enum.IntEnum) else _record_flattener(shape)
 
 
-def _record_flattener(cls: Any) -> _Convert:
+def _record_flattener(cls: Any, *, named: bool = False) -> _Convert:
     fields = _fields(cls)
-    nested = [(i, f) for i, shape in enumerate(fields.values()) if (f := _flattener(shape))]
+    shapes = list(enumerate(fields.values(), named))
+    nested = [(i, f) for i, shape in shapes if (f := _flattener(shape))]
+    strings = [i for i, shape in shapes if shape is bytes]
+    head = (cls.__name__,) * named
     read: _Convert = (
         operator.attrgetter(*fields)
         if len(fields) > 1
@@ -98,12 +132,16 @@ def _record_flattener(cls: Any) -> _Convert:
     )
 
     def flatten(record: Any) -> list[Any]:
-        values = list(read(record))
+        values = [*head, *read(record)]
         for i, convert in nested:
-            values[i] = convert(values[i])
+            if values[i] is not None:
+                values[i] = convert(values[i])
+        for i in strings:
+            if len(values[i]) >= LARGE_BYTES:
+                values[i] = _Large(values[i])
         return values
 
-    return flatten if nested else read
+    return flatten
 
 
 def _builder(shape: Any) -> _Convert:
@@ -119,7 +157,7 @@ def _builder(shape: Any) -> _Convert:
         if types.NoneType in args:
             inner = _builder(_without_none(shape))
             return lambda value: None if value is None else inner(value)
-        cases = {cls.__name__: _builder(cls) for cls in args}
+        cases = _Cases({cls.__name__: cls for cls in args}, _record_builder)
         return lambda value: cases[_checked(value, list)[0]](value[1:])
     if typing.get_origin(shape) is tuple:
         if args[-1] is Ellipsis:
@@ -130,27 +168,53 @@ def _builder(shape: Any) -> _Convert:
             f(v) for f, v in zip(parts, _checked(values, list), strict=True)
         )
     if issubclass(shape, enum.IntEnum):
-        return lambda value: shape(_checked(value, int))
+        members = {member.value: member for member in shape}
+        return lambda value: members[_checked(value, int)]
     return _record_builder(shape)
 
 
 def _record_builder(cls: Any) -> _Convert:
-    parts = [_builder(shape) for shape in _fields(cls).values()]
+    shapes = list(_fields(cls).values())
+    parts = list(map(_builder, shapes))
+    scalars = [(i, shape) for i, shape in enumerate(shapes) if shape in _SCALARS]
+    others = [(i, parts[i]) for i, shape in enumerate(shapes) if shape not in _SCALARS]
 
     def build(values: Any) -> Any:
-        if len(_checked(values, list)) > len(parts):
-            raise ValueError(f"too many fields for {cls.__name__}")
-        return cls(*map(operator.call, parts, values))
+        if type(values) is not list or len(values) != len(parts):
+            if len(_checked(values, list)) > len(parts):
+                raise ValueError(f"too many fields for {cls.__name__}")
+            return cls(*map(operator.call, parts, values))
+        values = values.copy()  # CBOR can name one array in several places
+        for i, shape in scalars:
+            if type(values[i]) is not shape:
+                values[i] = parts[i](values[i])
+        for i, convert in others:
+            values[i] = convert(values[i])
+        return cls(*values)
 
     return build
 
 
-def _with_surrogates_tagged(plain: Any) -> Any:
-    if isinstance(plain, list | tuple):
-        return list(map(_with_surrogates_tagged, plain))
-    if isinstance(plain, str) and not plain.isascii():
-        return cbor2.CBORTag(_SURROGATE_TEXT_TAG, plain.encode(errors="surrogatepass"))
-    return plain
+def _parts(plain: Any) -> Iterator[bytes]:
+    """The encoding of what holds large fields or surrogates, which cbor2 does not take."""
+    if isinstance(plain, _Large):
+        yield from (_head(_BYTE_STRING, len(plain.data)), plain.data)
+        return
+    try:
+        yield cbor2.dumps(plain)
+    except (UnicodeEncodeError, cbor2.CBOREncodeError):
+        if isinstance(plain, str):
+            text = plain.encode(errors="surrogatepass")
+            yield cbor2.dumps(cbor2.CBORTag(_SURROGATE_TEXT_TAG, text))
+            return
+        yield _head(_ARRAY, len(plain))
+        for item in plain:
+            yield from _parts(item)
+
+
+def _head(major_type: int, length: int) -> bytes:
+    number = cbor2.dumps(length)
+    return bytes([major_type << 5 | number[0]]) + number[1:]
 
 
 def _untagged_text(value: Any) -> Any:

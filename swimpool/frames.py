@@ -17,10 +17,10 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
-def send_frames(sock: socket.socket, payloads: Iterable[bytes]) -> None:
+def send_frames(sock: socket.socket, frames: Iterable[list[bytes]]) -> None:
     outbox = Outbox()
-    for payload in payloads:
-        outbox.put(payload)
+    for pieces in frames:
+        outbox.put(*pieces)
     while outbox.size_bytes:
         sock.sendall(outbox.take())
 

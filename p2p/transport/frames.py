@@ -16,17 +16,18 @@ class Outbox:
         self.size_bytes = 0
         self._chunks: deque[bytearray | memoryview] = deque()
 
-    def put(self, payload: bytes) -> None:
-        self.size_bytes += LENGTH_BYTES + len(payload)
+    def put(self, *pieces: bytes) -> None:
+        """Adds one frame."""
+        length = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
+        self.size_bytes += LENGTH_BYTES + length
         tail = self._chunks[-1] if self._chunks else None
-        if not isinstance(tail, bytearray) or len(tail) >= CHUNK_BYTES:
-            tail = bytearray()
-            self._chunks.append(tail)
-        tail += len(payload).to_bytes(LENGTH_BYTES)
-        if len(payload) < CHUNK_BYTES:
-            tail += payload
-        else:
-            self._chunks.append(memoryview(payload))
+        for piece in (length.to_bytes(LENGTH_BYTES), *pieces):
+            if len(piece) >= CHUNK_BYTES:
+                self._chunks.append(tail := memoryview(piece))
+            elif type(tail) is bytearray and len(tail) < CHUNK_BYTES:
+                tail += piece
+            else:
+                self._chunks.append(tail := bytearray(piece))
 
     def take(self) -> memoryview:
         chunk = memoryview(self._chunks.popleft())
@@ -55,7 +56,10 @@ class Inbox:
         self._missing_bytes = 0  # of the large frame
 
     def feed(self, data: bytes | memoryview) -> None:
-        self._buffer += data
+        if self._large is not None and not self._buffer and len(data) <= self._missing_bytes:
+            self._missing_bytes -= self._large.write(data)
+        else:
+            self._buffer += data
 
     def take(self, limit_bytes: int) -> bytes | None:
         """The next frame's payload, if all of it is here."""

@@ -78,7 +78,7 @@ class Links:
             stream.channel.close()
         self._links.clear()
 
-    def send(self, to: Member, payload: bytes) -> None:
+    def send(self, to: Member, pieces: list[bytes]) -> None:
         if self._stopped:
             return
         link = self._links.get(to.id)
@@ -94,7 +94,7 @@ class Links:
             self.on_output(stream)
         else:
             outbox = link.waiting
-        outbox.put(payload)
+        outbox.put(*pieces)
         if outbox.size_bytes > self._limits.queued_bytes:
             fault = f"more than {self._limits.queued_bytes} bytes were waiting to be sent to it"
             if stream:

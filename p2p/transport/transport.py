@@ -83,10 +83,10 @@ class Transport:
 
     def send(self, to: Member, message: object) -> None:
         """Queue a message. It arrives in order, or `StreamLost` follows."""
-        payload = self._codec.encode(message)
-        if len(payload) > MAX_FRAME_BYTES:
-            raise ValueError(f"a message holds {MAX_FRAME_BYTES} bytes, not {len(payload)}")
-        self._links.send(to, payload)
+        pieces = self._codec.pieces(message)
+        if (size := sum(map(len, pieces))) > MAX_FRAME_BYTES:
+            raise ValueError(f"a message holds {MAX_FRAME_BYTES} bytes, not {size}")
+        self._links.send(to, pieces)
 
     def send_datagram(self, to: Member, message: object) -> None:
         """Send a small message at once, with no word of whether it arrived."""

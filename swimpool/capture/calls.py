@@ -24,11 +24,13 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.naming import is_importable
 from swimpool.capture.reducing import Catalog
 from swimpool.capture.steps import PROTOCOL, Global
+from swimpool.capture.witness import still_holds, surroundings, witness
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
 
 __all__ = ["BLOCK_CALLS", "Block", "Capturer", "Function", "call_keys", "describe_call", "key_of"]
 
 MAX_SENT_BLOBS = 4096  # that one map remembers, so as not to count them as new
+MAX_RECENT_FUNCTIONS = 16
 ROW_OVERHEAD_BYTES = 8
 
 _pool_numbers = itertools.count()
@@ -85,6 +87,7 @@ class Capturer:
         self._header = _Header(None, b"", {})
         self._setup: tuple[object, ...] | None = None
         self._setup_key = b""
+        self._recent: Lru[int, tuple[list[object], object, Function]] = Lru(MAX_RECENT_FUNCTIONS)
         self._setup_blobs: dict[BlobId, bytes] = {}
         if initializer is not None:
             self._capture_initializer(initializer, tuple(initargs))
@@ -114,6 +117,21 @@ class Capturer:
             version_key = b"" if version is None else _fingerprint(version, self._memory)
             key = digest(bundle.key, self._setup_key, version_key)
         return Function(name_of(fn), key, bundle, self._blobs_of)
+
+    def call(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], version: object
+    ) -> tuple[str, Block]:
+        """The function's name, and a block of one call."""
+        seen = None if kwargs or version is not None else witness(fn)
+        known = seen and self._recent.get(id(fn))
+        unchanged = seen and known and still_holds(known[0], seen) and known[1] == surroundings()
+        if known and unchanged and (block := known[2].plain_one(args)):
+            return known[2].name, block
+        function = self.function(fn, version)
+        if seen and (block := function.plain_one(args)):
+            self._recent.put(id(fn), (seen, surroundings(), function))
+            return function.name, block
+        return function.name, function.one(args, kwargs)
 
     def put(self, value: object) -> Handle:
         return make_handle(value, Catalog(self._catalog), self._memory)
@@ -147,13 +165,17 @@ class Function:
         self._blobs_of = blobs_of
 
     def one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
-        block = None if kwargs else self._plain_block(1, [(value,) for value in args])
+        block = None if kwargs else self.plain_one(args)
         if block is not None:
             return block
         try:
             return self._rows_block([self._bundle.row(args, kwargs)])
         finally:
             self._bundle.shelf.forget()
+
+    def plain_one(self, args: tuple[Any, ...]) -> Block | None:
+        """Unlike `one`, this adds nothing to what was captured."""
+        return self._plain_block(1, [(value,) for value in args])
 
     def stream(
         self, iterables: Sequence[Iterable[Any]], limit: int | Callable[[], int] = BLOCK_CALLS

@@ -24,8 +24,8 @@ class Link:
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
 
-    def queue(self, payload: bytes) -> None:
-        self._outbox.put(payload)
+    def queue(self, pieces: list[bytes]) -> None:
+        self._outbox.put(*pieces)
 
     def push(self) -> None:
         """Sends what is queued, as far as the socket takes it. `serve` sends the rest."""

@@ -41,7 +41,7 @@ async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, s
         try:
             outside = Outside(me, configure, configure.sharing, stdout, log)
         except (OSError, ValueError) as error:
-            send_frames(sock, [TO_SCRIPT.encode(Farewell(Parting.DISMISSED, str(error)))])
+            send_frames(sock, [TO_SCRIPT.pieces(Farewell(Parting.DISMISSED, str(error)))])
             return
         me, config = outside.me, outside.config
     gc.freeze()

@@ -106,7 +106,7 @@ class Shell:
                 if refusal := self._outside.home.on_lead(effect.term, alone):
                     self._refusal, self._exit = refusal, io.Exit(Parting.DISMISSED)
                     return
-            self._script.queue(TO_SCRIPT.encode(effect))
+            self._script.queue(TO_SCRIPT.pieces(effect))
         elif isinstance(effect, io.Say):
             self._log.say(effect.text)
         elif isinstance(effect, io.Exit):
@@ -164,7 +164,7 @@ class Shell:
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
         farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._refusal)
-        self._script.queue(TO_SCRIPT.encode(farewell))
+        self._script.queue(TO_SCRIPT.pieces(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()
         with trio.move_on_after(LAST_WORDS_S / 4):

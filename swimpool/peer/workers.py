@@ -229,16 +229,16 @@ class Workers:
         grown = False
         for name, data in chunk.blobs.items():
             if has.pop(name, True):
-                link.queue(wire.ORDERS.encode(wire.Keep(name, data)))
+                link.queue(wire.ORDERS.pieces(wire.Keep(name, data)))
                 grown = True
             has[name] = None
         if grown and (surplus := _surplus(list(has)[: len(has) - len(chunk.blobs)])):
-            link.queue(wire.ORDERS.encode(wire.Forget(surplus)))
+            link.queue(wire.ORDERS.pieces(wire.Forget(surplus)))
             for name in surplus:
                 del has[name]
         parts = tuple((r.job.function, r.job.inputs, r.start, r.stop) for r in chunk.ranges)
         timed = any(r.job.needs and r.job.needs.timeout_s < math.inf for r in chunk.ranges)
-        link.queue(wire.ORDERS.encode(wire.Run(chunk.serial, parts, timed)))
+        link.queue(wire.ORDERS.pieces(wire.Run(chunk.serial, parts, timed)))
         self._fed.append(link)
 
     def _bury(self, worker: _Worker, status: int) -> None:

@@ -136,12 +136,10 @@ class Farm:
         future: PoolFuture[T] = PoolFuture(self._session, options.return_errors)
         needs = options.needs_of(args, kwargs)
         try:
-            function = self._capturer.function(fn, options.version)
-            block = function.one(args, kwargs)
+            name, block = self._capturer.call(fn, args, kwargs, options.version)
         except Exception as error:
             future.fail(error)
         else:
-            name = function.name
             future.spans = self._session.submit(self._account, name, block, needs, future, 0)
         return future
 

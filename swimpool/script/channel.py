@@ -192,7 +192,7 @@ class Channel:
         messages = self._submits(orders) if orders else []
         if item is not None and not isinstance(item, Order | Span):
             messages.append(item)
-        send_frames(self._sock, map(TO_PEER.encode, messages))
+        send_frames(self._sock, map(TO_PEER.pieces, messages))
         return item is not None
 
     def _submits(self, orders: list[Order | Span]) -> list[ToPeer]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from swimpool.discovery.files import Files
-from swimpool.discovery.records import frame, write_at
+from swimpool.discovery.records import frame_pieces, write_at
 from swimpool.store.stored import CODEC, Stored
 
 
@@ -15,6 +15,6 @@ class Appender:
 
     def append(self, items: Iterable[Stored]) -> None:
         """Returns when they are synced, however long the disk takes to accept them."""
-        data = frame(map(CODEC.encode, items), self._size)
+        data = frame_pieces(map(CODEC.pieces, items), self._size)
         self._files.patiently("write", self._path, lambda: write_at(self._path, data, self._size))
-        self._size += len(data)
+        self._size += sum(map(len, data))

@@ -42,7 +42,7 @@ class Runner:
         self._lock = threading.Lock()
         self._values: list[Any] = []
         self._since = 0.0
-        self._unsent: list[bytes] = []
+        self._unsent: list[list[bytes]] = []
 
     def serve(self) -> None:
         reader = FrameReader(self._sock)
@@ -125,7 +125,7 @@ class Runner:
     def _tell(self, news: News) -> None:
         with self._lock:
             self._pack()
-            self._unsent.append(NEWS.encode(news))
+            self._unsent.append(NEWS.pieces(news))
             self._since = perf_counter()
 
     def _pack(self) -> None:
@@ -133,5 +133,5 @@ class Runner:
             now = perf_counter()
             body = pack_values(self._values[:count])
             del self._values[:count]
-            self._unsent.append(NEWS.encode(Done(count, False, body, now - self._since)))
+            self._unsent.append(NEWS.pieces(Done(count, False, body, now - self._since)))
             self._since = now

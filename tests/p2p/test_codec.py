@@ -7,7 +7,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.codec import LARGE_BYTES, Codec, Malformed
 
 
 class Colour(enum.IntEnum):
@@ -124,3 +124,13 @@ def test_the_wrong_shape_is_malformed(plain):
 def test_deep_nesting_and_huge_announced_lengths_are_malformed(data):
     with pytest.raises(Malformed):
         CODEC.decode(data)
+
+
+@given(singles, st.integers(0, 300))
+def test_a_large_field_is_plain_cbor_and_is_not_copied(single, pairs):
+    data = bytes(LARGE_BYTES)
+    message = Everything(True, 1, 0.5, data, Colour.RED, single, None, ((1, single),) * pairs)
+    pieces = CODEC.pieces(message)
+    assert len(pieces) == 3
+    assert pieces[1] is data
+    assert CODEC.decode(b"".join(pieces)) == message

@@ -1,4 +1,4 @@
-"""Sizes, locality, tips and idleness, in simulated worlds. The simulator checks each peer's means."""
+"""Sizes, locality, tips and idleness, in simulated worlds, which check each peer's means."""
 
 from dataclasses import replace
 

@@ -1,0 +1,117 @@
+"""The systems under test, each on two workers, behind one interface.
+
+`batch` is how many calls the caller packs into one task by hand. 1 is each system's default.
+"""
+
+import contextlib
+import itertools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, ProcessPoolExecutor
+from typing import Any, Protocol
+
+WORKERS = 2
+
+Function = Callable[[int], Any]
+
+
+class System(Protocol):
+    def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]: ...
+
+    def submit_each(self, function: Function, calls: int) -> list[Any]: ...
+
+
+class Standard:
+    def __init__(self, pool: Executor) -> None:
+        self.pool = pool
+
+    def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]:
+        return self.pool.map(function, range(calls), chunksize=batch)
+
+    def submit_each(self, function: Function, calls: int) -> list[Any]:
+        futures = [self.pool.submit(function, x) for x in range(calls)]
+        return [future.result() for future in futures]
+
+
+class Ray:
+    def __init__(self, ray: Any) -> None:
+        self._ray = ray
+        self._remote: dict[tuple[Function, bool], Any] = {}
+
+    def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]:
+        if batch == 1:
+            task = self._task(function, batched=False)
+            references = [task.remote(x) for x in range(calls)][::-1]
+            return (self._ray.get(references.pop()) for _ in range(calls))
+        task = self._task(function, batched=True)
+        parts = [task.remote(part) for part in _batches(calls, batch)]
+        return itertools.chain.from_iterable(self._ray.get(parts))
+
+    def submit_each(self, function: Function, calls: int) -> list[Any]:
+        task = self._task(function, batched=False)
+        return list(self._ray.get([task.remote(x) for x in range(calls)]))
+
+    def _task(self, function: Function, *, batched: bool) -> Any:
+        if (function, batched) not in self._remote:
+            # Ray takes only plain functions.
+            plain = (lambda xs: list(map(function, xs))) if batched else (lambda x: function(x))
+            self._remote[function, batched] = self._ray.remote(plain)
+        return self._remote[function, batched]
+
+
+class Dask:
+    def __init__(self, client: Any) -> None:
+        self._client = client
+
+    def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]:
+        if batch == 1:
+            futures = self._client.map(function, range(calls), pure=False)[::-1]
+            return (futures.pop().result() for _ in range(calls))
+        import dask.bag
+
+        bag = dask.bag.from_sequence(range(calls), partition_size=batch)
+        return list(bag.map(function).compute())
+
+    def submit_each(self, function: Function, calls: int) -> list[Any]:
+        futures = [self._client.submit(function, x, pure=False) for x in range(calls)]
+        return list(self._client.gather(futures))
+
+
+def _batches(calls: int, batch: int) -> list[range]:
+    return [range(calls)[start : start + batch] for start in range(0, calls, batch)]
+
+
+@contextlib.contextmanager
+def started(name: str) -> Iterator[System]:
+    """For "shared", the caller starts WORKERS copies of its script with one SWIMPOOL_RUN."""
+    if name == "processes":
+        with ProcessPoolExecutor(WORKERS) as pool:
+            yield Standard(pool)
+    elif name == "ray":
+        import ray
+
+        ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address="127.0.0.1")
+        yield Ray(ray)
+        ray.shutdown()
+    elif name == "dask":
+        from distributed import Client, LocalCluster
+
+        settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+        with LocalCluster(n_workers=WORKERS, **settings) as cluster, Client(cluster) as client:
+            yield Dask(client)
+    else:
+        import swimpool
+
+        with swimpool.Pool(WORKERS if name == "private" else 1, progress=False) as pool:
+            yield Standard(pool)
+
+
+def wake_workers(system: System) -> None:
+    while len(set(system.map(_pid, 2 * WORKERS, 1))) < WORKERS:
+        pass
+
+
+def _pid(_: int) -> int:
+    time.sleep(0.2)
+    return os.getpid()
