@@ -105,6 +105,12 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     "[default: a new one]",
 )
 @click.option("--dry-run", is_flag=True, help="Show what would be submitted, and change nothing.")
+@click.option(
+    "--sh",
+    "is_list",
+    is_flag=True,
+    help="SCRIPT is a file of shell commands, and ARGUMENTS are options of `swimpool sh`.",
+)
 @click.argument("script", type=_Script(exists=True, dir_okay=False))
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def launch(script: str, arguments: tuple[str, ...], **settings: Any) -> None:
@@ -130,6 +136,7 @@ def launch_script(
     hostfile: str | None,
     run: str | None,
     dry_run: bool,
+    is_list: bool,
     **resources: Any,
 ) -> int:
     from swimpool.launchers import registry
@@ -144,7 +151,9 @@ def launch_script(
     if not (count := count or len(listed)):
         raise click.UsageError("Say how many elements to start, before the script: -n 4 sweep.py")
     wanted = JobArray(name="", script="", log_prefix="", count=count, **resources)
-    plan = _plan(on, run, command, wanted)
+    plan = (_plan_of_list if is_list else _plan_of_script)(on, run, command, wanted)
+    if plan is None:
+        return 0
     first = min(count, keep or count)
     if on == "local":
         return _launch_here(plan, min(first, wanted.at_once or count), dry_run)
@@ -170,24 +179,65 @@ def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
     return listed + (read_hosts(hostfile) if hostfile else [])
 
 
-def _plan(on: str, run: str | None, command: tuple[str, ...], wanted: "JobArray") -> "Plan":
+def _plan_of_script(
+    on: str, run: str | None, command: tuple[str, ...], wanted: "JobArray"
+) -> "Plan":
+    from swimpool.launchers.checks import check_script
+
+    check_script(command[0])
+    return _plan(on, run, command, wanted, command[0])
+
+
+def _plan_of_list(
+    on: str, run: str | None, words: tuple[str, ...], wanted: "JobArray"
+) -> "Plan | None":
+    """By default the run is the one that `swimpool sh` keeps for this file."""
+    from swimpool.cli.sh import options_of, sh
+    from swimpool.commands import launching, places
+
+    command = launching.element_command(words[0], words[1:])
+    try:
+        flags = sh.make_context("swimpool sh", list(command[2:])).params
+    except click.UsageError as error:
+        raise click.UsageError(
+            f"{error.format_message()}\nOptions of `swimpool launch` come before --sh, and those "
+            "of `swimpool sh` after the file."
+        ) from None
+    if flags["run"] is not None:
+        raise click.UsageError("Put --run before --sh.")
+    if not (lines := launching.read_list(words[0])):
+        say(f"there are no commands in {words[0]}")
+        return None
+    launching.check_fit(options_of(flags), wanted)
+    plan = _plan(on, run, command, wanted, words[0], places.run_of_file(words[0]))
+    launching.check_turn(plan.directory, lines, flags["version"])
+    return plan
+
+
+def _plan(
+    on: str,
+    run: str | None,
+    command: tuple[str, ...],
+    wanted: "JobArray",
+    title: str,
+    default: str = "",
+) -> "Plan":
     from swimpool.discovery.directory import RunDirectory
     from swimpool.discovery.files import Files
     from swimpool.discovery.meeting import MDNS_SCHEME, network_name
-    from swimpool.launchers.checks import check_script, check_variables
+    from swimpool.launchers.checks import check_variables
     from swimpool.launchers.plan import Plan
     from swimpool.script.runs import UNNAMED_RUN
     from swimpool.script.settings import run_directory, run_name
 
     launch_id = os.urandom(4).hex()
-    path = run_name(".", command[0], launch_id, list(command))
+    path = run_name(".", title, launch_id, list(command))
     if not run and os.environ.get("SWIMPOOL_JOIN", "").strip():
         run = UNNAMED_RUN
     if run and (name := network_name(run)):
         run = MDNS_SCHEME + name
     else:
-        run = path = run_directory(run or path)
-    check_script(command[0])
+        run = path = run_directory(run or default or path)
     check_variables(on, run)
     if on != "local" and re.search(r"[\r\n]", path):
         raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
@@ -214,7 +264,7 @@ def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:
             f"At most {MAX_LOCAL_PEERS} peers can run on this machine at once. Lower -n, or name "
             "a scheduler with --on."
         )
-    _mention_ignored(plan, ("gpus", "memory", "queue", "option"))
+    _mention_ignored(plan, ("gpus", "queue", "option"))
     if dry_run:
         click.echo(f"# {plan.wanted.count} elements on this machine, {at_once} at once")
         _show(f"SWIMPOOL_RUN={shlex.quote(plan.run)} {shlex.join(python(plan.command))}")

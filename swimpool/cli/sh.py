@@ -1,11 +1,14 @@
 """`swimpool sh`."""
 
 import sys
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import click
 
 from swimpool.cli.common import plainly
+
+if TYPE_CHECKING:
+    from swimpool.script.options import Options
 
 
 def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
@@ -72,12 +75,18 @@ def sh(file: str | None, jobs: int | None, version: str, run: str | None, **limi
     """
     from swimpool.commands.driver import run_commands
     from swimpool.commands.reading import STDIN
-    from swimpool.script.options import Keywords, Options
 
     if sys.stdout is None:
         raise ValueError("stdout is closed. To drop the output, send it to /dev/null.")
     if file is None and sys.stdin is not None and sys.stdin.isatty():
         raise click.UsageError("Name a file with one command on each line, or pipe them in.")
-    given = {name: value for name, value in limits.items() if value is not None}
-    options = Options().updated(cast(Keywords, given))
-    return run_commands(STDIN if file is None else file, run, jobs, version, options)
+    return run_commands(STDIN if file is None else file, run, jobs, version, options_of(limits))
+
+
+def options_of(flags: dict[str, Any]) -> "Options":
+    """The limits among the parsed flags."""
+    from swimpool.script.options import Keywords, Options
+
+    names = ("timeout", "retries", "cpus", "gpus", "memory", "duration")
+    given = {name: flags[name] for name in names if flags[name] is not None}
+    return Options().updated(cast(Keywords, given))

@@ -23,7 +23,6 @@ from swimpool.process import say
 from swimpool.script.backends import Farm
 from swimpool.script.options import Options
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
-from swimpool.stealing.names import digest
 from swimpool.store.terms import Terms
 from swimpool.views.text import one_line
 
@@ -66,8 +65,8 @@ def run_commands(
     if run is None:
         run = places.run_of_stream(lines)
     directory = None if network_name(run) else RunDirectory(run_directory(run), Files(say))
-    work = _work(lines, version, directory)
-    identity = digest(work.key, places.digest_of(lines))
+    work = Work(lines, os.getcwd() if directory else None, places.key_of(version, directory))
+    identity = places.identity_of(lines, version, directory)
     if directory:
         directory.prepare()
         places.wait_for_turn(directory, place, identity)
@@ -130,13 +129,6 @@ def _check_fit(options: Options, settings: Settings, element: Element | None) ->
                 f"{flag} asks for {wanted}{unit} for each command, but there are only {most}{unit} "
                 "here. Ask for less, or run it as a job array."
             )
-
-
-def _work(lines: list[Line], version: str, directory: RunDirectory | None) -> Work:
-    """The same text is another command in another folder, unless the ledger has moved with it."""
-    folder = os.getcwd() if directory else None
-    way = os.path.relpath(".", os.path.realpath(directory.path)) if directory else ""
-    return Work(lines, folder, digest(b"sh", os.fsencode(way), os.fsencode(version)))
 
 
 def _submit(farm: Farm, work: Work, options: Options) -> Iterator[bytes | BaseException]:

@@ -66,6 +66,17 @@ def digest_of(lines: list[Line]) -> bytes:
     return digest(b"\n".join(as_bytes(command) for _, command in lines))
 
 
+def key_of(version: str, directory: RunDirectory | None) -> bytes:
+    """The same text is another command in another folder, unless the ledger has moved with it."""
+    way = os.path.relpath(".", os.path.realpath(directory.path)) if directory else ""
+    return digest(b"sh", os.fsencode(way), os.fsencode(version))
+
+
+def identity_of(lines: list[Line], version: str, directory: RunDirectory | None) -> bytes:
+    """Equal for invocations that would do the same work."""
+    return digest(key_of(version, directory), digest_of(lines))
+
+
 def _default_run(name: str, mark: bytes) -> str:
     stem = re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:48]
     return os.path.abspath(os.path.join(".swimpool", f"{stem}-{mark.hex()[:12]}"))
@@ -81,7 +92,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, work: bytes) -> None:
         claim = terms.read(term) if (term := terms.refresh()) else None
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
-        if not place.alone and _current(directory) in (work, None):
+        if not place.alone and current(directory) in (work, None):
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:
@@ -97,7 +108,7 @@ def note_current(directory: RunDirectory, work: bytes) -> None:
         file.write(work)
 
 
-def _current(directory: RunDirectory) -> bytes | None:
+def current(directory: RunDirectory) -> bytes | None:
     with contextlib.suppress(OSError), open(directory.inner(_CURRENT), "rb") as file:
         return file.read(256) or None
     return None

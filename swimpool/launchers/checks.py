@@ -26,7 +26,8 @@ def check_script(path: str) -> None:
             compile(source, path, "exec", dont_inherit=True)
     except (SyntaxError, ValueError) as error:
         raise ValueError(
-            f"{path} is not a Python script that can run: {error}. Nothing was submitted."
+            f"{path} is not a Python script that can run: {error}. Nothing was submitted. "
+            "For a list of shell commands, put --sh before it."
         ) from None
 
 

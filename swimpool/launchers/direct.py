@@ -26,7 +26,7 @@ _Shell = tuple[str, ...]  # a command that runs, on one host, the shell script o
 class _Direct(BuiltIn):
     """Its id for a job is a JSON list of each host's shell command and its process ids."""
 
-    ignores = ("gpus", "memory", "queue")
+    ignores = ("gpus", "queue")
     supervised = False
 
     def __init__(self) -> None:

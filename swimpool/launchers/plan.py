@@ -6,6 +6,7 @@ import os
 import time
 from dataclasses import dataclass
 
+from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers import jobscript, records
 from swimpool.launchers.commands import BuiltIn, explain
@@ -56,6 +57,8 @@ class Plan:
             found[LAUNCH_FOLDER_VARIABLE] = self.directory.path
         if self.wanted.time_s:
             found[TIME_LIMIT_VARIABLE] = str(self.wanted.time_s)
+        if self.wanted.memory_mib and self.on != "ec2":  # there the instance type decides
+            found[MEMORY_VARIABLE] = str(self.wanted.memory_mib)
         if self.wanted.cpus and not scheduler_counts_cpus:
             found["SWIMPOOL_MAX_WORKERS"] = str(self.wanted.cpus)
         return found

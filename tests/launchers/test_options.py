@@ -104,7 +104,7 @@ def test_a_refused_launch_leaves_no_run_behind_and_keeps_a_named_one(launch, clu
         ("pbs", "-l select=1:ncpus=2:ngpus=1:mem=4096mb -J 1-9%3 -l walltime=1:30:01 -q q"),
         ("torque", "-l nodes=1:ppn=2:gpus=1 -l mem=4096mb -t 1-9%3 -l walltime=1:30:01 -q q"),
         ("hpcpack", "/parametric:1-9:1 /numcores:2 /runtime:0:1:31"),
-        ("local", "ignores --gpus, --memory, --queue, --option"),
+        ("local", "ignores --gpus, --queue, --option"),
     ],
 )
 def test_a_dry_run_shows_the_request_and_changes_nothing(on, words, launch, cluster, farm):
