@@ -36,7 +36,7 @@ lint: $(VENV)/full
 	$(RUN) ruff format --check
 	$(RUN) mypy -p swimpool
 
-bench: $(VENV)/full
+bench: $(VENV)/rivals
 	$(RUN) python bench/run.py $(ARGS)
 
 soak: $(VENV)/full
@@ -52,6 +52,10 @@ $(VENV)/plain: $(VENV)/interpreter pyproject.toml
 $(VENV)/full: $(VENV)/interpreter pyproject.toml
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[test,lint]'
 	@touch $@ $(VENV)/plain
+
+$(VENV)/rivals: $(VENV)/full
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[bench]'
+	@touch $@
 
 # This file says what the environment was made from, and where. It is rewritten, and everything is
 # installed again, only when that changes.

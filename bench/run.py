@@ -1,106 +1,72 @@
-"""Speed beside a hand-chunked ProcessPoolExecutor, on two workers. swimpool gets no tuning.
+"""Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray and Dask.
 
-Every result is checked. The systems take turns, so that a noisy machine treats them alike.
+PARTS are any of: map, submit, trip, efficiency, smallest, large, first, crowds, growth, outages.
+Every result is checked. Figures are medians, with the least and the most in brackets.
 """
 
-import argparse
+import fcntl
 import os
 import platform
-import statistics
+import shutil
+import socket
+import struct
 import subprocess
 import sys
-import tempfile
-import time
-from collections.abc import Callable
-from concurrent.futures import Executor, ProcessPoolExecutor
-from functools import partial
+from importlib import metadata
+from pathlib import Path
 
-import swimpool
+import click
 
-WORKERS = 2
-NO_OPS = 1_000_000
-SHORT_CALLS = 40_000
-SHORT_CALL_S = 1e-4
-CHUNK_SIZES = (64, 512, 4096, 32768)  # ProcessPoolExecutor is credited with its best
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import crowds
+import growth
+import outages
+import speed
+from systems import NAMES
 
-def no_op(x: int) -> int:
-    return x
-
-
-def spin(x: int) -> int:
-    """Takes SHORT_CALL_S of this process's CPU time."""
-    until = time.process_time() + SHORT_CALL_S
-    while time.process_time() < until:
-        pass
-    return x
+PARTS = (*speed.FIGURES, "crowds", "growth", "outages")
+RIVALS = ("ray", "dask")
+_SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
-def seconds(pool: Executor, function: Callable[[int], int], calls: int, chunksize: int) -> float:
-    began = time.perf_counter()
-    results = list(pool.map(function, range(calls), chunksize=chunksize))
-    elapsed = time.perf_counter() - began
-    assert results == list(range(calls))
-    return elapsed
+def isolate() -> bool:
+    """Moves into a network namespace that has only loopback, since Ray looks for clouds."""
+    if os.environ.get("BENCH_ISOLATED"):
+        with socket.socket() as sock:
+            fcntl.ioctl(sock, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
+        return True
+    unshare = ["unshare", "--net", *["--map-root-user"] * bool(os.geteuid())]
+    if shutil.which("unshare") and not subprocess.call([*unshare, "true"]):
+        os.environ["BENCH_ISOLATED"] = "1"
+        os.execvp("unshare", [*unshare, sys.executable, *sys.argv])
+    return False
 
 
-def measure(pool: Executor, chunk_sizes: tuple[int, ...] = (1,)) -> tuple[float, float]:
-    """No-op calls per second, and the share of the workers' time that goes into short calls."""
-    list(pool.map(time.sleep, [0.3] * 2 * WORKERS))  # every worker is up
-    rate = NO_OPS / min(map(partial(seconds, pool, no_op, NO_OPS), chunk_sizes))
-    short_s = min(seconds(pool, spin, SHORT_CALLS, size) for size in chunk_sizes[:2])
-    return rate, SHORT_CALLS * SHORT_CALL_S / WORKERS / short_s
-
-
-def process_pool() -> tuple[float, float]:
-    with ProcessPoolExecutor(WORKERS) as pool:
-        return measure(pool, CHUNK_SIZES)
-
-
-def private() -> tuple[float, float]:
-    with swimpool.Pool(WORKERS, run=False, progress=False) as pool:
-        return measure(pool)
-
-
-def shared() -> tuple[float, float]:
-    """Separate one-worker peers, with TLS between them and the ledger synced."""
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, __file__, "--peer-of", os.path.join(folder, "run")]
-        peers = [
-            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-            for _ in range(WORKERS)
-        ]
-        rate, efficiency = "".join(peer.communicate()[0] for peer in peers).split()
-    return float(rate), float(efficiency)
-
-
-def spread(values: list[float], form: str) -> str:
-    return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--peer-of", help=argparse.SUPPRESS)
-    arguments = parser.parse_args()
-    if arguments.peer_of:
-        with swimpool.Pool(1, run=arguments.peer_of, bind="127.0.0.1") as pool:
-            while len(set(pool.map(lambda _: time.sleep(0.2) or os.getpid(), "abcd"))) < WORKERS:
-                pass
-            print(*measure(pool))
-        return
-    systems = {
-        "ProcessPoolExecutor, best chunksize": process_pool,
-        "swimpool, private": private,
-        "swimpool, shared": shared,
-    }
-    rounds = [[system() for system in systems.values()] for _ in range(arguments.repeats)]
-    print(f"Python {platform.python_version()}, {os.cpu_count()} CPUs; median (least to most)")
-    print(f"{'':36}{'million no-ops/s':24}{'ratio':24}efficiency on 0.1 ms calls")
-    for at, name in enumerate(systems):
-        rates = spread([figures[at][0] / 1e6 for figures in rounds], ".2f")
-        ratios = spread([figures[at][0] / figures[0][0] for figures in rounds], ".2f")
-        print(f"{name:36}{rates:24}{ratios:24}{spread([f[at][1] for f in rounds], '.0%')}")
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("parts", nargs=-1, type=click.Choice(PARTS), metavar="[PARTS]...")
+@click.option("--repeats", type=click.IntRange(1), default=3, help="Of each measurement.")
+@click.option("--rivals/--no-rivals", default=True, help="Whether to run Ray and Dask.")
+def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
+    if not isolate() and rivals:
+        raise click.ClickException(
+            "Ray and Dask are run only in a network namespace, and `unshare --net` does not work "
+            "here. Run this as root on Linux, or with --no-rivals."
+        )
+    os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+    systems = [system for system in NAMES if rivals or system not in RIVALS]
+    versions = "".join(f", {name} {metadata.version(name)}" for name in RIVALS if rivals)
+    click.echo(f"{os.cpu_count()} CPUs, Python {platform.python_version()}{versions}")
+    parts = parts or PARTS
+    if figures := [figure for figure in speed.FIGURES if figure in parts]:
+        speed.main(systems, repeats, figures)
+    if "crowds" in parts:
+        crowds.main(repeats)
+    if "growth" in parts:
+        growth.main(repeats)
+    if "outages" in parts:
+        outages.main(systems)
 
 
 if __name__ == "__main__":

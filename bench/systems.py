@@ -6,12 +6,25 @@
 import contextlib
 import itertools
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
-from typing import Any, Protocol
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from tests.farm import Element, Farm
 
 WORKERS = 2
+LOOPBACK = "127.0.0.1"
+NAMES = {
+    "processes": "ProcessPoolExecutor",
+    "ray": "Ray",
+    "dask": "Dask",
+    "private": "swimpool, private",
+    "shared": "swimpool, shared",
+}
 
 Function = Callable[[int], Any]
 
@@ -82,22 +95,41 @@ def _batches(calls: int, batch: int) -> list[range]:
     return [range(calls)[start : start + batch] for start in range(0, calls, batch)]
 
 
+def start_script(farm: "Farm", script: Path, name: str, *arguments: object) -> list["Element"]:
+    """Starts a script that uses this system: once, or as each peer of a shared run."""
+    command = (sys.executable, script, name, *arguments)
+    if name == "shared":
+        return [farm.spawn(*command, SWIMPOOL_RUN=farm.run) for _ in range(WORKERS)]
+    # With this file at home, Ray does not look for a cloud.
+    (farm.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
+    offline = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}
+    return [farm.spawn(*command, HOME=farm.folder, PYTHONPATH=Path(__file__).parent, **offline)]
+
+
 @contextlib.contextmanager
-def started(name: str) -> Iterator[System]:
-    """For "shared", the caller starts WORKERS copies of its script with one SWIMPOOL_RUN."""
+def started(name: str, *, nodes: bool = False) -> Iterator[System]:
+    """With `nodes`, each of Ray's workers has a node of its own."""
     if name == "processes":
         with ProcessPoolExecutor(WORKERS) as pool:
             yield Standard(pool)
     elif name == "ray":
         import ray
 
-        ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address="127.0.0.1")
+        if nodes:
+            from ray.cluster_utils import Cluster
+
+            cluster = Cluster()
+            for cpus in (0, *[1] * WORKERS):
+                cluster.add_node(num_cpus=cpus, include_dashboard=False, node_ip_address=LOOPBACK)
+            ray.init(cluster.address, _node_ip_address=LOOPBACK)
+        else:
+            ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address=LOOPBACK)
         yield Ray(ray)
         ray.shutdown()
     elif name == "dask":
         from distributed import Client, LocalCluster
 
-        settings = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+        settings = {"host": LOOPBACK, "dashboard_address": None, "threads_per_worker": 1}
         with LocalCluster(n_workers=WORKERS, **settings) as cluster, Client(cluster) as client:
             yield Dask(client)
     else:

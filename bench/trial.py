@@ -1,6 +1,6 @@
 """One system's figures on two workers, as lines of JSON. Every result is checked.
 
-python bench/trial.py SYSTEM [MEASURE...]
+python bench/trial.py SYSTEM [map] [submit] [trip] [efficiency] [smallest] [large]
 """
 
 import json
@@ -8,7 +8,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 
 from systems import WORKERS, Function, System, started, wake_workers
@@ -51,10 +51,10 @@ class Trial:
 
     def map(self) -> Figures:
         calls = FEWER.get(self._name, NO_OPS)
-        yield "map", (plain := calls / self._seconds(no_op, calls, 1))
-        batches = BATCHES[-1:] if self._name == "dask" else BATCHES  # a bag takes a minute
-        rates = [NO_OPS / self._seconds(no_op, NO_OPS, batch) for batch in batches if self._tuned]
-        yield "map, best", max([plain, *rates])
+        yield "map", calls / self._seconds(no_op, calls, 1)
+        if self._tuned:
+            batches = BATCHES[-1:] if self._name == "dask" else BATCHES  # a bag takes a minute
+            yield "map, best", NO_OPS / min(self._seconds(no_op, NO_OPS, each) for each in batches)
 
     def submit(self) -> Figures:
         calls = FEWER["dask"] if self._name == "dask" else SUBMITS
@@ -72,13 +72,14 @@ class Trial:
         yield "trip", statistics.median(times)
 
     def efficiency(self) -> Figures:
-        yield "efficiency", (plain := self._efficiency(SHORT_CALL_S, 4.0, tuned=False))
-        best = self._efficiency(SHORT_CALL_S, 4.0, tuned=True) if self._tuned else plain
-        yield "efficiency, best", best
+        yield "efficiency", self._efficiency(SHORT_CALL_S, 4.0, tuned=False)
+        if self._tuned:
+            yield "efficiency, best", self._efficiency(SHORT_CALL_S, 4.0, tuned=True)
 
     def smallest(self) -> Figures:
-        yield "smallest", (plain := self._smallest_call_s(tuned=False))
-        yield "smallest, best", self._smallest_call_s(tuned=True) if self._tuned else plain
+        yield "smallest", self._smallest_call_s(tuned=False)
+        if self._tuned:
+            yield "smallest, best", self._smallest_call_s(tuned=True)
 
     def large(self) -> Figures:
         began, count = time.perf_counter(), 0
@@ -119,19 +120,6 @@ class Trial:
         return math.inf
 
 
-MEASURES: dict[str, Callable[[Trial], Figures]] = {
-    measure.__name__: measure
-    for measure in (
-        Trial.map,
-        Trial.submit,
-        Trial.trip,
-        Trial.efficiency,
-        Trial.smallest,
-        Trial.large,
-    )
-}
-
-
 def main(name: str, *measures: str) -> None:
     with started(name) as system:
         assert system.submit_each(no_op, 1) == [0]
@@ -139,7 +127,7 @@ def main(name: str, *measures: str) -> None:
         wake_workers(system)
         trial = Trial(name, system)
         for measure in measures:
-            for figure in MEASURES[measure](trial):
+            for figure in getattr(trial, measure)():
                 print(json.dumps(figure), flush=True)
 
 

@@ -71,8 +71,9 @@ class Codec(Generic[T]):
         except (UnicodeEncodeError, cbor2.CBOREncodeError):
             pass
         pieces: list[bytes] = []
-        for is_large, run in itertools.groupby(_parts(plain), lambda p: len(p) >= LARGE_BYTES):
-            pieces += run if is_large else [b"".join(run)]
+        for is_large, group in itertools.groupby(_parts(plain), lambda p: len(p) >= LARGE_BYTES):
+            parts = list(group)
+            pieces += parts if is_large else [b"".join(parts)]
         return pieces
 
     def decode(self, data: bytes | bytearray | memoryview) -> T:

@@ -1,10 +1,13 @@
 """Results that have reached the script, and are unpickled only when they are wanted."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any, Protocol
 
 from swimpool.capture.results import Failure, unpack_values
 from swimpool.script.errors import failure_of
+from swimpool.script.spool import Spool
 from swimpool.stealing.entries import Job, Outcome, Place
 from swimpool.stealing.requests import Accepted
 
@@ -18,22 +21,34 @@ class Arrival:
         self._job = job
         self._result: Any = accepted.result
         self._start = accepted.result.start
-        self._read = read
+        place = accepted.result.place
+        self._read: Callable[[], bytes] | None  # the body, if it is not in memory
+        self._read = partial(read, place) if place else None
         self._values: list[Any] = []
         self._failures = False
         self.position = accepted.position
 
+    def body_bytes(self, start: int, stop: int) -> int:
+        """The memory that it holds, if these are all its calls and so nobody else can want it."""
+        result = self._result
+        return len(result.body) if result and (start, stop) == (result.start, result.stop) else 0
+
+    def move_to(self, spool: Spool) -> bool:
+        if read := spool.keep(self._result.body):
+            self._read, self._result = read, replace(self._result, body=b"")
+        return read is not None
+
     def take(self, start: int, stop: int) -> tuple[list[Any], bool]:
         """The values of these calls of the job, and whether any is a `Failure`."""
         if result := self._result:
-            body = self._read(result.place) if result.place else result.body
+            body = self._read() if self._read else result.body
             if result.outcome is not Outcome.RETURNED:
                 calls = range(start, stop)
                 return [
                     Failure(failure_of(self._job, i, result.outcome, body)) for i in calls
                 ], True
             self._values, self._failures = unpack_values(body)
-            self._result = None
+            self._result = self._read = None
         low, high = start - self._start, stop - self._start
         if high - low == len(self._values):
             values, self._values = self._values, []

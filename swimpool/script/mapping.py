@@ -12,10 +12,12 @@ from swimpool.capture.results import Failure
 from swimpool.script.arrivals import Arrival
 from swimpool.script.options import Options
 from swimpool.script.session import Account, Session
+from swimpool.script.spool import Spool
 from swimpool.stealing.entries import Span
 from swimpool.stealing.needs import Needs
 
 REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
+WAITING_BYTES = 64 << 20  # of results in memory; any more wait in a temporary file
 
 
 class Mapping:
@@ -36,6 +38,8 @@ class Mapping:
         self._spans: dict[int, list[Span]] = {}  # by the index after their block
         self._news: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
         self._early: dict[int, Any] = {}
+        self._spool = Spool()
+        self._arrived_bytes = self._taken_bytes = 0  # each is counted by one thread
         self._return_errors = options.return_errors
         self._room = _Room(buffer_calls)
         self._blocks = _blocks(function, iterables, options, self._room)
@@ -71,7 +75,11 @@ class Mapping:
             self._cancel()
 
     def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
-        self._news.put((at, (arrival, start, stop)))
+        size, waiting = arrival.body_bytes(start, stop), self._arrived_bytes - self._taken_bytes
+        if size and waiting > WAITING_BYTES and arrival.move_to(self._spool):
+            size = 0
+        self._arrived_bytes += size
+        self._news.put((at, (arrival, start, stop, size)))
 
     def started(self) -> None:
         pass
@@ -116,6 +124,7 @@ class Mapping:
         if isinstance(news, BaseException):
             raise news
         arrival: Arrival = news[0]
+        self._taken_bytes += news[3]
         return arrival.take(news[1], news[2])
 
     def _cancel(self) -> None:

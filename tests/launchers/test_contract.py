@@ -187,11 +187,12 @@ def test_a_launch_by_mdns_finishes_and_cancels_its_pending_elements(cluster, far
     command = cluster.install("lsf").start(*options, farm.write(SQUARES), SWIMPOOL_SECRET="x" * 16)
     assert (command.wait(), command.out) == (0, "mdns://sweep\n")
     wait_for(lambda: len({note.element for note in farm.notes()}) == 2, "both at work")
+    (cluster.desk / "hold").touch()  # so the others can leave the queue only by being cancelled
     farm.open("calls")
     (folder,) = map(directory_at, (farm.folder / ".swimpool").iterdir())
     wait_for_state(folder, (0, 0))
     logs = [log.read_text() for log in Path(folder.logs).iterdir()]
-    assert len(logs) < 9
+    assert len(logs) == 2
     assert "".join(logs).count("\n2470\n") == 1
     assert set(farm.runs().values()) == {1}
 
