@@ -11,6 +11,8 @@ import swimpool
 from tests.farm import wait_for
 
 SEARCH = """
+pool = swimpool.Pool()  # first, so that only seeds and workers pay for these imports
+
 import joblib
 from sklearn.datasets import load_iris
 from sklearn.linear_model import RidgeClassifier
@@ -32,7 +34,7 @@ def scores():
     search = GridSearchCV(model, grid, cv=folds, refit=False).fit(*load_iris(return_X_y=True))
     return [search.cv_results_[f"split{fold}_test_score"].tolist() for fold in range(3)]
 
-with swimpool.Pool() as pool, joblib.parallel_config(backend=pool.joblib()):
+with pool, joblib.parallel_config(backend=pool.joblib()):
     found = scores()
 open("serial.gate", "w").close()
 print(found == scores(), len({score for fold in found for score in fold}) > 3)
@@ -44,7 +46,7 @@ def test_a_search_uses_late_peers_and_outlives_its_seed_without_refitting(farm):
     farm.write(SEARCH)
     first = farm.start(MORE="")
     farm.wait_for_notes(1)
-    late = farm.start_many(2, MORE="")
+    late = farm.start_many(2, MORE="5000")  # a fit is the same fit in a wider grid
     assert {note.element for note in farm.wait_for_notes(3)} == {p.pid for p in (first, *late)}
     farm.open("first")
 
@@ -59,13 +61,9 @@ def test_a_search_uses_late_peers_and_outlives_its_seed_without_refitting(farm):
     farm.open("second")
     assert farm.finish(late) == "True True\n"
     fits = farm.runs()
-    assert len(fits) == 15
+    assert len(fits) == 18
     assert [fit for fit, count in fits.items() if count > 1] == [interrupted]
     assert not any("warning" in peer.err for peer in late)
-
-    wider = farm.start("again", MORE="5000")
-    assert farm.finish([wider]) == "True True\n"
-    assert sorted(fit.split()[0] for fit in (farm.runs() - fits).elements()) == ["5000.0"] * 3
     assert {job.job.name for job in farm.ledger().jobs.values()} == {"_fit_and_score"}
 
 
