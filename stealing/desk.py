@@ -49,6 +49,7 @@ class Desk:
         self.known: dict[bytes, dict[JobId, tuple[Job, list[Span]]]] = {}  # by function key
         self.known_by_id: dict[JobId, Job] = {}
         self.finish: Finish | None = None
+        self.congested = False
 
     def needed_blobs(self) -> set[BlobId]:
         return self.pinned.union(*(want.job.blobs for want in self.wants.values()))

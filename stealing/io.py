@@ -186,6 +186,13 @@ class Evicted:
 
 
 @dataclass(frozen=True, slots=True)
+class Congested:
+    """Whether results are piling up on their way to the script."""
+
+    is_so: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Say:
     """A line for the log."""
 
@@ -225,6 +232,7 @@ Event: TypeAlias = (
     | Synced
     | Request
     | Evicted
+    | Congested
 )
 
 

@@ -21,6 +21,7 @@ from swimpool.stealing.election import Reading
 from swimpool.stealing.follower import Follower
 from swimpool.stealing.idleness import leave_at
 from swimpool.stealing.io import (
+    Congested,
     Contacts,
     Effect,
     Event,
@@ -263,6 +264,8 @@ class Peer:
                     self.follower.introduce(contact, now)
             case Evicted():
                 self._depart(event.warned, Parting.EVICTED, now)
+            case Congested():
+                succession.desk.congested = event.is_so
             case _:
                 succession.desk.inbox.append(event)  # type: ignore[arg-type]
 

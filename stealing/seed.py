@@ -139,7 +139,8 @@ class Seed:
         self.tipster.poll(now)
         journal.poll(now)
         calling_roll = sessions.calling_roll
-        sessions.poll(journal.safe, now)
+        # Peers whose results are not yet called safe soon pause, and so the script catches up.
+        sessions.poll(-1 if self._desk.congested else journal.safe, now)
         self.deadline = min(
             self.recovery.deadline,
             self.requeuer.deadline,

@@ -6,7 +6,7 @@ import pkgutil
 import re
 import sys
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 
@@ -48,7 +48,6 @@ class Code:
         self._modules: dict[str, _Module] = {}
         self._read: dict[str, tuple[Source, bytes]] = {}
         self._digests: dict[str, bytes] = {}
-        self._installed = False
         self._lock = threading.Lock()
 
     @classmethod
@@ -66,21 +65,8 @@ class Code:
         code.sources, code.blobs = code.shipped()
         return code
 
-    def matches(self, pinned: Sequence[tuple[str, BlobId]]) -> list[str]:
-        """The pinned modules that this process would see differently. Empty means the same code."""
-        scanned = {source.module: source.blob for source in self.sources}
-        on_disk = Code()
-
-        def seen(name: str) -> BlobId | None:
-            if name in scanned and (self._installed or name in sys.modules):
-                return scanned[name]
-            return on_disk._module(name).identity
-
-        return [name for name, blob in pinned if seen(name) != blob]
-
     def install(self) -> None:
         """From now on, importing a scanned module gives the scanned source."""
-        self._installed = True
         pins.install(
             pins.Pin(s.module, s.path, s.is_package, self.blobs[s.blob]) for s in self.sources
         )

@@ -14,7 +14,7 @@ READS_PER_TURN = 8
 
 
 class Link:
-    """What waits to be sent is bounded by the calls that the other end has asked for or holds."""
+    """Whoever queues more than the other end has asked for must mind `backlog_bytes`."""
 
     def __init__(self, sock: socket.socket, reader: FrameReader | None = None) -> None:
         sock.setblocking(False)
@@ -23,6 +23,11 @@ class Link:
         self._outbox = Outbox()
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
+        self.on_drained: Callable[[], None] = lambda: None  # after the socket had been full
+
+    @property
+    def backlog_bytes(self) -> int:
+        return self._outbox.size_bytes
 
     def queue(self, pieces: list[bytes]) -> None:
         self._outbox.put(*pieces)
@@ -95,4 +100,6 @@ class Link:
                 await trio.lowlevel.wait_writable(self._sock)
                 self._write()
             else:
-                await self._blocked.park()
+                self.on_drained()
+                if not self._chunk:
+                    await self._blocked.park()

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from swimpool.peer.outside import Outside
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
+CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
 _WORKER_EFFECTS = (io.RunChunk, io.Halt, io.StartWorker, io.KillWorker)
 
 
@@ -49,7 +50,9 @@ class Shell:
         self._exit: io.Exit | None = None
         self._refusal = ""
         self._unpolled = False
+        self._congested = False
         self._workers: Workers
+        script.on_drained = lambda: self._set_congested(False)
 
     async def run(self) -> None:
         async with trio.open_nursery() as nursery:
@@ -92,10 +95,17 @@ class Shell:
                 self._carry_out(effect)
         self._workers.push()
         self._script.push()
+        if self._script.backlog_bytes > CONGESTED_BYTES:
+            self._set_congested(True)
         if self._exit:
             self._timer.cancel()
         elif self._peer.deadline < self._timer.deadline:
             self._timer.deadline = self._peer.deadline
+
+    def _set_congested(self, is_so: bool) -> None:
+        if is_so != self._congested:
+            self._congested = is_so
+            self._handle_soon(io.Congested(is_so))
 
     def _carry_out(self, effect: io.Effect) -> None:
         if isinstance(effect, _WORKER_EFFECTS):

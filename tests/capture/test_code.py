@@ -51,21 +51,18 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
         def later(): import plots, missing
         code = Code.scan()
         print(*(source.module for source in code.sources))
-        pinned = [(source.module, source.blob) for source in code.sources]
-        print(code.matches(pinned), code.matches([("__main__", b"other"), ("gone", b"x")]))
         open("pkg/space/leaf.py", "w").write("FACTOR = 3")
-        print(code.matches(pinned), Code.scan().matches(pinned))
+        print(*(now.module for now in Code.scan().sources if now not in code.sources))
         code.install()
-        print(helper.twice(5), code.matches(pinned))
+        print(helper.twice(5))
         from pkg import deep
         print(os.path.relpath(deep.__file__))
     """
     folder(PROJECT | {"sweep.py": sweep})
     assert python(*start, cwd=tmp_path).splitlines() == [
         "__main__ helper pkg pkg.deep pkg.space.leaf plots",
-        "[] ['__main__', 'gone']",
-        "['pkg.space.leaf'] ['pkg.space.leaf']",
-        "10 []",
+        "pkg.space.leaf",
+        "10",
         "pkg/deep.py",
     ]
 
