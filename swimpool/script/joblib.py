@@ -1,5 +1,6 @@
 """`pool.joblib()`: joblib's calls become the pool's, one for one."""
 
+import copy
 import queue
 import threading
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from joblib.parallel import FallbackToBackend
 
 from swimpool import process
 from swimpool.capture.describing import name_of
+from swimpool.capture.steps import Unkeyed
 from swimpool.script.futures import cancel_all
 
 Batch: TypeAlias = list[Future[Any]]
@@ -109,12 +111,28 @@ class _Unnested:
     """A function, under its own name, within which `Parallel` is sequential."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
-        self._fn = fn
+        self._fn = _with_unkeyed_filters(fn)
         self.__qualname__ = name_of(fn)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(filters := getattr(self._fn, "warning_filters", None), Unkeyed):
+            self._fn.warning_filters = filters.value  # it runs inline, so it was never pickled
         with parallel_config(backend="sequential"):
             return self._fn(*args, **kwargs)
+
+
+def _with_unkeyed_filters(fn: Any) -> Any:
+    """scikit-learn sends the script's warning filters with each call.
+
+    Imports add to them, and its own threads rewrite them at random, so they would keep a successor
+    from recognising any fit. Only where a warning can become an error do they affect a result.
+    """
+    is_wrapper = type(fn).__module__ == "sklearn.utils.parallel"
+    filters = list(getattr(fn, "warning_filters", ())) if is_wrapper else []
+    if filters and all(action != "error" for action, *_ in filters):
+        fn = copy.copy(fn)
+        fn.warning_filters = Unkeyed(filters)
+    return fn
 
 
 def _repeatable(fn: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:

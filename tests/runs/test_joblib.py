@@ -2,12 +2,17 @@
 
 import os
 import time
+import warnings
+from concurrent.futures import Executor, Future
 
 import joblib
 import pytest
 from joblib import Parallel, delayed
 
 import swimpool
+from swimpool.capture.calls import key_of
+from swimpool.capture.code import Code
+from swimpool.script.joblib import JoblibBackend
 from tests.farm import wait_for
 
 SEARCH = """
@@ -46,7 +51,8 @@ def test_a_search_uses_late_peers_and_outlives_its_seed_without_refitting(farm):
     farm.write(SEARCH)
     first = farm.start(MORE="")
     farm.wait_for_notes(1)
-    late = farm.start_many(2, MORE="5000")  # a fit is the same fit in a wider grid
+    # A fit is the same fit in a wider grid, and under other warning filters.
+    late = farm.start_many(2, MORE="5000", PYTHONWARNINGS="ignore:something")
     assert {note.element for note in farm.wait_for_notes(3)} == {p.pid for p in (first, *late)}
     farm.open("first")
 
@@ -168,6 +174,37 @@ def test_a_pool_that_closes_midway_raises_and_does_not_hang():
         pytest.raises(RuntimeError, match="after shutdown"),
     ):
         Parallel()(calls())
+
+
+def test_warning_filters_reach_a_fit_and_count_only_if_they_raise(on_pool):
+    from sklearn.utils import parallel
+
+    class Unconverged(Warning):
+        pass
+
+    def fit():
+        return [(action, kind.__name__) for action, _, kind, *_ in warnings.filters]
+
+    class Keys(Executor):
+        def submit(self, fn):
+            future = Future()
+            future.set_result((key_of(fn, (), {}, code), fn()))
+            return future
+
+    def under(action):
+        with warnings.catch_warnings():
+            warnings.resetwarnings()
+            warnings.simplefilter(action, Unconverged)
+            [in_worker] = parallel.Parallel()([parallel.delayed(fit)()])
+            with joblib.parallel_config(backend=JoblibBackend(Keys(), 2)):
+                [(key, inline)] = parallel.Parallel()([parallel.delayed(fit)()])
+        assert in_worker == inline == [(action, "Unconverged")]
+        return key
+
+    if not hasattr(parallel, "_with_config_and_warning_filters"):
+        pytest.skip("this scikit-learn sends no filters")
+    code = Code()
+    assert under("ignore") == under("always") != under("error")
 
 
 def test_a_search_with_callbacks_still_calls_them(on_pool, tmp_path):
