@@ -108,8 +108,11 @@ def thirty_two(repeats: int) -> Iterator[Figure]:
                 efficiency, each = crowd.steady(calls, call_s)
                 what = f"{calls:,} sleeps of {call_s:g} s"
                 yield Row(f"{what}: efficiency", ".1%", least), efficiency
-                yield Row("  the seed's CPU for each other peer", ".3%"), each
-                yield Row("  so the peers that one seed can serve", ",.0f"), 1 / each
+                yield Row(f"  the seed's CPU for each other peer, at {call_s:g} s", ".3%"), each
+                yield (
+                    Row(f"  so the peers that one seed can serve, at {call_s:g} s", ",.0f"),
+                    1 / each,
+                )
             calls_s = [0.0] * 10_000
             at = random.Random(repeat).randrange(len(calls_s))
             calls_s[at:at] = [2.0] * 16
@@ -125,7 +128,7 @@ def sixteen(repeats: int) -> Iterator[Figure]:
             row = Row("50 generations of 32 sleeps of 0.1 s: efficiency", ".1%", 0.8)
             yield row, 50 * 32 * 0.1 / 16 / crowd.seconds([0.1] * 32, 50)
     for repeat in range(repeats):
-        row = Row("1 s calls, a kill every 2 s, each fourth the seed: efficiency", ".1%", 0.85)
+        row = Row("1 s calls, a kill every 2 s, 1 in 4 the seed: efficiency", ".1%", 0.85)
         yield row, churn(random.Random(repeat))
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from statistics import median
 
 import click
+import psutil
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
@@ -66,6 +67,17 @@ with swimpool.Pool() as pool:
     futures = [pool.submit(hog, number) for number in range(3)]
     time.sleep(1)
     hog("script")
+"""
+HANG = """
+import ctypes, subprocess
+
+def hang():
+    note(subprocess.Popen(["sleep", "100"], start_new_session=True).pid)
+    ctypes.PyDLL(None).sleep(100)
+
+with swimpool.Pool() as pool:
+    pool.options(timeout=1).submit(hang).exception()
+    hold("go")
 """
 
 
@@ -150,6 +162,16 @@ def evicted(farm: Farm) -> Iterator[Figure]:
         peer.signal(signal.SIGTERM)
         wait_for(lambda: not peer.processes(), "its processes to go")  # noqa: B023
         yield "an eviction: all its processes are gone", 1, time.time() - began
+
+
+def timed_out(farm: Farm) -> Iterator[Figure]:
+    working(farm, HANG, 1)
+    [began] = farm.notes()
+    child = psutil.Process(int(began.what))
+    family = (child, child.parent())
+    wait_for(lambda: not any(process.is_running() for process in family), "the call to go")
+    what = "a timeout passes: a call in C and its child are gone"
+    yield what, 1, time.time() - began.time - 1
 
 
 def one_at_a_time(farm: Farm) -> Iterator[Figure]:
@@ -264,7 +286,8 @@ def main(repeats: int, mdns: bool) -> None:
     with ThreadPoolExecutor(1) as beside:
         gil = beside.submit(gil_held)
         time.sleep(2)  # for its peers to start
-        measure((staggered, killed, takeovers, stopped, evicted, one_at_a_time), repeats)
+        trials = staggered, killed, takeovers, stopped, evicted, one_at_a_time, timed_out
+        measure(trials, repeats)
         click.echo(gil.result())
 
 

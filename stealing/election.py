@@ -190,7 +190,8 @@ class DirectoryElection:
         if self.fit_to_lead and now >= void_at + allegiance.turn_s():
             self._succeed(watch, now)
         elif watch.renewing:
-            self._complain(watch, now)
+            if renewed and now >= allegiance.trouble_since + HUSH_S:  # not a renewal from before
+                self._complain(watch, now)
         elif self._may_take_pending(watch, now):
             watch.pending_taken = True
             self._out.emit(ReadLedger(claim.launch.id, 0))

@@ -207,6 +207,9 @@ class Farm:
         for number, element in enumerate(self.elements):  # pytest shows this if the test failed
             print(f"--- element {number}, pid {element.pid}, status {element.process.poll()}")
             print(element.err[-3000:])
+        self.kill_all()
+
+    def kill_all(self):
         for element in self.elements:
             for process in element.processes():
                 with contextlib.suppress(psutil.Error):

@@ -12,6 +12,7 @@ import signal
 import socket
 import subprocess
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +28,8 @@ MAX_SUBMIT_JOBS = 512
 MAX_SUBMIT_BYTES = 256 << 10
 PINNED_BYTES = 256 << 20  # of blobs that the peer keeps for later jobs, besides the latest job's
 PINNED_BLOBS = 1024
+UNDELIVERED_BYTES = 16 << 20  # with more, the reader pauses, unless an answer is awaited
+PAUSE_S = 0.002
 
 _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 
@@ -50,14 +53,16 @@ class Channel:
         except BaseException:
             self._sock.close()
             raise
-        # These two hold nothing but calls that the script has submitted and not yet collected,
-        # and `buffersize` is how it limits those. A limit here would only move the bytes to the
-        # peer, and `put` must not block: a signal handler or a finalizer may call it.
+        # This holds nothing but calls that the script has submitted, and `buffersize` is how it
+        # limits those. A limit here would only move the bytes to the peer, and `put` must not
+        # block: a signal handler or a finalizer may call it.
         self._unsent: queue.SimpleQueue[ToPeer | Order | Span | None] = queue.SimpleQueue()
-        self._undelivered: queue.SimpleQueue[ToScript | threading.Event | None]
+        self._undelivered: queue.SimpleQueue[tuple[ToScript, int] | threading.Event | None]
         self._undelivered = queue.SimpleQueue()
+        self._read_bytes = self._delivered_bytes = 0  # each is counted by one thread
         self._tokens = itertools.count(1)
         self._waiting: dict[int, queue.SimpleQueue[Answer]] = {}
+        self._is_open = True
         self._silent = False  # no more answers will come
         self._delivering: threading.Thread | None = None
         self._pinned: dict[BlobId, int] = {}
@@ -108,6 +113,7 @@ class Channel:
 
     def hang_up(self) -> None:
         """The peer then ends its workers and exits."""
+        self._is_open = False
         self._unsent.put(None)
         with contextlib.suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
@@ -128,8 +134,11 @@ class Channel:
                     if answers := self._waiting.get(message.token):
                         answers.put(message)
                 else:
-                    self._undelivered.put(message)
+                    self._read_bytes += len(frame)
+                    self._undelivered.put((message, len(frame)))
                 del frame, message
+                while self._is_ahead() and not self._waiting and self._is_open:
+                    time.sleep(PAUSE_S)
         finally:
             self._unsent.put(None)
             with contextlib.suppress(OSError):
@@ -139,6 +148,9 @@ class Channel:
                 answers.put(Answer(token))
             self._undelivered.put(None)
 
+    def _is_ahead(self) -> bool:
+        return self._read_bytes - self._delivered_bytes > UNDELIVERED_BYTES
+
     def _deliver(
         self,
         on_message: Callable[[ToScript], None],
@@ -146,12 +158,13 @@ class Channel:
         helpers: tuple[threading.Thread, ...],
     ) -> None:
         try:
-            while (message := self._undelivered.get()) is not None:
-                if isinstance(message, threading.Event):
-                    message.set()
+            while (item := self._undelivered.get()) is not None:
+                if isinstance(item, threading.Event):
+                    item.set()
                 else:
-                    on_message(message)
-                del message
+                    self._delivered_bytes += item[1]
+                    on_message(item[0])
+                del item
         finally:
             self.hang_up()
             status = self._process.wait()

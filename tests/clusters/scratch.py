@@ -1,7 +1,6 @@
 """A farm for the benchmarks, which have no fixtures."""
 
 import contextlib
-import signal
 import tempfile
 from pathlib import Path
 
@@ -18,9 +17,5 @@ def scratch_farm():
         except BaseException:
             farm.clean_up()
             raise
-        for element in farm.elements:
-            if element.alive:
-                element.signal(signal.SIGKILL)
-        for element in farm.elements:
-            element.wait()
+        farm.kill_all()
         wait_for(lambda: not any(e.processes() for e in farm.elements), "all processes to go")

@@ -7,8 +7,9 @@ from random import Random
 
 import pytest
 
+import swimpool
 from swimpool.p2p.wire import Member
-from swimpool.script import mapping, spool
+from swimpool.script import channel, mapping, spool
 from swimpool.stealing import io
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.entries import Blob, Job, Outcome
@@ -18,6 +19,7 @@ from swimpool.stealing.reporter import MAX_UNSAFE_BYTES
 from swimpool.stealing.requests import Submit
 from swimpool.stealing.terms import Launch
 from tests.farm import wait_for
+from tests.pool.calls import wait_until_exists
 
 MIB = 1 << 20
 CALLS = 40
@@ -91,3 +93,24 @@ def test_workers_pause_while_the_script_does_not_read_and_then_go_on():
     first = calls_after(io.Congested(True), submit)
     assert first == MAX_UNSAFE_BYTES // len(body)
     assert calls_after(io.Congested(False)) == CALLS - first
+
+
+def test_a_callback_that_holds_results_up_can_still_cancel_and_nothing_is_lost(monkeypatch, board):
+    monkeypatch.setattr(channel, "UNDELIVERED_BYTES", MIB)
+    cancelled = []
+
+    def hold_up(_):
+        wait_for(lambda: "sent" in board.started())
+        cancelled.append(last.cancel())
+
+    with swimpool.Pool(1) as pool:
+        first = pool.submit(board.step, "first", True)
+        first.add_done_callback(hold_up)
+        results = pool.map(lambda x: bytes([x]) * MIB, range(CALLS))
+        pool.submit(board.step, "sent")
+        pool.submit(wait_until_exists, board.folder / "end")
+        last = pool.submit(abs, 0)
+        board.release()
+        assert are_right(results)
+        (board.folder / "end").touch()
+    assert cancelled == [True]
