@@ -90,9 +90,13 @@ def _ending(found: Mapping[str, Any]) -> str:
 
 def _outcome(found: Mapping[str, Any]) -> str:
     return (
-        f"{_ending(found)}; {found['deaths']:,} deaths, {found['seeds']:,} seeds, "
-        f"{found['lost']:,} calls lost, {_share(found['efficiency'])} efficiency"
+        f"{_ending(found)}; {_count(found['deaths'], 'death')}, {_count(found['seeds'], 'seed')}, "
+        f"{_count(found['lost'], 'call')} lost, {_share(found['efficiency'])} efficiency"
     )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _share(share: float | None) -> str:

@@ -14,6 +14,7 @@ from swimpool.stealing.needs import ENDLESS, Room, host_key
 
 RANDOM_VICTIMS = 2  # more find scattered work sooner, at a message (and often a handshake) each
 ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
+PROMPT_TIPS = 4  # that it asks for at once; they may all be stale, so after that it pauses
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 20.0
 REWIRE_S = 1.0  # lifelines follow the membership at most this often
@@ -31,7 +32,7 @@ def lifelines(me: PeerId, others: Sequence[Member]) -> list[Member]:
 
 
 class Thief:
-    """Looks for work: the last victim and a few random ones, then lifelines, then sleep.
+    """Looks for work: the last victim and a few random ones, then lifelines and a tip.
 
     A lifeline only wakes the thief, which then steals. Calls are never pushed at a peer that has
     found others meanwhile, or has been suspended. It takes calls whose data is on other hosts only
@@ -47,6 +48,8 @@ class Thief:
         self._room = ENDLESS  # for which it last looked
         self._last_resort: Member | None = None  # it has calls whose data is elsewhere
         self._seed_asked = False
+        self._tips_left = 0
+        self._wants_tip = False
         self._victims: list[Member] = []  # the last is tried first
         self._asked: PeerId | None = None
         self._lucky: Member | None = None
@@ -67,6 +70,7 @@ class Thief:
         if not self._hungry:
             self._hungry, self._asked, self._room = True, None, room
             self._last_resort, self._seed_asked = None, False
+            self._tips_left, self._wants_tip = PROMPT_TIPS, True
             self._victims = self._random_victims(RANDOM_VICTIMS)
             if self._lucky:
                 self._put_first(self._lucky)
@@ -86,6 +90,9 @@ class Thief:
             self._seed_asked = True
             self._put_first(seed)
         self._next_victim(Appetite(self._out.me.id, tuple(benched), room, self._host), now)
+        if self._asked is None and self._wants_tip and self._tips_left and seed:
+            self._tips_left, self._wants_tip = self._tips_left - 1, False
+            self._out.send(seed, Idle(room))
 
     def on_answer(self, victim: Member, grant: Grant, now: float) -> None:
         if grant.ranges:
@@ -108,6 +115,7 @@ class Thief:
         self.on_wake(victim, now)
         if not picky:  # or the same tip would come again and again
             self._restart_pauses(now)
+            self._wants_tip = True
 
     def on_lost(self, peer: Member, now: float) -> None:
         """The peer is dead, or its stream broke: it may have forgotten us."""

@@ -15,7 +15,10 @@ from swimpool.stealing.messages import Tip
 from swimpool.stealing.needs import Room, Size
 from swimpool.stealing.sessions import Sessions
 
-TIP_EVERY_S = 0.2
+# Tips wait a little, so that lifelines get the first go, and longer if they are much work to find.
+LEAST_WAIT_S = 0.004
+WAIT_PER_ITEM_S = 0.0002  # for each sleeper, and each range that is held
+MOST_WAIT_S = 0.2
 
 
 class Tipster:
@@ -26,6 +29,7 @@ class Tipster:
         self._sessions = sessions
         self._sleepers: dict[PeerId, tuple[Member, Room]] = {}  # at most one for each session
         self._seen_changes = -1
+        self._ranges = 0  # that were held at the last look
         self.deadline = math.inf
 
     def add(self, thief: Member, room: Room) -> None:
@@ -41,13 +45,16 @@ class Tipster:
             self.deadline, self._seen_changes = math.inf, self._holders.changes
             self._tip()
         elif self._sleepers and self._seen_changes != self._holders.changes:
-            self.deadline = min(self.deadline, now + TIP_EVERY_S)  # lifelines get the first go
+            wait_s = WAIT_PER_ITEM_S * (len(self._sleepers) + self._ranges)
+            self.deadline = min(self.deadline, now + min(max(LEAST_WAIT_S, wait_s), MOST_WAIT_S))
 
     def _tip(self) -> None:
+        self._ranges = 0
         if not self._ledger.pending_calls:
             return
         held: defaultdict[Size, Counter[PeerId]] = defaultdict(Counter)
         for job, peer, calls in self._holders:
+            self._ranges += 1
             if (state := self._ledger.jobs.get(job)) and state.job:
                 held[state.job.size][peer] += calls
         for size, calls_by_peer in held.items():

@@ -151,3 +151,9 @@ def test_a_large_argument_moves_once_to_each_peer():
 )
 def test_hosts_are_matched_by_their_short_names(name, key):
     assert host_key(name) == key
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_no_peer_is_left_with_a_third_call_while_another_has_had_one(seed):
+    spec = Spec("calm", seed, peers=16, calls=320, generations=10, call_time=0.1, spread=0.0)
+    assert figures(simulate(spec))["efficiency"] > 0.85
