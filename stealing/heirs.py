@@ -20,18 +20,20 @@ def choose_heirs(
     hosts = {seed.host}
     chosen: list[Member] = []
 
-    def merit(session: Session) -> tuple[bool, bool, float, bool]:
+    def merit(session: Session) -> tuple[bool, float, bool]:
         serving = session.member.id in current
-        return (
-            bool(session.card and session.card.can_lead),
-            session.member.host not in hosts,
-            session.ends_at + TENURE_S * serving,
-            serving,
-        )
+        return _can_lead(session), session.ends_at + TENURE_S * serving, serving
 
+    candidates.sort(key=merit, reverse=True)
     while candidates and len(chosen) < count:
-        best = max(candidates, key=merit)
-        candidates = [session for session in candidates if session is not best]
+        first = candidates[0]
+        apart = (s for s in candidates if s.member.host not in hosts)
+        best = next((s for s in apart if _can_lead(s) == _can_lead(first)), first)
+        candidates.remove(best)
         hosts.add(best.member.host)
         chosen.append(best.member)
     return sorted(chosen, key=lambda heir: [*current, heir.id].index(heir.id))
+
+
+def _can_lead(session: Session) -> bool:
+    return session.card is not None and session.card.can_lead

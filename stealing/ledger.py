@@ -31,6 +31,7 @@ from swimpool.stealing.entries import (
 from swimpool.stealing.intervals import Interval, IntervalSet
 from swimpool.stealing.names import BlobId, JobId
 from swimpool.stealing.requests import Accepted
+from swimpool.stealing.starts import Starts
 
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
 
@@ -42,9 +43,12 @@ class JobState:
     pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
     undelivered: list[Accepted] = field(default_factory=list)
     asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
-    starts: dict[Started, None] = field(default_factory=dict)  # an ordered set
+    starts: Starts = field(init=False)
     crashes: tuple[Crashed, ...] = ()
     retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
+
+    def __post_init__(self) -> None:
+        self.starts = Starts(self.done)
 
     def suspects(self) -> list[Span]:
         """The calls that have a history: they have been started, or have gone wrong."""
@@ -145,11 +149,9 @@ class Ledger:
         self.failed_calls += calls * (result.outcome is not Outcome.RETURNED)
         self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
         self._unwant(state, result.start, result.stop)
-        start, stop = result.start, result.stop
-        for started in [s for s in state.starts if s.span.start < stop and start < s.span.stop]:
-            if not self._is_open(started.span):
-                del state.starts[started]
-        for index in range(start, stop) if state.retries else ():
+        indices = range(result.start, result.stop)
+        state.starts.on_done(indices)
+        for index in indices if state.retries else ():
             state.retries.pop(index, None)
         if not state.starts:
             self._with_starts.pop(result.job, None)
@@ -243,9 +245,8 @@ class Ledger:
         if not self._is_open(started.span):
             return False
         state = self._state(started.span.job)
-        if started in state.starts:
+        if not state.starts.add(started):
             return False
-        state.starts[started] = None
         self._with_starts[started.span.job] = state
         return True
 
@@ -256,7 +257,7 @@ class Ledger:
         if crashed in state.crashes:
             return False
         state.crashes += (crashed,)
-        state.starts.pop(Started(crashed.span, crashed.peer, crashed.host), None)
+        state.starts.discard(Started(crashed.span, crashed.peer, crashed.host))
         return True
 
     def _retry(self, retried: Retried) -> bool:
@@ -268,14 +269,14 @@ class Ledger:
             return False
         state.retries[span.start] = (*attempts, retried)
         for started in [s for s in state.starts if (s.span, s.peer) == (span, retried.peer)]:
-            del state.starts[started]
+            state.starts.discard(started)
         return True
 
     def _clear(self, peer: PeerId) -> bool:
         news = False
         for state in self._with_starts.values():
             for started in [s for s in state.starts if s.peer == peer]:
-                del state.starts[started]
+                state.starts.discard(started)
                 news = True
         return news
 

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect
 from collections.abc import Collection, Sequence
+from operator import attrgetter
 from random import Random
 
 from swimpool.p2p.swim.membership import Membership
@@ -26,7 +27,7 @@ def lifelines(me: PeerId, others: Sequence[Member]) -> list[Member]:
 
     Work that appears anywhere then reaches every peer in at most log2 N steals.
     """
-    ring = sorted(others, key=lambda member: member.id)
+    ring = sorted(others, key=attrgetter("id"))
     at = bisect(ring, me, key=lambda member: member.id)
     return [ring[(at + 2**k - 1) % len(ring)] for k in range(len(ring).bit_length())]
 
@@ -120,7 +121,8 @@ class Thief:
     def on_lost(self, peer: Member, now: float) -> None:
         """The peer is dead, or its stream broke: it may have forgotten us."""
         self._registered.discard(peer.id)
-        self.on_answer(peer, Grant(()), now)
+        if peer.id == self._asked:
+            self.on_answer(peer, Grant(()), now)
 
     def _random_victims(self, count: int) -> list[Member]:
         live = self._membership.live

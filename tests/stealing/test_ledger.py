@@ -51,6 +51,7 @@ class Entries(RuleBasedStateMachine):
         super().__init__()
         self.ledger, self.log = Ledger(), []
         self.known, self.wanted, self.first = set(), set(), {}
+        self.begun = set()
 
     def record(self, entry):
         if self.ledger.apply(entry):
@@ -76,6 +77,7 @@ class Entries(RuleBasedStateMachine):
     @rule(job=jobs, span=spans)
     def start(self, job, span):
         self.record(Started(Span(job.id, *span), b"peer", "host"))
+        self.begun.add(Span(job.id, *span))
 
     @rule(job=jobs, span=spans, body=st.binary(min_size=1, max_size=1))
     def report(self, job, span, body):
@@ -94,9 +96,14 @@ class Entries(RuleBasedStateMachine):
             assert ledger.pending_calls == len(pending(ledger))
 
     @invariant()
-    def only_open_calls_are_suspects(self):
-        for state in self.ledger.jobs.values():
-            assert all(state.done.gaps(span.start, span.stop) for span in state.suspects())
+    def the_suspects_are_the_starts_with_an_open_call(self):
+        suspects = [span for state in self.ledger.jobs.values() for span in state.suspects()]
+        assert len(suspects) == len(set(suspects))
+        assert set(suspects) == {
+            span
+            for span in self.begun
+            if any((span.job, call) not in self.first for call in range(span.start, span.stop))
+        }
 
 
 TestEntries = Entries.TestCase
