@@ -40,11 +40,11 @@ class Healer:
         self._exchanged_at = now
         self._had_company_at = now
 
-    def ask(self, member: Member) -> Effect:
-        return Send(member, Join(self._table.snapshot()))
+    def ask(self, member: Member, now: float) -> Effect:
+        return Send(member, Join(self._table.snapshot(now)))
 
-    def answer(self, member: Member) -> Effect:
-        return Send(member, Snapshot(self._table.snapshot()))
+    def answer(self, member: Member, join: Join, now: float) -> Effect:
+        return Send(member, Snapshot(self._table.news_for(join.records, now)))
 
     def compare(self, member: Member, theirs: int, now: float, out: list[Effect]) -> None:
         """Exchange tables with a member that counts differently, unless we just have."""
@@ -54,7 +54,7 @@ class Healer:
         interval_s = repair_interval_s(self._settings, ours, theirs, now - self._started_at)
         if now - self._exchanged_at >= interval_s:
             self._exchanged_at = now
-            out.append(self.ask(member))
+            out.append(self.ask(member, now))
 
     def on_period(self, now: float, out: list[Effect]) -> None:
         table, settings, members = self._table, self._settings, self._table.members
@@ -62,11 +62,11 @@ class Healer:
         if table.live:
             self._had_company_at = now
         if self._sync.is_due(sync_interval_s(settings, members)):
-            out.extend(map(self.ask, table.sample(1)))
+            out.extend(self.ask(member, now) for member in table.sample(1))
         if self._retry.is_due(retry_interval_s(settings, members)) and (
             dead := table.doubtfully_dead()
         ):
-            out.append(self.ask(dead))
+            out.append(self.ask(dead, now))
         alone_s = now - self._had_company_at
         if self._contacts.is_due(contacts_interval_s(settings, members, alone_s)):
             out.append(WantContacts())

@@ -96,7 +96,7 @@ class Membership:
         """Exchange tables with a contact, which becomes a member only if it answers."""
         if self._left or self.state(contact.id) not in (None, _DEAD):
             return []
-        return [self._healer.ask(contact)]
+        return [self._healer.ask(contact, now)]
 
     def on_datagram(self, sender: PeerId, message: SwimMessage, now: float) -> list[Effect]:
         if self._left or sender == self._table.my_id or isinstance(message, (Join, Snapshot)):
@@ -148,7 +148,7 @@ class Membership:
         self._suspicions.restart(now)
         self._refute(self._table.mine.incarnation, now)  # whatever was said of us meanwhile
         out: list[Effect] = [WantContacts()]  # everyone we knew may be gone
-        out.extend(map(self._healer.ask, self._table.sample(WAKE_EXCHANGES)))
+        out.extend(self._healer.ask(member, now) for member in self._table.sample(WAKE_EXCHANGES))
         self._spread(out)
         return self._finish(out)
 
@@ -241,7 +241,7 @@ class Membership:
         elif isinstance(message, Nack):
             self._prober.on_nack(id, message.sequence)
         elif isinstance(message, Join):
-            out.append(self._healer.answer(sender))
+            out.append(self._healer.answer(sender, message, now))
             corrections = ()
         if corrections:
             out.append(post(sender, Gossip(self._gossip.take(corrections, news=False)), by_stream))
@@ -263,13 +263,16 @@ class Membership:
                 accused |= self._on_claim_about_me(record, now)
             elif old is not None and record.rank <= old.rank:
                 continue
+            elif old is None and record.state is _SUSPECT:
+                continue  # or newcomers would hand the dead on to each other as suspects, for ever
             elif not whole_table:
                 if not record.is_accusation:
                     self._apply(record, now, out)
                 elif not cut_off:
                     self._on_accusation(old, record, now, out)
             elif old is None and record.state >= _DEAD:
-                continue  # or the dead would pass from table to table and never be forgotten
+                if isinstance(message, Snapshot):  # in which such deaths are all recent
+                    self._table.inherit(record, now)
             elif old and old.state < _DEAD and record.state is _DEAD and not record.certain:
                 self._doubt(old, record.incarnation, now, out)
             else:

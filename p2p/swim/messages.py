@@ -106,14 +106,14 @@ class Gossip:
 
 @dataclass(frozen=True, slots=True)
 class Join:
-    """The sender's whole table, and a request for the receiver's. Streams only."""
+    """The sender's table, and a request for what is missing from it. Streams only."""
 
     records: tuple[Record, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """The answer to `Join`. Streams only."""
+    """The answer to `Join`: what its sender lacks, or has an older record of. Streams only."""
 
     records: tuple[Record, ...]
 

@@ -1,5 +1,9 @@
 """The winning record for each member, and the ways to pick among them."""
 
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from random import Random
 
 from swimpool.p2p.swim.messages import Record, State
@@ -7,8 +11,9 @@ from swimpool.p2p.wire import Member, PeerId
 
 MAX_LIVE = 65_536
 MAX_DEAD = 1024  # beyond this the longest dead are forgotten early
+RECENT_S = 40.0  # by then, whoever missed a death has exchanged tables with one who did not
 
-_DEAD = State.DEAD
+_ALIVE, _DEAD = State.ALIVE, State.DEAD
 
 
 class Table:
@@ -19,7 +24,8 @@ class Table:
         self.version = 0
         self._rng = rng
         self._positions: dict[PeerId, int] = {}  # in `live`
-        self._died_at: dict[PeerId, float] = {}  # the oldest first
+        self._dead: deque[PeerId] = deque()  # the longest dead first
+        self._died_at: deque[float] = deque()  # in the same order
         self._unprobed: list[PeerId] = []  # in this round; some may have died since
 
     @property
@@ -33,30 +39,55 @@ class Table:
     def put(self, record: Record, now: float) -> bool:
         """Store a record about another member. False if there is no room for it."""
         id = record.id
+        old = self.records.get(id)
+        was_live = old is not None and old.state < _DEAD
         if record.state >= _DEAD:
-            if id in self._positions:
+            if was_live:
                 self._remove_live(id)
-            self._died_at.setdefault(id, now)
-            self.records[id] = record
-            if len(self._died_at) > MAX_DEAD:
-                self._forget(next(iter(self._died_at)))
-            return True
-        if id not in self._positions:
+            if was_live or old is None:
+                self._add_dead(id, now)
+        elif not was_live:
             if len(self.live) >= MAX_LIVE:
                 return False
+            if old is not None:
+                self._remove_dead(id)
             self._add_live(record.member)
         self.records[id] = record
         return True
 
     def forget_dead(self, before: float) -> None:
-        while self._died_at:
-            id = next(iter(self._died_at))
-            if self._died_at[id] > before:
-                return
-            self._forget(id)
+        while self._died_at and self._died_at[0] <= before:
+            self._forget_longest_dead()
 
-    def snapshot(self) -> tuple[Record, ...]:
-        return tuple(self.records.values())
+    def inherit(self, record: Record, now: float) -> None:
+        """Store a stranger's death, so that no table that has missed it can bring it back.
+
+        It counts as old. Otherwise it would pass from table to table and never be forgotten.
+        """
+        if len(self._dead) < MAX_DEAD:
+            oldest = self._died_at[0] if self._dead else now
+            self.records[record.id] = record
+            self._dead.appendleft(record.id)
+            self._died_at.appendleft(min(oldest, now - RECENT_S))
+
+    def snapshot(self, now: float) -> tuple[Record, ...]:
+        """All but the deaths that are old and certain: under churn they are half of the table."""
+        return (
+            *[record for record in self.records.values() if not record.certain],
+            *[record for record in self._lately_dead(now) if record.certain],
+        )
+
+    def news_for(self, theirs: Sequence[Record], now: float) -> tuple[Record, ...]:
+        """What another table can learn from this one."""
+        ranks = {record.id: record.rank for record in theirs}
+        return (
+            *[
+                record
+                for id, record in self.records.items()
+                if (record.rank > ranks[id] if id in ranks else record.state is _ALIVE)
+            ],
+            *[record for record in self._lately_dead(now) if record.id not in ranks],
+        )
 
     def next_target(self) -> Member | None:
         """Shuffled round-robin, with the shuffle done one draw at a time."""
@@ -80,7 +111,7 @@ class Table:
             candidates = (live[int(draw() * len(live))] for _ in range(draws))
         chosen: dict[PeerId, Member] = {}
         for member in candidates:
-            if member.id != but and self.records[member.id].state is State.ALIVE:
+            if member.id != but and self.records[member.id].state is _ALIVE:
                 chosen[member.id] = member
                 if len(chosen) == count:
                     break
@@ -88,11 +119,10 @@ class Table:
 
     def doubtfully_dead(self) -> Member | None:
         """A random member that may only be cut off."""
-        dead = [id for id in self._died_at if not self.records[id].certain]
+        dead = [id for id in self._dead if not self.records[id].certain]
         return self.records[self._rng.choice(dead)].member if dead else None
 
     def _add_live(self, member: Member) -> None:
-        self._died_at.pop(member.id, None)
         self._positions[member.id] = len(self.live)
         self.live.append(member)
         self.version += 1
@@ -108,5 +138,20 @@ class Table:
             self._positions[last.id] = position
         self.version += 1
 
-    def _forget(self, id: PeerId) -> None:
-        del self._died_at[id], self.records[id]
+    def _lately_dead(self, now: float) -> Iterator[Record]:
+        ids = islice(self._dead, bisect_right(self._died_at, now - RECENT_S), None)
+        return map(self.records.__getitem__, ids)
+
+    def _add_dead(self, id: PeerId, now: float) -> None:
+        self._dead.append(id)
+        self._died_at.append(now)
+        if len(self._dead) > MAX_DEAD:
+            self._forget_longest_dead()
+
+    def _remove_dead(self, id: PeerId) -> None:
+        position = self._dead.index(id)
+        del self._dead[position], self._died_at[position]
+
+    def _forget_longest_dead(self) -> None:
+        self._died_at.popleft()
+        del self.records[self._dead.popleft()]

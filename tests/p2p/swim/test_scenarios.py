@@ -234,6 +234,29 @@ def test_a_death_in_a_snapshot_is_only_a_suspicion(kind):
     assert not net.reported(State.DEAD)
 
 
+@pytest.mark.parametrize("kind", [Gossip, Join, Snapshot])
+def test_a_suspected_stranger_is_not_taken_in(kind):
+    """Under churn, newcomers handed such suspects on faster than they could bury them."""
+    net = Network()
+    a, b = net.group(2)
+    stranger = make_member(99)
+    net.call(a, "on_stream", b.me, kind((Record(stranger, 0, State.SUSPECT),)))
+    assert a.machine.state(stranger.id) is None
+    refuted = net.call(a, "on_stream", b.me, kind((Record(stranger, 1),)))
+    assert Changed(stranger, State.ALIVE) in refuted
+
+
+def test_a_table_that_missed_a_death_does_not_revive_it_in_a_newcomer():
+    net = Network()
+    victim, *others = net.group(3)
+    net.kill(victim)
+    net.until(lambda: net.agree(others), 30)
+    newcomer = net.add(others[0])
+    net.until(lambda: net.agree([*others, newcomer]), 30)
+    net.call(newcomer, "on_stream", others[1].me, Join((Record(victim.me),)))
+    assert not newcomer.machine.is_live(victim.id)
+
+
 def test_separate_groups_merge_through_the_rendezvous():
     net = Network()
     nodes = net.group(5) + net.group(5)
