@@ -16,9 +16,14 @@ _FLAGS = re.ASCII | re.IGNORECASE
 
 
 def duration_s(text: str) -> int:
+    """Rounded up, since schedulers count whole seconds."""
+    return math.ceil(exact_duration_s(text))
+
+
+def exact_duration_s(text: str) -> float:
     found = re.fullmatch(_DURATION, text.strip(), _FLAGS) or re.fullmatch(_CLOCK, text.strip())
     parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True) if found else ()
-    seconds = math.ceil(sum(Fraction(number) * unit_s for number, unit_s in parts))
+    seconds = float(sum(Fraction(number) * unit_s for number, unit_s in parts))
     if not 0 < seconds <= MAX_DURATION_S:
         raise ValueError(
             f"{text!r} is not a time limit. Write one with units, as in 90m, 2h or 1d12h, or as "

@@ -100,9 +100,9 @@ def _seconds(name: str, given: Any) -> float | None:
     if given is None:
         return None
     if isinstance(given, str):
-        from swimpool.launchers.units import duration_s
+        from swimpool.launchers.units import exact_duration_s
 
-        return float(duration_s(given))
+        return exact_duration_s(given)
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
         raise TypeError(f"{name} must be seconds, or a time such as '90m', not {given!r}")

@@ -5,6 +5,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from datetime import timedelta
 from pathlib import Path, PurePath
 from types import TracebackType
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
@@ -49,6 +50,11 @@ class _Calls(Executor):
             raise TypeError("buffersize must be an integer or None")
         if buffersize is not None and buffersize < 1:
             raise ValueError("buffersize must be None or > 0")
+        if isinstance(timeout, str | timedelta):
+            raise TypeError(
+                f"map's timeout is a number of seconds for the whole map, not {timeout!r}. "
+                "pool.options(timeout=...) limits each call."
+            )
         deadline = None if timeout is None else time.monotonic() + timeout
         buffer_calls = buffersize and buffersize * chunksize
         return self._backend.map(fn, iterables, self._options, buffer_calls, deadline, self)

@@ -95,6 +95,7 @@ def test_an_input_that_raises_cancels_the_calls_before_it(solo, occupy, board, d
         ({"chunksize": 0}, ValueError),
         ({"buffersize": 0}, ValueError),
         ({"buffersize": 2.0}, TypeError),
+        ({"timeout": "30m"}, TypeError),
     ],
 )
 def test_map_refuses_bad_settings_at_once(pool, keywords, kind):

@@ -186,6 +186,19 @@ def test_options_are_taken_as_people_write_them(pool):
     assert view.options(cpus=np.int64(1), timeout=None).submit(abs, -1).result() == 1
 
 
+def test_a_time_in_text_keeps_its_fraction_of_a_second(pool):
+    with pytest.raises(TimeoutError, match=r"timeout of 0\.1 s"):
+        pool.options(timeout="0.1s").submit(time.sleep, PATIENCE_S).result()
+
+
+def test_a_handle_that_is_taken_for_its_value_says_what_to_do(pool):
+    handle = pool.put([1, 2])
+    with pytest.raises(TypeError, match="only inside a call"):
+        handle[0]
+    with pytest.raises(TypeError, match="only inside a call"):
+        pool.map(abs, handle)
+
+
 def test_a_call_gets_the_value_of_a_handle_wherever_that_is(pool):
     value = {"rows": [1, 2], "scale": lambda x: 2 * x}
     handle = pool.put(value)
