@@ -162,7 +162,8 @@ def test_the_log_names_the_source_of_the_worker_count(farm):
     assert peer.wait() == 0
 
 
-def test_a_large_shared_argument_is_hashed_and_stored_once(farm):
+@pytest.mark.parametrize("where", ["argument", "callable"])
+def test_a_large_shared_value_is_hashed_and_stored_once(farm, where):
     farm.write("""
     import hashlib
 
@@ -181,6 +182,9 @@ def test_a_large_shared_argument_is_hashed_and_stored_once(farm):
         def __init__(self, data):
             self.data = data
 
+        def __call__(self, x):
+            return f(x, self)
+
     def f(x, table):
         note(x)
         hold("go")
@@ -189,10 +193,13 @@ def test_a_large_shared_argument_is_hashed_and_stored_once(farm):
     table = Table(os.urandom(1 << 20) * 40)
     with swimpool.Pool() as pool:
         hashlib.sha256 = Counting
-        print(sum(pool.map(f, range(30), [table] * 30)))
+        if os.environ["WHERE"] == "argument":
+            print(sum(pool.map(f, range(30), [table] * 30)))
+        else:
+            print(sum(pool.map(table, range(30))))
         print(Counting.total // len(table.data))
     """)
-    farm.start_many(2)
+    farm.start_many(2, WHERE=where)
     farm.wait_for_notes(2)
     farm.open("go")
     assert farm.finish() == f"{30 * (40 << 20) + sum(range(30))}\n1\n"
