@@ -21,7 +21,10 @@ def sweep(scenario: str, peers: int, deaths: str = "mixed") -> None:
     began, began_cpu = time.monotonic(), time.process_time()
     found = figures(simulate(spec))
     print(spec.command())
-    names = "finished lost duplicates deaths efficiency seed_steal_share first_call_s violation"
+    names = (
+        "finished lost duplicates deaths false_deaths makespan_s efficiency local_share "
+        "seed_steal_share first_call_s violation"
+    )
     print("  " + ", ".join(f"{name} {found[name]}" for name in names.split()))
     print(
         f"  took {time.monotonic() - began:.0f} s ({time.process_time() - began_cpu:.0f} s of CPU)"
@@ -45,6 +48,13 @@ def small() -> None:
     sweep("calm", 48)
     sweep("preempt", 48)
     sweep("preempt", 48, deaths="vanish")
+
+
+def needs() -> None:
+    """Calls of several sizes on peers of several sizes, and calls that prefer some hosts."""
+    sweep("mixed-sizes", 48)
+    sweep("locality", 30)
+    sweep("calm", 30)
 
 
 def membership() -> None:
@@ -78,6 +88,7 @@ def loss() -> None:
 
 PARTS = {
     "small": small,
+    "needs": needs,
     "membership": membership,
     "loss": loss,
     "calm-1000": lambda: sweep("calm", 1000),
