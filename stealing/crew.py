@@ -225,7 +225,7 @@ class Crew:
                     self._reporter.add(self._started_entry(staged), now)
                     slot.start_mark = self._reporter.mark()
             if slot.start_mark and self._reporter.seed:
-                self._reporter.hurry()
+                self._reporter.await_safety(now)
                 slot.deadline = now + RECORD_START_S
             elif slot.start_mark:
                 self._reporter.spill()

@@ -32,6 +32,7 @@ class Departure:
         self._gone = False
         if warned:
             reporter.add(Cleared(out.me.id), now)
+        reporter.await_safety(now)
         # What the script asks for while it is being torn down must reach nobody.
         succession.desk.inbox.clear()
         if succession.seed:

@@ -149,6 +149,7 @@ class Report:
     disowned: tuple[Move, ...] = ()
     answered: int = 0  # the latest `Ask` that this report takes account of
     card: Card | None = None
+    awaited: bool = False  # acknowledge it as soon as it is safe
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,6 +13,7 @@ from swimpool.stealing.messages import Ack, Card, Move, Report
 REPORT_EVERY_S = 0.02  # longer spares the seed, and loses more with each death
 MAX_REPORT_BYTES = 4 << 20  # unless one result is larger
 MAX_UNSAFE_BYTES = 64 << 20  # above this the peer starts no more calls
+AWAITED_BYTES = 1 << 20  # and above this it wants to hear at once what it may forget
 PROBE_AFTER_S = 2.0
 SPILL_WITHOUT_SEED_S = 0.5
 SPILL_WITHOUT_ACK_S = 5.0
@@ -43,7 +44,7 @@ class Reporter:
         self._sent = self._received = self._safe = 0
         self._answered = 0
         self._sent_at = -math.inf
-        self._urgent = False
+        self._urgent = self._awaited = False
         self._check_at = math.inf
         self.deadline = math.inf
 
@@ -88,6 +89,12 @@ class Reporter:
     def hurry(self) -> None:
         self._urgent = True
 
+    def await_safety(self, now: float) -> None:
+        """Asks to hear as soon as all that was added so far is safe."""
+        if not self.settled:
+            self._open_batch(now)
+            self._urgent = self._awaited = True
+
     def open_session(
         self, seed: Member, held: list[Move], notes: Sequence[Entry], card: Card, now: float
     ) -> None:
@@ -100,6 +107,7 @@ class Reporter:
         self._unsent.append(last)
         for batch in self._unsent:
             batch.born = now
+        self._awaited = True
         self._send(now, card)
 
     def close_session(self) -> None:
@@ -169,11 +177,12 @@ class Reporter:
                 tuple(batch.disowned),
                 self._answered if last else 0,
                 card if last else None,
+                self._awaited or self._unsafe_bytes > AWAITED_BYTES,
             )
             self._out.send(self.seed, report)
             self._sent += 1
         self._unsafe += self._unsent
-        self._unsent = []
+        self._unsent, self._awaited = [], False
         self._sent_at = now
         self._check_at = min(self._check_at, now + PROBE_AFTER_S)
 
@@ -185,7 +194,7 @@ class Reporter:
             self._check_at = now + PROBE_AFTER_S
             if self.seed.id != self._out.me.id:
                 self.spill(older_than=now - SPILL_WITHOUT_ACK_S)
-                if now >= self._sent_at + PROBE_AFTER_S:
-                    # An empty report shows the seed any gap, and brings a fresh ack.
-                    self._out.send(self.seed, Report(self.session, self._sent))
-                    self._sent += 1
+            if now >= self._sent_at + PROBE_AFTER_S:
+                # An empty report shows the seed any gap, and brings a fresh ack.
+                self._out.send(self.seed, Report(self.session, self._sent, awaited=True))
+                self._sent += 1

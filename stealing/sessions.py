@@ -13,6 +13,7 @@ ROLL_CALL_S = 2.0  # how long a new seed waits to hear what everyone holds
 ROLL_CALL_PER_PEER_S = 0.01  # each may need a handshake
 ROLL_CALL_MIN_S = 0.1  # a seed that has only just started is still meeting the others
 CALL_AGAIN_S = 3.0
+ACK_EVERY_S = 0.5  # unless one is awaited; more often only frees a little memory sooner
 ACK_ANYWAY_S = 1.0  # while nothing becomes safe
 KEEP_DEAD_S = 10.0  # a leaving peer's last report may come after the news that it left
 
@@ -23,6 +24,8 @@ class Session:
     number: int
     received: int = 0
     safe: int = 0
+    acked: int = 0  # so many the peer has been told are safe
+    awaited: int = 0  # and of so many it wants to hear that at once
     acked_at: float = -math.inf
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
@@ -94,6 +97,8 @@ class Sessions:
             return None
         session.received += 1
         session.answered = max(session.answered, report.answered)
+        if report.awaited:
+            session.awaited = session.received
         if report.card:
             session.card, session.ends_at = report.card, now + report.card.time_left_s
             self._absent.discard(sender.id)
@@ -112,10 +117,11 @@ class Sessions:
         while self._unsafe and self._unsafe[0][0] <= safe:
             _, session, received = self._unsafe.popleft()
             session.safe = received
-            self._ack_due[session.member.id] = session
+            if session.acked < session.awaited or now >= session.acked_at + ACK_EVERY_S:
+                self._ack_due[session.member.id] = session
         if self._ack_due:
             for session in self._ack_due.values():
-                session.acked_at = now
+                session.acked, session.acked_at = session.safe, now
                 self._out.send(session.member, Ack(session.number, session.received, session.safe))
             self._ack_due.clear()
         if now >= self._call_at:

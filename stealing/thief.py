@@ -13,7 +13,7 @@ from swimpool.stealing.io import Outbox
 from swimpool.stealing.messages import Appetite, Grant, Idle, Lifeline, Steal, Wake
 from swimpool.stealing.needs import ENDLESS, Room, host_key
 
-RANDOM_VICTIMS = 2  # more find scattered work sooner, at a message (and often a handshake) each
+RANDOM_VICTIMS = 1  # more find scattered work sooner, at a message (and often a handshake) each
 ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
 PROMPT_TIPS = 4  # that it asks for at once; they may all be stale, so after that it pauses
 FIRST_RETRY_S = 0.25

@@ -4,9 +4,10 @@ A peer reads from all its streams, but writes to another peer on only one until 
 That keeps messages in order, even when two peers dial each other at once and get two streams.
 """
 
+import contextlib
 import functools
 from collections import OrderedDict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,11 +42,13 @@ class Links:
         limits: Limits,
         codec: Codec[Any],
         deliver: Callable[[Received | StreamLost], None],
+        on_batch: Callable[[], None],
     ) -> None:
         self._greeter = greeter
         self._limits = limits
         self._codec = codec
         self._deliver = deliver
+        self._on_batch = on_batch
         self._links: dict[PeerId, _Link] = {}
         self._proven: OrderedDict[PeerId, tuple[str, ...]] = OrderedDict()
         self._open: set[Stream] = set()
@@ -67,6 +70,7 @@ class Links:
                 self._wake = trio.Event()
                 for _ in range(len(self._unreported)):
                     self._deliver(self._unreported.popleft())
+                    self._on_batch()
                 while self._unstarted:
                     nursery.start_soon(self._unstarted.popleft())
                 self._write()
@@ -143,8 +147,20 @@ class Links:
             self._wake.set()
 
     def on_quiet(self) -> None:
+        if self._quiet_follows:
+            self._on_batch()
         self._quiet_follows = False
         self._write()
+
+    @contextlib.contextmanager
+    def batch(self) -> Iterator[None]:
+        nested, self._quiet_follows = self._quiet_follows, True
+        try:
+            yield
+        finally:
+            self._quiet_follows = nested
+        if not nested:
+            self._write()
 
     def on_closing(self, stream: Stream) -> None:
         self._open.discard(stream)

@@ -39,7 +39,8 @@ COMPLAINT_INTERVAL_S = 60.0
 class Transport:
     """Sends messages to members, and passes what arrives or goes wrong to `deliver`.
 
-    `deliver` is called only from `run`. It must be quick, and it may send.
+    `deliver` is called only from `run`. It must be quick, and it may send. So may `on_batch`,
+    which follows once for all that arrived together.
     """
 
     listen = staticmethod(listen)
@@ -53,6 +54,7 @@ class Transport:
         deliver: Callable[[Received | ReceivedDatagram | StreamLost], None],
         log: Callable[[str], None],
         *,
+        on_batch: Callable[[], None] = lambda: None,
         python: str = PYTHON_VERSION,
         protocol: int = PROTOCOL_VERSION,
         limits: Limits | None = None,
@@ -62,9 +64,10 @@ class Transport:
         self._sockets = sockets
         self._codec = codec
         self._deliver = deliver
+        self._on_batch = on_batch
         self._log = log
         self._sealer = Sealer(me.id, credentials, protocol)
-        self._links = Links(greeter, limits, codec, deliver)
+        self._links = Links(greeter, limits, codec, deliver, on_batch)
         self._acceptor = Acceptor(greeter, limits, self._links.adopt, self._complain)
         self._complained_at: dict[str, float] = {}
 
@@ -87,6 +90,10 @@ class Transport:
         if (size := sum(map(len, pieces))) > MAX_FRAME_BYTES:
             raise ValueError(f"a message holds {MAX_FRAME_BYTES} bytes, not {size}")
         self._links.send(to, pieces)
+
+    def batch(self) -> contextlib.AbstractContextManager[None]:
+        """What is sent within this is written at its end, not in the event loop's next turn."""
+        return self._links.batch()
 
     def send_datagram(self, to: Member, message: object) -> None:
         """Send a small message at once, with no word of whether it arrived."""
@@ -125,6 +132,7 @@ class Transport:
                     break
                 if opened := self._sealer.open(datagram):
                     self._on_datagram(*opened)
+            self._on_batch()
 
     def _on_datagram(self, sender: bytes, payload: bytes) -> None:
         try:

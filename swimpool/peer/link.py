@@ -1,9 +1,12 @@
 """The peer's end of a socket pair. Sending never blocks."""
 
 import contextlib
+import select
 import socket
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import trio
 
@@ -11,6 +14,39 @@ from swimpool.frames import FrameReader
 from swimpool.p2p.transport.frames import Outbox
 
 READS_PER_TURN = 8
+QUIET_MS = 1
+TURN_S = 0.005
+
+OnFrames: TypeAlias = Callable[[deque[bytes]], None]  # it must empty what it is given
+
+
+class Shortcut:
+    """Serves links outside the event loop while messages follow each other closely.
+
+    A turn of the loop costs more than a small call. This holds up everything else for a few
+    milliseconds, so it is only for a peer that has no network.
+    """
+
+    def __init__(self) -> None:
+        self._poll = select.poll()
+        self._links: dict[int, Link] = {}
+
+    @contextlib.contextmanager
+    def including(self, fd: int, link: "Link") -> Iterator[None]:
+        self._links[fd] = link
+        self._poll.register(fd, select.POLLIN)
+        try:
+            yield
+        finally:
+            self._poll.unregister(fd)
+            del self._links[fd]
+
+    def take(self) -> None:
+        until = time.monotonic() + TURN_S
+        while time.monotonic() < until and not any(k.is_blocked for k in self._links.values()):
+            ready = self._poll.poll(QUIET_MS)
+            if not ready or not all(self._links[fd].receive() for fd, _ in ready):
+                return
 
 
 class Link:
@@ -23,11 +59,16 @@ class Link:
         self._outbox = Outbox()
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
+        self._on_frames: OnFrames
         self.on_drained: Callable[[], None] = lambda: None  # after the socket had been full
 
     @property
     def backlog_bytes(self) -> int:
         return self._outbox.size_bytes
+
+    @property
+    def is_blocked(self) -> bool:
+        return bool(self._chunk)
 
     def queue(self, pieces: list[bytes]) -> None:
         self._outbox.put(*pieces)
@@ -37,19 +78,24 @@ class Link:
         if self._outbox.size_bytes and not self._chunk:
             self._write()
 
-    async def serve(self, on_frames: Callable[[deque[bytes]], None]) -> None:
-        """Returns when the other end has closed. `on_frames` must empty what it is given."""
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self._keep_writing)
-            is_open = True
-            while True:
-                if self._reader.frames:
-                    on_frames(self._reader.frames)
-                if not is_open:
-                    break
-                await trio.lowlevel.wait_readable(self._sock)
-                is_open = self._read(READS_PER_TURN)
-            nursery.cancel_scope.cancel()
+    async def serve(self, on_frames: OnFrames, shortcut: Shortcut | None) -> None:
+        """Returns when the other end has closed."""
+        self._on_frames = on_frames
+        with shortcut.including(self._sock.fileno(), self) if shortcut else contextlib.nullcontext():
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._keep_writing)
+                while self.receive():
+                    if shortcut:
+                        shortcut.take()
+                    await trio.lowlevel.wait_readable(self._sock)
+                nursery.cancel_scope.cancel()
+
+    def receive(self) -> bool:
+        """Handles what has come. Returns whether more may."""
+        is_open = self._read(READS_PER_TURN)
+        if self._reader.frames:
+            self._on_frames(self._reader.frames)
+        return is_open
 
     def leftovers(self) -> deque[bytes]:
         """What a process that has died had sent."""

@@ -42,10 +42,14 @@ class Outside:
         self._log = log
         self._forwarding = sharing.forward_output
         self._token = trio.lowlevel.current_trio_token()
-        self._transport = Transport(me, sockets, credentials, CODEC, self._on_network, log.say)
+        self._transport = Transport(
+            me, sockets, credentials, CODEC, self._on_network, log.say, on_batch=self._on_batch
+        )
+        self.sending = self._transport.batch
         # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
         self._early: list[io.Event] = []
         self._handle: Callable[[io.Event], None] = self._early.append
+        self._pump: Callable[[], None] = lambda: None
         self.home: Home
         if name is None:
             self.home = DirectoryHome(sharing.run, me, configure.launch, stdout, log, self._post)
@@ -58,8 +62,15 @@ class Outside:
         self._took_part = False
         self._summarize_at = 0.0
 
-    def start(self, nursery: trio.Nursery, peer: Peer, handle: Callable[[io.Event], None]) -> None:
-        self._peer, self._handle = peer, handle
+    def start(
+        self,
+        nursery: trio.Nursery,
+        peer: Peer,
+        handle: Callable[[io.Event], None],
+        pump: Callable[[], None],
+    ) -> None:
+        """`handle` takes an event, and `pump` is called after a batch of them."""
+        self._peer, self._handle, self._pump = peer, handle, pump
         self._census = Census(peer)
         self.home.start(nursery, self._transport)
         nursery.start_soon(self._transport.run)
@@ -144,3 +155,8 @@ class Outside:
 
     def _take(self, event: io.Event) -> None:
         self._handle(event)
+        self._on_batch()
+
+    def _on_batch(self) -> None:
+        self._pump()
+        self.tick()

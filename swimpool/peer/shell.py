@@ -14,7 +14,7 @@ from swimpool import process
 from swimpool.discovery.allowance import Allowance
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Log
-from swimpool.peer.link import Link
+from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
 from swimpool.peer.workers import Workers
 from swimpool.stealing import io
@@ -50,7 +50,9 @@ class Shell:
         self._exit: io.Exit | None = None
         self._refusal = ""
         self._unpolled = False
+        self._sending = outside.sending if outside else contextlib.nullcontext
         self._congested = False
+        self._shortcut = None if outside else Shortcut()
         self._workers: Workers
         script.on_drained = lambda: self._set_congested(False)
 
@@ -59,13 +61,13 @@ class Shell:
             on_prints = self._outside.on_prints if self._outside else None
             where = f"peer {self._peer.me}"
             self._workers = Workers(
-                nursery, where, self._allowance, on_prints, self._handle, self._pump
+                nursery, where, self._allowance, on_prints, self._shortcut, self._handle, self._pump
             )
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             if self._outside:
-                self._outside.start(nursery, self._peer, self._handle_soon)
+                self._outside.start(nursery, self._peer, self._handle, self._pump)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
@@ -83,17 +85,18 @@ class Shell:
         self._peer.handle(event, trio.current_time())
 
     def _handle_soon(self, event: io.Event) -> None:
-        """For events that come one by one: the core is polled once for all of this turn."""
+        """The core is polled in the event loop's next turn."""
         self._handle(event)
         self._timer.cancel()
 
     def _pump(self) -> None:
-        self._unpolled = True
-        while self._unpolled and not self._exit:
-            self._unpolled = False
-            for effect in self._peer.poll(trio.current_time()):
-                self._carry_out(effect)
-        self._workers.push()
+        with self._sending():
+            self._unpolled = True
+            while self._unpolled and not self._exit:
+                self._unpolled = False
+                for effect in self._peer.poll(trio.current_time()):
+                    self._carry_out(effect)
+            self._workers.push()
         self._script.push()
         if self._script.backlog_bytes > CONGESTED_BYTES:
             self._set_congested(True)
@@ -138,7 +141,7 @@ class Shell:
                         self._handle(request)
             self._pump()
 
-        await self._script.serve(on_frames)
+        await self._script.serve(on_frames, self._shortcut)
         self._handle_soon(io.Evicted(warned=False))
 
     async def _watch_parent(self) -> None:

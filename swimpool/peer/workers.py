@@ -16,7 +16,7 @@ from swimpool import process
 from swimpool.discovery.allowance import Allowance
 from swimpool.frames import socket_pair
 from swimpool.peer import families
-from swimpool.peer.link import Link
+from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.stealing import io
 from swimpool.stealing.entries import Outcome
@@ -100,6 +100,7 @@ class Workers:
         where: str,
         allowance: Allowance,
         on_prints: OnPrints,
+        shortcut: Shortcut | None,
         handle: Callable[[io.Event], None],
         pump: Callable[[], None],
     ) -> None:
@@ -110,6 +111,7 @@ class Workers:
             "swimpool.worker.main", "shared" if on_prints else "private", f"a worker of {where}"
         )
         self._on_prints = on_prints
+        self._shortcut = shortcut
         self._handle = handle
         self._pump = pump
         self._workers: dict[int, _Worker] = {}
@@ -188,7 +190,7 @@ class Workers:
 
         with contextlib.closing(worker), worker.scope:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(worker.link.serve, on_frames)
+                nursery.start_soon(worker.link.serve, on_frames, self._shortcut)
                 while worker.read_prints():
                     await trio.lowlevel.wait_readable(worker.printed)
                 await trio.sleep_forever()
