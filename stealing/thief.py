@@ -33,7 +33,7 @@ def lifelines(me: PeerId, others: Sequence[Member]) -> list[Member]:
 
 
 class Thief:
-    """Looks for work: the last victim and a few random ones, then lifelines and a tip.
+    """Looks for work: the last victim and a random one, then lifelines and a tip.
 
     A lifeline only wakes the thief, which then steals. Calls are never pushed at a peer that has
     found others meanwhile, or has been suspended. It takes calls whose data is on other hosts only

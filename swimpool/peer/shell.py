@@ -67,7 +67,7 @@ class Shell:
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             if self._outside:
-                self._outside.start(nursery, self._peer, self._handle, self._pump)
+                self._outside.start(nursery, self._peer, self._handle, self._on_news)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
@@ -88,6 +88,12 @@ class Shell:
         """The core is polled in the event loop's next turn."""
         self._handle(event)
         self._timer.cancel()
+
+    def _on_news(self) -> None:
+        if self._peer.succession.seed:  # it hears from many, and is polled once for all of them
+            self._timer.cancel()
+        else:
+            self._pump()
 
     def _pump(self) -> None:
         with self._sending():
