@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
 from swimpool.p2p.wire import MAX_FRAME_BYTES
 
-SOCKET_BUFFER_BYTES = 1 << 20
+SOCKET_BUFFER_BYTES = 4 << 20
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:

@@ -13,7 +13,6 @@ import trio
 from swimpool.frames import FrameReader
 from swimpool.p2p.transport.frames import Outbox
 
-READS_PER_TURN = 8
 QUIET_MS = 1
 TURN_S = 0.005
 
@@ -81,7 +80,9 @@ class Link:
     async def serve(self, on_frames: OnFrames, shortcut: Shortcut | None) -> None:
         """Returns when the other end has closed."""
         self._on_frames = on_frames
-        with shortcut.including(self._sock.fileno(), self) if shortcut else contextlib.nullcontext():
+        with (
+            shortcut.including(self._sock.fileno(), self) if shortcut else contextlib.nullcontext()
+        ):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._keep_writing)
                 while self.receive():
@@ -92,7 +93,10 @@ class Link:
 
     def receive(self) -> bool:
         """Handles what has come. Returns whether more may."""
-        is_open = self._read(READS_PER_TURN)
+        try:
+            is_open = self._reader.receive()  # only once, or results would come faster than they go
+        except BlockingIOError:
+            is_open = True
         if self._reader.frames:
             self._on_frames(self._reader.frames)
         return is_open
@@ -117,17 +121,6 @@ class Link:
 
     def close(self) -> None:
         self._sock.close()
-
-    def _read(self, times: int) -> bool:
-        try:
-            for _ in range(times):
-                if not self._reader.receive():
-                    return False
-                if self._reader.frames:
-                    break
-        except BlockingIOError:
-            pass
-        return True
 
     def _write(self) -> None:
         try:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from swimpool.capture.calls import Block, call_keys, describe_call
 from swimpool.process import say
-from swimpool.script.channel import Order
+from swimpool.script.sender import Order
 from swimpool.stealing.entries import Job
 from swimpool.stealing.names import JobId, digest
 from swimpool.stealing.needs import Needs

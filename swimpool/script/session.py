@@ -91,7 +91,9 @@ class Session:
             for span in spans:
                 if not plan.order or span.job != plan.order.job.id:
                     self.channel.send(span)
-            if plan.order:
+            if plan.order and account.calls_out == 1:
+                self.channel.send_alone(plan.order)
+            elif plan.order:
                 self.channel.send(plan.order)
         return spans
 

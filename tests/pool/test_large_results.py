@@ -9,7 +9,7 @@ import pytest
 
 import swimpool
 from swimpool.p2p.wire import Member
-from swimpool.script import channel, mapping, spool
+from swimpool.script import mapping, spool
 from swimpool.stealing import io
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.entries import Blob, Job, Outcome
@@ -95,8 +95,7 @@ def test_workers_pause_while_the_script_does_not_read_and_then_go_on():
     assert calls_after(io.Congested(False)) == CALLS - first
 
 
-def test_a_callback_that_holds_results_up_can_still_cancel_and_nothing_is_lost(monkeypatch, board):
-    monkeypatch.setattr(channel, "UNDELIVERED_BYTES", MIB)
+def test_a_callback_that_holds_results_up_can_still_cancel_and_nothing_is_lost(board):
     cancelled = []
 
     def hold_up(_):

@@ -1,0 +1,118 @@
+"""Sends the script's requests to its peer, with the jobs that came together in one message."""
+
+import contextlib
+import queue
+import signal
+import socket
+import threading
+from collections import deque
+from dataclasses import dataclass
+
+from swimpool.frames import send_frames
+from swimpool.p2p.transport.frames import LENGTH_BYTES
+from swimpool.peer.protocol import TO_PEER, ToPeer
+from swimpool.stealing.entries import Blob, Job, Span
+from swimpool.stealing.names import BlobId
+from swimpool.stealing.requests import Submit
+
+MAX_SUBMIT_JOBS = 512
+MAX_SUBMIT_BYTES = 256 << 10
+PINNED_BYTES = 256 << 20  # of blobs that the peer keeps for later jobs, besides the latest job's
+PINNED_BLOBS = 1024
+ATOMIC_BYTES = 2048  # a socket takes so much whole or not at all
+_NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+
+
+@dataclass(slots=True)
+class Order:
+    """A job to submit, and the blobs that it needs."""
+
+    job: Job
+    blobs: dict[BlobId, bytes]
+
+
+class Sender:
+    def __init__(self, sock: socket.socket) -> None:
+        self._sock = sock
+        # This holds nothing but calls that the script has submitted, and `buffersize` is how it
+        # limits those. A limit here would only move the bytes to the peer, and `put` must not
+        # block: a signal handler or a finalizer may call it.
+        self._queue: queue.SimpleQueue[ToPeer | Order | Span | None] = queue.SimpleQueue()
+        self._unwritten: deque[None] = deque()  # one for each item, until it is on the socket
+        self._pinned: dict[BlobId, int] = {}
+        self._pinned_bytes = 0
+        self.writing = threading.RLock()
+
+    def put(self, item: ToPeer | Order | Span | None) -> None:
+        """None ends `run`."""
+        self._unwritten.append(None)
+        self._queue.put(item)
+
+    def try_now(self, order: Order) -> bool:
+        """Spares a lone small call the trip through `run`'s thread. Returns whether it could."""
+        if self._unwritten or len(order.job.inputs) > ATOMIC_BYTES or not _NO_SIGNAL:
+            return False
+        payload = TO_PEER.encode(Submit((order.job,)))
+        frame = len(payload).to_bytes(LENGTH_BYTES) + payload
+        with self.writing:
+            if len(frame) > ATOMIC_BYTES or not order.blobs.keys() <= self._pinned.keys():
+                return False
+            try:
+                return bool(self._sock.send(frame, socket.MSG_DONTWAIT | _NO_SIGNAL))
+            except OSError:
+                return False
+
+    def run(self) -> None:
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGPIPE])  # a script may have it fatal
+        with contextlib.suppress(OSError):  # whoever reads finds out why
+            while self._write_some():
+                pass
+
+    def drop_all(self) -> None:
+        while not self._queue.empty():
+            self._queue.get()
+
+    def _write_some(self) -> bool:
+        orders: list[Order | Span] = []
+        size = 0
+        item = self._queue.get()
+        while isinstance(item, Order | Span):
+            orders.append(item)
+            if isinstance(item, Order):
+                size += len(item.job.inputs) + sum(
+                    len(data) for name, data in item.blobs.items() if name not in self._pinned
+                )
+            if len(orders) == MAX_SUBMIT_JOBS or size > MAX_SUBMIT_BYTES or self._queue.empty():
+                break
+            item = self._queue.get()
+        others = [] if item is None or isinstance(item, Order | Span) else [item]
+        with self.writing:
+            messages = self._submits(orders) if orders else []
+            send_frames(self._sock, map(TO_PEER.pieces, (*messages, *others)))
+        for _ in range(len(orders) + len(others)):
+            self._unwritten.pop()
+        return item is not None
+
+    def _submits(self, orders: list[Order | Span]) -> list[ToPeer]:
+        pinned = self._pinned
+        needed = {n: d for o in orders if isinstance(o, Order) for n, d in o.blobs.items()}
+        new = []
+        for name, data in needed.items():
+            if pinned.pop(name, None) is None:
+                new.append(Blob(name, data))
+                self._pinned_bytes += len(data)
+            pinned[name] = len(data)
+        forget = []
+        while len(pinned) > len(needed) and (
+            len(pinned) > PINNED_BLOBS or self._pinned_bytes > PINNED_BYTES
+        ):
+            forget.append(next(iter(pinned)))
+            self._pinned_bytes -= pinned.pop(forget[-1])
+        submit = Submit(
+            tuple(order.job for order in orders if isinstance(order, Order)),
+            tuple(order for order in orders if isinstance(order, Span)),
+            tuple(blob for blob in new if len(blob.data) <= MAX_SUBMIT_BYTES),
+            tuple(forget),
+        )
+        large = [Submit(blobs=(blob,)) for blob in new if len(blob.data) > MAX_SUBMIT_BYTES]
+        return [*large, submit]
