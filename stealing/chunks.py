@@ -1,12 +1,14 @@
 """Sizes chunks from measured call times, so that cheap calls need no `chunksize`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.entries import Job
 from swimpool.stealing.messages import Range
 
 CHUNK_S = 0.01  # larger chunks cost less to hand out, and balance worse
+LONG_CHUNK_S = 0.04  # while plenty is left; a death loses the results of a chunk
+PLENTY = 4  # chunks for each worker
 MAX_CHUNK_RANGES = 256
 MAX_FUNCTIONS = 1024
 _QUICKEST_CALL_S = 1e-8
@@ -27,12 +29,15 @@ class Chunker:
     def is_quick(self, queued: Range) -> bool:
         return not queued.doubt and self._call_s.get(queued.job.name, CHUNK_S) < CHUNK_S
 
+    def expected_s(self, ranges: Iterable[Range]) -> float:
+        return sum(len(each) * self._call_s.get(each.job.name, 0.0) for each in ranges)
+
     def cut(self, queue: RangeDeque, first: Range, joins: Callable[[Range], bool]) -> list[Range]:
         """Takes a chunk that begins with `first`, and goes on while the front range `joins`."""
         if not self.is_quick(first):
             return [queue.take(first, 1)]
         share = -(-queue.calls // self._workers)
-        left_s = CHUNK_S
+        left_s = min(max(CHUNK_S, share * self._call_s[first.job.name] / PLENTY), LONG_CHUNK_S)
         chunk: list[Range] = []
         queued = first
         while calls := min(share, int(left_s / self._call_s[queued.job.name])):

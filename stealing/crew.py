@@ -30,7 +30,7 @@ from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
-OVERDUE_S = 0.04  # then what waits behind the running call is taken back
+OVERDUE_S = 0.04  # when calls are so late, what waits behind the running one is taken back
 LONG_CALL_S = 1.0  # then its start is recorded, and killing its worker is worth a restart
 RECORD_START_S = 0.5  # the longest that a retried call waits for its start to be safe
 SPILL_START_S = 0.05
@@ -253,8 +253,10 @@ class Crew:
             slot.unwanted = None
         if not slot.chunks:
             slot.deadline = math.inf
+        elif slot.quick:
+            slot.deadline = now + self._chunker.expected_s(slot.ranges) + OVERDUE_S
         else:
-            slot.deadline = now + (OVERDUE_S if slot.quick else self._announce_after_s())
+            slot.deadline = now + self._announce_after_s()
 
     def _announce_after_s(self) -> float:
         # In a private run this costs next to nothing, and `Future.running()` depends on it.
