@@ -103,7 +103,8 @@ def start_script(farm: "Farm", script: Path, name: str, *arguments: object) -> l
     # With this file at home, Ray does not look for a cloud.
     (farm.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
     offline = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}
-    return [farm.spawn(*command, HOME=farm.folder, PYTHONPATH=Path(__file__).parent, **offline)]
+    folders = {"HOME": farm.folder, "RAY_TMPDIR": farm.folder, "PYTHONPATH": Path(__file__).parent}
+    return [farm.spawn(*command, **folders, **offline)]
 
 
 @contextlib.contextmanager
@@ -123,7 +124,7 @@ def started(name: str, *, nodes: bool = False) -> Iterator[System]:
                 cluster.add_node(num_cpus=cpus, include_dashboard=False, node_ip_address=LOOPBACK)
             ray.init(cluster.address, _node_ip_address=LOOPBACK)
         else:
-            ray.init(num_cpus=WORKERS, include_dashboard=False, _node_ip_address=LOOPBACK)
+            ray.init("local", num_cpus=WORKERS, include_dashboard=False, _node_ip_address=LOOPBACK)
         yield Ray(ray)
         ray.shutdown()
     elif name == "dask":

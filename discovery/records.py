@@ -89,6 +89,7 @@ def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Re
 def write_at(path: str, data: bytes | list[bytes], offset: int, *, sync: bool = True) -> None:
     """After a failure, call it again with the same arguments: it overwrites what got through."""
     fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)  # afresh, since a handle can go stale
+    start = offset
     try:
         for piece in data if isinstance(data, list) else [data]:
             left = memoryview(piece)
@@ -97,6 +98,9 @@ def write_at(path: str, data: bytes | list[bytes], offset: int, *, sync: bool = 
                 left, offset = left[written:], offset + written
         if sync:
             os.fsync(fd)
+            if offset - start > JOIN_BYTES and hasattr(os, "posix_fadvise"):
+                # Its pages can take the next batch, and need not crowd the element's memory.
+                os.posix_fadvise(fd, start, offset - start, os.POSIX_FADV_DONTNEED)
     finally:
         os.close(fd)
 

@@ -17,6 +17,8 @@ from swimpool.peer.shell import Shell
 from swimpool.stealing.config import Storage
 from swimpool.stealing.terms import Parting
 
+FREE_MEMORY_BYTES = 128 << 20  # twice what it holds of results that are not safe
+
 
 def main() -> None:
     """The arguments are the descriptors of the script's socket and, if shared, of its stdout."""
@@ -24,6 +26,7 @@ def main() -> None:
     for fd in fds:
         os.set_inheritable(fd, False)
     process.adopt_orphans()
+    process.keep_free_memory(FREE_MEMORY_BYTES)
     sock = socket.socket(fileno=fds[0])
     reader = FrameReader(sock)
     if (frame := reader.next()) is not None:

@@ -8,6 +8,7 @@ from functools import partial
 
 FILE_BYTES = 1 << 30  # a file's room is given back when the last result in it has been read
 MAX_FILES = 64
+WRITE_BYTES = 64 << 10  # larger writes take huge pages, which a virtual machine is slow to supply
 
 
 class _File:
@@ -21,8 +22,10 @@ class _File:
 
     def add(self, body: bytes) -> Callable[[], bytes] | None:
         offset = self.size_bytes
-        if os.pwrite(self._fd, body, offset) < len(body):
-            return None
+        for at in range(0, len(body), WRITE_BYTES):
+            piece = memoryview(body)[at : at + WRITE_BYTES]
+            if os.pwrite(self._fd, piece, offset + at) < len(piece):
+                return None
         self.size_bytes += len(body)
         return partial(self._read, len(body), offset)
 
