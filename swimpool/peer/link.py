@@ -1,6 +1,7 @@
 """The peer's end of a socket pair. Sending never blocks."""
 
 import contextlib
+import os
 import select
 import socket
 import time
@@ -14,7 +15,8 @@ from swimpool.frames import FrameReader
 from swimpool.p2p.transport.frames import Outbox
 
 QUIET_MS = 1
-TURN_S = 0.005
+SPIN_S = 0.0004  # a CPU that has gone to sleep takes about as long again to get going
+TURN_S = 0.01
 
 OnFrames: TypeAlias = Callable[[deque[bytes]], None]  # it must empty what it is given
 
@@ -41,11 +43,20 @@ class Shortcut:
             del self._links[fd]
 
     def take(self) -> None:
-        until = time.monotonic() + TURN_S
+        until, spin_s = time.monotonic() + TURN_S, 0.0
         while time.monotonic() < until and not any(k.is_blocked for k in self._links.values()):
-            ready = self._poll.poll(QUIET_MS)
+            ready = self._wait(spin_s)
             if not ready or not all(self._links[fd].receive() for fd, _ in ready):
                 return
+            spin_s = SPIN_S
+
+    def _wait(self, spin_s: float) -> list[tuple[int, int]]:
+        until = time.monotonic() + spin_s
+        while time.monotonic() < until:
+            if ready := self._poll.poll(0):
+                return ready
+            os.sched_yield()
+        return self._poll.poll(QUIET_MS)
 
 
 class Link:
