@@ -5,6 +5,7 @@ length, the payload's CRC-32, and a CRC-32 of the record's offset (8 bytes) foll
 bytes. The offset keeps a record that is quoted inside a payload from passing for a real one.
 """
 
+import contextlib
 import os
 import struct
 import zlib
@@ -98,11 +99,16 @@ def write_at(path: str, data: bytes | list[bytes], offset: int, *, sync: bool = 
                 left, offset = left[written:], offset + written
         if sync:
             os.fsync(fd)
-            if offset - start > JOIN_BYTES and hasattr(os, "posix_fadvise"):
-                # Its pages can take the next batch, and need not crowd the element's memory.
-                os.posix_fadvise(fd, start, offset - start, os.POSIX_FADV_DONTNEED)
+            if offset - start > JOIN_BYTES:
+                uncache(fd, start, offset - start)
     finally:
         os.close(fd)
+
+
+def uncache(fd: int, offset: int, length: int) -> None:
+    """Frees a file's pages for what comes next. They count against the element's memory."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
 
 
 def _seal(offset: int, fields: bytes) -> bytes:

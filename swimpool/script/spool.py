@@ -6,9 +6,11 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 
+from swimpool.discovery.records import uncache
+
 FILE_BYTES = 1 << 30  # a file's room is given back when the last result in it has been read
 MAX_FILES = 64
-WRITE_BYTES = 64 << 10  # larger writes take huge pages, which a virtual machine is slow to supply
+UNCACHE_BYTES = 4 << 20
 
 
 class _File:
@@ -22,15 +24,19 @@ class _File:
 
     def add(self, body: bytes) -> Callable[[], bytes] | None:
         offset = self.size_bytes
-        for at in range(0, len(body), WRITE_BYTES):
-            piece = memoryview(body)[at : at + WRITE_BYTES]
-            if os.pwrite(self._fd, piece, offset + at) < len(piece):
-                return None
+        if os.pwrite(self._fd, body, offset) < len(body):
+            return None
         self.size_bytes += len(body)
+        # The first advice on a stretch only has it written, so this goes over all of it again.
+        if offset // UNCACHE_BYTES != self.size_bytes // UNCACHE_BYTES:
+            uncache(self._fd, 0, self.size_bytes)
         return partial(self._read, len(body), offset)
 
     def _read(self, length: int, offset: int) -> bytes:
-        return os.pread(self._fd, length, offset)
+        body = os.pread(self._fd, length, offset)
+        if length >= UNCACHE_BYTES:
+            uncache(self._fd, offset, length)
+        return body
 
 
 class Spool:
