@@ -1,5 +1,6 @@
 """Frames on the socket pairs between script, peer and worker."""
 
+import functools
 import socket
 from collections import deque
 from collections.abc import Iterable
@@ -17,10 +18,22 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
     return pair
 
 
+@functools.cache
+def _expect_large_frames() -> None:
+    """They cost several times less if their memory need not be faulted in anew.
+
+    Once it has freed a block of up to 32 MiB, glibc keeps twice that much at hand. So this needs no
+    `mallopt`, which in the script or a worker would override the user's own settings.
+    """
+    bytes(31 << 20)  # never touched, so it takes no memory
+
+
 def send_frames(sock: socket.socket, frames: Iterable[list[bytes]]) -> None:
     outbox = Outbox()
     for pieces in frames:
         outbox.put(*pieces)
+    if outbox.size_bytes > CHUNK_BYTES:
+        _expect_large_frames()
     while outbox.size_bytes:
         sock.sendall(outbox.take())
 
@@ -38,6 +51,8 @@ class FrameReader:
             count = self._sock.recv_into(self._scratch)
         except ConnectionError:
             return False
+        if count == CHUNK_BYTES:
+            _expect_large_frames()
         self._inbox.feed(self._scratch[:count])
         while (frame := self._inbox.take(MAX_FRAME_BYTES)) is not None:
             self.frames.append(frame)

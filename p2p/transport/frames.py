@@ -1,6 +1,5 @@
 """Frames: a four-byte length, then that many bytes. No I/O."""
 
-import functools
 import io
 from collections import deque
 
@@ -8,15 +7,6 @@ from swimpool.p2p.codec import Malformed
 
 LENGTH_BYTES = 4
 CHUNK_BYTES = 256 << 10  # the most that one stream reads or writes in a turn of the event loop
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Large frames cost several times less if their memory need not be faulted in anew.
-
-    Once it has freed a block of up to 32 MiB, glibc keeps twice that much free memory at hand.
-    """
-    bytes(31 << 20)  # never touched, so it takes no memory
 
 
 class Outbox:
@@ -33,7 +23,6 @@ class Outbox:
         tail = self._chunks[-1] if self._chunks else None
         for piece in (length.to_bytes(LENGTH_BYTES), *pieces):
             if len(piece) >= CHUNK_BYTES:
-                keep_freed_memory()
                 self._chunks.append(tail := memoryview(piece))
             elif type(tail) is bytearray and len(tail) < CHUNK_BYTES:
                 tail += piece
@@ -82,7 +71,6 @@ class Inbox:
                 raise Malformed(f"a frame of {length} bytes, where the limit is {limit_bytes}")
             if length < CHUNK_BYTES:
                 return self._take_small(LENGTH_BYTES + length)
-            keep_freed_memory()
             del self._buffer[:LENGTH_BYTES]
             self._large, self._missing_bytes = io.BytesIO(), length
         moved = self._large.write(memoryview(self._buffer)[: self._missing_bytes])

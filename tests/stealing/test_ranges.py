@@ -130,12 +130,20 @@ def cut(chunker, queue):
 
 
 def test_chunks_grow_with_measured_speed_and_shrink_at_once():
-    chunker, queue = Chunker(workers=1), queue_of(Range(JOB, 0, 40, 1))
+    chunker, queue = Chunker(workers=1), queue_of(Range(JOB, 0, 30, 1))
     assert cut(chunker, queue) == 1
     chunker.measure(JOB, 1, CHUNK_S / 8)
     assert cut(chunker, queue) == 8
     chunker.measure(JOB, 1, CHUNK_S * 2)
     assert cut(chunker, queue) == 1
+
+
+def test_chunks_are_longer_while_plenty_is_left():
+    chunker, queue = Chunker(workers=1), queue_of(Range(JOB, 0, 160, 1))
+    chunker.measure(JOB, 1, CHUNK_S / 8)
+    sizes = [cut(chunker, queue) for _ in range(8)]
+    assert (sizes[0], sizes[-1]) == (32, 8)
+    assert sizes == sorted(sizes, reverse=True)
 
 
 def test_a_chunk_leaves_the_other_workers_their_share():

@@ -168,7 +168,8 @@ def test_a_call_that_kills_its_element_is_found_and_spares_the_seed(directory, c
     assert [call for call, token in answers(world).items() if token is None] == [45]
     runs = world.record.by_call[45]
     assert 8 <= len(runs) <= 12
-    assert not any(run.life.offices for run in runs[-7:])
+    for run in runs[-7:]:  # a peer may have been seed for a moment, until it met a rival
+        assert all(len(term) == 2 and term[1] <= run.began_at for term in run.life.offices)
 
 
 def test_a_peer_that_cannot_load_the_function_leaves_it_to_others():
