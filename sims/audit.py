@@ -148,8 +148,9 @@ class Audit:
             check_verdict(self._world, call, result)
             return
         if result.outcome is not Outcome.LOST:
-            if self._world.by_id[result.peer].can_load:
-                self.fail("just failures", f"call {call} failed, but its seed can load it", call)
+            seed = self._world.by_id[result.peer]
+            if seed.can_load and seed.room.holds(self._program.jobs[result.job].size):
+                self.fail("just failures", f"call {call} failed, but its seed can run it", call)
             return
         runs = self._record.by_call.get(call, [])
         if sum(run.fate is Fate.CRASHED for run in runs) >= CRASHES_TO_FAIL:

@@ -26,6 +26,10 @@ LEASE_S = 6.0  # and one that is this stale counts as such
 READ_S = 0.25
 READ_SLOWLY_S = 2.0  # while the seed is out of reach but renews
 COMPLAIN_AFTER_S = 5.0
+# A seed whose peers can run none of its calls lets its lease lapse now and then. Only peers that
+# cannot reach it read the lease, and one of those may be large enough.
+STUCK_S = 60.0
+LAPSE_S = 20.0
 
 
 class Reading(enum.Enum):
@@ -68,6 +72,7 @@ class DirectoryElection:
         self._ending: Claim | None = None
         self.held: Claim | None = None
         self.fit_to_lead = True
+        self.stuck_since = math.inf
         self.deadline = -math.inf
 
     def poll(self, now: float) -> None:
@@ -90,7 +95,8 @@ class DirectoryElection:
             self.deadline = due
         else:
             self._busy, self._read_at = True, now
-            self._out.emit(ReadTerm(renew=self.held is not None))
+            lapsing = max(0.0, now - self.stuck_since) % (STUCK_S + LAPSE_S) > STUCK_S
+            self._out.emit(ReadTerm(renew=self.held is not None and not lapsing))
 
     def check_soon(self) -> None:
         self._read_at = -math.inf

@@ -41,6 +41,7 @@ class Recovery:
         self._ledger = ledger
         self.holders = Holders(term)
         self.orphaned: dict[JobId, bool] = {}  # jobs to look at, and whether a death is the cause
+        self.unreachable: list[PeerId] = []  # holders that were lost for not answering
         self._audits: dict[PeerId, _Audit] = {}
         self._dead: dict[PeerId, float] = {}  # when their grace ends
         self._rivals: dict[JobId, list[Move]] = {}  # replaced copies that are still running
@@ -160,8 +161,11 @@ class Recovery:
             return
         held = list(self.holders.of(peer))
         patience_s = UNANSWERED_S if self._membership.is_live(peer) else STRANGER_S
-        if not held or (now >= audit.waiting_since + patience_s and peer != self._out.me.id):
+        if not held:
             self._lose(peer)
+        elif now >= audit.waiting_since + patience_s and peer != self._out.me.id:
+            self._lose(peer)
+            self.unreachable.append(peer)
         elif doubtful := [move for move, confirmed in held if quiet or not confirmed]:
             self.ask(peer, doubtful)
             audit.ask_at = now + ASK_AGAIN_S

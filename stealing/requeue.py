@@ -49,6 +49,7 @@ class Requeuer:
         self._present = 0
         self.fitness = Fitness(out, config, ledger, sessions)
         self.out_of_time_since = math.inf  # no live peer has had time for any pending call
+        self.stuck_since = math.inf  # every pending call has been held back
         self._grants: dict[Member, list[Range]] = {}
         self._failed: list[Result] = []
         self.deadline = math.inf
@@ -82,6 +83,8 @@ class Requeuer:
         late = sum(self._waiting[job] for job in self._short_of_time)
         all_late = 0 < late == self._ledger.pending_calls
         self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
+        stuck = 0 < sum(self._waiting.values()) == self._ledger.pending_calls
+        self.stuck_since = min(self.stuck_since, now) if stuck else math.inf
         for holder, ranges in self._grants.items():
             for at in range(0, len(ranges), MAX_GRANT_RANGES):
                 self._out.send(holder, Grant(tuple(ranges[at : at + MAX_GRANT_RANGES])))

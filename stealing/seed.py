@@ -121,6 +121,8 @@ class Seed:
     def poll(self, now: float) -> None:
         sessions, journal = self.sessions, self.journal
         self.recovery.poll(now)
+        while self.recovery.unreachable:  # or it might be given the same calls again
+            sessions.lapse(self.recovery.unreachable.pop(), now)
         if self.confirmed:
             self.clerk.serve(now)
         if self._desk.finish and not self._end:

@@ -78,6 +78,7 @@ class Succession:
             self._directory.fit_to_lead = now < self.disk.stuck_at
             if not self._directory.fit_to_lead:
                 self._stand_aside(now)
+            self._directory.stuck_since = self.seed.requeuer.stuck_since if self.seed else math.inf
             self._directory.poll(now)
             self.deadline = self._directory.deadline
 

@@ -113,11 +113,12 @@ class Watcher:
         self._scheduler = _Scheduler()
         self._summary: Summary | None = None
         claim = run.claim()
+        last = self._latest_summary(claim)
         self._pulse = self._feel(claim)
         self._quiet_since = self._hope_at = time.monotonic()
         self._seen_alive = False
         self._found_quiet_s = 0.0
-        if patience_s is None and (last := self._latest_summary(claim)) and last.unix_s:
+        if patience_s is None and last and last.unix_s:
             # Another host's clock. It only shortens the wait, and a renewal always counts.
             self._found_quiet_s = max(0.0, time.time() - last.unix_s)
 
@@ -170,7 +171,7 @@ class Watcher:
             return TAKEOVER_S - self._found_quiet_s * bool(office)
         return self._patience_s
 
-    def _feel(self, claim: Claim | None) -> tuple[int, int, int] | None:
+    def _feel(self, claim: Claim | None) -> tuple[int, ...] | None:
         """Something that changes while the seed lives. None if nobody is in office."""
         if claim is None or claim.end:
             return None
@@ -178,7 +179,10 @@ class Watcher:
         size = 0
         with contextlib.suppress(OSError), open(self._run.terms.path(claim.term), "rb") as file:
             size = file.seek(0, os.SEEK_END)  # only opening it gets past NFS's cache
-        return None if released >= claim.term else (claim.term, renewals, size)
+        # A seed whose calls fit none of its peers lets its lease lapse, but not its summary.
+        waiting = self._summary and self._summary.waiting and self._latest_summary(claim)
+        beat = int(waiting.unix_s) if waiting else 0
+        return None if released >= claim.term else (claim.term, renewals, size, beat)
 
     def _running(
         self,

@@ -226,3 +226,11 @@ def test_the_last_call_is_run_when_a_grant_and_a_steal_arrive_together(peers):
         for _ in range(peers):
             world.start()
         world.finish(within_s=10)
+
+
+def test_a_retry_is_not_given_for_ever_to_a_live_peer_that_the_seed_cannot_reach():
+    world = working(3, calls=3, call_s=5.0, spread=0.0, quirks={2: Quirk.CRASHES})
+    [culprit] = [e for e in world.living if 2 in held_by(e)]
+    unreachable = next(e for e in followers(world) if e is not culprit)
+    world.partition([world.seed.host], [unreachable.host])
+    assert [call for call, token in answers(world).items() if token is None] == [2]
