@@ -206,7 +206,13 @@ class Audit:
         repeated = self._reported[call] > 1 or len(self._record.by_call.get(call, ())) != 1
         if office is None or office is not report.office or repeated:
             return True  # it may have become safe under other heirs
-        return all(call in self._copied.get(heir, ()) for heir in office.heirs)
+        return all(self._has_copy(heir, call) for heir in office.heirs)
+
+    def _has_copy(self, heir: PeerId, call: int) -> bool:
+        if call in self._copied.get(heir, ()):
+            return True
+        peer = self._world.by_id[heir].peer  # a former seed's copy begins with its own log
+        return peer is not None and call in self._calls_with_results(peer.follower.replica.entries)
 
     def _calls_with_results(self, entries: Iterable[Entry]) -> list[int]:
         results = (entry for entry in entries if type(entry) is Result)

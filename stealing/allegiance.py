@@ -4,7 +4,7 @@ from itertools import islice
 from random import Random
 
 from swimpool.p2p.swim.membership import Changed, Membership, State
-from swimpool.p2p.wire import Member
+from swimpool.p2p.wire import Loss, Member, StreamLost
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.messages import Office, Vacant
 
@@ -26,6 +26,12 @@ class Allegiance:
         self.vacated = False  # the seed has provably gone or stepped down
         self.trouble_since: float | None = None  # it has not been alive and well since
         self.absent_since: float | None = None  # nor even suspected, but dead or unknown
+        self.cut_off_since: float | None = None  # others may reach it, but this peer has not
+
+    @property
+    def doubt_since(self) -> float | None:
+        """Since when this peer has had a reason to watch the seed's lease."""
+        return self.cut_off_since if self.trouble_since is None else self.trouble_since
 
     @property
     def seed(self) -> Member | None:
@@ -55,13 +61,21 @@ class Allegiance:
         same_launch = self.office is not None and self.office.launch.id == office.launch.id
         self.adopted = adopted or (self.adopted and same_launch)
         self.office, self.vacated = office, False
-        self.trouble_since = self.absent_since = None
+        self.trouble_since = self.absent_since = self.cut_off_since = None
         self._review(now)
 
     def on_changed(self, changed: Changed, now: float) -> None:
         if self.office and changed.member.id == self.office.seed.id:
             self.vacated |= changed.certain
             self._review(now)
+
+    def on_lost(self, lost: StreamLost, now: float) -> None:
+        if self.office and lost.peer.id == self.office.seed.id and lost.loss is not Loss.RESET:
+            self.cut_off_since = self.cut_off_since or now
+
+    def on_heard(self, sender: Member) -> None:
+        if self.cut_off_since and self.office and sender.id == self.office.seed.id:
+            self.cut_off_since = None
 
     def on_vacant(self, sender: Member, vacant: Vacant, now: float) -> None:
         if self.office and sender.id == self.office.seed.id and vacant.term >= self.office.term:

@@ -87,8 +87,8 @@ class DirectoryElection:
             due = self._read_at + RENEW_S
         elif allegiance.office is None:
             due = now
-        elif allegiance.trouble_since is not None:
-            due = self._next_read(allegiance.trouble_since)
+        elif allegiance.doubt_since is not None:
+            due = self._next_read(allegiance.doubt_since)
         else:
             return
         if now < due:
@@ -143,10 +143,10 @@ class DirectoryElection:
             return Reading.SEED_LIVES
         return Reading.DEPOSED if deposed else Reading.CARRY_ON
 
-    def _next_read(self, trouble_since: float) -> float:
-        if self._read_at < trouble_since:
+    def _next_read(self, doubt_since: float) -> float:
+        if self._read_at < doubt_since:
             # Those far down the line leave the directory alone until their turn comes.
-            return trouble_since + self._allegiance.turn_s()
+            return doubt_since + self._allegiance.turn_s()
         watch = self._watch
         just_renewed = watch and watch.renewing and watch.changed_at >= self._read_at
         return self._read_at + (READ_SLOWLY_S if just_renewed else READ_S)
@@ -190,13 +190,13 @@ class DirectoryElection:
             watch.renewals, watch.changed_at, watch.renewing = read.renewals, now, True
         if (read.released or claim.seed == self._out.me) and watch.released_at is None:
             watch.released_at = now
-        if self._refuse(watch, continues) or allegiance.trouble_since is None:
+        if self._refuse(watch, continues) or allegiance.doubt_since is None:
             return renewed
         void_at = self._void_at(watch)
         if self.fit_to_lead and now >= void_at + allegiance.turn_s():
             self._succeed(watch, now)
         elif watch.renewing:
-            if renewed and now >= allegiance.trouble_since + HUSH_S:  # not a renewal from before
+            if renewed and now >= allegiance.doubt_since + HUSH_S:  # not a renewal from before
                 self._complain(watch, now)
         elif self._may_take_pending(watch, now):
             watch.pending_taken = True

@@ -89,6 +89,7 @@ class Peer:
                 self._on_swim(self.membership.on_stream(event.sender, event.message, now), now)
             else:
                 self._on_swim(self.membership.on_contact(event.sender, now), now)
+                self.allegiance.on_heard(event.sender)
                 self._on_message(event.sender, event.message, now)
         elif isinstance(event, WorkerEvent):
             self._machines_due = -math.inf
@@ -258,6 +259,7 @@ class Peer:
             case StreamLost():
                 self._on_swim(self.membership.on_stream_lost(event, now), now)
                 self._lose_touch(event.peer, now)
+                self.allegiance.on_lost(event, now)
                 succession.on_lost(event)
             case Contacts():
                 for contact in event.members:

@@ -98,3 +98,7 @@ def test_the_soak_explains_a_bad_range(capsys):
     with pytest.raises(SystemExit):
         soak.main(["--seeds", "9:3"])
     assert "Write it as 0:10000" in capsys.readouterr().err
+
+
+def test_an_heir_that_was_seed_counts_as_having_the_results_of_its_own_log():
+    assert checked(Spec("chaos", 8868))["finished"]

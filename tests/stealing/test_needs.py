@@ -159,16 +159,16 @@ def test_no_peer_is_left_with_a_third_call_while_another_has_had_one(seed):
     assert figures(simulate(spec))["efficiency"] > 0.85
 
 
-@pytest.mark.parametrize("is_cut_off", [True, False])
-def test_a_small_seed_gives_way_only_to_a_large_peer_that_cannot_reach_it(is_cut_off):
+@pytest.mark.parametrize("cut_off_from", ["nobody", "the seed", "everybody"])
+def test_a_small_seed_gives_way_only_to_a_large_peer_that_cannot_reach_it(cut_off_from):
     world = started(Workload(calls=4, sizes=(Size(cpus=4),)), (Room(1), Room(1), Room(4)), 2)
     world.run(200.0)
     assert [len(element.life.offices) for element in world.elements].count(1) == 1
     large = world.start()
-    if is_cut_off:
-        world.partition([large.host], [element.host for element in world.elements[:2]])
+    far = {"nobody": [], "the seed": [world.seed], "everybody": world.elements[:2]}[cut_off_from]
+    world.partition([large.host], [element.host for element in far])
     assert_finishes(world)
-    assert bool(large.life.offices) == is_cut_off
+    assert bool(large.life.offices) == bool(far)
 
 
 def test_calls_fail_with_the_reason_when_no_peer_that_fits_can_load_them():
