@@ -6,6 +6,7 @@ from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.blobs import Blobs
 from swimpool.stealing.crew import Crew
 from swimpool.stealing.entries import Span
+from swimpool.stealing.holders import ungranted_hop
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.ledger import Ledger
@@ -14,7 +15,6 @@ from swimpool.stealing.names import JobId
 from swimpool.stealing.reporter import Reporter
 
 MAX_DISOWNED = 4096  # forgetting one can cost a duplicate, never a call
-_UNGRANTED = 0  # below every hop that a seed gives
 
 
 class Custody:
@@ -23,6 +23,7 @@ class Custody:
         self._crew = crew
         self._blobs = blobs
         self._reporter = reporter
+        self._ungranted = ungranted_hop(out.me.id)
         self._disowned: dict[tuple[JobId, int], IntervalSet] = {}  # by job and hop
         self._steals: dict[PeerId, tuple[Member, Steal]] = {}
         self._orders: deque[Ask | Drop] = deque()
@@ -66,11 +67,13 @@ class Custody:
                 for span in state.suspects():  # these are for a seed to judge
                     state.pending.remove(span.start, span.stop)
                 for start, stop in state.pending:
-                    self._crew.queue.push(Range(state.job, start, stop, _UNGRANTED, WATCHED_CHUNKS))
+                    taken = Range(state.job, start, stop, self._ungranted, WATCHED_CHUNKS)
+                    self._crew.queue.push(taken)
 
     def return_to_ledger(self) -> None:
         for queued in list(self._crew.queue):
-            self._crew.queue.remove(queued.job.id, queued.start, queued.stop, _UNGRANTED)
+            if queued.hop == self._ungranted:
+                self._crew.queue.remove(queued.job.id, queued.start, queued.stop, queued.hop)
 
     def on_order(self, order: Ask | Drop) -> None:
         self._orders.append(order)

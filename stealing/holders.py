@@ -19,6 +19,11 @@ def generation(hop: int) -> int:
     return hop >> TRANSFER_BITS
 
 
+def ungranted_hop(taker: PeerId) -> int:
+    """For calls that a peer takes from the ledger: its own generation, below any seed's."""
+    return int.from_bytes(taker[:3]) << TRANSFER_BITS
+
+
 @dataclass(frozen=True, slots=True)
 class Hold:
     peer: PeerId
@@ -80,8 +85,8 @@ class Holders:
         self._top_hop = max(self._top_hop, move.hop)
         self.changes += 1
 
-    def believe(self, move: Move, confirmed: bool) -> list[Interval]:
-        """Takes in an account where it is the latest. Returns where it is of a replaced copy."""
+    def believe(self, move: Move, confirmed: bool) -> list[Move]:
+        """Takes in an account where it is the latest. Returns the replaced copies that it shows."""
         newer = self.unheld(move.job, move.start, move.stop)
         replaced = []
         for start, stop, hold in self.within(move.job, move.start, move.stop):
@@ -89,8 +94,10 @@ class Holders:
                 confirmed and (move.holder, move.hop) == (hold.peer, hold.hop)
             ):
                 newer.append((start, stop))
-            elif generation(move.hop) < generation(hold.hop):
-                replaced.append((start, stop))
+                if generation(hold.hop) < generation(move.hop):
+                    replaced.append(Move(move.job, start, stop, hold.peer, hold.hop))
+            elif confirmed and generation(move.hop) < generation(hold.hop):
+                replaced.append(Move(move.job, start, stop, move.holder, move.hop))
         for start, stop in newer:
             self.assign(Move(move.job, start, stop, move.holder, move.hop), confirmed)
         return replaced

@@ -62,7 +62,7 @@ class Recovery:
             audit.heard_at, audit.waiting_since = now, math.inf
             if not self._membership.is_live(sender):
                 self.on_death(sender, now)
-        replaced: list[Move] = []
+        recalls: dict[PeerId, list[Move]] = {}
         for move in moves:
             own = move.holder == sender
             undone = self._ledger.undone(move.job, move.start, move.stop)
@@ -72,14 +72,13 @@ class Recovery:
                     self._drops.setdefault(sender, []).append(Span(move.job, at, start))
                 at = stop
             for start, stop in undone:
-                stale = self.holders.believe(
-                    Move(move.job, start, stop, move.holder, move.hop), own
-                )
-                replaced += (Move(move.job, a, b, sender, move.hop) for a, b in stale if own)
+                part = Move(move.job, start, stop, move.holder, move.hop)
+                for stale in filter(self._note_rival, self.holders.believe(part, own)):
+                    recalls.setdefault(stale.holder, []).append(stale)
             if undone and not own:
                 self._expect_confirmation(move.holder, now)
-        if news := [move for move in replaced if self._note_rival(move)]:
-            self.ask(sender, news, recall=True)
+        for holder, stale_moves in recalls.items():
+            self.ask(holder, stale_moves, recall=True)
 
     def on_result(self, result: Result, sender: PeerId) -> None:
         """Tells whoever else has these calls to drop them."""

@@ -121,7 +121,8 @@ def test_a_holder_cannot_disown_what_has_come_back_to_it():
 def test_a_copy_from_an_earlier_term_is_known_as_replaced():
     old, holders = Holders(term=1).fresh_hop(), Holders(term=2)
     holders.assign(Move(JOB.id, 0, 4, b"p", holders.fresh_hop()), True)
-    assert holders.believe(Move(JOB.id, 2, 6, b"q", old + 9), True) == [(2, 4)]
+    [stale] = holders.believe(Move(JOB.id, 2, 6, b"q", old + 9), True)
+    assert stale == Move(JOB.id, 2, 4, b"q", old + 9)
     assert bounds(move for move, _ in holders.of(b"q")) == [(4, 6)]
 
 

@@ -234,3 +234,24 @@ def test_a_retry_is_not_given_for_ever_to_a_live_peer_that_the_seed_cannot_reach
     unreachable = next(e for e in followers(world) if e is not culprit)
     world.partition([world.seed.host], [unreachable.host])
     assert [call for call, token in answers(world).items() if token is None] == [2]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_copies_that_newcomers_took_from_the_ledger_are_recalled_by_the_next_seed(seed):
+    world = working(4, seed=seed, calls=400, call_s=5.0)
+    world.seed.vanish()
+    newcomers = [world.start() for _ in range(3)]
+    for each in newcomers:
+        world.partition([each.host], [other.host for other in world.elements if other is not each])
+    world.run_until(lambda: all(map(held_by, newcomers)))
+    world.network.heal()
+    world.run_until(
+        lambda: (
+            all(e.peer.reporter.seed == world.seed.member for e in world.living)
+            if world.seed
+            else False
+        )
+    )
+    world.run(8.0)
+    held = [call for element in world.living for call in held_by(element)]
+    assert len(held) - len(set(held)) <= len(world.living)
