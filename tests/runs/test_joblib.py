@@ -212,7 +212,7 @@ def test_a_search_with_callbacks_still_calls_them(on_pool, tmp_path):
     from sklearn.dummy import DummyClassifier
     from sklearn.model_selection import GridSearchCV
 
-    class Noting:
+    class Noting(callback.FitCallback):
         def setup(self, estimator, context):
             pass
 
@@ -222,7 +222,6 @@ def test_a_search_with_callbacks_still_calls_them(on_pool, tmp_path):
 
         teardown = on_fit_task_end = setup
 
-    assert isinstance(Noting(), callback.FitCallback)
     search = GridSearchCV(DummyClassifier(), {"strategy": ["prior", "uniform"]}, cv=2)
     search.set_callbacks(Noting()).fit([[0]] * 8, [0, 1] * 4)
     assert (tmp_path / "tasks").read_text().count("candidate-split-evaluation") == 4
