@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 import threading
+import time
+from dataclasses import replace
 
 import pytest
 
@@ -16,6 +18,8 @@ from swimpool.stealing.entries import Benched
 from swimpool.stealing.terms import Ending
 from swimpool.store import summary as summaries
 from swimpool.store.summary import PeerSummary, Summary, write_summary
+from swimpool.views.runs import Run
+from swimpool.views.standing import Watcher
 from tests.cli.asking import READERS, Terminal, ask, ask_json, plain
 from tests.cli.written import Written, member
 from tests.farm import wait_for
@@ -74,6 +78,17 @@ def test_a_live_run_shows_its_counts_and_the_peers_that_matter_first(live):
         "held": 3,
         "running": [],
     }
+
+
+def test_a_seed_whose_calls_fit_nobody_counts_as_alive_by_its_summary(written):
+    written.lead(member(1))
+    watcher = Watcher(Run(str(written.path)), None)
+    for unix_s in (time.time(), time.time() + 1):
+        summary = Summary(1, 0, 0, 1, 0.0, (), waiting=("f needs 64 CPUs",))
+        write_summary(written.directory, replace(summary, unix_s=unix_s))
+        standing = watcher.look()
+    assert standing.led
+    assert standing.summary.waiting == ("f needs 64 CPUs",)
 
 
 @pytest.mark.parametrize(
