@@ -171,7 +171,7 @@ class Watcher:
             return TAKEOVER_S - self._found_quiet_s * bool(office)
         return self._patience_s
 
-    def _feel(self, claim: Claim | None) -> tuple[int, ...] | None:
+    def _feel(self, claim: Claim | None) -> tuple[float, ...] | None:
         """Something that changes while the seed lives. None if nobody is in office."""
         if claim is None or claim.end:
             return None
@@ -181,7 +181,7 @@ class Watcher:
             size = file.seek(0, os.SEEK_END)  # only opening it gets past NFS's cache
         # A seed whose calls fit none of its peers lets its lease lapse, but not its summary.
         waiting = self._summary and self._summary.waiting and self._latest_summary(claim)
-        beat = int(waiting.unix_s) if waiting else 0
+        beat = waiting.unix_s if waiting else 0.0
         return None if released >= claim.term else (claim.term, renewals, size, beat)
 
     def _running(

@@ -5,8 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import time
-from dataclasses import replace
 
 import pytest
 
@@ -82,13 +80,12 @@ def test_a_live_run_shows_its_counts_and_the_peers_that_matter_first(live):
 
 def test_a_seed_whose_calls_fit_nobody_counts_as_alive_by_its_summary(written):
     written.lead(member(1))
+    summary = Summary(1, 0, 0, 1, 0.0, (), waiting=("f needs 64 CPUs",))
+    write_summary(written.directory, summary)
     watcher = Watcher(Run(str(written.path)), None)
-    for unix_s in (time.time(), time.time() + 1):
-        summary = Summary(1, 0, 0, 1, 0.0, (), waiting=("f needs 64 CPUs",))
-        write_summary(written.directory, replace(summary, unix_s=unix_s))
-        standing = watcher.look()
-    assert standing.led
-    assert standing.summary.waiting == ("f needs 64 CPUs",)
+    assert not watcher.look().led
+    write_summary(written.directory, summary)
+    assert watcher.look().led
 
 
 @pytest.mark.parametrize(
