@@ -40,7 +40,7 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     def read(_: click.Context, __: click.Parameter, text: str | None) -> int | None:
         if text is None:
             return None
-        from swimpool.launchers import units
+        from swimpool import units
 
         try:
             return int(getattr(units, reader)(text))
@@ -275,9 +275,9 @@ def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:
 
 def _submit(plan: "Plan", launcher: "Launcher", count: int, keep: int | None, dry_run: bool) -> int:
     from swimpool.launchers import records
-    from swimpool.launchers.commands import BuiltIn
+    from swimpool.launchers.builtin import BuiltIn
     from swimpool.launchers.jobscript import python
-    from swimpool.launchers.plan import Progress
+    from swimpool.launchers.progress import Progress
 
     array = plan.array(1, count)
     _check_qsub(plan.on)

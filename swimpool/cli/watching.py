@@ -104,7 +104,8 @@ def output(run: str | None, follow: bool) -> int:
     """Print what the script has printed, once, whichever peers were the seed."""
     from swimpool.views.printed import Printed
     from swimpool.views.runs import open_directory
-    from swimpool.views.standing import PATIENCE_S, State, watch
+    from swimpool.views.standing import PATIENCE_S, watch
+    from swimpool.views.state import State
     from swimpool.views.text import one_line
 
     found = open_directory(run)
@@ -150,7 +151,7 @@ def stop(run: str | None) -> int:
 
 def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
     """Says what it is waiting for, once the run has been without a seed for a while."""
-    from swimpool.views.standing import State
+    from swimpool.views.state import State
     from swimpool.views.text import one_line
 
     due_at, said = time.monotonic() + EXPLAIN_AFTER_S, ""
@@ -177,7 +178,7 @@ def _show(standing: "Standing", hosts: tuple[str, ...], as_json: bool) -> None:
 
 def _keep_showing(standings: "Iterable[Standing]", hosts: tuple[str, ...], as_json: bool) -> int:
     from swimpool.views import screens
-    from swimpool.views.standing import State
+    from swimpool.views.state import State
     from swimpool.views.status import as_fields
 
     if not as_json and screens.can_redraw():

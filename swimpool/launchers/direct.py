@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from swimpool.launchers import jobscript
-from swimpool.launchers.commands import BuiltIn, job_id, native, run
+from swimpool.launchers.builtin import BuiltIn, native
 from swimpool.launchers.hosts import Host
+from swimpool.launchers.programs import job_id, run
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from swimpool.launchers import gridengine
-from swimpool.launchers.commands import BuiltIn, explain, log_pattern, native
+from swimpool.launchers.builtin import BuiltIn, log_pattern, native
+from swimpool.launchers.programs import explain
 from swimpool.launchers.protocol import JobArray
 
 PENDING = ("queued_active", "system_on_hold", "user_on_hold", "user_system_on_hold")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from swimpool.launchers import jobscript
-from swimpool.launchers.commands import BuiltIn
+from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
 

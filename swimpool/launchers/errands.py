@@ -5,7 +5,7 @@ import sys
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.launchers import records, registry
-from swimpool.launchers.commands import explain
+from swimpool.launchers.programs import explain
 from swimpool.process import say
 
 

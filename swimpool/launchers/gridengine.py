@@ -4,16 +4,8 @@ import getpass
 import re
 from xml.etree import ElementTree
 
-from swimpool.launchers.commands import (
-    Batch,
-    clock,
-    given,
-    log_pattern,
-    native,
-    ranges,
-    run,
-    stub,
-)
+from swimpool.launchers.builtin import Batch, clock, given, log_pattern, native, ranges, stub
+from swimpool.launchers.programs import run
 from swimpool.launchers.protocol import JobArray
 
 MEMORY_RESOURCES = ("m_mem_free", "mem_free", "virtual_free", "h_vmem")

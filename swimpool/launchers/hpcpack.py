@@ -5,7 +5,8 @@ import re
 import shlex
 import shutil
 
-from swimpool.launchers.commands import BuiltIn, given, job_id, minutes, native, query, run
+from swimpool.launchers.builtin import BuiltIn, given, minutes, native
+from swimpool.launchers.programs import job_id, query, run
 from swimpool.launchers.protocol import JobArray
 
 PENDING = ("Configuring", "Submitted", "Validating", "Queued")

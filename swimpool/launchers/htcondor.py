@@ -3,7 +3,8 @@
 import contextlib
 import re
 
-from swimpool.launchers.commands import Batch, log_pattern, run
+from swimpool.launchers.builtin import Batch, log_pattern
+from swimpool.launchers.programs import run
 from swimpool.launchers.protocol import JobArray
 
 IDLE, RUNNING, HELD, SUSPENDED = "1", "2", "5", "7"

@@ -4,12 +4,14 @@ import shlex
 import time
 
 from swimpool.launchers import records
-from swimpool.launchers.commands import explain
-from swimpool.launchers.plan import INCOMPLETE_STATUS, Plan, Progress, status_of
+from swimpool.launchers.plan import Plan
+from swimpool.launchers.programs import explain
+from swimpool.launchers.progress import Progress
 from swimpool.launchers.protocol import Launcher
 from swimpool.process import say, write_all
 from swimpool.store.following import StdoutFollower
 from swimpool.store.summary import work_is_waiting
+from swimpool.views.state import State
 
 POLL_S = 0.2
 FIRST_PAUSE_S = 0.5  # between questions to the scheduler, which everyone shares
@@ -33,8 +35,7 @@ class Keeper:
         self._refusals = self._barren_rounds = self._silences = 0
         self._gave_up = False
 
-    def run(self) -> int:
-        """Returns the exit status."""
+    def run(self) -> State:
         directory = self._plan.directory
         began = due = time.monotonic()
         going = True
@@ -50,14 +51,14 @@ class Keeper:
             output.poll(end)
         if end:
             records.cancel_pending(directory)  # the seed's host may have no scheduler commands
-            if status_of(end):
-                say(f"the run {end.how.name.lower()}: {end.reason}".removesuffix(": "))
-            return status_of(end)
+            if (state := State.after(end)) is not State.FINISHED:
+                say(f"the run {state.name.lower()}: {end.reason}".removesuffix(": "))
+            return state
         say(
             f"the run is incomplete, and no more elements will be submitted. Their logs are in "
             f"{directory.logs}. This resumes it: {shlex.join(self._plan.again)}"
         )
-        return INCOMPLETE_STATUS
+        return State.INCOMPLETE
 
     def _tend(self) -> bool:
         """Returns whether there is anything left to wait for."""

@@ -11,10 +11,12 @@ from swimpool import process
 from swimpool.discovery.allowance import worker_count
 from swimpool.discovery.schedulers import detect
 from swimpool.launchers import jobscript
-from swimpool.launchers.plan import INCOMPLETE_STATUS, Plan, Progress, status_of
+from swimpool.launchers.plan import Plan
+from swimpool.launchers.progress import Progress
 from swimpool.process import say, write_all
 from swimpool.script.settings import LABEL_VARIABLE
 from swimpool.store.following import StdoutFollower
+from swimpool.views.state import State
 
 MAX_LOCAL_PEERS = 1024
 POLL_S = 0.05
@@ -108,15 +110,15 @@ def run_locally(plan: Plan, at_once: int) -> int:
     statuses = {label: _shell_status(e.returncode) for label, e in array.elements.items()}
     if claim and claim.end:
         ours = claim.launch.id == plan.launch
-        return (statuses.get(claim.seed.label, 0) if ours else 0) or status_of(claim.end)
+        return (statuses.get(claim.seed.label, 0) if ours else 0) or State.after(claim.end)
     if plan.by_mdns:
         return 128 + signals[0] if signals else max(statuses.values())
     if not claim and not signals:
         if not any(statuses.values()) and not progress.was_open:
             say(f"no peer became the seed. Does {plan.command[0]} make a swimpool.Pool()?")
-        return max(statuses.values()) or INCOMPLETE_STATUS
+        return max(statuses.values()) or State.INCOMPLETE
     say(f"the run is incomplete. This resumes it: {shlex.join(plan.again)}")
-    return 128 + signals[0] if signals else INCOMPLETE_STATUS
+    return 128 + signals[0] if signals else State.INCOMPLETE
 
 
 def _needs_no_more(plan: Plan, array: LocalArray, progress: Progress) -> bool:

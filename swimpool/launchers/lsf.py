@@ -1,16 +1,7 @@
 """IBM Spectrum LSF."""
 
-from swimpool.launchers.commands import (
-    Batch,
-    given,
-    log_pattern,
-    minutes,
-    native,
-    query,
-    ranges,
-    run,
-    stub,
-)
+from swimpool.launchers.builtin import Batch, given, log_pattern, minutes, native, ranges, stub
+from swimpool.launchers.programs import query, run
 from swimpool.launchers.protocol import JobArray
 
 PENDING = ("PEND", "PSUSP")

@@ -3,7 +3,8 @@
 import os
 import re
 
-from swimpool.launchers.commands import Batch, clock, given, native, query, run, stub
+from swimpool.launchers.builtin import Batch, clock, given, indices, native, stub
+from swimpool.launchers.programs import query, run
 from swimpool.launchers.protocol import JobArray
 
 PENDING = ("Q", "H", "W", "T")
@@ -38,8 +39,7 @@ class Pbs(_Family):
         words = ["-r", "y", *given((":".join(chunk), "-l select=1:{}"))]
         if array.count == 1:  # which it refuses as an array
             return self._qsub(array, *words), stub(array, "1")
-        throttle = f"%{array.at_once}" if array.at_once else ""
-        words += ["-J", f"1-{array.count}{throttle}"]
+        words += ["-J", indices(array)]
         return self._qsub(array, *words), stub(array, "$PBS_ARRAY_INDEX")
 
 
@@ -47,8 +47,7 @@ class Torque(_Family):
     def request(self, array: JobArray) -> tuple[list[str], str]:
         node = given((array.cpus, "ppn={}"), (array.gpus, "gpus={}"))
         words = given((":".join(node), "-l nodes=1:{}"), (array.memory_mib, "-l mem={}mb"))
-        throttle = f"%{array.at_once}" if array.at_once else ""
-        words += ["-t", f"1-{array.count}{throttle}"]
+        words += ["-t", indices(array)]
         return self._qsub(array, *words), stub(array, "$PBS_ARRAYID")
 
 

@@ -9,15 +9,10 @@ from dataclasses import dataclass
 from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers import jobscript, records
-from swimpool.launchers.commands import BuiltIn, explain
+from swimpool.launchers.builtin import BuiltIn
+from swimpool.launchers.programs import explain
 from swimpool.launchers.protocol import JobArray, Launcher
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
-from swimpool.stealing.terms import Claim, End, Ending
-from swimpool.store.terms import Terms
-
-FAILED_STATUS = 1
-INCOMPLETE_STATUS = 4
-STOPPED_STATUS = 5
 
 
 @dataclass(frozen=True)
@@ -93,26 +88,3 @@ class Plan:
         )
         records.write(self.directory, record)
         return record
-
-
-class Progress:
-    """What has become of a run since this was made."""
-
-    def __init__(self, directory: RunDirectory) -> None:
-        self._terms = Terms(directory)
-        self.before = self._terms.refresh()
-        last = self._terms.read(self.before) if self.before else None
-        self.was_open = bool(last and not last.end)
-
-    def claim(self) -> Claim | None:
-        """The newest, if there is a new one."""
-        term = self._terms.refresh()
-        return self._terms.read(term) if term > self.before else None
-
-    def end(self) -> End | None:
-        claim = self.claim()
-        return claim.end if claim else None
-
-
-def status_of(end: End) -> int:
-    return {Ending.FINISHED: 0, Ending.FAILED: FAILED_STATUS}.get(end.how, STOPPED_STATUS)

@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from typing import cast
 
-from swimpool.launchers.commands import explain, run
+from swimpool.launchers.programs import explain, run
 from swimpool.launchers.protocol import Launcher
 
 ENTRY_POINTS = "swimpool.launchers"

@@ -2,16 +2,8 @@
 
 import os
 
-from swimpool.launchers.commands import (
-    Batch,
-    Refusal,
-    given,
-    log_pattern,
-    minutes,
-    native,
-    run,
-    stub,
-)
+from swimpool.launchers.builtin import Batch, given, indices, log_pattern, minutes, native, stub
+from swimpool.launchers.programs import Refusal, run
 from swimpool.launchers.protocol import JobArray
 
 LIVE_STATES = "PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED"
@@ -31,10 +23,9 @@ class Slurm(Batch):
     id_pattern = r"^(\d+(?:;\S+)?)\s*$"  # with the cluster, if the user chose one
 
     def request(self, array: JobArray) -> tuple[list[str], str]:
-        throttle = f"%{array.at_once}" if array.at_once else ""
         command = ["sbatch", "--parsable", "--nodes=1", "--ntasks=1", "--open-mode=append"]
         command += [f"--output={log_pattern(array, '%a')}", *resources(array), *native(array)]
-        command += [f"--job-name={array.name}", f"--array=1-{array.count}{throttle}"]
+        command += [f"--job-name={array.name}", f"--array={indices(array)}"]
         return command, stub(array, "$SLURM_ARRAY_TASK_ID")
 
     def submit(self, array: JobArray) -> str:

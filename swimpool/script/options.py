@@ -100,7 +100,7 @@ def _seconds(name: str, given: Any) -> float | None:
     if given is None:
         return None
     if isinstance(given, str):
-        from swimpool.launchers.units import exact_duration_s
+        from swimpool.units import exact_duration_s
 
         return exact_duration_s(given)
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
@@ -115,7 +115,7 @@ def _bytes(given: Any) -> int:
     if given is None:
         return 0
     if isinstance(given, str):
-        from swimpool.launchers.units import size_mib
+        from swimpool.units import size_mib
 
         return size_mib(given) << 20
     if isinstance(given, bool) or not isinstance(given, numbers.Real):

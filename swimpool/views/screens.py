@@ -13,7 +13,8 @@ from rich.text import Text
 
 from swimpool.store.summary import PeerSummary, Summary
 from swimpool.views.runs import shown_path
-from swimpool.views.standing import Standing, State
+from swimpool.views.standing import Standing
+from swimpool.views.state import State
 from swimpool.views.status import benched, is_on, listed_peers, waiting
 from swimpool.views.text import counted, duration, natural, one_line, printable, rate
 

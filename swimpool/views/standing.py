@@ -1,7 +1,6 @@
 """How a run stands, from its latest claim, its lease and its summary. The ledger is not read."""
 
 import contextlib
-import enum
 import math
 import os
 import threading
@@ -14,6 +13,7 @@ from swimpool.launchers import records
 from swimpool.stealing.terms import Claim
 from swimpool.store.summary import PeerSummary, Summary, read_summary
 from swimpool.views.runs import NetworkRun, Run
+from swimpool.views.state import State
 from swimpool.views.text import counted, natural
 
 GLANCE_S = 0.55  # a live seed renews its lease every 0.4 s
@@ -25,17 +25,6 @@ ASK_EVERY_S = (2.0, 30.0)  # at first, and at last
 ANSWER_S = 3.0
 POLL_S = 0.02
 MAX_SUMMARIES = 16  # that are tried, from the newest back
-
-
-class State(enum.IntEnum):
-    """The values are exit statuses."""
-
-    FINISHED = 0
-    FAILED = 1
-    UNKNOWN = 2  # only by mDNS, where a run leaves no trace
-    RUNNING = 3
-    INCOMPLETE = 4
-    STOPPED = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +79,7 @@ class _Scheduler:
 
     def _count(self, submissions: list[records.Record]) -> None:
         from swimpool.launchers import registry
-        from swimpool.launchers.commands import explain
+        from swimpool.launchers.programs import explain
 
         try:
             states = [
@@ -208,7 +197,7 @@ class Watcher:
         unanswered: str = "",
     ) -> Standing:
         if claim and claim.end and not awaited:
-            state, note = State[claim.end.how.name], claim.end.reason
+            state, note = State.after(claim.end), claim.end.reason
         elif claim and not awaited:
             state, note = State.INCOMPLETE, "the script has not ended, and no seed is alive"
             if not claim.launch.by_hand and not records.read(self._run.directory):

@@ -3,7 +3,8 @@
 from typing import Any
 
 from swimpool.store.summary import PeerSummary
-from swimpool.views.standing import Standing, State
+from swimpool.views.standing import Standing
+from swimpool.views.state import State
 
 
 def is_on(peer: PeerSummary, name: str) -> bool:

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from swimpool.cli import main
 from swimpool.launchers import records, registry
 from swimpool.launchers.hosts import Host, parse_hosts, read_hosts
-from swimpool.launchers.units import duration_s, size_mib
+from swimpool.units import duration_s, size_mib
 from tests.launchers.conftest import directory_at
 
 

@@ -1,14 +1,11 @@
-"""What the launchers that drive a scheduler's commands have in common."""
+"""Runs a scheduler's programs, and puts their failures into words."""
 
 import os
 import re
-import shlex
 import subprocess
-from collections.abc import Iterable, Sequence
-from typing import ClassVar
+from collections.abc import Sequence
 
 from swimpool.launchers.jobscript import inherited
-from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
 
 SLOW_S = 10.0
@@ -91,76 +88,3 @@ def job_id(pattern: str, output: str, program: str) -> str:
             f"{output.strip()[-MAX_MESSAGE_CHARS:] or 'nothing'}"
         )
     return str(found[-1])
-
-
-def native(array: JobArray) -> list[str]:
-    """The user's options, split as a shell would."""
-    words = []
-    for option in array.options:
-        try:
-            words += shlex.split(option)
-        except ValueError as error:
-            raise ValueError(f"--option {option!r} cannot be split into words: {error}") from None
-    return words
-
-
-def given(*pairs: tuple[object, str]) -> list[str]:
-    """The words of each template whose value is set. The value stands in for {}."""
-    return [word.format(value) for value, template in pairs if value for word in template.split()]
-
-
-def stub(array: JobArray, index: str) -> str:
-    """What the scheduler keeps a copy of, where others may be able to read it."""
-    return f'#!/bin/sh\nexec /bin/sh {shlex.quote(array.script)} "{index}"\n'
-
-
-def log_pattern(array: JobArray, index: str) -> str:
-    """Where the scheduler's own remarks go. Each has other ideas about odd characters."""
-    plain = re.fullmatch(r"[\w/.+-]+", array.log_prefix, re.ASCII)
-    return f"{array.log_prefix}{index}.out" if plain else os.devnull
-
-
-def minutes(time_s: int | None) -> int | None:
-    return time_s and -(-time_s // 60)
-
-
-def clock(time_s: int | None) -> str | None:
-    return f"{time_s // 3600}:{time_s // 60 % 60:02}:{time_s % 60:02}" if time_s else None
-
-
-def ranges(numbers: Iterable[int]) -> list[str]:
-    spans: list[list[int]] = []
-    for number in sorted(set(numbers)):
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    return [str(first) if first == last else f"{first}-{last}" for first, last in spans]
-
-
-class BuiltIn:
-    """What `swimpool launch` knows about its own launchers, beyond the public protocol."""
-
-    ignores: ClassVar[tuple[str, ...]] = ()  # options that mean nothing here
-    supervised: ClassVar[bool] = True  # a scheduler counts CPUs, throttles and keeps the time
-
-    def describe(self, array: JobArray) -> str:
-        """What `submit` would do."""
-        raise NotImplementedError
-
-
-class Batch(BuiltIn):
-    """A scheduler that takes one command, with a text on its standard input."""
-
-    id_pattern: ClassVar[str]
-
-    def request(self, array: JobArray) -> tuple[list[str], str]:
-        raise NotImplementedError
-
-    def describe(self, array: JobArray) -> str:
-        command, text = self.request(array)
-        return f"{shlex.join(command)} <<'END'\n{text}END"
-
-    def submit(self, array: JobArray) -> str:
-        command, text = self.request(array)
-        return job_id(self.id_pattern, run(command, text), command[0])

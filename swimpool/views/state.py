@@ -1,0 +1,20 @@
+"""The states of a run."""
+
+import enum
+
+from swimpool.stealing.terms import End
+
+
+class State(enum.IntEnum):
+    """The values are exit statuses."""
+
+    FINISHED = 0
+    FAILED = 1
+    UNKNOWN = 2  # only by mDNS, where a run leaves no trace
+    RUNNING = 3
+    INCOMPLETE = 4
+    STOPPED = 5
+
+    @classmethod
+    def after(cls, end: End) -> "State":
+        return cls[end.how.name]
