@@ -20,12 +20,13 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.parts import Cutter, Namer, Part, Shelf
 from swimpool.capture.reducing import Catalog
 from swimpool.capture.steps import SCOPE, Global, Step
-from swimpool.capture.values import dump_value
+from swimpool.capture.values import can_pickle
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
 
 MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind
 
 _PYTHON = f"{sys.implementation.name} {sys.version_info[0]}.{sys.version_info[1]}".encode()
+_NO_THINGS = Catalog()
 
 
 class Row(NamedTuple):
@@ -36,7 +37,7 @@ class Row(NamedTuple):
     blobs: dict[BlobId, bytes]
 
 
-class Memory:
+class Cache:
     """What a pool remembers from one capture to the next. All of it is looked up by content."""
 
     def __init__(self, code: Code | None) -> None:
@@ -51,10 +52,12 @@ class Memory:
 
 
 class Bundle:
-    def __init__(self, root: object, catalog: Catalog, memory: Memory) -> None:
+    """`data` grows as `row` pickles arguments that need more. `key` is of `root` alone."""
+
+    def __init__(self, root: object, catalog: Catalog, cache: Cache) -> None:
         self._catalog = catalog
-        self._memory = memory
-        self.shelf = Shelf(catalog, memory.namer)
+        self._cache = cache
+        self.shelf = Shelf(catalog, cache.namer)
         try:
             self._pickler = self.shelf.dump((root,), by_name=False)
         except Exception as error:
@@ -67,7 +70,7 @@ class Bundle:
         self._intact = True
         self._things: dict[str, Encoded] = {}
         self._closures: dict[frozenset[str], bytes] = {}
-        self.key = b"" if memory.code is None else self._fingerprint(root)
+        self.key = b"" if cache.code is None else self._fingerprint(root)
 
     def blobs(self) -> dict[BlobId, bytes]:
         return self._pickler.blobs()
@@ -80,11 +83,11 @@ class Bundle:
         )
         data, blobs = cutter.file.getvalue(), cutter.blobs()
         if len(data) > LARGE_BYTES:
-            name, blobs[name] = self._memory.name(data)
+            name, blobs[name] = self._cache.name(data)
             reference = Cutter(self.shelf, (), by_name=True)
             reference.dump(Step(stored.large_value, SCOPE, name))
             data = reference.file.getvalue()
-        key = b"" if self._memory.code is None else self._row_key(args, kwargs, cutter.parts)
+        key = b"" if self._cache.code is None else self._row_key(args, kwargs, cutter.parts)
         return Row(data, key, blobs)
 
     def _add(self, things: list[Any]) -> None:
@@ -103,8 +106,8 @@ class Bundle:
         self._intact = True
 
     def _fingerprint(self, root: object) -> bytes:
-        name = self._memory.name(self.data)[0]
-        found = self._memory.functions.get(name)
+        name = self._cache.name(self.data)[0]
+        found = self._cache.functions.get(name)
         if found is None:
             try:
                 encoder = self._encoder(self._pickler.parts)
@@ -113,7 +116,7 @@ class Bundle:
                 found = digest(_PYTHON, encoded.data, self._closure(encoded.needs)), self._things
             except Exception:
                 return os.urandom(DIGEST_BYTES)
-            self._memory.functions.put(name, found)
+            self._cache.functions.put(name, found)
         self._things = found[1]
         return found[0]
 
@@ -135,17 +138,17 @@ class Bundle:
         """Encode things when they are pickled: by a later call the script may have changed them."""
         missing = frozenset(n for n in needs if n not in self._things and not n.startswith(MODULE))
         if missing:
-            key = self._memory.name(self.data)[0], missing
-            things = self._memory.additions.get(key)
+            key = self._cache.name(self.data)[0], missing
+            things = self._cache.additions.get(key)
             if things is None:
-                # Not through the pool's memory of parts: the function's may have changed by now.
+                # Not through the pool's cache of parts: the function's may have changed by now.
                 encoder = Encoder(self._catalog, self._pickler.parts)
                 things = self._things | self._survey(encoder, missing)
-                self._memory.additions.put(key, things)
+                self._cache.additions.put(key, things)
             self._things = things
 
     def _encoder(self, parts: Mapping[int, Part]) -> Encoder:
-        return Encoder(self._catalog, parts, self._memory.parts)
+        return Encoder(self._catalog, parts, self._cache.parts)
 
     def _survey(self, encoder: Encoder, needs: frozenset[str]) -> dict[str, Encoded]:
         found: dict[str, Encoded] = {}
@@ -158,12 +161,12 @@ class Bundle:
 
     def _closure(self, needs: frozenset[str]) -> bytes:
         """A hash of these things and modules, and of all that they need in turn."""
-        assert self._memory.code is not None
+        assert self._cache.code is not None
         found: dict[str, bytes] = {}
         waiting = list(needs)
         for name in waiting:
             if name.startswith(MODULE):
-                found[name] = self._memory.code.fingerprint(name.removeprefix(MODULE))
+                found[name] = self._cache.code.fingerprint(name.removeprefix(MODULE))
             elif name not in found:
                 found[name] = self._things[name].data
                 waiting += self._things[name].needs
@@ -171,16 +174,16 @@ class Bundle:
         return b"".join(parts) and digest(*parts)
 
 
-def make_handle(value: object, catalog: Catalog, memory: Memory) -> Handle:
-    cutter = Cutter(Shelf(catalog, memory.namer), (), by_name=True)
+def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:
+    cutter = Cutter(Shelf(catalog, cache.namer), (), by_name=True)
     cutter.dump(value)
     blobs, data = cutter.blobs(), cutter.file.getvalue()
-    name, blobs[name] = memory.name(data)
+    name, blobs[name] = cache.name(data)
     size = sum(map(len, blobs.values()))
     step = Step(stored.put_value, SCOPE, name, size, *cutter.needs.values())
     handle = Handle(type(value).__name__)
     handle._part = part = Part(None, step, name, blobs, False, {})
-    if memory.code is not None:
+    if cache.code is not None:
         try:
             part.encoded = Encoder(catalog, cutter.parts).value(value)
         except Exception:
@@ -191,17 +194,6 @@ def make_handle(value: object, catalog: Catalog, memory: Memory) -> Handle:
 def plain_key(args: tuple[Any, ...]) -> bytes:
     """The key that `Bundle.row` gives to arguments that need nothing of the script's."""
     return digest(Encoder(_NO_THINGS).value((None, *args)).data, b"")
-
-
-_NO_THINGS = Catalog()
-
-
-def can_pickle(value: object) -> bool:
-    try:
-        dump_value(value)
-    except Exception:
-        return False
-    return True
 
 
 def _explain(error: Exception, catalog: Catalog) -> None:

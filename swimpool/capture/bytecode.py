@@ -42,15 +42,15 @@ def _study(code: CodeType) -> Facts:
     written: set[str] = set()
     names = list(code.co_names)
     imports = [ANY_MODULE] if any(name in names for name in DYNAMIC_IMPORTS) else []
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for index, step in enumerate(steps):
-        if step.opname in _READS + _WRITES:
-            used.append(step.argval)
-        if step.opname in _WRITES:
-            written.add(step.argval)
-        if step.opname == "IMPORT_NAME":
-            level, members = steps[index - 2].argval, steps[index - 1].argval
-            imports += imported("." * level + step.argval, members or ())
+    instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
+    for index, each in enumerate(instructions):
+        if each.opname in _READS + _WRITES:
+            used.append(each.argval)
+        if each.opname in _WRITES:
+            written.add(each.argval)
+        if each.opname == "IMPORT_NAME":
+            level, members = instructions[index - 2].argval, instructions[index - 1].argval
+            imports += imported("." * level + each.argval, members or ())
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             inner = facts(constant)

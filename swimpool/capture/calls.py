@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from swimpool.capture.bundle import Bundle, Memory, Row, can_pickle, make_handle, plain_key
+from swimpool.capture.bundle import Bundle, Cache, Row, make_handle, plain_key
 from swimpool.capture.bytecode import facts
 from swimpool.capture.code import Code
 from swimpool.capture.describing import describe_call, name_of
@@ -24,6 +24,7 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.naming import is_importable
 from swimpool.capture.reducing import Catalog
 from swimpool.capture.steps import PROTOCOL, Global
+from swimpool.capture.values import can_pickle
 from swimpool.capture.witness import still_holds, surroundings, witness
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
 
@@ -82,7 +83,7 @@ class Capturer:
         initargs: Iterable[Any],
         code: Code | None,
     ) -> None:
-        self._memory = Memory(code)
+        self._cache = Cache(code)
         self._catalog = Catalog()
         self._header = _Header(None, b"", {})
         self._setup: tuple[object, ...] | None = None
@@ -97,10 +98,10 @@ class Capturer:
         # copy of a model, is not captured for any function.
         assigned = _assigned_globals(initializer, self._catalog)
         self._catalog.withheld = frozenset(g.name for g in assigned if not can_pickle(g.value))
-        bundle = Bundle((initializer, initargs), self._catalog, self._memory)
+        bundle = Bundle((initializer, initargs), self._catalog, self._cache)
         self._catalog.withheld = frozenset(each.name for each in assigned)
         self._catalog.things.clear()
-        blob, data = self._memory.name(bundle.data)
+        blob, data = self._cache.name(bundle.data)
         self._setup_key = bundle.key
         self._setup_blobs = bundle.blobs() | {blob: data}
         # A successor's pool has the same identity, so workers keep what they have set up.
@@ -109,12 +110,12 @@ class Capturer:
 
     def function(self, fn: Callable[..., Any], version: object = None) -> "Function":
         """Capture a function, and all that it refers to, as they are now."""
-        bundle = Bundle(fn, Catalog(self._catalog), self._memory)
+        bundle = Bundle(fn, Catalog(self._catalog), self._cache)
         key = b""
         if bundle.key and isinstance(version, WholeKey):
             key = bytes(version)
         elif bundle.key:
-            version_key = b"" if version is None else _fingerprint(version, self._memory)
+            version_key = b"" if version is None else _fingerprint(version, self._cache)
             key = digest(bundle.key, self._setup_key, version_key)
         return Function(name_of(fn), key, bundle, self._blobs_of)
 
@@ -134,10 +135,10 @@ class Capturer:
         return function.name, function.one(args, kwargs)
 
     def put(self, value: object) -> Handle:
-        return make_handle(value, Catalog(self._catalog), self._memory)
+        return make_handle(value, Catalog(self._catalog), self._cache)
 
     def _blobs_of(self, bundle: Bundle) -> tuple[BlobId, dict[BlobId, bytes]]:
-        code, header = self._memory.code, self._header
+        code, header = self._cache.code, self._header
         made_from = sys.path.copy(), code and code.sources_read
         if header.made_from != made_from:
             paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
@@ -145,7 +146,7 @@ class Capturer:
             listed = [(s.module, s.path, s.is_package, s.blob) for s in sources]
             data = pickle.dumps((paths, listed, self._setup), PROTOCOL)
             header = self._header = _Header(made_from, data, blobs | self._setup_blobs)
-        name, data = self._memory.name(header.data + bundle.data)
+        name, data = self._cache.name(header.data + bundle.data)
         return name, {**header.blobs, **bundle.blobs(), name: data}
 
 
@@ -270,9 +271,9 @@ def _assigned_globals(function: Any, catalog: Catalog) -> list[Global]:
     return [Global(module, key, variables.get(key)) for key in keys]
 
 
-def _fingerprint(value: object, memory: Memory) -> bytes:
+def _fingerprint(value: object, cache: Cache) -> bytes:
     try:
-        return Bundle(value, Catalog(), memory).key
+        return Bundle(value, Catalog(), cache).key
     except Exception:
         return os.urandom(DIGEST_BYTES)
 
@@ -289,4 +290,4 @@ def key_of(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], code: Code | None
 ) -> bytes:
     """A fingerprint of a call that the script makes itself."""
-    return _fingerprint((fn, args, kwargs), Memory(code))
+    return _fingerprint((fn, args, kwargs), Cache(code))

@@ -23,3 +23,11 @@ def dump_value(value: object) -> bytes:
 
 def load_value(data: bytes) -> Any:
     return pickle.loads(data)
+
+
+def can_pickle(value: object) -> bool:
+    try:
+        dump_value(value)
+    except Exception:
+        return False
+    return True
