@@ -53,7 +53,10 @@ class _StandInType(type):
 
 
 class _StandIn(metaclass=_StandInType):
-    """Accepts whatever the unpickler does to an instance of the user's class, and shows it."""
+    """Accepts whatever the unpickler does to an instance of the user's class, and shows it.
+
+    It keeps only words, unlike `standins.StandIn`, so that a whole graph is quick to show.
+    """
 
     words: list[str]
 
@@ -96,11 +99,13 @@ class _Reader(stored.Reader):
             if name == "put_value":
                 return lambda _, __, size, *rest: _stand_in(f"<{size >> 10} KiB>")
             if name == "function":
-                return lambda _, __, code, *rest: _stand_in(code.co_name)
+                return lambda *_: _stand_in("<function>")
             if name == "module":
                 return _stand_in
             if name == "fill_function":
                 return stored.same
+        elif (module, name) == ("marshal", "loads"):  # code, which may be another Python's
+            return stored.same
         elif module.partition(".")[0] not in (*sys.stdlib_module_names, "numpy"):
             return _stand_in(name)
         return super().find_class(module, name)

@@ -1,5 +1,6 @@
 import functools
 import itertools
+import marshal
 
 import numpy as np
 import pytest
@@ -186,7 +187,16 @@ def test_calls_are_described_without_their_blobs_or_classes(script, capturer):
 
     assert described(3, "a") == "f(3, 'a')"
     assert described() == "f()"
-    assert described(main.Point(1), key=lambda: 0) == "f(Point(x=1), key=<lambda>)"
+    assert described(main.Point(1), key=lambda: 0) == "f(Point(x=1), key=<function>)"
     assert described(np.zeros(4096), [np.ones(1)]) == "f(<32 KiB>, [array([1.])])"
     assert len(described(*["x" * 100] * 50)) < 210
     assert describe_call("f", b"garbage", 7) == "f(...)"
+
+
+def test_describing_a_call_loads_no_code_since_it_may_be_another_pythons(capturer, monkeypatch):
+    inputs = capturer.function(echo).one((lambda: 0, 3), {}).inputs
+    loaded = []
+    with monkeypatch.context() as patch:
+        patch.setattr(marshal, "loads", loaded.append)
+        text = describe_call("f", inputs, 0)
+    assert (text, loaded) == ("f(<function>, 3)", [])
