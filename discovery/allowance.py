@@ -4,11 +4,14 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
-from swimpool.discovery.schedulers import GPU_VARIABLES, NO_GPU, Element
+from swimpool.discovery.schedulers import GPU_VARIABLES, Element, listed_gpus
 
 MEMORY_VARIABLE = "_SWIMPOOL_MEMORY"  # in MiB, from `swimpool launch`
 _CUDA, _ROCM = GPU_VARIABLES
+
+_Root: TypeAlias = str | os.PathLike[str]  # the folder that holds dev, proc and sys
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,29 +24,26 @@ class Allowance:
 
 
 def allowance(
-    element: Element | None, environ: Mapping[str, str], *, root: str | os.PathLike[str] = "/"
+    element: Element | None, environ: Mapping[str, str], *, root: _Root = "/"
 ) -> Allowance:
     cpus, source = worker_count(element, root=root)
     is_amd = os.path.exists(os.path.join(root, "dev/kfd"))
     variable = _ROCM if is_amd and (_ROCM in environ or _CUDA not in environ) else _CUDA
     if variable in environ:
-        names = (name.strip() for name in environ[variable].split(","))
-        gpus = tuple(dict.fromkeys(name for name in names if name not in NO_GPU))
+        gpus = listed_gpus(environ[variable])
     else:  # under a scheduler, the GPUs that it has not named are another job's
         gpus = element.gpus if element else tuple(map(str, range(_installed_gpus(root))))
     return Allowance(cpus, source, _memory_bytes(element, environ, root), gpus, variable)
 
 
-def _installed_gpus(root: str | os.PathLike[str]) -> int:
+def _installed_gpus(root: _Root) -> int:
     try:
         return sum(bool(re.fullmatch(r"nvidia\d+", name)) for name in os.listdir(f"{root}/dev"))
     except OSError:
         return 0
 
 
-def _memory_bytes(
-    element: Element | None, environ: Mapping[str, str], root: str | os.PathLike[str]
-) -> int:
+def _memory_bytes(element: Element | None, environ: Mapping[str, str], root: _Root) -> int:
     def number(text: str) -> int:
         return int(text) if re.fullmatch(r"[0-9]{1,20}\s*", text) else 0
 
@@ -60,11 +60,8 @@ def _memory_bytes(
     return min(filter(None, limits))
 
 
-def worker_count(element: Element | None, *, root: str | os.PathLike[str] = "/") -> tuple[int, str]:
-    """The smallest of allocation, affinity and cgroup quota, and a phrase that names it.
-
-    `root` is the folder that holds proc and sys.
-    """
+def worker_count(element: Element | None, *, root: _Root = "/") -> tuple[int, str]:
+    """The smallest of allocation, affinity and cgroup quota, and a phrase that names it."""
     limits = []
     if element is not None and element.cpus:
         limits.append((element.cpus, f"the allocation ({element.cpus_source})"))
@@ -84,7 +81,7 @@ def _usable_cpus() -> tuple[int, str]:
     return machine, "this machine's CPUs"
 
 
-def _read(root: str | os.PathLike[str], path: str) -> str:
+def _read(root: _Root, path: str) -> str:
     try:
         with open(os.path.join(root, path.lstrip("/")), "rb") as file:
             return os.fsdecode(file.read())
@@ -92,7 +89,7 @@ def _read(root: str | os.PathLike[str], path: str) -> str:
         return ""
 
 
-def _cgroups(root: str | os.PathLike[str], controller: str) -> Iterator[str]:
+def _cgroups(root: _Root, controller: str) -> Iterator[str]:
     """The folders of this process's cgroups, and of every ancestor that it can see."""
     own = {}
     for controllers, path in re.findall(
@@ -124,7 +121,7 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-3][0-7]{2})", lambda found: chr(int(found[1], 8)), field)
 
 
-def _quota_cpus(root: str | os.PathLike[str], folder: str) -> int | None:
+def _quota_cpus(root: _Root, folder: str) -> int | None:
     words = _read(root, f"{folder}/cpu.max").split() or [
         _read(root, f"{folder}/cpu.cfs_{name}_us") for name in ("quota", "period")
     ]

@@ -9,6 +9,7 @@ from swimpool.discovery.files import Files, RunDirectoryError
 
 FORMAT = 1
 SECRET_BYTES = 32
+MAX_SHARED_BYTES = 256  # that are read of the format and of the credentials
 OURS = "_swimpool"
 RESERVED_NAMES = (OURS, "logs", "stdout")  # every other name at the top is the user's
 
@@ -70,7 +71,7 @@ class RunDirectory:
             ) from None
         self._check_owner(self.path, reading=True)
         self._check_owner(self.inner(), reading=True)
-        self._check_format(self.files.read(self.inner("format"), 256))
+        self._check_format(self.files.read(self.inner("format"), MAX_SHARED_BYTES))
 
     def _shared(self, name: str, proposal: bytes) -> bytes:
         """The content of a file that the first peer to arrive decides."""
@@ -78,9 +79,9 @@ class RunDirectory:
         with contextlib.suppress(OSError):
             # Looking a name up before it exists would hide it for a minute; listing does not.
             if name in os.listdir(self.inner()):
-                return self.files.read(path, 256)
+                return self.files.read(path, MAX_SHARED_BYTES)
         self.files.create_once(path, proposal)
-        return self.files.read(path, 256)
+        return self.files.read(path, MAX_SHARED_BYTES)
 
     def _check_format(self, text: bytes) -> None:
         found = re.fullmatch(rb"swimpool run, format (\d+)\n", text)

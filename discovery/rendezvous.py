@@ -8,11 +8,11 @@ import zlib
 from dataclasses import dataclass, replace
 
 from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.meeting import CONTACTS, MeetingPlace
 from swimpool.discovery.records import frame, read_record, write_at
 from swimpool.p2p.codec import Codec, Malformed
 from swimpool.p2p.wire import Member, PeerId
 
-CONTACTS = 3
 MAX_ENTRY_BYTES = 64 << 10
 
 
@@ -26,7 +26,7 @@ class Presence:
 _CODEC: Codec[Presence] = Codec(Presence)
 
 
-class Rendezvous:
+class Rendezvous(MeetingPlace):
     def __init__(self, directory: RunDirectory, me: Member) -> None:
         self._directory = directory
         self._mine = Presence(me)

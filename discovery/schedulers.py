@@ -16,7 +16,7 @@ MAX_AD_CHARS = 1 << 20
 MAX_LAUNCH_CHARS = 64
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers its batch and interactive steps from here
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-NO_GPU = ("", "-1", "10000", "NoDevFiles")  # the ways in which schedulers hide every device
+_NO_GPU = ("", "-1", "10000", "NoDevFiles")  # the ways in which schedulers hide every device
 
 
 @dataclass(frozen=True)
@@ -283,7 +283,7 @@ def detect(environ: Mapping[str, str]) -> Element | None:
         submit_dir=next(filter(None, map(facts.folder, job.submit_dirs)), None),
         cpus=cpus,
         cpus_source=cpus_source,
-        gpus=_gpus(facts),
+        gpus=listed_gpus(next(filter(None, map(facts.text, GPU_VARIABLES)), "")),
         end_time=_end_time(job, facts),
     )
 
@@ -318,10 +318,10 @@ def _own_cpus(job: _Row, starters: list[_Row], facts: _Facts) -> tuple[int | Non
     return share or None, node_source
 
 
-def _gpus(facts: _Facts) -> tuple[str, ...]:
-    listed = next(filter(None, map(facts.text, GPU_VARIABLES)), "")
-    names = (name.strip() for name in listed.split(","))
-    return tuple(name for name in names if name not in NO_GPU)
+def listed_gpus(text: str) -> tuple[str, ...]:
+    """The devices that a value of one of the GPU_VARIABLES names."""
+    names = (name.strip() for name in text.split(","))
+    return tuple(dict.fromkeys(name for name in names if name not in _NO_GPU))
 
 
 def _end_time(job: _Row, facts: _Facts) -> float | None:

@@ -113,7 +113,7 @@ def test_cgroup_v1_is_read_from_the_cpu_controller(tmp_path):
 def test_a_real_affinity_mask_is_obeyed():
     code = """
 import os
-from swimpool.discovery.allowance import allowance, worker_count
+from swimpool.discovery.allowance import worker_count
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
 print(worker_count(None)[0])
 """

@@ -129,10 +129,10 @@ def test_open_mpi_launches_differ_even_in_one_namespace():
 
 @pytest.mark.parametrize(
     ("listed", "gpus"),
-    [("0,2", ("0", "2")), ("GPU-8a", ("GPU-8a",)), ("", ()), ("-1", ()), ("NoDevFiles", ())],
+    [("0, 2,0", ("0", "2")), ("GPU-8a", ("GPU-8a",)), ("", ()), ("-1", ()), ("NoDevFiles", ())],
 )
 def test_gpus_are_the_visible_ones(listed, gpus):
-    assert detect(env(SBATCH, f"CUDA_VISIBLE_DEVICES={listed}")).gpus == gpus
+    assert detect(env(SBATCH) | {"CUDA_VISIBLE_DEVICES": listed}).gpus == gpus
 
 
 def test_the_end_comes_from_a_time_or_a_duration():
