@@ -152,10 +152,10 @@ class Audit:
             if seed.can_load and seed.room.holds(self._program.jobs[result.job].size):
                 self.fail("just failures", f"call {call} failed, but its seed can run it", call)
             return
-        runs = self._record.by_call.get(call, [])
-        if sum(run.fate is Fate.CRASHED for run in runs) >= CRASHES_TO_FAIL:
+        executions = self._record.by_call.get(call, [])
+        if sum(each.fate is Fate.CRASHED for each in executions) >= CRASHES_TO_FAIL:
             return
-        lives = {run.life for run in runs}
+        lives = {each.life for each in executions}
         lives.update(life for life in self._record.lives if call in life.died_holding)
         if sum(map(self._fell_silent, lives)) < DEATHS_TO_FAIL:
             self.fail("just failures", f"call {call} {result.body.decode()}", call)

@@ -28,6 +28,7 @@ QUICK_EXIT_S = 0.02
 LINGER_S = 0.4  # for queued writes and sends, after `Exit`
 MAX_BACKLOG_DATAGRAMS = 128  # what a socket keeps for a stopped process
 MAX_POLLS_AT_ONCE = 1000
+AT_ONCE_S = 0.0001
 
 
 class Element:
@@ -157,7 +158,7 @@ class Element:
         self._timer_at = math.inf
         now = self._clock.now
         if now >= peer.deadline:
-            self._polls = self._polls + 1 if now < self._polled_at + 1e-4 else 0
+            self._polls = self._polls + 1 if now < self._polled_at + AT_ONCE_S else 0
             self._polled_at = now
             if self._polls > MAX_POLLS_AT_ONCE:
                 self.world.audit.fail("no spinning", f"{self} keeps asking to be polled at once")
@@ -222,8 +223,8 @@ class Element:
                 self.world.browse(self)
             case io.ReadTerm() | io.ClaimTerm() | io.ReleaseLease() | WantContacts():
                 self.lease_lane.add(effect)
-            case io.Say(text):
-                self.world.record.log.append((self._clock.now, self.life, text))
+            case io.Say():
+                pass
             case io.Exit():
                 self.exit = effect
                 self._end_life(Leaving.EXITED)

@@ -38,10 +38,10 @@ def measure(world: World) -> dict[str, object]:
     slot_s = sum(life.workers * _running_s(life, began, last_result) for life in record.lives)
     peer_s = sum(_running_s(life, 0.0, world.now) for life in record.lives)
     steals = [transfer for transfer in record.transfers if transfer.stolen]
-    finished = [run.call for run in record.executions if run.fate is Fate.FINISHED]
+    finished = [each.call for each in record.executions if each.fate is Fate.FINISHED]
     silent = [life for life in record.lives if life.leaving is Leaving.VANISHED]
     died = [life for life in record.lives if life.leaving not in (None, Leaving.EXITED)]
-    placed = [run.local for run in record.executions if run.local is not None]
+    placed = [each.local for each in record.executions if each.local is not None]
     ran = set(finished)
     unanswered = [call for call in range(program.workload.calls) if call not in results]
     return {
@@ -67,12 +67,12 @@ def measure(world: World) -> dict[str, object]:
         "seed_steal_share": _ratio(sum(steal.from_seed for steal in steals), len(steals)),
         "messages_per_peer_s": _ratio(record.messages, peer_s),
         "membership_messages_per_peer_s": _ratio(record.membership_messages, peer_s),
-        "first_call_s": _summary(
+        "first_call_s": _statistics(
             [_gap(life.started_at, life.first_call_at) for life in record.lives]
         ),
-        "suspicion_s": _summary([_gap(life.ended_at, life.suspected_at) for life in silent]),
-        "detection_s": _summary([_gap(life.ended_at, life.declared_dead_at) for life in died]),
-        "takeover_s": _summary(record.takeovers_s),
+        "suspicion_s": _statistics([_gap(life.ended_at, life.suspected_at) for life in silent]),
+        "detection_s": _statistics([_gap(life.ended_at, life.declared_dead_at) for life in died]),
+        "takeover_s": _statistics(record.takeovers_s),
         "trace_hash": f"{record.trace % 2**64:016x}",
     }
 
@@ -93,7 +93,7 @@ def _ratio(part: float, whole: float) -> float | None:
     return round(part / whole, 4) if whole else None
 
 
-def _summary(times: Sequence[float | None]) -> dict[str, float] | None:
+def _statistics(times: Sequence[float | None]) -> dict[str, float] | None:
     known = [time for time in times if time is not None]
     if not known:
         return None

@@ -13,11 +13,11 @@ def history(record: Record, call: int) -> list[str]:
             verb = "lets it be stolen by" if transfer.stolen else "grants it to"
             events.append((transfer.at, f"{transfer.giver} {verb} {transfer.taker}"))
             involved.update({transfer.giver: None, transfer.taker: None})
-    for run in record.by_call.get(call, ()):
-        involved[run.life] = None
-        events.append((run.began_at, f"{run.life} begins it"))
-        if run.ended_at is not None:
-            events.append((run.ended_at, f"on {run.life} it {run.fate.value}"))
+    for execution in record.by_call.get(call, ()):
+        involved[execution.life] = None
+        events.append((execution.began_at, f"{execution.life} begins it"))
+        if execution.ended_at is not None:
+            events.append((execution.ended_at, f"on {execution.life} it {execution.fate.value}"))
     for at, life, calls in record.deliveries:
         if call in calls:
             events.append((at, f"the script on {life} gets its result"))

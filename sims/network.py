@@ -110,9 +110,6 @@ class Network:
             end.closed = True
             self._stalled.pop(end, None)
             self._notify_far(end)
-        self._forget(port)
-
-    def _forget(self, port: Port) -> None:
         port.ends.clear()
         port.sending.clear()
         port.authenticated.clear()

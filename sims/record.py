@@ -77,7 +77,6 @@ class Record:
         self.by_call: dict[int, list[Execution]] = {}
         self.transfers: list[Transfer] = []
         self.deliveries: list[tuple[float, Life, range]] = []
-        self.log: list[tuple[float, Life, str]] = []  # what the peers said
         self.first_submit_at: float | None = None
         self.progress_at = 0.0  # when a call last ended
         self.messages = 0

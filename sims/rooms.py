@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from swimpool.sims.worker import Worker
     from swimpool.sims.world import World
 
+TIMEOUT_SLACK_S = 1.0  # a peer that polls late, or was stopped briefly, counts that as the call's
+PEERS_TO_JUDGE_TIME = 3  # a call is too long only if none of the first so many has time for it
+
 
 def check_room(element: Element, worker: Worker, call: int) -> None:
     """The worker has just begun the call."""
@@ -31,16 +34,16 @@ def check_room(element: Element, worker: Worker, call: int) -> None:
 
 
 def check_verdict(world: World, call: int, result: Result) -> None:
-    """Of a call that has timed out, or was found too large."""
+    """Of a call that has timed out, or was found too long."""
     job = world.program.jobs[result.job]
     assert job.needs
     if result.outcome is Outcome.TIMED_OUT:
         hangs = world.program.workload.quirks.get(call) is Quirk.HANGS
-        # A peer that is slow to poll, or was stopped for a moment, takes that for the call's time.
-        just = hangs or world.program.seconds[call] > job.needs.timeout_s - 1.0 * bool(
-            world.busy_s or world.audit.silences
-        )
+        slack_s = TIMEOUT_SLACK_S if world.busy_s or world.audit.silences else 0.0
+        just = hangs or world.program.seconds[call] > job.needs.timeout_s - slack_s
     else:
-        just = not any(element.room.holds(job.size) for element in world.elements[:3])
+        just = not any(
+            element.room.holds(job.size) for element in world.elements[:PEERS_TO_JUDGE_TIME]
+        )
     if not just:
         world.audit.fail("just failures", f"call {call} {result.body.decode()}", call)

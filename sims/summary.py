@@ -61,15 +61,15 @@ def _bars_of(life: Life, end_s: float) -> Iterator[Bar]:
 
 def _calls(record: Record, end_s: float) -> Iterator[Bar]:
     """Of a call's executions, the first to finish counts as the work."""
-    for runs in record.by_call.values():
-        finished = [run for run in runs if run.fate is Fate.FINISHED]
-        first = min(finished, key=lambda run: run.ended_at or 0.0, default=None)
-        for run in runs:
-            activity = Activity.WORK if run is first else Activity.WASTED
-            stop_s = min(end_s, end_s if run.ended_at is None else run.ended_at)
-            worker = (run.worker - 1) % run.life.workers
-            if run.began_at < stop_s:
-                yield Bar(run.life.place, run.began_at, stop_s, activity, worker)
+    for executions in record.by_call.values():
+        finished = [each for each in executions if each.fate is Fate.FINISHED]
+        first = min(finished, key=lambda each: each.ended_at or 0.0, default=None)
+        for each in executions:
+            activity = Activity.WORK if each is first else Activity.WASTED
+            stop_s = min(end_s, end_s if each.ended_at is None else each.ended_at)
+            worker = (each.worker - 1) % each.life.workers
+            if each.began_at < stop_s:
+                yield Bar(each.life.place, each.began_at, stop_s, activity, worker)
 
 
 def _heading(found: Mapping[str, Any]) -> str:

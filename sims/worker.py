@@ -28,7 +28,7 @@ class Worker:
         self._number = number = order.worker
         self.order = order
         self.size = PLAIN  # of the call that it is in
-        self._loaded = False  # the range that it is in
+        self._loaded = False  # whether it is past the first call of a range
         self._todo: deque[tuple[int, Range] | None] = deque()  # by serial; None ends a chunk
         self._reached = 0
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent

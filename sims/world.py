@@ -27,13 +27,12 @@ class World:
     def __init__(
         self, workload: Workload, *, seed: int = 0, directory: bool = True, workers: int = 1
     ) -> None:
+        """This `seed` is the random one. The property of that name is the peer."""
         self.rng = Random(seed)
         self.clock = Clock()
         self.on_disk = directory
         self.workers = workers  # of each element
-        self.rooms: tuple[
-            Room, ...
-        ] = ()  # the places have these in turn, and a worker for each CPU
+        self.rooms: tuple[Room, ...] = ()  # the places have these in turn; a worker for each CPU
         self.replicas = DEFAULT_REPLICAS
         self.worker_start_s = 0.1
         self.busy_s = 0.0  # events that come within so long of each other are polled for once

@@ -32,11 +32,11 @@ def held_by(element):
 
 
 def finished_calls(world):
-    return {run.call for run in world.record.executions if run.fate is Fate.FINISHED}
+    return {each.call for each in world.record.executions if each.fate is Fate.FINISHED}
 
 
 def repeated_calls(world):
-    return {call for call, runs in world.record.by_call.items() if len(runs) > 1}
+    return {call for call, executions in world.record.by_call.items() if len(executions) > 1}
 
 
 def answers(world):
