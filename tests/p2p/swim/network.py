@@ -6,12 +6,23 @@ import random
 from collections import Counter
 
 from swimpool.p2p.swim.membership import Changed, Membership, Settings, State, WantContacts
+from swimpool.p2p.swim.messages import Record
+from swimpool.p2p.swim.table import Table
 from swimpool.p2p.wire import Loss, Member, Send, SendDatagram, StreamLost
 
 
 def make_member(index):
     address = f"10.0.{index // 250}.{index % 250 + 1}"
     return Member(index.to_bytes(8, "big"), f"node{index:04}", str(index), (address,), 40000)
+
+
+def table_of(count):
+    """A table that holds so many other members, and their records."""
+    table = Table(make_member(0), random.Random(0))
+    records = [Record(make_member(index + 1)) for index in range(count)]
+    for record in records:
+        table.put(record, 0)
+    return table, records
 
 
 class Node:

@@ -1,5 +1,3 @@
-import random
-
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -7,9 +5,8 @@ from swimpool.p2p.codec import Codec
 from swimpool.p2p.swim.gossip import MAX_QUEUED, GossipQueue
 from swimpool.p2p.swim.messages import HEADER_BYTES, PingFor, Record, State, SwimMessage
 from swimpool.p2p.swim.settings import Settings, retransmits
-from swimpool.p2p.swim.table import MAX_DEAD, RECENT_S, Table
 from swimpool.p2p.wire import MAX_ADDRESSES, Member
-from tests.p2p.swim.network import make_member
+from tests.p2p.swim.network import table_of
 
 ids = st.binary(min_size=8, max_size=8)
 members = st.builds(
@@ -31,11 +28,9 @@ records = st.builds(
 
 
 def queue_of(count):
-    table = Table(make_member(0), random.Random(0))
+    table, news = table_of(count)
     queue = GossipQueue(table, Settings())
-    news = [Record(make_member(i + 1)) for i in range(count)]
     for record in news:
-        table.put(record, 0)
         queue.add(record)
     return table, queue, news
 
@@ -78,55 +73,3 @@ def test_a_record_too_large_for_a_datagram_does_not_block_the_rest():
     table.put(giant, 0)
     queue.add(giant)
     assert queue.take((giant,)) == tuple(news)
-
-
-def test_a_round_probes_everyone_once():
-    table, _, _ = queue_of(30)
-    rounds = [[table.next_target() for _ in range(30)] for _ in range(2)]
-    assert set(rounds[0]) == set(rounds[1]) == set(table.live)
-    assert rounds[0] != rounds[1]
-
-
-def test_the_longest_dead_are_forgotten_at_the_limit():
-    table, _, news = queue_of(MAX_DEAD + 5)
-    for record in news:
-        table.put(Record(record.member, 0, State.DEAD), 0)
-    assert [r.member for r in table.snapshot(0)[1:]] == [r.member for r in news[5:]]
-
-
-def test_a_table_is_answered_with_only_what_it_lacks():
-    table, _, (same, copied, older, newer, lacking, buried) = queue_of(6)
-    death = Record(older.member, 0, State.DEAD, True)
-    table.put(death, 0)
-    table.put(Record(buried.member, 0, State.DEAD), 0)
-    theirs = (same, Record(copied.member), older, Record(newer.member, 1), Record(make_member(9)))
-    assert set(table.news_for(theirs, RECENT_S)) == {death, lacking, table.mine}
-
-
-def test_a_snapshot_leaves_out_only_deaths_that_are_old_and_certain():
-    table, _, (old, doubtful, recent, live) = queue_of(4)
-    table.put(Record(old.member, 0, State.DEAD, True), 1)
-    table.put(Record(doubtful.member, 0, State.DEAD), 2)
-    table.put(Record(recent.member, 0, State.LEFT, True), 30)
-    sent = sorted(record.id for record in table.snapshot(10 + RECENT_S))
-    assert sent == sorted((table.my_id, doubtful.id, recent.id, live.id))
-
-
-def test_a_recent_death_is_handed_to_a_newcomer_and_no_further():
-    witness, _, (victim,) = queue_of(1)
-    death = Record(victim.member, 0, State.DEAD, True)
-    witness.put(death, 100)
-    assert death in witness.news_for((), 101)
-    newcomer = Table(make_member(9), random.Random(0))
-    newcomer.inherit(death, 101)
-    assert newcomer.news_for((), 101) == newcomer.snapshot(101) == (newcomer.mine,)
-    assert death in newcomer.news_for((victim,), 101)
-
-
-def test_a_member_that_came_back_is_not_forgotten_with_the_dead():
-    table, _, (back, dead) = queue_of(2)
-    table.put(Record(back.member, 0, State.DEAD), 1)
-    table.put(Record(dead.member, 0, State.DEAD), 2)
-    table.put(Record(back.member, 1), 3)
-    table.forget_dead(before=10)
-    assert set(table.records) == {table.my_id, back.id}

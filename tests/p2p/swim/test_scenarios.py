@@ -7,7 +7,7 @@ import pytest
 
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.swim.membership import Changed, Settings, State, WantContacts
-from swimpool.p2p.swim.messages import Gossip, Join, Ping, Record, Snapshot, SwimMessage
+from swimpool.p2p.swim.messages import SEAL_BYTES, Gossip, Join, Ping, Record, Snapshot, SwimMessage
 from swimpool.p2p.wire import MAX_DATAGRAM_BYTES, Loss, Member, Send, SendDatagram, StreamLost
 from tests.p2p.swim.network import Network, make_member
 
@@ -236,7 +236,7 @@ def test_a_death_in_a_snapshot_is_only_a_suspicion(kind):
 
 @pytest.mark.parametrize("kind", [Gossip, Join, Snapshot])
 def test_a_suspected_stranger_is_not_taken_in(kind):
-    """Under churn, newcomers handed such suspects on faster than they could bury them."""
+    """Under churn, newcomers would hand such suspects on faster than they can bury them."""
     net = Network()
     a, b = net.group(2)
     stranger = make_member(99)
@@ -342,7 +342,7 @@ def test_datagrams_fit_with_the_longest_names_and_addresses():
         net.stop(*nodes[:3])
         net.until(all_hold(nodes[3:], nodes[:3], State.DEAD), 30)
         sizes += [len(codec.encode(e.message)) for _, e in seen if isinstance(e, SendDatagram)]
-    assert 1000 < max(sizes) <= MAX_DATAGRAM_BYTES - 80
+    assert 1000 < max(sizes) <= MAX_DATAGRAM_BYTES - SEAL_BYTES
 
 
 def test_a_run_is_the_same_under_any_hash_seed():
