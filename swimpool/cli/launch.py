@@ -2,28 +2,26 @@
 
 import os
 import re
-import shlex
-import shutil
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from swimpool.process import say
-
 if TYPE_CHECKING:
     from swimpool.launchers.hosts import Host
     from swimpool.launchers.plan import Plan
-    from swimpool.launchers.protocol import JobArray, Launcher
+    from swimpool.launchers.planning import Request
+    from swimpool.launchers.protocol import Launcher
 
 MAX_ELEMENTS = 1_000_000
-INTERRUPTED_STATUS = 130
 COUNT = click.IntRange(1, MAX_ELEMENTS)
 _TYPED = "swimpool.launch.typed"
 
 
-class _Launch(click.Command):
+class _LaunchCommand(click.Command):
+    """Keeps the words as they were typed, for the command that resumes the run."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_TYPED] = list(args)
         return super().parse_args(ctx, args)
@@ -50,7 +48,7 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     return read
 
 
-@click.command(cls=_Launch, context_settings={"allow_interspersed_args": False})
+@click.command(cls=_LaunchCommand, context_settings={"allow_interspersed_args": False})
 @click.option(
     "--on",
     metavar="SCHEDULER",
@@ -121,12 +119,12 @@ def launch(script: str, arguments: tuple[str, ...], **settings: Any) -> None:
     incomplete, and otherwise that of the failure.
     """
     try:
-        sys.exit(launch_script((script, *arguments), **settings))
+        sys.exit(int(_launch((script, *arguments), **settings)))
     except (OSError, ValueError) as error:
         raise click.ClickException(str(error)) from None
 
 
-def launch_script(
+def _launch(
     command: tuple[str, ...],
     *,
     on: str | None,
@@ -140,6 +138,7 @@ def launch_script(
     **resources: Any,
 ) -> int:
     from swimpool.launchers import registry
+    from swimpool.launchers.planning import Request, plan_script
     from swimpool.launchers.protocol import JobArray
 
     listed = _hosts(hosts, hostfile)
@@ -151,7 +150,10 @@ def launch_script(
     if not (count := count or len(listed)):
         raise click.UsageError("Say how many elements to start, before the script: -n 4 sweep.py")
     wanted = JobArray(name="", script="", log_prefix="", count=count, **resources)
-    plan = (_plan_of_list if is_list else _plan_of_script)(on, run, command, wanted)
+    context = click.get_current_context()
+    names_run = context.get_parameter_source("run") is click.core.ParameterSource.COMMANDLINE
+    request = Request(on, run, wanted, tuple(context.meta[_TYPED]), names_run)
+    plan = _plan_list(request, command) if is_list else plan_script(request, command)
     if plan is None:
         return 0
     first = min(count, keep or count)
@@ -164,8 +166,8 @@ def launch_script(
     if listed:
         from swimpool.launchers.direct import Ssh
 
-        return _submit(plan, Ssh(listed, first), first, keep, dry_run)
-    return _submit(plan, registry.load(on), first, keep, dry_run)
+        return _launch_on(plan, Ssh(listed, first), first, keep, dry_run)
+    return _launch_on(plan, registry.load(on), first, keep, dry_run)
 
 
 def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
@@ -179,23 +181,11 @@ def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
     return listed + (read_hosts(hostfile) if hostfile else [])
 
 
-def _plan_of_script(
-    on: str, run: str | None, command: tuple[str, ...], wanted: "JobArray"
-) -> "Plan":
-    from swimpool.launchers.checks import check_script
-
-    check_script(command[0])
-    return _plan(on, run, command, wanted, command[0])
-
-
-def _plan_of_list(
-    on: str, run: str | None, words: tuple[str, ...], wanted: "JobArray"
-) -> "Plan | None":
-    """By default the run is the one that `swimpool sh` keeps for this file."""
+def _plan_list(request: "Request", words: tuple[str, ...]) -> "Plan | None":
     from swimpool.cli.sh import options_of, sh
-    from swimpool.commands import launching, places
+    from swimpool.commands.launching import element_command, plan_list
 
-    command = launching.element_command(words[0], words[1:])
+    command = element_command(words[0], words[1:])
     try:
         flags = sh.make_context("swimpool sh", list(command[2:])).params
     except click.UsageError as error:
@@ -205,135 +195,44 @@ def _plan_of_list(
         ) from None
     if flags["run"] is not None:
         raise click.UsageError("Put --run before --sh.")
-    if not (lines := launching.read_list(words[0])):
-        say(f"there are no commands in {words[0]}")
-        return None
-    launching.check_fit(options_of(flags), wanted)
-    plan = _plan(on, run, command, wanted, words[0], places.run_of_file(words[0]))
-    launching.check_turn(plan.directory, lines, flags["version"])
-    return plan
-
-
-def _plan(
-    on: str,
-    run: str | None,
-    command: tuple[str, ...],
-    wanted: "JobArray",
-    title: str,
-    default: str = "",
-) -> "Plan":
-    from swimpool.discovery.directory import RunDirectory
-    from swimpool.discovery.files import Files
-    from swimpool.discovery.meeting import MDNS_SCHEME, network_name
-    from swimpool.launchers.checks import check_variables
-    from swimpool.launchers.plan import Plan
-    from swimpool.script.runs import UNNAMED_RUN
-    from swimpool.script.settings import run_directory, run_name
-
-    launch_id = os.urandom(4).hex()
-    path = run_name(".", title, launch_id, list(command))
-    if not run and os.environ.get("SWIMPOOL_JOIN", "").strip():
-        run = UNNAMED_RUN
-    if run and (name := network_name(run)):
-        run = MDNS_SCHEME + name
-    else:
-        run = path = run_directory(run or default or path)
-    check_variables(on, run)
-    if on != "local" and re.search(r"[\r\n]", path):
-        raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
-    context = click.get_current_context()
-    named = context.get_parameter_source("run") is click.core.ParameterSource.COMMANDLINE
-    again = ("swimpool", "launch", *(() if named else ("--run", run)), *context.meta[_TYPED])
-    return Plan(launch_id, on, run, RunDirectory(path, Files(say)), command, again, wanted)
-
-
-def _mention_ignored(plan: "Plan", ignored: tuple[str, ...]) -> None:
-    wanted = plan.wanted
-    asked = {"gpus": wanted.gpus, "memory": wanted.memory_mib, "queue": wanted.queue}
-    names = [f"--{name}" for name in ignored if {**asked, "option": wanted.options}[name]]
-    if names:
-        say(f"--on {plan.on} ignores {', '.join(names)}")
+    return plan_list(request, words[0], command, flags["version"], options_of(flags))
 
 
 def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:
-    from swimpool.launchers.jobscript import python
-    from swimpool.launchers.local import MAX_LOCAL_PEERS, run_locally
+    from swimpool.launchers import local
 
-    if at_once > MAX_LOCAL_PEERS:
+    if at_once > local.MAX_LOCAL_PEERS:
         raise click.UsageError(
-            f"At most {MAX_LOCAL_PEERS} peers can run on this machine at once. Lower -n, or name "
-            "a scheduler with --on."
+            f"At most {local.MAX_LOCAL_PEERS} peers can run on this machine at once. Lower -n, or "
+            "name a scheduler with --on."
         )
-    _mention_ignored(plan, ("gpus", "queue", "option"))
+    plan.mention_ignored(local.IGNORES)
     if dry_run:
-        click.echo(f"# {plan.wanted.count} elements on this machine, {at_once} at once")
-        _show(f"SWIMPOOL_RUN={shlex.quote(plan.run)} {shlex.join(python(plan.command))}")
+        _show(local.describe(plan, at_once))
         return 0
-    plan.directory.prepare()
-    return run_locally(plan, at_once)
+    return local.run_locally(plan, at_once)
 
 
-def _submit(plan: "Plan", launcher: "Launcher", count: int, keep: int | None, dry_run: bool) -> int:
-    from swimpool.launchers import records
+def _launch_on(
+    plan: "Plan", launcher: "Launcher", count: int, keep: int | None, dry_run: bool
+) -> int:
+    from swimpool.launchers import submitting
     from swimpool.launchers.builtin import BuiltIn
-    from swimpool.launchers.jobscript import python
-    from swimpool.launchers.progress import Progress
+    from swimpool.launchers.checks import check_qsub
 
-    array = plan.array(1, count)
-    _check_qsub(plan.on)
+    check_qsub(plan.on)
     if isinstance(launcher, BuiltIn):
-        if array.at_once and not launcher.supervised:
+        if plan.array(1, count).at_once and not launcher.supervised:
             raise click.UsageError(f"{plan.on} has no queue, so use --keep in place of --at-once.")
-        _mention_ignored(plan, launcher.ignores)
+        plan.mention_ignored(launcher.ignores)
     if dry_run:
-        _show(
-            launcher.describe(array) if isinstance(launcher, BuiltIn) else f"# {plan.on}: {array}"
-        )
-        click.echo("# Each element runs, in this folder and with this environment:")
-        _show(f"SWIMPOOL_RUN={shlex.quote(plan.run)} {shlex.join(python(plan.command))}")
-        return 0
-    is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
-    plan.directory.prepare()
-    progress = Progress(plan.directory)
-    try:
-        record = plan.submit(launcher, 1, count)
-    except OSError:
-        if is_ours_alone and not os.listdir(plan.directory.logs):
-            shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
-        raise
-    _announce(plan, count, record.job)
-    if not keep:
-        if progress.end():  # the seed was so quick that it found no record
-            records.cancel_pending(plan.directory)
-        _show(plan.run)
-        return 0
-    from swimpool.launchers.keeper import Keeper
-
-    try:
-        return Keeper(plan, launcher, keep, progress, record).run()
-    except KeyboardInterrupt:
-        say(f"the elements go on. This ends them: swimpool stop {shlex.quote(plan.run)}")
-        return INTERRUPTED_STATUS
-
-
-def _check_qsub(on: str) -> None:
-    """Each of the three would misread the others' options."""
-    from swimpool.launchers.registry import qsub_kind
-
-    if on in ("gridengine", "pbs", "torque") and (kind := qsub_kind()) not in (on, None):
-        raise ValueError(f"the qsub on the PATH belongs to {kind}, not to {on}. Use --on {kind}.")
-
-
-def _announce(plan: "Plan", count: int, job: str) -> None:
-    run = shlex.quote(plan.run)
-    known_as = f" as job {job}" if re.fullmatch(r"\S{1,80}", job) else ""
-    watch = f"swimpool status {run}"
-    if plan.by_mdns:
-        watch += f"\nThe output will be in the last seed's log, in {plan.directory.logs}"
+        _show(submitting.describe(plan, launcher, count))
+    elif keep:
+        return submitting.submit_and_keep(plan, launcher, count, keep)
     else:
-        watch += f"\n  swimpool output -f {run}"
-    elements = "1 element" if count == 1 else f"{count} elements"
-    say(f"submitted {elements} to {plan.on}{known_as}. To watch the run:\n  {watch}")
+        submitting.submit(plan, launcher, count)
+        _show(plan.run)
+    return 0
 
 
 def _show(text: str) -> None:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from swimpool.capture.calls import WholeKey
-from swimpool.commands import places
+from swimpool.commands import places, turns
 from swimpool.commands.reading import STDIN, Line, read_commands
 from swimpool.commands.running import CommandFailed, sh
 from swimpool.discovery.allowance import allowance
@@ -24,9 +24,9 @@ from swimpool.script.backends import Farm
 from swimpool.script.options import Options
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
 from swimpool.store.terms import Terms
+from swimpool.views.state import State
 from swimpool.views.text import one_line
 
-FAILED_STATUS = 1
 MAX_LISTED = 100  # failures; `swimpool failures` has them all
 MAX_SHOWN_CHARS = 200
 
@@ -50,14 +50,15 @@ def run_commands(
         places.enter_submit_folder(element)
     is_file = path != STDIN and (os.path.isfile(path) or not os.path.exists(path))
     run = places.run_of_file(path) if place.run is None and is_file else place.run
+    may_resume = place.is_element and run and os.path.isdir(run)
     trouble = None
     try:
         lines = read_commands(path)
     except (OSError, ValueError) as error:
-        if not (place.is_element and run and os.path.isdir(run)):
+        if not may_resume:
             raise
         lines, trouble = [], error  # it may have been sound when this launch began
-    if not lines and not (place.is_element and run and os.path.isdir(run)):
+    if not lines and not may_resume:
         say(f"there are no commands in {'stdin' if path == STDIN else path}")
         return 0
     if place.alone:
@@ -69,7 +70,7 @@ def run_commands(
     identity = places.identity_of(lines, version, directory)
     if directory:
         directory.prepare()
-        places.wait_for_turn(directory, place, identity)
+        turns.wait_for_turn(directory, place, identity)
         if place.alone and Terms(directory).refresh():
             shown = shlex.quote(os.path.relpath(directory.path))
             say(f"commands that succeeded before are not run again. Their ledger is {shown}")
@@ -78,7 +79,7 @@ def run_commands(
         if trouble:
             raise trouble
         if directory:
-            places.note_current(directory, identity)
+            turns.note_current(directory, identity)
         return work
 
     os.environ[LAUNCH_VARIABLE] = place.launch
@@ -102,7 +103,7 @@ def run_commands(
     say("\n".join([f"{verdict}:", *failures[:MAX_LISTED]]))
     if len(failures) > MAX_LISTED and directory:
         say(f"for the rest: swimpool failures {shlex.quote(directory.path)}")
-    return FAILED_STATUS
+    return State.FAILED
 
 
 def _settings(workers: int | None, alone: bool) -> Settings:

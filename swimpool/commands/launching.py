@@ -1,17 +1,17 @@
 """`swimpool launch --sh`: the script that elements run, checked before any waits in a queue."""
 
 import os
-import shlex
 import sys
 
-from swimpool.commands import places
-from swimpool.commands.reading import Line, read_commands
-from swimpool.discovery.directory import RunDirectory
+from swimpool.commands import places, turns
+from swimpool.commands.reading import read_commands
+from swimpool.launchers.checks import check_file
+from swimpool.launchers.plan import Plan
+from swimpool.launchers.planning import Request, make_plan
 from swimpool.launchers.protocol import JobArray
+from swimpool.process import say
 from swimpool.script.options import Options
 from swimpool.stealing.needs import NO_NEEDS
-from swimpool.store.summary import seed_lives
-from swimpool.store.terms import Terms
 
 
 def element_command(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -20,13 +20,21 @@ def element_command(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
     return os.path.abspath(program), "sh", f"./{path}" if path[0] == "-" else path, *flags
 
 
-def read_list(path: str) -> list[Line]:
-    if not os.path.isfile(path):
-        raise ValueError(f"{path} is not a file that the elements could read. Save it as one.")
-    return read_commands(path)
+def plan_list(
+    request: Request, path: str, command: tuple[str, ...], version: str, options: Options
+) -> Plan | None:
+    """By default the run is the one that `swimpool sh` keeps for this file. None if it is empty."""
+    check_file(path)
+    if not (lines := read_commands(path)):
+        say(f"there are no commands in {path}")
+        return None
+    _check_fit(options, request.wanted)
+    plan = make_plan(request, command, path, places.run_of_file(path))
+    turns.check_turn(plan.directory, places.identity_of(lines, version, plan.directory))
+    return plan
 
 
-def check_fit(options: Options, array: JobArray) -> None:
+def _check_fit(options: Options, array: JobArray) -> None:
     """A command would otherwise wait for an element that is larger than all the others."""
     size = (options.needs or NO_NEEDS).size
     for flag, wanted, limit, most, unit in (
@@ -40,18 +48,3 @@ def check_fit(options: Options, array: JobArray) -> None:
                 f"{flag} after the file asks for {wanted:.0f}{unit} for each command, but {limit} "
                 f"before it gives each element only {most}{unit}. Nothing was submitted."
             )
-
-
-def check_turn(directory: RunDirectory, lines: list[Line], version: str) -> None:
-    """A run that ends cancels every pending element, also those that came for another list."""
-    if places.current(directory) in (None, places.identity_of(lines, version, directory)):
-        return
-    directory.check()
-    terms = Terms(directory)
-    claim = terms.read(term) if (term := terms.refresh()) else None
-    if claim and not claim.end and seed_lives(directory, claim):
-        run = shlex.quote(directory.path)
-        raise ValueError(
-            f"{directory.path} is still at work on another version of the list. Launch again "
-            f"after `swimpool wait {run}` or `swimpool stop {run}`. Its results will be reused."
-        )

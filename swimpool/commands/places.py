@@ -1,25 +1,16 @@
-"""Where a list of commands runs, where its ledger is, and whose turn it is to use that."""
+"""Where a list of commands runs, where its ledger is, and what the ledger knows it by."""
 
-import contextlib
-import fcntl
 import os
 import re
-import time
 from dataclasses import dataclass
 
 from swimpool.commands.reading import Line, as_bytes
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import network_name
-from swimpool.discovery.rendezvous import read_lease
 from swimpool.discovery.schedulers import Element
-from swimpool.process import say
 from swimpool.script.runs import TAKEN_VARIABLE, UNNAMED_RUN
 from swimpool.script.settings import LAUNCH_VARIABLE
-from swimpool.stealing.election import HUSH_S, LEASE_S, READ_S
 from swimpool.stealing.names import digest
-from swimpool.store.terms import Terms
-
-_CURRENT = "commands"  # a file with the digest of the list that the latest seed works on
 
 
 @dataclass(frozen=True)
@@ -59,10 +50,10 @@ def run_of_file(path: str) -> str:
 
 def run_of_stream(lines: list[Line]) -> str:
     """A list with no name is known by its content: two such lists may have nothing in common."""
-    return _default_run("stdin", digest_of(lines))
+    return _default_run("stdin", _digest_of(lines))
 
 
-def digest_of(lines: list[Line]) -> bytes:
+def _digest_of(lines: list[Line]) -> bytes:
     return digest(b"\n".join(as_bytes(command) for _, command in lines))
 
 
@@ -74,52 +65,9 @@ def key_of(version: str, directory: RunDirectory | None) -> bytes:
 
 def identity_of(lines: list[Line], version: str, directory: RunDirectory | None) -> bytes:
     """Equal for invocations that would do the same work."""
-    return digest(key_of(version, directory), digest_of(lines))
+    return digest(key_of(version, directory), _digest_of(lines))
 
 
 def _default_run(name: str, mark: bytes) -> str:
     stem = re.sub(r"[^\w.-]+", "_", name).lstrip(".")[:48]
     return os.path.abspath(os.path.join(".swimpool", f"{stem}-{mark.hex()[:12]}"))
-
-
-def wait_for_turn(directory: RunDirectory, place: Place, work: bytes) -> None:
-    """A peer that joins a live launch only helps it. That will do only if `work` is the same."""
-    waiting = f"waiting for another swimpool sh to finish with {directory.path}"
-    if place.alone:
-        _lock(directory.path, waiting)
-    terms, seen, renewed_at, patience_s = Terms(directory), None, time.monotonic(), HUSH_S
-    while time.monotonic() < renewed_at + patience_s:
-        claim = terms.read(term) if (term := terms.refresh()) else None
-        if claim is None or claim.end or claim.launch.id == place.launch:
-            return
-        if not place.alone and current(directory) in (work, None):
-            return
-        lease = read_lease(directory, claim.seed.id)
-        if seen is not None and lease != seen:
-            if patience_s == HUSH_S:
-                say(f"{waiting}. Its seed is on {claim.seed.host}; `swimpool stop` ends it.")
-            renewed_at, patience_s = time.monotonic(), 2 * LEASE_S  # an heir may take over
-        seen = lease
-        time.sleep(READ_S)
-
-
-def note_current(directory: RunDirectory, work: bytes) -> None:
-    with contextlib.suppress(OSError), open(directory.inner(_CURRENT), "wb") as file:
-        file.write(work)
-
-
-def current(directory: RunDirectory) -> bytes | None:
-    with contextlib.suppress(OSError), open(directory.inner(_CURRENT), "rb") as file:
-        return file.read(256) or None
-    return None
-
-
-def _lock(folder: str, waiting: str) -> None:
-    """Held until this process ends. It only orders invocations on one host that start together."""
-    with contextlib.suppress(OSError):  # a file system need not have locks
-        fd = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            say(waiting)
-            fcntl.flock(fd, fcntl.LOCK_EX)

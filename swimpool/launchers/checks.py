@@ -1,20 +1,25 @@
-"""Mistakes that would end every element at its start, found before any waits in a queue."""
+"""Mistakes that would spoil a whole launch, found before any element waits in a queue."""
 
 import os
 import warnings
 import zipfile
 
 from swimpool.discovery.meeting import network_name, parse_join
+from swimpool.launchers.registry import qsub_kind
 from swimpool.p2p.credentials import check_passphrase
 from swimpool.script.settings import network_secret, read_settings
 
 MAX_CHECKED_BYTES = 4 << 20
 
 
-def check_script(path: str) -> None:
-    """Elements run it with this Python, so what does not compile here does not there."""
+def check_file(path: str) -> None:
     if not os.path.isfile(path):
         raise ValueError(f"{path} is not a file that the elements could read. Save it as one.")
+
+
+def check_script(path: str) -> None:
+    """Elements run it with this Python, so what does not compile here does not there."""
+    check_file(path)
     if path.endswith(".pyc") or zipfile.is_zipfile(path):
         return
     with open(path, "rb") as file:
@@ -29,6 +34,12 @@ def check_script(path: str) -> None:
             f"{path} is not a Python script that can run: {error}. Nothing was submitted. "
             "For a list of shell commands, put --sh before it."
         ) from None
+
+
+def check_qsub(on: str) -> None:
+    """Each of the three would misread the others' options."""
+    if on in ("gridengine", "pbs", "torque") and (kind := qsub_kind()) not in (on, None):
+        raise ValueError(f"the qsub on the PATH belongs to {kind}, not to {on}. Use --on {kind}.")
 
 
 def check_variables(on: str, run: str) -> None:

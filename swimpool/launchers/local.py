@@ -20,6 +20,7 @@ from swimpool.views.state import State
 
 MAX_LOCAL_PEERS = 1024
 POLL_S = 0.05
+IGNORES = ("gpus", "queue", "option")
 
 
 class LocalArray:
@@ -83,8 +84,14 @@ def _signal(element: "subprocess.Popen[bytes]", number: int) -> None:
             os.killpg(element.pid, number)
 
 
+def describe(plan: Plan, at_once: int) -> str:
+    """What `run_locally` would do."""
+    return f"# {plan.wanted.count} elements on this machine, {at_once} at once\n{plan.element_line}"
+
+
 def run_locally(plan: Plan, at_once: int) -> int:
     """Shows the run's output until its elements have ended, and returns the exit status."""
+    plan.directory.prepare()
     progress = Progress(plan.directory)
     array = LocalArray(plan, at_once)
     signals: list[int] = []

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import shlex
 import time
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from swimpool.launchers import jobscript, records
 from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.programs import explain
 from swimpool.launchers.protocol import JobArray, Launcher
+from swimpool.process import say
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
 
 
@@ -28,6 +30,23 @@ class Plan:
     @property
     def by_mdns(self) -> bool:
         return self.run != self.directory.path
+
+    @property
+    def element_line(self) -> str:
+        """What each element runs, as one would type it."""
+        return f"SWIMPOOL_RUN={shlex.quote(self.run)} {shlex.join(jobscript.python(self.command))}"
+
+    def mention_ignored(self, ignored: tuple[str, ...]) -> None:
+        """Names those of these options that the user gave."""
+        wanted = self.wanted
+        given = {
+            "gpus": wanted.gpus,
+            "memory": wanted.memory_mib,
+            "queue": wanted.queue,
+            "option": wanted.options,
+        }
+        if names := [f"--{name}" for name in ignored if given[name]]:
+            say(f"--on {self.on} ignores {', '.join(names)}")
 
     def array(self, number: int, count: int) -> JobArray:
         """The launch's `number`th submission."""
@@ -60,6 +79,7 @@ class Plan:
 
     def submit(self, launcher: Launcher, number: int, count: int) -> records.Record:
         array = self.array(number, count)
+        # Another package's launcher is neither: it may keep the time, yet not tell its CPUs.
         supervised = isinstance(launcher, BuiltIn) and launcher.supervised
         unsupervised = isinstance(launcher, BuiltIn) and not launcher.supervised
         text = jobscript.render(

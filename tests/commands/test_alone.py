@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -180,3 +181,12 @@ def test_bad_input_is_named_and_nothing_runs(farm, arguments, message):
     assert message in err
     assert not ran(farm)
     assert not (farm.folder / ".swimpool").exists()
+
+
+def test_what_released_ledgers_hold_by_name_is_still_there():
+    lines = [(1, "true")]
+    work = pickle.loads(b"cswimpool.commands.driver\nWork\n.")(lines, None, b"key")
+    assert vars(work) == {"lines": lines, "folder": None, "key": b"key"}
+    failed = pickle.loads(b"cswimpool.commands.running\nCommandFailed\n.")
+    with pytest.raises(failed, match="exited with status 3"):
+        pickle.loads(b"cswimpool.commands.running\nsh\n.")(None, "exit 3")

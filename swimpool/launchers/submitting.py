@@ -1,0 +1,65 @@
+"""A launch's first submission to a scheduler, and what the user is told of it."""
+
+import os
+import re
+import shlex
+import shutil
+import signal
+
+from swimpool.launchers import records
+from swimpool.launchers.builtin import BuiltIn
+from swimpool.launchers.keeper import Keeper
+from swimpool.launchers.plan import Plan
+from swimpool.launchers.progress import Progress
+from swimpool.launchers.protocol import Launcher
+from swimpool.process import say
+from swimpool.views.text import counted
+
+
+def describe(plan: Plan, launcher: Launcher, count: int) -> str:
+    """What `submit` would do."""
+    array = plan.array(1, count)
+    request = launcher.describe(array) if isinstance(launcher, BuiltIn) else f"# {plan.on}: {array}"
+    heading = "# Each element runs, in this folder and with this environment:"
+    return f"{request}\n{heading}\n{plan.element_line}"
+
+
+def submit(plan: Plan, launcher: Launcher, count: int) -> None:
+    progress, _ = _submit_first(plan, launcher, count)
+    if progress.end():  # the seed was so quick that it found no record
+        records.cancel_pending(plan.directory)
+
+
+def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> int:
+    """Returns the exit status."""
+    progress, record = _submit_first(plan, launcher, count)
+    try:
+        return Keeper(plan, launcher, keep, progress, record).run()
+    except KeyboardInterrupt:
+        say(f"the elements go on. This ends them: swimpool stop {shlex.quote(plan.run)}")
+        return 128 + signal.SIGINT
+
+
+def _submit_first(plan: Plan, launcher: Launcher, count: int) -> tuple[Progress, records.Record]:
+    is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
+    plan.directory.prepare()
+    progress = Progress(plan.directory)
+    try:
+        record = plan.submit(launcher, 1, count)
+    except OSError:
+        if is_ours_alone and not os.listdir(plan.directory.logs):
+            shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
+        raise
+    _announce(plan, count, record.job)
+    return progress, record
+
+
+def _announce(plan: Plan, count: int, job: str) -> None:
+    run, elements = shlex.quote(plan.run), counted(count, "element")
+    known_as = f" as job {job}" if re.fullmatch(r"\S{1,80}", job) else ""
+    watch = f"swimpool status {run}"
+    if plan.by_mdns:
+        watch += f"\nThe output will be in the last seed's log, in {plan.directory.logs}"
+    else:
+        watch += f"\n  swimpool output -f {run}"
+    say(f"submitted {elements} to {plan.on}{known_as}. To watch the run:\n  {watch}")
