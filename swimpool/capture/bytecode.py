@@ -21,6 +21,7 @@ class Facts(NamedTuple):
     written: frozenset[str]
     names: tuple[str, ...]  # of globals and attributes
     imports: tuple[str, ...]  # relative ones start with dots
+    assigned: frozenset[str]  # attributes
 
 
 # By identity, because code from different files can compare equal.
@@ -40,6 +41,7 @@ def _study(code: CodeType) -> Facts:
 
     used: list[str] = []
     written: set[str] = set()
+    assigned: set[str] = set()
     names = list(code.co_names)
     imports = [ANY_MODULE] if any(name in names for name in DYNAMIC_IMPORTS) else []
     instructions = [each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG"]
@@ -48,6 +50,8 @@ def _study(code: CodeType) -> Facts:
             used.append(each.argval)
         if each.opname in _WRITES:
             written.add(each.argval)
+        if each.opname == "STORE_ATTR":
+            assigned.add(each.argval)
         if each.opname == "IMPORT_NAME":
             level, members = instructions[index - 2].argval, instructions[index - 1].argval
             imports += imported("." * level + each.argval, members or ())
@@ -56,6 +60,7 @@ def _study(code: CodeType) -> Facts:
             inner = facts(constant)
             used += inner.globals
             written |= inner.written
+            assigned |= inner.assigned
             names += inner.names
             imports += inner.imports
     return Facts(
@@ -65,6 +70,7 @@ def _study(code: CodeType) -> Facts:
         frozenset(written),
         tuple(dict.fromkeys(names)),
         tuple(imports),
+        frozenset(assigned),
     )
 
 

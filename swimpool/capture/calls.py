@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from swimpool.capture.assignments import Assignments
 from swimpool.capture.bundle import Bundle, Cache, Row, make_handle, plain_key
 from swimpool.capture.bytecode import facts
 from swimpool.capture.code import Code
@@ -90,6 +91,8 @@ class Capturer:
         self._setup_key = b""
         self._recent: Lru[int, tuple[list[object], object, Function]] = Lru(MAX_RECENT_FUNCTIONS)
         self._setup_blobs: dict[BlobId, bytes] = {}
+        # An initializer may well repeat the script's assignments, in ways that cannot be seen.
+        self._assignments = Assignments.of_script() if initializer is None else None
         if initializer is not None:
             self._capture_initializer(initializer, tuple(initargs))
 
@@ -110,6 +113,8 @@ class Capturer:
 
     def function(self, fn: Callable[..., Any], version: object = None) -> "Function":
         """Capture a function, and all that it refers to, as they are now."""
+        if self._assignments:
+            self._assignments.warn_of(fn)
         bundle = Bundle(fn, Catalog(self._catalog), self._cache)
         key = b""
         if bundle.key and isinstance(version, WholeKey):
@@ -127,6 +132,8 @@ class Capturer:
         known = seen and self._recent.get(id(fn))
         unchanged = seen and known and still_holds(known[0], seen) and known[1] == surroundings()
         if known and unchanged and (block := known[2].plain_one(args)):
+            if self._assignments:
+                self._assignments.warn_of(fn)
             return known[2].name, block
         function = self.function(fn, version)
         if seen and (block := function.plain_one(args)):
