@@ -19,6 +19,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element, detect
+from swimpool.launchers import records
 from swimpool.process import say
 from swimpool.script.backends import Farm
 from swimpool.script.options import Options
@@ -79,7 +80,7 @@ def run_commands(
         if trouble:
             raise trouble
         if directory:
-            turns.note_current(directory, identity)
+            records.note_work(directory, identity)
         return work
 
     os.environ[LAUNCH_VARIABLE] = place.launch

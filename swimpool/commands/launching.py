@@ -2,6 +2,7 @@
 
 import os
 import sys
+from dataclasses import replace
 
 from swimpool.commands import places, turns
 from swimpool.commands.reading import read_commands
@@ -30,8 +31,11 @@ def plan_list(
         return None
     _check_fit(options, request.wanted)
     plan = make_plan(request, command, path, places.run_of_file(path))
-    turns.check_turn(plan.directory, places.identity_of(lines, version, plan.directory))
-    return plan
+    if plan.by_mdns:  # then there is no ledger to share
+        return plan
+    identity = places.identity_of(lines, version, plan.directory)
+    turns.check_turn(plan.directory, identity)
+    return replace(plan, work=identity.hex())
 
 
 def _check_fit(options: Options, array: JobArray) -> None:

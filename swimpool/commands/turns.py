@@ -9,26 +9,26 @@ import time
 from swimpool.commands.places import Place
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.rendezvous import read_lease
+from swimpool.launchers import records, registry
 from swimpool.process import say
 from swimpool.stealing.election import HUSH_S, LEASE_S, READ_S
 from swimpool.store.summary import seed_lives
 from swimpool.store.terms import Terms
 
-_CURRENT = "commands"  # a file with the digest of the list that the latest seed works on
-
 
 def check_turn(directory: RunDirectory, identity: bytes) -> None:
-    """A run that ends cancels every pending element, also those that came for another list."""
-    if current(directory) in (None, identity):
+    """Launches with different work would start in any order, and replace each other's output."""
+    if not records.current_work(directory) and not records.outstanding(directory):
         return
     directory.check()
-    terms = Terms(directory)
-    claim = terms.read(term) if (term := terms.refresh()) else None
-    if claim and not claim.end and seed_lives(directory, claim):
+    if _is_led_for_other_work(directory, identity) or any(
+        map(_has_elements, records.for_other_work(directory, identity))
+    ):
         run = shlex.quote(directory.path)
         raise ValueError(
-            f"{directory.path} is still at work on another version of the list. Launch again "
-            f"after `swimpool wait {run}` or `swimpool stop {run}`. Its results will be reused."
+            f"{directory.path} is still at work on another version of the list, or queued for one. "
+            f"Launch again after `swimpool wait {run}` or `swimpool stop {run}`. Its results will "
+            "be reused."
         )
 
 
@@ -42,7 +42,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> Non
         claim = terms.read(term) if (term := terms.refresh()) else None
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
-        if not place.alone and current(directory) in (identity, None):
+        if not place.alone and records.current_work(directory) in (identity, None):
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:
@@ -53,15 +53,19 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> Non
         time.sleep(READ_S)
 
 
-def note_current(directory: RunDirectory, identity: bytes) -> None:
-    with contextlib.suppress(OSError), open(directory.inner(_CURRENT), "wb") as file:
-        file.write(identity)
+def _is_led_for_other_work(directory: RunDirectory, identity: bytes) -> bool:
+    if records.current_work(directory) in (None, identity):
+        return False
+    terms = Terms(directory)
+    claim = terms.read(term) if (term := terms.refresh()) else None
+    return bool(claim and not claim.end and seed_lives(directory, claim))
 
 
-def current(directory: RunDirectory) -> bytes | None:
-    with contextlib.suppress(OSError), open(directory.inner(_CURRENT), "rb") as file:
-        return file.read(256) or None
-    return None
+def _has_elements(record: records.Record) -> bool:
+    try:
+        return any(registry.load(record.launcher).state(record.array, record.job))
+    except Exception:  # a scheduler that this host cannot ask must not bar the list for good
+        return False
 
 
 def _lock(folder: str, waiting: str) -> None:

@@ -10,10 +10,12 @@ from swimpool.process import say
 
 
 def main() -> None:
-    verb, path = sys.argv[1:]
+    verb, path, *spared = sys.argv[1:]
     directory = RunDirectory(path, Files(say))
     pending, trouble = 0, []
     for record in records.outstanding(directory):
+        if record.launch in spared:
+            continue
         try:
             if verb == "cancel":
                 _cancel(record)

@@ -26,6 +26,7 @@ class Plan:
     command: tuple[str, ...]  # the script and its arguments
     again: tuple[str, ...]  # the command line that resumes the run
     wanted: JobArray  # with no names yet
+    work: str = ""  # see `Record.work`
 
     @property
     def by_mdns(self) -> bool:
@@ -104,7 +105,7 @@ class Plan:
 
     def record(self, array: JobArray, job: str) -> records.Record:
         record = records.Record(
-            self.launch, self.on, job, time.time(), os.getcwd(), self.again, array
+            self.launch, self.on, job, time.time(), os.getcwd(), self.again, array, self.work
         )
         records.write(self.directory, record)
         return record

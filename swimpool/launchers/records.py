@@ -11,17 +11,20 @@ import os
 import shlex
 import signal
 import subprocess
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import python_command
+from swimpool.store.terms import Terms
 
 CANCEL_S = 60.0
 QUERY_S = 5.0
 MAX_RECORD_BYTES = 16 << 20
 WITHOUT_QUEUE = ("local", "ssh", "scyld")
+_WORK_FILE = "commands"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ class Record:
     folder: str
     command: tuple[str, ...]  # resumes the run, if given in `folder`
     array: JobArray
+    work: str = ""  # for `launch --sh`: what `note_work` would be given for its list, in hex
 
 
 def path_of(directory: RunDirectory, name: str = "") -> str:
@@ -60,7 +64,9 @@ def has_ended(directory: RunDirectory) -> bool:
 
 def read(directory: RunDirectory) -> list[Record]:
     """The newest comes first. Damaged ones are left out."""
-    found = (_load(path_of(directory, name)) for name in _names(directory) if name[-5:] == ".json")
+    found = (
+        _load(path_of(directory, name)) for name in _names(directory) if name.endswith(".json")
+    )
     return sorted(filter(None, found), key=lambda record: -record.time)
 
 
@@ -74,6 +80,35 @@ def outstanding(directory: RunDirectory) -> list[Record]:
     ]
 
 
+def note_work(directory: RunDirectory, identity: bytes) -> None:
+    """The first seed of a `swimpool sh` tells which list, and which version of it, it has read."""
+    with contextlib.suppress(OSError), open(directory.inner(_WORK_FILE), "wb") as file:
+        file.write(identity)
+
+
+def current_work(directory: RunDirectory) -> bytes | None:
+    with contextlib.suppress(OSError), open(directory.inner(_WORK_FILE), "rb") as file:
+        return file.read(256) or None
+    return None
+
+
+def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Record]:
+    """The outstanding ones that came for another list of commands, and may yet run it."""
+    if not (of_lists := [record for record in outstanding(directory) if record.work]):
+        return []
+    terms = Terms(directory)
+    claim = terms.read(term) if (term := terms.refresh()) else None
+
+    def is_other(record: Record) -> bool:
+        if claim and record.launch in claim.closed:
+            return False
+        if claim and record.launch == claim.launch.id:  # the file may have changed as it queued
+            return current_work(directory) != identity
+        return identity is None or record.work != identity.hex()
+
+    return list(filter(is_other, of_lists))
+
+
 def resume_command(directory: RunDirectory) -> str | None:
     """A shell command that repeats the newest `swimpool launch` of the run, if it had one."""
     for record in read(directory):
@@ -84,14 +119,18 @@ def resume_command(directory: RunDirectory) -> str | None:
     return None
 
 
-def cancel_pending(directory: RunDirectory) -> None:
-    """Cancels the recorded elements that have not started. Never raises."""
-    if not (unfinished := outstanding(directory)):
-        return
-    for record in unfinished:
-        mark(directory, record.array, "ended")
+def cancel_pending(directory: RunDirectory, *, everything: bool = False) -> None:
+    """Cancels the recorded elements that have not started. Never raises.
+
+    Without `everything`, it spares those that came for other work than the run has just done.
+    """
     try:
-        _errand("cancel", directory, CANCEL_S)
+        others = [] if everything else for_other_work(directory, current_work(directory))
+        spared = {record.launch for record in others}
+        if ended := [record for record in outstanding(directory) if record.launch not in spared]:
+            for record in ended:
+                mark(directory, record.array, "ended")
+            _errand("cancel", directory, CANCEL_S, spared)
     except OSError as error:
         directory.files.say(f"elements that are still pending were not cancelled: {error}")
 
@@ -106,10 +145,12 @@ def queued(directory: RunDirectory, patience_s: float = QUERY_S) -> int | None:
         return None
 
 
-def _errand(verb: str, directory: RunDirectory, patience_s: float) -> str:
+def _errand(
+    verb: str, directory: RunDirectory, patience_s: float, spared: Iterable[str] = ()
+) -> str:
     """In a process of its own, a launcher can neither hang nor crash the user's script."""
     with subprocess.Popen(
-        python_command("swimpool.launchers.errands", verb, directory.path),
+        python_command("swimpool.launchers.errands", verb, directory.path, *spared),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
@@ -142,12 +183,12 @@ def _load(path: str) -> Record | None:
         launch, launcher, job, folder = texts = [
             data[name] for name in ("launch", "launcher", "job", "folder")
         ]
-        command = tuple(data["command"])
-        if not all(isinstance(text, str) for text in (*texts, *command)):
+        command, work = tuple(data["command"]), data.get("work", "")
+        if not all(isinstance(text, str) for text in (*texts, *command, work)):
             return None
         array["options"] = tuple(array["options"])
         return Record(
-            launch, launcher, job, float(data["time"]), folder, command, JobArray(**array)
+            launch, launcher, job, float(data["time"]), folder, command, JobArray(**array), work
         )
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -19,7 +19,7 @@ def stop_run(run: Run) -> End | None:
         last = run.likely_claim()
         earlier = last.end if last and not run.awaited(last) else None
         if earlier or run.terms.claim(_stopping(run, last, me)):
-            records.cancel_pending(run.directory)
+            records.cancel_pending(run.directory, everything=True)
             return earlier
 
 

@@ -1,13 +1,17 @@
 """`swimpool launch --sh`."""
 
+import os
 import shlex
+import signal
 
 import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
-from tests.launchers.conftest import cluster, output_of, wait_for_state  # noqa: F401
+from tests.launchers.conftest import cluster, output_of, sh, state, wait_for_state  # noqa: F401
+
+ONE_ELEMENT = ("-n1", "--on", "lsf", "--sh", "commands.txt", "-j1")
 
 
 def test_a_launch_shares_the_ledger_of_its_file_and_passes_flags_on(farm):
@@ -39,6 +43,67 @@ def test_elements_know_their_memory_and_an_edited_list_must_wait(cluster, farm):
     farm.open("go")
     assert output_of(directory) == "a\n300\n"  # published only if no two ran at once
     wait_for_state(directory, (0, 0))
+
+
+def test_a_queued_launch_is_joined_only_by_one_with_the_same_work(cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, noted("a"))
+    directory = cluster.launch(*ONE_ELEMENT)
+    other = cluster.start(*ONE_ELEMENT, "--version", 2)
+    assert (other.wait(), "another version of the list" in other.err) == (1, True)
+    cluster.launch(*ONE_ELEMENT)
+    assert state(directory) == (2, 0)
+
+    for job in ("101", "102"):
+        sh("bkill", job)
+    cluster.launch(*ONE_ELEMENT, "--version", 2)
+    assert state(directory) == (1, 0)
+
+
+def test_a_launch_between_two_of_its_elements_keeps_the_list_that_it_read(cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, noted("as-submitted"))
+    directory = cluster.launch("-n2", "--at-once", 1, *ONE_ELEMENT[1:])
+    as_read = "echo $$ >pid; " + held("as-read")
+    save(farm, as_read)
+    (cluster.desk / "hold").unlink()
+    wait_for_start(farm, "as-read")
+    (cluster.desk / "hold").touch()
+    os.killpg(os.getpgid(int((farm.folder / "pid").read_text())), signal.SIGKILL)
+    wait_for_state(directory, (1, 0))
+
+    save(farm, noted("as-submitted"))
+    edited = cluster.start(*ONE_ELEMENT)
+    assert (edited.wait(), "another version of the list" in edited.err) == (1, True)
+    save(farm, as_read)
+    cluster.launch(*ONE_ELEMENT)
+    assert state(directory) == (2, 0)
+
+
+@pytest.mark.parametrize(("version", "pending"), [("1", 0), ("2", 1)])
+def test_an_end_cancels_only_launches_whose_work_it_did(version, pending, cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, noted("a"))
+    directory = cluster.launch(*ONE_ELEMENT, "--version", version)
+    assert farm.command("sh", "commands.txt", "--version", 1).wait() == 0
+    assert state(directory) == (pending, 0)
+    (cluster.desk / "hold").unlink()
+    wait_for_state(directory, (0, 0))
+    assert ran(farm) == {"a": 1 + pending}
+
+
+def test_stop_cancels_a_launch_that_an_end_has_spared(cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, noted("a"))
+    directory = cluster.launch(*ONE_ELEMENT, "--version", 2)
+    assert farm.command("sh", "commands.txt").wait() == 0
+    assert farm.command("status").wait() == 3
+    assert farm.command("stop").wait() == 0
+    assert state(directory) == (0, 0)
 
 
 @pytest.mark.parametrize(
