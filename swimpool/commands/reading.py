@@ -1,9 +1,10 @@
 """Reads a list of commands, however it was saved."""
 
-import codecs
 import re
-import sys
 from typing import TypeAlias
+
+from swimpool.launchers.textfiles import wide_encoding
+from swimpool.process import say
 
 STDIN = "-"
 MAX_LIST_BYTES = 64 << 20
@@ -12,12 +13,6 @@ MAX_COMMAND_BYTES = 100_000  # Linux refuses an argument of 128 KiB
 
 Line: TypeAlias = tuple[int, str]  # its number, and the command
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's, with which it begins
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _BLANKS = " \t\f\v\ufeff\u00a0\u200b"  # files that were joined have marks in the middle
 _BINARY = re.compile("[\0-\x06]")
 _NOT_TEXT = "Save it as plain text, with one command on each line."
@@ -28,7 +23,7 @@ def read_commands(path: str) -> list[Line]:
     try:
         with open(0 if path == STDIN else path, "rb", closefd=path != STDIN) as file:
             if file.isatty():
-                print("swimpool: type one command on each line, then Ctrl-D", file=sys.stderr)
+                say("type one command on each line, then Ctrl-D")
             data = file.read(MAX_LIST_BYTES + 1)
     except OSError as error:
         raise OSError(
@@ -74,10 +69,7 @@ def as_bytes(command: str) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    if encoding is None and data[:2].count(0) == 1:  # UTF-16 with no mark
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    if encoding is None:
+    if (encoding := wide_encoding(data)) is None:
         return data.decode("utf-8", "surrogateescape")
     try:
         return data.decode(encoding)

@@ -1,11 +1,12 @@
 """Lists of hosts for ssh: `[user@]host[:port] [bind address]`, once for each peer."""
 
-import codecs
 import contextlib
 import ipaddress
 import re
 import unicodedata
 from dataclasses import dataclass
+
+from swimpool.launchers.textfiles import wide_encoding
 
 MAX_FILE_BYTES = 4 << 20
 MAX_REPEATS = 4096
@@ -36,8 +37,9 @@ def read_hosts(path: str) -> list[Host]:
         raise ValueError(f"cannot read the host file {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{path} is too large for a list of hosts")
+    text = data.decode(wide_encoding(data) or "utf-8", "replace")  # only comments go beyond ASCII
     hosts = []
-    for number, line in enumerate(_decode(data).splitlines(), 1):
+    for number, line in enumerate(text.splitlines(), 1):
         try:
             hosts += parse_hosts(line.partition("#")[0])
         except ValueError as error:
@@ -52,14 +54,6 @@ def parse_hosts(text: str) -> list[Host]:
     visible = "".join(c for c in text if unicodedata.category(c) != "Cf" and c != "\x1a")
     entries = (entry.strip().strip("\"'").strip() for entry in re.split("[,;]", visible))
     return [host for entry in entries if entry for host in _parse_entry(entry)]
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
-    return data.decode(errors="replace")  # only comments can be other than ASCII
 
 
 def _parse_entry(entry: str) -> list[Host]:

@@ -6,8 +6,6 @@ import pickle
 import shutil
 import signal
 import subprocess
-import sys
-from pathlib import Path
 
 import psutil
 import pytest
@@ -18,10 +16,9 @@ from swimpool.script.errors import failure_of
 from swimpool.stealing.entries import Outcome
 from swimpool.views.calls import Index
 from swimpool.views.runs import Run
+from tests.cli.asking import SWIMPOOL
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
 from tests.farm import PATIENCE_S, wait_for
-
-SWIMPOOL = Path(sys.executable).with_name("swimpool")
 
 
 def run(folder, *arguments, stdin=b"", stdout=subprocess.PIPE):
