@@ -2,15 +2,16 @@
 
 from typing import Any
 
+from swimpool.stealing.needs import host_key
 from swimpool.store.summary import PeerSummary
 from swimpool.views.standing import Standing
 from swimpool.views.state import State
 
 
 def is_on(peer: PeerSummary, name: str) -> bool:
-    """`node7` and `node7.example.org` are one host, since sites differ on which they report."""
+    """By `host_key`, unless both names have a domain: a person who gives one means it."""
     host, name = peer.member.host.lower(), name.lower()
-    return name in (host, host.partition(".")[0]) or host == name.partition(".")[0]
+    return host == name if "." in host and "." in name else host_key(host) == host_key(name)
 
 
 def listed_peers(standing: Standing, hosts: tuple[str, ...]) -> list[PeerSummary]:

@@ -18,6 +18,7 @@ from swimpool.store import summary as summaries
 from swimpool.store.summary import PeerSummary, Summary, write_summary
 from swimpool.views.runs import Run
 from swimpool.views.standing import Watcher
+from swimpool.views.status import is_on
 from tests.cli.asking import READERS, Terminal, ask, ask_json, plain
 from tests.cli.written import Written, member
 from tests.farm import wait_for
@@ -103,6 +104,13 @@ def test_host_lists_only_the_peers_there_and_leaves_the_counts(live, options, el
     fields = ask_json("status", live.path, *options.split())
     assert [int(each["element"]) for each in fields["peers"]] == elements
     assert (fields["state"], fields["done"]) == ("running", 1200)
+
+
+@pytest.mark.parametrize(
+    ("name", "found"), [("10.0.0.1", True), ("10.0.0.2", False), ("10", False)]
+)
+def test_an_address_is_not_cut_at_its_first_dot(name, found):
+    assert is_on(peer(1, "10.0.0.1"), name) is found
 
 
 def test_host_names_a_host_with_no_peer_and_lifts_the_limit_on_rows(live):
