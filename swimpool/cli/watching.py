@@ -20,6 +20,7 @@ LOOK_EVERY_S = 0.25
 EXPLAIN_AFTER_S = 1.0
 EXPLAIN_AGAIN_S = 60.0
 PRINT_EVERY_S = 10.0  # for --watch, if it cannot redraw
+PRINT_JSON_EVERY_S = 1.0
 STATUSES = "The exit status is 0 finished, 1 failed, 3 running, 4 incomplete or 5 stopped."
 EPILOG = f"{RUN_HELP} It may also be mdns://NAME."
 
@@ -185,6 +186,7 @@ def _keep_showing(standings: "Iterable[Standing]", hosts: tuple[str, ...], as_js
         last = screens.redraw_status(standings, hosts)
         screens.show(screens.status(last, hosts))
         return last.state
+    every_s = PRINT_JSON_EVERY_S if as_json else PRINT_EVERY_S
     due_at, shown = 0.0, None
     for last in _explained(standings):
         fields = as_fields(last, hosts)
@@ -195,5 +197,5 @@ def _keep_showing(standings: "Iterable[Standing]", hosts: tuple[str, ...], as_js
                     print_json(fields, indent=None)
                 else:
                     screens.show(screens.status(last, hosts), *[""] * (not ended))
-                due_at, shown = time.monotonic() + (1 if as_json else PRINT_EVERY_S), fields
+                due_at, shown = time.monotonic() + every_s, fields
     return last.state

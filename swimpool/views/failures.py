@@ -75,8 +75,8 @@ def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
                 error, text = error_summary(body), error_text(body)
                 kind = error.partition(":")[0]
             else:
-                kind = type(failure_of(job, start, result.outcome, body)).__name__
-                text = f"{kind}: the call {body.decode(errors='replace')}"
+                failure = failure_of(job, start, result.outcome, body)
+                text = f"{type(failure).__name__}: the call {body.decode(errors='replace')}"
                 error = text.partition("\n")[0]
                 kind = _HOSTS.sub("", error)
             group = groups.setdefault(

@@ -90,7 +90,7 @@ class Run:
         newest = next(iter(records.read(self.directory)), None)
         if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
             return None
-        done = records.path_of(self.directory, f"{newest.array.name}.done")
+        done = records.mark_of(self.directory, newest.array, "done")
         return None if os.path.exists(done) else newest
 
     def resume_command(self, claim: Claim | None) -> str | None:

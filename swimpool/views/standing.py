@@ -153,7 +153,7 @@ class Watcher:
         """How long it takes to be sure that nobody will take the lead."""
         if counts == (0, 0):
             known = records.read(self._run.directory)
-            kept = any(word.startswith("--keep") for each in known for word in each.command)
+            kept = any(w.partition("=")[0] == "--keep" for each in known for w in each.command)
             if not kept and (not office or office.launch.id in {each.launch for each in known}):
                 return min(self._patience_s or 0.0, TAKEOVER_S)  # the array is used up
         if self._patience_s is None:
