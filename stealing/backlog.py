@@ -72,7 +72,7 @@ class Backlog:
     def has_work_for(self, appetite: Appetite) -> bool:
         return any(deque.has_work_for(appetite) for deque in self._deques.values())
 
-    def steal(self, appetite: Appetite, anywhere: bool) -> list[Range]:
+    def steal(self, appetite: Appetite, anywhere: bool, shares: int = 2) -> list[Range]:
         """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""
         # What the fewest peers can run goes first.
         deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
@@ -81,7 +81,7 @@ class Backlog:
             if loot := deque.steal_local(appetite, LOCAL_SHARE):
                 return loot
         for _, deque in deques:
-            if deque not in placed and (loot := deque.steal_half(appetite)):
+            if deque not in placed and (loot := deque.steal_share(appetite, shares)):
                 return loot
         for deque in placed if anywhere else ():
             if loot := deque.steal_share(appetite, REMOTE_SHARE):

@@ -9,6 +9,7 @@ from swimpool.stealing.messages import Range
 CHUNK_S = 0.01  # larger chunks cost less to hand out, and balance worse
 LONG_CHUNK_S = 0.04  # while plenty is left; a death loses the results of a chunk
 PLENTY = 4  # chunks for each worker
+BRIEF_S = 0.25  # beside longer calls, a worker's wait for its next one does not count
 MAX_CHUNK_RANGES = 256
 MAX_FUNCTIONS = 1024
 _QUICKEST_CALL_S = 1e-8
@@ -28,6 +29,11 @@ class Chunker:
 
     def is_quick(self, queued: Range) -> bool:
         return not queued.doubt and self._call_s.get(queued.job.name, CHUNK_S) < CHUNK_S
+
+    def is_brief(self, queued: Range) -> bool:
+        """Whether the next call should be waiting, though each is a chunk by itself."""
+        plain = not queued.doubt and not queued.job.needs
+        return plain and self._call_s.get(queued.job.name, BRIEF_S) < BRIEF_S
 
     def expected_s(self, ranges: Iterable[Range]) -> float:
         return sum(len(each) * self._call_s.get(each.job.name, 0.0) for each in ranges)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.blobs import Blobs
-from swimpool.stealing.chunks import Chunker
+from swimpool.stealing.chunks import PLENTY, Chunker
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.entries import Outcome, Result, Span, Started
@@ -56,6 +56,7 @@ class Crew:
         self.benched = self._mishaps.benched
         self.halting = 0  # how many `Halted` events are on their way
         self.hunger: Room | None = None  # what it could start, and has no calls for
+        self.looks_ahead = False  # that is for a worker which is still busy
         self.idle_since = math.inf  # it has held no call since
         self.spent_at = math.inf  # from then on, calls like its last would not end in time
         self.deadline = math.inf
@@ -161,14 +162,27 @@ class Crew:
                 self._mind_the_time(queue, now)
             room = room and self._fill(queue, room, idle, now)
         first, hunger = deques[0] if deques else None, room if idle and room and room.cpus else None
+        self.looks_ahead = not hunger
         for slot in slots:
             if slot.wants_next and first and first.calls and first.size == slot.size:
-                front = first.front()
-                if self._chunker.is_quick(front) and self._may_wait(front):
-                    self._run(slot, self._chunker.cut(first, front, self._may_wait), now)
-            if slot.wants_next and not hunger and not self.queue.calls:
+                self._feed_ahead(slot, first, now)
+            runs_out = slot.wants_next and not hunger and not self.queue.calls
+            if runs_out and all(map(self._chunker.is_quick, slot.ranges)):
                 hunger = self.roster.free(now).less(slot.size, -1)
         return hunger
+
+    def _feed_ahead(self, slot: Slot, queue: RangeDeque, now: float) -> None:
+        """A peer's last few calls stay in its deque, where a thief can get them."""
+        front = queue.front()
+        plenty = queue.calls >= PLENTY * self._config.workers
+        worth_it = self._chunker.is_quick(front) or (plenty and self._ends_soon(front))
+        if worth_it and self._may_wait(front):
+            self._run(slot, self._chunker.cut(queue, front, self._may_wait), now)
+
+    def _ends_soon(self, queued: Range) -> bool:
+        # In a private run, `Future.running()` must turn true sooner than a brief call is overdue.
+        chunker = self._chunker
+        return chunker.is_quick(queued) or (self._config.shared and chunker.is_brief(queued))
 
     def _fill(self, queue: RangeDeque, room: Room, idle: list[Slot], now: float) -> Room | None:
         """Returns the room that later deques may use."""
@@ -242,7 +256,7 @@ class Crew:
         slot.chunks += 1
         if slot.chunks == 1:
             slot.serial = slot.next_serial
-            slot.quick = self._chunker.is_quick(chunk[0])
+            slot.quick = self._ends_soon(chunk[0])
             self._begin_chunk(slot, now)
         slot.next_serial += sum(map(len, chunk))
 

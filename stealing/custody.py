@@ -25,19 +25,20 @@ class Custody:
         self._reporter = reporter
         self._ungranted = ungranted_hop(out.me.id)
         self._disowned: dict[tuple[JobId, int], IntervalSet] = {}  # by job and hop
-        self._steals: dict[PeerId, tuple[Member, Steal]] = {}
+        self._steals: dict[PeerId, tuple[Member, Steal, int]] = {}
         self._orders: deque[Ask | Drop] = deque()
 
     def holdings(self) -> list[Move]:
         return [held.held_by(self._out.me.id) for held in self._crew.held()]
 
-    def on_steal(self, thief: Member, steal: Steal) -> None:
-        self._steals[thief.id] = thief, steal
+    def on_steal(self, thief: Member, steal: Steal, shares: int) -> None:
+        """The thief gets one of so many `shares`."""
+        self._steals[thief.id] = thief, steal, shares
 
     def serve_thieves(self, now: float) -> None:
         """Our own workers must have fed first, or two idle peers could pass a call to and fro."""
-        for thief, steal in self._steals.values():
-            loot = self._crew.queue.steal(steal.appetite, steal.anywhere)
+        for thief, steal, shares in self._steals.values():
+            loot = self._crew.queue.steal(steal.appetite, steal.anywhere, shares)
             elsewhere = not loot and self._crew.queue.has_work_for(steal.appetite)
             self._out.send(thief, Grant(tuple(loot), elsewhere))
             if loot:

@@ -66,11 +66,8 @@ class RangeDeque:
     def has_work_for(self, appetite: Appetite) -> bool:
         return appetite.room.holds(self.size) and any(map(appetite.takes, self))
 
-    def steal_half(self, appetite: Appetite) -> list[Range]:
-        """Removes the back half of the calls, rounded up, and returns them one hop further."""
-        return self.steal_share(appetite, 2)
-
-    def steal_share(self, appetite: Appetite, shares: int) -> list[Range]:
+    def steal_share(self, appetite: Appetite, shares: int = 2) -> list[Range]:
+        """Removes the last of so many shares, rounded up, and returns it one hop further."""
         return self._steal(appetite, reversed(self._by_job.values()), -(-self.calls // shares))
 
     def steal_local(self, appetite: Appetite, shares: int) -> list[Range]:

@@ -165,7 +165,7 @@ class Peer:
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
-            self._thief.poll(crew.hunger, crew.benched, self.reporter.seed, now)
+            self._thief.poll(crew.hunger, crew.looks_ahead, crew.benched, self.reporter.seed, now)
         if blobs.crowded:
             self._sweep_blobs()
         stay_until, why = leave_at(self.me, self._config, self.allegiance, crew, succession.seed)
@@ -285,7 +285,8 @@ class Peer:
                 self._custody.on_grant(sender, message, now)
                 self._thief.on_answer(sender, message, now)
             case m.Steal():
-                self._custody.on_steal(sender, message)
+                shares = succession.seed.tipster.shares_for(sender.id) if succession.seed else 2
+                self._custody.on_steal(sender, message, shares)
             case m.Lifeline():
                 self._sleepers.add(sender, message.appetite)
             case m.Wake():

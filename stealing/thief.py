@@ -12,10 +12,12 @@ from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.messages import Appetite, Grant, Idle, Lifeline, Steal, Wake
 from swimpool.stealing.needs import ENDLESS, Room, host_key
+from swimpool.stealing.tips import SMALL_RUN_PEERS
 
 RANDOM_VICTIMS = 1  # more find scattered work sooner, at a message (and often a handshake) each
 ANSWER_TIMEOUT_S = 0.3  # a later grant is still taken
 PROMPT_TIPS = 4  # that it asks for at once; they may all be stale, so after that it pauses
+TIP_WAIT_S = 0.05  # in a small run, before it looks for work by itself
 FIRST_RETRY_S = 0.25
 LAST_RETRY_S = 20.0
 REWIRE_S = 1.0  # lifelines follow the membership at most this often
@@ -51,6 +53,7 @@ class Thief:
         self._seed_asked = False
         self._tips_left = 0
         self._wants_tip = False
+        self._search_at = math.inf  # until then it relies on tips
         self._victims: list[Member] = []  # the last is tried first
         self._asked: PeerId | None = None
         self._lucky: Member | None = None
@@ -63,8 +66,14 @@ class Thief:
         self.deadline = math.inf
 
     def poll(
-        self, room: Room | None, benched: Collection[bytes], seed: Member | None, now: float
+        self,
+        room: Room | None,
+        ahead: bool,
+        benched: Collection[bytes],
+        seed: Member | None,
+        now: float,
     ) -> None:
+        """It looks `ahead` if the peer is still busy, and so the seed would give it no tip."""
         if room is None:
             self._hungry, self.deadline = False, math.inf
             return
@@ -72,9 +81,9 @@ class Thief:
             self._hungry, self._asked, self._room = True, None, room
             self._last_resort, self._seed_asked = None, False
             self._tips_left, self._wants_tip = PROMPT_TIPS, True
-            self._victims = self._random_victims(RANDOM_VICTIMS)
-            if self._lucky:
-                self._put_first(self._lucky)
+            self._victims = [self._lucky] if self._lucky else []
+            small = len(self._membership.live) < SMALL_RUN_PEERS
+            self._search_at = now + TIP_WAIT_S * bool(seed and small and not ahead)
             self._restart_pauses(now)
             self.deadline = now
         elif room.exceeds(self._room):
@@ -82,9 +91,14 @@ class Thief:
             self._restart_pauses(now)
             self.deadline = min(self.deadline, self._retry_at)
         if now < self.deadline:
-            if self._asked is None and self._wired_version != self._membership.version:
+            asleep = self._asked is None and self._search_at == math.inf
+            if asleep and self._wired_version != self._membership.version:
                 self.deadline = min(self.deadline, max(now, self._wired_at + REWIRE_S))
             return
+        if now >= self._search_at or (self._last_resort and self._search_at < math.inf):
+            self._search_at = math.inf
+            found = self._random_victims(RANDOM_VICTIMS)
+            self._victims[:0] = [victim for victim in found if victim not in self._victims]
         if now >= self._retry_at:
             self._retry(room, seed, now)
         if self._last_resort and seed and not self._seed_asked:  # which is where new calls begin
@@ -156,7 +170,9 @@ class Thief:
                 self._out.send(victim, Steal(appetite, anywhere))
                 self._asked, self.deadline = victim.id, now + ANSWER_TIMEOUT_S
                 return
-        self.deadline = self._retry_at
+        self.deadline = min(self._retry_at, self._search_at)
+        if self._search_at < math.inf:
+            return
         if self._wired_version != self._membership.version:
             if self._lifelines and now < self._wired_at + REWIRE_S:
                 self.deadline = min(self.deadline, self._wired_at + REWIRE_S)

@@ -108,7 +108,7 @@ class Shell:
             self._set_congested(True)
         if self._exit:
             self._timer.cancel()
-        elif self._peer.deadline < self._timer.deadline:
+        elif self._peer.deadline < self._timer.deadline or self._outside:
             self._timer.deadline = self._peer.deadline
 
     def _set_congested(self, is_so: bool) -> None:

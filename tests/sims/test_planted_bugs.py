@@ -70,7 +70,7 @@ def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
 
 
 def test_keeping_what_was_stolen(monkeypatch):
-    real = RangeDeque.steal_half
+    real = RangeDeque.steal_share
 
     def copy_half(self, appetite):
         loot = real(self, appetite)
@@ -78,7 +78,7 @@ def test_keeping_what_was_stolen(monkeypatch):
             self.push(stolen.part(stolen.start, stolen.start + 1))
         return loot
 
-    monkeypatch.setattr(RangeDeque, "steal_half", copy_half)
+    monkeypatch.setattr(RangeDeque, "steal_share", copy_half)
     assert caught("calm", directory=False).violation.invariant == "once without faults"
 
 

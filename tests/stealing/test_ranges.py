@@ -46,7 +46,7 @@ class Ranges(RuleBasedStateMachine):
     def steal(self, pair):
         thief, victim = pair[:2]
         before = self.queues[victim].calls
-        loot = self.queues[victim].steal_half(Appetite(thief))
+        loot = self.queues[victim].steal_share(Appetite(thief))
         assert sum(map(len, loot)) == (before + 1) // 2
         for stolen in loot:
             self.queues[thief].push(stolen)
@@ -91,7 +91,7 @@ TestRanges.settings = settings(stateful_step_count=25)
 
 def test_a_thief_takes_the_back_half_one_hop_further():
     queue = queue_of(Range(JOB, 0, 4, 7), Range(job("b"), 0, 2, 7))
-    loot = queue.steal_half(Appetite(b"p"))
+    loot = queue.steal_share(Appetite(b"p"))
     assert [(r.job.name, r.start, r.stop, r.hop) for r in loot] == [("a", 3, 4, 8), ("b", 0, 2, 8)]
 
 
@@ -99,7 +99,7 @@ def test_a_thief_leaves_what_it_cannot_load_or_must_avoid():
     queue = queue_of(Range(JOB, 0, 4, 1), Range(job("b"), 0, 1, 1, avoid=(b"p",)))
     picky = Appetite(b"p", benched=(JOB.id,))
     assert not queue.has_work_for(picky)
-    assert queue.steal_half(picky) == []
+    assert queue.steal_share(picky) == []
     assert queue.has_work_for(Appetite(b"q", benched=(JOB.id,)))
 
 
