@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from swimpool.discovery.records import write_at
+from swimpool.discovery.writes import write_at
 
 FIRST_PAUSE_S = 0.02
 LAST_PAUSE_S = 1.0

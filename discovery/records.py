@@ -5,11 +5,11 @@ length, the payload's CRC-32, and a CRC-32 of the record's offset (8 bytes) foll
 bytes. The offset keeps a record that is quoted inside a payload from passing for a real one.
 """
 
-import contextlib
+import functools
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -42,22 +42,23 @@ def frame(payloads: Iterable[bytes], offset: int = 0) -> bytes:
     return b"".join(frame_pieces(([payload] for payload in payloads), offset))
 
 
-def frame_pieces(payloads: Iterable[list[bytes]], offset: int) -> list[bytes]:
+def frame_pieces(payloads: Iterable[list[bytes]], offset: int) -> Iterator[bytes]:
     """The same, for payloads that come in pieces. Large pieces are not copied."""
-    runs: list[list[bytes]] = [[]]
+    small: list[bytes] = []
     for pieces in payloads:
         length = checksum = 0
         for piece in pieces:
-            length, checksum = length + len(piece), zlib.crc32(piece, checksum)
+            length, checksum = length + len(piece), _crc32(piece, checksum)
         fields = _FIELDS.pack(MAGIC, length, checksum)
-        runs[-1] += (fields, _seal(offset, fields))
+        small += (fields, _seal(offset, fields))
         for piece in pieces:
             if len(piece) < JOIN_BYTES:
-                runs[-1].append(piece)
+                small.append(piece)
             else:
-                runs += ([piece], [])
+                yield from (b"".join(small), piece)
+                small = []
         offset += HEADER_BYTES + length
-    return [b"".join(run) for run in runs]
+    yield b"".join(small)
 
 
 def read_record(file: BinaryIO, offset: int) -> Record | None:
@@ -68,7 +69,7 @@ def read_record(file: BinaryIO, offset: int) -> Record | None:
         return None
     magic, length, checksum = _FIELDS.unpack(fields)
     payload = file.read(length) if magic == MAGIC else None
-    if payload is None or len(payload) != length or zlib.crc32(payload) != checksum:
+    if payload is None or len(payload) != length or _crc32(payload) != checksum:
         return None
     return Record(offset, payload)
 
@@ -87,28 +88,18 @@ def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Re
             start = end
 
 
-def write_at(path: str, data: bytes | list[bytes], offset: int, *, sync: bool = True) -> None:
-    """After a failure, call it again with the same arguments: it overwrites what got through."""
-    fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)  # afresh, since a handle can go stale
-    start = offset
+def _crc32(data: bytes, so_far: int = 0) -> int:
+    return (_fast_crc32() if len(data) >= JOIN_BYTES else zlib.crc32)(data, so_far)
+
+
+@functools.cache
+def _fast_crc32() -> Callable[[bytes, int], int]:
+    """The same sum in a quarter of the time, on the machines for which zlib-ng is built."""
     try:
-        for piece in data if isinstance(data, list) else [data]:
-            left = memoryview(piece)
-            while left:
-                written = os.pwrite(fd, left, offset)
-                left, offset = left[written:], offset + written
-        if sync:
-            os.fsync(fd)
-            if offset - start > JOIN_BYTES:
-                uncache(fd, start, offset - start)
-    finally:
-        os.close(fd)
-
-
-def uncache(fd: int, offset: int, length: int) -> None:
-    """Frees a file's pages for what comes next. They count against the element's memory."""
-    with contextlib.suppress(AttributeError, OSError):
-        os.posix_fadvise(fd, offset, length, os.POSIX_FADV_DONTNEED)
+        from zlib_ng import zlib_ng
+    except ImportError:
+        return zlib.crc32
+    return zlib_ng.crc32
 
 
 def _seal(offset: int, fields: bytes) -> bytes:

@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import CONTACTS, MeetingPlace
-from swimpool.discovery.records import frame, read_record, write_at
+from swimpool.discovery.records import frame, read_record
+from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec, Malformed
 from swimpool.p2p.wire import Member, PeerId
 

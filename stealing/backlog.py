@@ -1,9 +1,11 @@
 """All the calls that wait on a peer: one deque for each size, so that no size hides another."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import TypeAlias
 
 from swimpool.stealing.deque import RangeDeque
+from swimpool.stealing.entries import Job
 from swimpool.stealing.messages import Appetite, Range
 from swimpool.stealing.names import JobId
 from swimpool.stealing.needs import PLAIN, Size
@@ -71,6 +73,16 @@ class Backlog:
 
     def has_work_for(self, appetite: Appetite) -> bool:
         return any(deque.has_work_for(appetite) for deque in self._deques.values())
+
+    def steal_front(self, appetite: Appetite, portion: Callable[[Job], int]) -> list[Range]:
+        """The next plain calls, if their job is handed out by portions."""
+        deque = self._deques.get(None)
+        if not deque or not deque.calls or not (calls := portion((front := deque.front()).job)):
+            return []
+        if not appetite.room.holds(PLAIN) or not appetite.takes(front):
+            return []
+        calls = min(calls * appetite.room.cpus, len(front), -(-deque.calls // 2))
+        return [replace(deque.take(front, calls), hop=front.hop + 1)]
 
     def steal(self, appetite: Appetite, anywhere: bool, shares: int = 2) -> list[Range]:
         """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""

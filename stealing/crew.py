@@ -8,7 +8,7 @@ from swimpool.stealing.blobs import Blobs
 from swimpool.stealing.chunks import PLENTY, Chunker
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import RangeDeque
-from swimpool.stealing.entries import Outcome, Result, Span, Started
+from swimpool.stealing.entries import Job, Outcome, Result, Span, Started
 from swimpool.stealing.io import (
     CallsDone,
     CannotLoad,
@@ -48,6 +48,7 @@ class Crew:
         self._blobs = blobs
         self._reporter = reporter
         self._chunker = Chunker(config.workers)
+        self.portion = self._chunker.portion
         self._mishaps = Mishaps(out, config, reporter)
         self.roster = Roster(out, config, now)
         self._slots = self.roster.slots
@@ -311,7 +312,9 @@ class Crew:
 
     def _on_done(self, slot: Slot, event: CallsDone, now: float) -> None:
         done = slot.pop_front(event.count)
-        self._chunker.measure(done.job, event.count, event.seconds)
+        self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
+        if portion := self._chunker.portion(done.job):
+            self._hand_back_bulk(done.job, portion * self._config.workers, now)
         result = self._result(done, event.outcome, event.body, event.seconds, now)
         if event.outcome is Outcome.RETURNED:
             self._reporter.add(result, now)
@@ -319,6 +322,13 @@ class Crew:
             self._mishaps.on_failure(done, result, now)
         if not slot.ranges and not self.queue.calls:
             self._reporter.hurry()  # the script may be waiting for just this
+
+    def _hand_back_bulk(self, job: Job, portion: int, now: float) -> None:
+        """Hands the seed the rest of a job that was stolen before it was known to be bulky."""
+        seed, queued = self._reporter.seed, self.queue.of_job(job.id)
+        if seed and seed.id != self._out.me.id and sum(map(len, queued)) > 2 * portion:
+            for surplus in self.queue.remove(job.id, 0, job.count):
+                self._mishaps.hand_back(surplus, now)
 
     def _result(
         self, done: Range, outcome: Outcome, body: bytes, seconds: float, now: float

@@ -37,9 +37,11 @@ class Custody:
 
     def serve_thieves(self, now: float) -> None:
         """Our own workers must have fed first, or two idle peers could pass a call to and fro."""
+        queue = self._crew.queue
         for thief, steal, shares in self._steals.values():
-            loot = self._crew.queue.steal(steal.appetite, steal.anywhere, shares)
-            elsewhere = not loot and self._crew.queue.has_work_for(steal.appetite)
+            loot = queue.steal_front(steal.appetite, self._crew.portion)
+            loot = loot or queue.steal(steal.appetite, steal.anywhere, shares)
+            elsewhere = not loot and queue.has_work_for(steal.appetite)
             self._out.send(thief, Grant(tuple(loot), elsewhere))
             if loot:
                 self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)

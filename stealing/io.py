@@ -138,7 +138,7 @@ class ReadLedger:
 
 @dataclass(frozen=True, slots=True)
 class Append:
-    """Write to a term's file and sync it. `Synced` follows."""
+    """Write to a term's file and sync it. `Synced` follows for each, in order."""
 
     term: int
     entries: tuple[Entry, ...]

@@ -1,6 +1,7 @@
 """The seed's ledger on its way to safety: to the run directory, and to the heirs."""
 
 import math
+from collections import deque
 from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
@@ -11,6 +12,8 @@ from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import Copied, Copy
 
 SYNC_EVERY_S = 0.02
+EAGER_BYTES = 16 << 20  # so many are written at once, even while earlier ones are being synced
+MAX_APPENDS = 2  # under way: one being synced, and one being written
 SLOW_DISK_S = 0.25  # entries that wait longer for the disk go to the heirs as well
 MAX_COPY_BYTES = 4 << 20  # unless one entry is larger
 COPY_AGAIN_S = 2.0
@@ -41,8 +44,9 @@ class Journal:
         self.length = len(start)
         self.safe = 0
         self._heirs: dict[PeerId, _Heir] = {}
-        self._writing = 0  # how many entries
-        self._written_at = -math.inf
+        self._appends: deque[tuple[int, float]] = deque()  # the length that each reaches, and when
+        self._unwritten_bytes = 0
+        self._write_at = -math.inf
         self.deadline = math.inf
 
     def record(self, entry: Entry) -> bool:
@@ -56,8 +60,9 @@ class Journal:
         if self.keeps_entries:
             self.entries.append(entry)
             self.length += 1
-            if type(entry) is Started and not self._writing:
-                self._written_at = -math.inf  # a worker may be waiting for it
+            self._unwritten_bytes += weight_bytes(entry)
+            if type(entry) is Started and not self._appends:
+                self._write_at = -math.inf  # a worker may be waiting for it
 
     def appoint(self, heirs: list[Member], now: float) -> None:
         self._heirs = {heir.id: self._heirs.get(heir.id) or _Heir(heir, now) for heir in heirs}
@@ -70,9 +75,9 @@ class Journal:
         ]
 
     def on_synced(self) -> None:
-        del self.entries[: self._writing]
-        self.safe += self._writing
-        self._writing = 0
+        length, _ = self._appends.popleft()
+        del self.entries[: length - self.safe]
+        self.safe = length
 
     def on_copied(self, sender: PeerId, copied: Copied, now: float) -> None:
         heir = self._heirs.get(sender)
@@ -85,18 +90,21 @@ class Journal:
             held = min((heir.length or 0 for heir in self._heirs.values()), default=self.length)
             self.safe = max(self.safe, held)
             self._copy(0, now)
-        elif self._writing:
-            if now >= self._written_at + SLOW_DISK_S:
-                self._copy(self.safe, now)
-            else:
-                self.deadline = self._written_at + SLOW_DISK_S
         elif self.entries:
-            if now >= self._written_at + SYNC_EVERY_S:
-                self._writing, self._written_at = len(self.entries), now
-                self._out.emit(Append(self._term, tuple(self.entries)))
-                self.deadline = now + SLOW_DISK_S
-            else:
-                self.deadline = self._written_at + SYNC_EVERY_S
+            appends = self._appends
+            eager = self._unwritten_bytes >= EAGER_BYTES and len(appends) < MAX_APPENDS
+            if eager or (not appends and now >= self._write_at):
+                self._write(now)
+            self.deadline = appends[0][1] + SLOW_DISK_S if appends else self._write_at
+            if now >= self.deadline:
+                self.deadline = math.inf
+                self._copy(self.safe, now)
+
+    def _write(self, now: float) -> None:
+        start = self._appends[-1][0] - self.safe if self._appends else 0
+        self._out.emit(Append(self._term, tuple(self.entries[start:])))
+        self._appends.append((self.length, now))
+        self._unwritten_bytes, self._write_at = 0, now + SYNC_EVERY_S
 
     def _copy(self, base: int, now: float) -> None:
         """Sends each heir what it lacks, one message at a time. `entries` begins at `base`."""

@@ -1,14 +1,22 @@
-"""Frames on the socket pairs between script, peer and worker."""
+"""Messages on the socket pairs between script, peer and worker.
+
+A message is one frame. Its large fields go ahead of it, each as an empty frame and a frame of its
+own, so that they are read straight into the bytes that they will be.
+"""
 
 import functools
 import socket
 from collections import deque
 from collections.abc import Iterable
+from typing import TypeAlias
 
 from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
 from swimpool.p2p.wire import MAX_FRAME_BYTES
 
 SOCKET_BUFFER_BYTES = 4 << 20
+READ_BYTES = 1 << 20  # at a time; with more, a peer's own worker would crowd out the network
+
+Message: TypeAlias = list[bytes]  # as `Codec.detach` makes it
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:
@@ -28,39 +36,57 @@ def _expect_large_frames() -> None:
     bytes(31 << 20)  # never touched, so it takes no memory
 
 
-def send_frames(sock: socket.socket, frames: Iterable[list[bytes]]) -> None:
+def put_message(outbox: Outbox, message: Message) -> None:
+    for field in message[1:]:
+        outbox.put(b"")
+        outbox.put(field)
+    outbox.put(message[0])
+
+
+def send_messages(sock: socket.socket, messages: Iterable[Message]) -> None:
     outbox = Outbox()
-    for pieces in frames:
-        outbox.put(*pieces)
+    for message in messages:
+        put_message(outbox, message)
     if outbox.size_bytes > CHUNK_BYTES:
         _expect_large_frames()
     while outbox.size_bytes:
-        sock.sendall(outbox.take())
+        sock.sendall(outbox.take(MAX_FRAME_BYTES))
 
 
-class FrameReader:
+class MessageReader:
     def __init__(self, sock: socket.socket) -> None:
         self._sock = sock
         self._scratch = memoryview(bytearray(CHUNK_BYTES))
         self._inbox = Inbox()
-        self.frames: deque[bytes] = deque()
+        self._fields: list[bytes] = []
+        self._field_follows = False
+        self.messages: deque[Message] = deque()
 
     def receive(self) -> bool:
-        """Reads once, and adds what is complete to `frames`. False means the end of the stream."""
+        """Reads once, and adds what is complete to `messages`. False means the end."""
+        inbox = self._inbox
         try:
-            count = self._sock.recv_into(self._scratch)
+            count = self._sock.recv_into(inbox.space[:READ_BYTES] or self._scratch)
         except ConnectionError:
             return False
-        if count == CHUNK_BYTES:
+        if count >= CHUNK_BYTES // 2:
             _expect_large_frames()
-        self._inbox.feed(self._scratch[:count])
-        while (frame := self._inbox.take(MAX_FRAME_BYTES)) is not None:
-            self.frames.append(frame)
+        if inbox.space:
+            inbox.filled(count)
+        else:
+            inbox.feed(self._scratch[:count])
+        while (frame := inbox.take(MAX_FRAME_BYTES)) is not None:
+            if self._field_follows:
+                self._fields.append(frame)
+            elif frame:
+                self.messages.append([frame, *self._fields])
+                self._fields.clear()
+            self._field_follows = not frame
         return count > 0
 
-    def next(self) -> bytes | None:
-        """Blocks for a frame."""
-        while not self.frames:
+    def next(self) -> Message | None:
+        """Blocks for a message."""
+        while not self.messages:
             if not self.receive():
                 return None
-        return self.frames.popleft()
+        return self.messages.popleft()

@@ -14,9 +14,9 @@ import trio
 from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
 from swimpool.p2p.transport.sockets import tune, unacknowledged_bytes
 
-# A MemoryBIO never shrinks, and a seed has thousands, so they get one TLS record at a time.
-RECORD_BYTES = 16 << 10
-RECEIVE_BYTES = 64 << 10  # for much more, malloc would map fresh pages at every `recv`
+RECORD_BYTES = 16 << 10  # the most that TLS puts in one
+# A MemoryBIO never shrinks, and a seed has thousands, so they get only this much at a time.
+STEP_BYTES = 64 << 10
 
 
 class Channel:
@@ -78,21 +78,20 @@ class Channel:
     async def read(self) -> None:
         """Wait for bytes, and add them to the inbox."""
         await trio.lowlevel.wait_readable(self.socket)
-        data = self._receive(RECEIVE_BYTES)
+        data = self._receive(STEP_BYTES)
         self._absorb(data)
-        for _ in range(CHUNK_BYTES // RECEIVE_BYTES - 1):
-            if len(data) < RECEIVE_BYTES:
+        for _ in range(CHUNK_BYTES // STEP_BYTES - 1):
+            if len(data) < STEP_BYTES:
                 break
             try:
-                data = self._receive(RECEIVE_BYTES)
+                data = self._receive(STEP_BYTES)
             except OSError:
                 break  # the next read fails too, once these bytes have been handled
             self._absorb(data)
 
     def _absorb(self, data: bytes) -> None:
-        for start in range(0, len(data), RECORD_BYTES):
-            self._incoming.write(data[start : start + RECORD_BYTES])
-            self._decrypt()
+        self._incoming.write(data)
+        self._decrypt()
 
     def _receive(self, limit_bytes: int) -> bytes:
         try:
@@ -104,12 +103,16 @@ class Channel:
         return data
 
     def _decrypt(self) -> None:
+        inbox, read = self.inbox, self._tls.read
         try:
             while self._incoming.pending:
-                data = self._tls.read(RECORD_BYTES)
-                if not data:
+                if len(inbox.space) >= RECORD_BYTES:
+                    inbox.filled(count := read(RECORD_BYTES, inbox.space))  # type: ignore[arg-type]
+                else:
+                    inbox.feed(data := read(RECORD_BYTES))
+                    count = len(data)  # type: ignore[assignment]
+                if not count:
                     raise ConnectionResetError("closed by the other side")
-                self.inbox.feed(data)
         except ssl.SSLWantReadError:
             pass
 
@@ -134,8 +137,8 @@ class Channel:
 
     def _encrypt(self, chunk: memoryview) -> memoryview:
         records = []
-        for start in range(0, len(chunk), RECORD_BYTES):
-            self._tls.write(chunk[start : start + RECORD_BYTES])
+        for start in range(0, len(chunk), STEP_BYTES):
+            self._tls.write(chunk[start : start + STEP_BYTES])
             records.append(self._outgoing.read())
         return memoryview(b"".join(records))
 

@@ -7,6 +7,7 @@ from swimpool.p2p.codec import Malformed
 
 LENGTH_BYTES = 4
 CHUNK_BYTES = 256 << 10  # the most that one stream reads or writes in a turn of the event loop
+_NO_SPACE = memoryview(b"")
 
 
 class Outbox:
@@ -29,11 +30,11 @@ class Outbox:
             else:
                 self._chunks.append(tail := bytearray(piece))
 
-    def take(self) -> memoryview:
+    def take(self, limit_bytes: int = CHUNK_BYTES) -> memoryview:
         chunk = memoryview(self._chunks.popleft())
-        if len(chunk) > CHUNK_BYTES:
-            self._chunks.appendleft(chunk[CHUNK_BYTES:])
-            chunk = chunk[:CHUNK_BYTES]
+        if len(chunk) > limit_bytes:
+            self._chunks.appendleft(chunk[limit_bytes:])
+            chunk = chunk[:limit_bytes]
         self.size_bytes -= len(chunk)
         return chunk
 
@@ -48,18 +49,23 @@ class Outbox:
 
 
 class Inbox:
-    """Bytes on their way in. It grows with what arrives, never with what a length announces."""
+    """Bytes on their way in. A length alone takes no memory: much of its frame must follow."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._large: io.BytesIO | None = None  # unlike a bytearray, it becomes bytes with no copy
-        self._missing_bytes = 0  # of the large frame
+        self.space = _NO_SPACE  # the rest of a large frame, which may be read straight into this
+
+    def filled(self, count: int) -> None:
+        """So many bytes have been put into `space`."""
+        self.space = self.space[count:] or _NO_SPACE
 
     def feed(self, data: bytes | memoryview) -> None:
-        if self._large is not None and not self._buffer and len(data) <= self._missing_bytes:
-            self._missing_bytes -= self._large.write(data)
-        else:
-            self._buffer += data
+        if count := min(len(data), len(self.space)):
+            self.space[:count] = data[:count]
+            self.filled(count)
+            data = data[count:]
+        self._buffer += data
 
     def take(self, limit_bytes: int) -> bytes | None:
         """The next frame's payload, if all of it is here."""
@@ -69,21 +75,20 @@ class Inbox:
             length = int.from_bytes(self._buffer[:LENGTH_BYTES])
             if length > limit_bytes:
                 raise Malformed(f"a frame of {length} bytes, where the limit is {limit_bytes}")
-            if length < CHUNK_BYTES:
-                return self._take_small(LENGTH_BYTES + length)
-            del self._buffer[:LENGTH_BYTES]
-            self._large, self._missing_bytes = io.BytesIO(), length
-        moved = self._large.write(memoryview(self._buffer)[: self._missing_bytes])
-        del self._buffer[:moved]
-        self._missing_bytes -= moved
-        if self._missing_bytes:
+            if len(self._buffer) >= (end := LENGTH_BYTES + length):
+                payload = bytes(self._buffer[LENGTH_BYTES:end])
+                del self._buffer[:end]
+                return payload
+            if len(self._buffer) >= CHUNK_BYTES // 2:
+                self._begin_large(length)
+            return None
+        if self.space:
             return None
         payload, self._large = self._large.getvalue(), None
         return payload
 
-    def _take_small(self, end: int) -> bytes | None:
-        if len(self._buffer) < end:
-            return None
-        payload = bytes(self._buffer[LENGTH_BYTES:end])
-        del self._buffer[:end]
-        return payload
+    def _begin_large(self, length: int) -> None:
+        self._large = io.BytesIO(bytes(length))
+        self.space = self._large.getbuffer()
+        begun, self._buffer = self._buffer, bytearray()
+        self.feed(memoryview(begun)[LENGTH_BYTES:])

@@ -24,7 +24,10 @@ STUCK_AGAIN_S = 60.0
 
 
 class Disk:
-    """Claims and the lease have a lane of their own, so that no long write lets the lease lapse."""
+    """Claims and the lease have a lane of their own, so that no long write lets the lease lapse.
+
+    So have the ledger's syncs, so that the next entries are written meanwhile.
+    """
 
     def __init__(
         self,
@@ -45,6 +48,8 @@ class Disk:
         self._spill_launch: str | None = None
         self._claims = Lane(on_error)
         self._ledger = Lane(on_error)
+        self._syncs = Lane(on_error)
+        self._lanes = self._claims, self._ledger, self._syncs
         self._contacts_due = False
         self._complain_at = 0.0
         self._claims.add(self._rendezvous.enter)
@@ -73,7 +78,7 @@ class Disk:
 
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
-        since = min(self._claims.busy_since or now, self._ledger.busy_since or now)
+        since = min(lane.busy_since or now for lane in self._lanes)
         if now - since > STUCK_S and now > self._complain_at:
             self._complain_at = now + STUCK_AGAIN_S
             self._directory.files.say(
@@ -83,8 +88,8 @@ class Disk:
 
     async def close(self) -> None:
         self._claims.add(self._rendezvous.leave)
-        await self._claims.drain()
-        await self._ledger.drain()
+        for lane in self._lanes:
+            await lane.drain()
 
     def _find_contacts(self) -> None:
         self._post(io.Contacts(tuple(self._rendezvous.contacts())))
@@ -126,8 +131,12 @@ class Disk:
             self._appenders[request.term].append([inherited])
 
     def _append(self, request: io.Append) -> None:
-        self._appenders[request.term].append([Stamp(time.time()), *request.entries])
-        self._post(io.Synced(request.term))
+        sync = self._appenders[request.term].begin([Stamp(time.time()), *request.entries])
+        self._syncs.add(partial(self._sync, sync, request.term))
+
+    def _sync(self, sync: Callable[[], None], term: int) -> None:
+        sync()
+        self._post(io.Synced(term))
 
     def _write_spill(self, request: io.Spill) -> None:
         heading = [] if request.launch == self._spill_launch else [SpillOf(request.launch)]

@@ -11,14 +11,14 @@ from typing import TypeAlias
 
 import trio
 
-from swimpool.frames import FrameReader
+from swimpool.frames import SOCKET_BUFFER_BYTES, Message, MessageReader, put_message
 from swimpool.p2p.transport.frames import Outbox
 
 QUIET_MS = 1
 SPIN_S = 0.0004  # a CPU that has gone to sleep takes about as long again to get going
 TURN_S = 0.01
 
-OnFrames: TypeAlias = Callable[[deque[bytes]], None]  # it must empty what it is given
+OnMessages: TypeAlias = Callable[[deque[Message]], None]  # it must empty what it is given
 
 
 class Shortcut:
@@ -62,14 +62,14 @@ class Shortcut:
 class Link:
     """Whoever queues more than the other end has asked for must mind `backlog_bytes`."""
 
-    def __init__(self, sock: socket.socket, reader: FrameReader | None = None) -> None:
+    def __init__(self, sock: socket.socket, reader: MessageReader | None = None) -> None:
         sock.setblocking(False)
         self._sock = sock
-        self._reader = reader or FrameReader(sock)
+        self._reader = reader or MessageReader(sock)
         self._outbox = Outbox()
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
-        self._on_frames: OnFrames
+        self._on_messages: OnMessages
         self.on_drained: Callable[[], None] = lambda: None  # after the socket had been full
 
     @property
@@ -80,17 +80,17 @@ class Link:
     def is_blocked(self) -> bool:
         return bool(self._chunk)
 
-    def queue(self, pieces: list[bytes]) -> None:
-        self._outbox.put(*pieces)
+    def queue(self, message: Message) -> None:
+        put_message(self._outbox, message)
 
     def push(self) -> None:
         """Sends what is queued, as far as the socket takes it. `serve` sends the rest."""
         if self._outbox.size_bytes and not self._chunk:
             self._write()
 
-    async def serve(self, on_frames: OnFrames, shortcut: Shortcut | None) -> None:
+    async def serve(self, on_messages: OnMessages, shortcut: Shortcut | None) -> None:
         """Returns when the other end has closed."""
-        self._on_frames = on_frames
+        self._on_messages = on_messages
         with (
             shortcut.including(self._sock.fileno(), self) if shortcut else contextlib.nullcontext()
         ):
@@ -108,18 +108,18 @@ class Link:
             is_open = self._reader.receive()  # only once, or results would come faster than they go
         except BlockingIOError:
             is_open = True
-        if self._reader.frames:
-            self._on_frames(self._reader.frames)
+        if self._reader.messages:
+            self._on_messages(self._reader.messages)
         return is_open
 
-    def leftovers(self) -> deque[bytes]:
+    def leftovers(self) -> deque[Message]:
         """What a process that has died had sent."""
         try:
             while self._reader.receive():
                 pass
         except BlockingIOError:
             pass
-        return self._reader.frames
+        return self._reader.messages
 
     async def flush(self) -> None:
         self.push()
@@ -136,7 +136,7 @@ class Link:
     def _write(self) -> None:
         try:
             while self._chunk or self._outbox.size_bytes:
-                self._chunk = self._chunk or self._outbox.take()
+                self._chunk = self._chunk or self._outbox.take(SOCKET_BUFFER_BYTES)
                 self._chunk = self._chunk[self._sock.send(self._chunk) :]
         except BlockingIOError:
             self._blocked.unpark()

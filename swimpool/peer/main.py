@@ -8,7 +8,7 @@ import sys
 import trio
 
 from swimpool import process
-from swimpool.frames import FrameReader, send_frames
+from swimpool.frames import MessageReader, send_messages
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
@@ -17,7 +17,7 @@ from swimpool.peer.shell import Shell
 from swimpool.stealing.config import Storage
 from swimpool.stealing.terms import Parting
 
-FREE_MEMORY_BYTES = 128 << 20  # twice what it holds of results that are not safe
+FREE_MEMORY_BYTES = 64 << 20  # twice what it holds of results that are not safe
 
 
 def main() -> None:
@@ -28,14 +28,16 @@ def main() -> None:
     process.adopt_orphans()
     process.keep_free_memory(FREE_MEMORY_BYTES)
     sock = socket.socket(fileno=fds[0])
-    reader = FrameReader(sock)
-    if (frame := reader.next()) is not None:
-        configure = TO_PEER.decode(frame)
+    reader = MessageReader(sock)
+    if (message := reader.next()) is not None:
+        configure = TO_PEER.decode(*message)
         assert isinstance(configure, Configure)
         trio.run(_run, configure, sock, reader, fds[-1])
 
 
-async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, stdout: int) -> None:
+async def _run(
+    configure: Configure, sock: socket.socket, reader: MessageReader, stdout: int
+) -> None:
     me, log = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0), Log()
     config, outside = configure.config(Storage.NONE), None
     if configure.sharing:
@@ -44,7 +46,7 @@ async def _run(configure: Configure, sock: socket.socket, reader: FrameReader, s
         try:
             outside = Outside(me, configure, configure.sharing, stdout, log)
         except (OSError, ValueError) as error:
-            send_frames(sock, [TO_SCRIPT.pieces(Farewell(Parting.DISMISSED, str(error)))])
+            send_messages(sock, [TO_SCRIPT.detach(Farewell(Parting.DISMISSED, str(error)))])
             return
         me, config = outside.me, outside.config
     gc.freeze()

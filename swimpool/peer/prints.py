@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.records import write_at
+from swimpool.discovery.writes import write_at
 from swimpool.process import write_all
 
 READ_BYTES = 64 << 10

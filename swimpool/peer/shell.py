@@ -12,6 +12,7 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
+from swimpool.frames import Message
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link, Shortcut
@@ -125,7 +126,7 @@ class Shell:
                 if refusal := self._outside.home.on_lead(effect.term, alone):
                     self._refusal, self._exit = refusal, io.Exit(Parting.DISMISSED)
                     return
-            self._script.queue(TO_SCRIPT.pieces(effect))
+            self._script.queue(TO_SCRIPT.detach(effect))
         elif isinstance(effect, io.Say):
             self._log.say(effect.text)
         elif isinstance(effect, io.Exit):
@@ -134,9 +135,9 @@ class Shell:
             self._outside.carry_out(effect)
 
     async def _serve_script(self) -> None:
-        def on_frames(frames: deque[bytes]) -> None:
-            while frames:
-                match request := TO_PEER.decode(frames.popleft()):
+        def on_messages(messages: deque[Message]) -> None:
+            while messages:
+                match request := TO_PEER.decode(*messages.popleft()):
                     case Evict():
                         self._handle(io.Evicted(warned=True))
                     case Finish() if self._outside:
@@ -147,7 +148,7 @@ class Shell:
                         self._handle(request)
             self._pump()
 
-        await self._script.serve(on_frames, self._shortcut)
+        await self._script.serve(on_messages, self._shortcut)
         self._handle_soon(io.Evicted(warned=False))
 
     async def _watch_parent(self) -> None:
@@ -183,7 +184,7 @@ class Shell:
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
         farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._refusal)
-        self._script.queue(TO_SCRIPT.pieces(farewell))
+        self._script.queue(TO_SCRIPT.detach(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()
         with trio.move_on_after(LAST_WORDS_S / 4):

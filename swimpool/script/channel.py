@@ -18,7 +18,7 @@ from functools import partial
 from typing import NamedTuple
 
 from swimpool import process
-from swimpool.frames import FrameReader, socket_pair
+from swimpool.frames import MessageReader, socket_pair
 from swimpool.peer.protocol import TO_SCRIPT, ToPeer, ToScript
 from swimpool.script.sender import Order, Sender
 from swimpool.stealing.entries import Span
@@ -44,7 +44,7 @@ class Channel:
             self._sock.close()
             raise
         self._sender = Sender(self._sock)
-        self._reader = FrameReader(self._sock)
+        self._reader = MessageReader(self._sock)
         self._reading = threading.Lock()
         # It grows beyond one reading only while an answer is awaited.
         self._undelivered: queue.SimpleQueue[ToScript | Callable[[], None]]
@@ -133,8 +133,8 @@ class Channel:
         is_open = False
         try:
             received = self._reader.receive()
-            while self._reader.frames:
-                self._route(TO_SCRIPT.decode(self._reader.frames.popleft()))
+            while self._reader.messages:
+                self._route(TO_SCRIPT.decode(*self._reader.messages.popleft()))
             is_open = received
         finally:
             if not is_open:

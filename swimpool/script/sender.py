@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
-from swimpool.frames import send_frames
+from swimpool.frames import send_messages
 from swimpool.p2p.transport.frames import LENGTH_BYTES
 from swimpool.peer.protocol import TO_PEER, ToPeer
 from swimpool.stealing.entries import Blob, Job, Span
@@ -88,7 +88,7 @@ class Sender:
         others = [] if item is None or isinstance(item, Order | Span) else [item]
         with self.writing:
             messages = self._submits(orders) if orders else []
-            send_frames(self._sock, map(TO_PEER.pieces, (*messages, *others)))
+            send_messages(self._sock, map(TO_PEER.detach, (*messages, *others)))
         for _ in range(len(orders) + len(others)):
             self._unwritten.pop()
         return item is not None

@@ -6,8 +6,9 @@ import time
 from dataclasses import dataclass, replace
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.records import frame, read_record, write_at
+from swimpool.discovery.records import frame, read_record
 from swimpool.discovery.rendezvous import read_lease
+from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec, Malformed
 from swimpool.p2p.wire import Member
 from swimpool.stealing.entries import Benched

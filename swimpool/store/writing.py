@@ -1,9 +1,10 @@
 """Appends to a term file or a spill file. Each has one writer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Sequence
 
 from swimpool.discovery.files import Files
-from swimpool.discovery.records import frame_pieces, write_at
+from swimpool.discovery.records import frame_pieces
+from swimpool.discovery.writes import Write
 from swimpool.store.stored import CODEC, Stored
 
 
@@ -13,8 +14,20 @@ class Appender:
         self._path = path
         self._size = size
 
-    def append(self, items: Iterable[Stored]) -> None:
+    def append(self, items: Sequence[Stored]) -> None:
         """Returns when they are synced, however long the disk takes to accept them."""
-        data = frame_pieces(map(CODEC.pieces, items), self._size)
-        self._files.patiently("write", self._path, lambda: write_at(self._path, data, self._size))
-        self._size += sum(map(len, data))
+        self.begin(items)()
+
+    def begin(self, items: Sequence[Stored]) -> Callable[[], None]:
+        """Writes them, and returns what syncs them. Another thread may call that, once."""
+        path, offset = self._path, self._size
+
+        def write() -> Write:
+            return Write(path, frame_pieces(map(CODEC.pieces, items), offset), offset)
+
+        def sync() -> None:
+            (unsynced.pop() if unsynced else write()).finish()  # a failed sync loses the data
+
+        unsynced = [self._files.patiently("write", path, write)]
+        self._size = unsynced[0].end
+        return lambda: self._files.patiently("write", path, sync)

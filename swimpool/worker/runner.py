@@ -10,7 +10,7 @@ from typing import Any
 from swimpool import process
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, pack_error, pack_values, seal
-from swimpool.frames import FrameReader, send_frames
+from swimpool.frames import Message, MessageReader, send_messages
 from swimpool.worker.protocol import (
     HALT,
     NEWS,
@@ -42,14 +42,14 @@ class Runner:
         self._lock = threading.Lock()
         self._values: list[Any] = []
         self._since = 0.0
-        self._unsent: list[list[bytes]] = []
+        self._unsent: list[Message] = []
 
     def serve(self) -> None:
-        reader = FrameReader(self._sock)
+        reader = MessageReader(self._sock)
         self._tell(Ready())
         self.flush()
-        while (frame := reader.next()) is not None:
-            match ORDERS.decode(frame):
+        while (message := reader.next()) is not None:
+            match ORDERS.decode(*message):
                 case Run(serial, parts, timed):
                     for function, inputs, start, stop in parts:
                         self._run(serial, function, inputs, start, stop, timed)
@@ -64,14 +64,14 @@ class Runner:
                     for blob in blobs:
                         del self._blobs[blob]
                         self._loader.forget(blob)
-            del frame
+            del message
 
     def flush(self) -> None:
         with self._lock:
             self._pack()
             unsent, self._unsent = self._unsent, []
             with contextlib.suppress(ConnectionError):  # the next read ends the worker
-                send_frames(self._sock, unsent)
+                send_messages(self._sock, unsent)
 
     def _run(
         self, serial: int, function: bytes, inputs: bytes, start: int, stop: int, timed: bool
@@ -125,7 +125,7 @@ class Runner:
     def _tell(self, news: News) -> None:
         with self._lock:
             self._pack()
-            self._unsent.append(NEWS.pieces(news))
+            self._unsent.append(NEWS.detach(news))
             self._since = perf_counter()
 
     def _pack(self) -> None:
@@ -133,5 +133,5 @@ class Runner:
             now = perf_counter()
             body = pack_values(self._values[:count])
             del self._values[:count]
-            self._unsent.append(NEWS.pieces(Done(count, False, body, now - self._since)))
+            self._unsent.append(NEWS.detach(Done(count, False, body, now - self._since)))
             self._since = now
