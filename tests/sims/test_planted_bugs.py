@@ -72,8 +72,8 @@ def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
 def test_keeping_what_was_stolen(monkeypatch):
     real = RangeDeque.steal_share
 
-    def copy_half(self, appetite):
-        loot = real(self, appetite)
+    def copy_half(self, appetite, shares):
+        loot = real(self, appetite, shares)
         for stolen in loot:
             self.push(stolen.part(stolen.start, stolen.start + 1))
         return loot
