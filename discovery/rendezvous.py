@@ -11,8 +11,8 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import CONTACTS, MeetingPlace
 from swimpool.discovery.records import frame, read_record
 from swimpool.discovery.writes import write_at
-from swimpool.p2p.codec import Codec, Malformed
-from swimpool.p2p.wire import Member, PeerId
+from swimpool.p2p.codec import Codec
+from swimpool.p2p.wire import Malformed, Member, PeerId
 
 MAX_ENTRY_BYTES = 64 << 10
 

@@ -12,24 +12,21 @@ import itertools
 import operator
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 import cbor2
 
+from swimpool.p2p.wire import Malformed
+
 MAX_DEPTH = 16
 LARGE_BYTES = 64 << 10  # cbor2 would copy a byte string three times, so these go round it
 _SURROGATE_TEXT_TAG = 273  # text that is not valid UTF-8, as a file name or a traceback may be
-_DETACHED_TAG = 32768  # never stored, nor sent to another host
 _BYTE_STRING, _ARRAY = 2, 4  # major types
 
 T = TypeVar("T")
 _Convert = Callable[[Any], Any]
 _SCALARS = (bool, int, float, str, bytes)
-
-
-class Malformed(Exception):
-    """The bytes are not the CBOR form of the expected type."""
 
 
 class _Large:
@@ -72,31 +69,14 @@ class Codec(Generic[T]):
         except (UnicodeEncodeError, cbor2.CBOREncodeError):
             pass
         pieces: list[bytes] = []
-        everything = _parts(plain, lambda data: (_head(_BYTE_STRING, len(data)), data))
-        for is_large, group in itertools.groupby(everything, lambda p: len(p) >= LARGE_BYTES):
+        for is_large, group in itertools.groupby(_parts(plain), lambda p: len(p) >= LARGE_BYTES):
             parts = list(group)
             pieces += parts if is_large else [b"".join(parts)]
         return pieces
 
-    def detach(self, value: T) -> list[bytes]:
-        """The arguments for `decode`. Neither of the two copies the value's large fields."""
-        plain = self._flatten(value)
+    def decode(self, data: bytes | bytearray | memoryview) -> T:
         try:
-            return [cbor2.dumps(plain)]
-        except (UnicodeEncodeError, cbor2.CBOREncodeError):
-            pass
-        fields: list[bytes] = []
-
-        def refer_to(data: bytes) -> Iterator[bytes]:
-            yield cbor2.dumps(cbor2.CBORTag(_DETACHED_TAG, len(fields)))
-            fields.append(data)
-
-        return [b"".join(_parts(plain, refer_to)), *fields]
-
-    def decode(self, data: bytes | bytearray | memoryview, *detached: bytes) -> T:
-        attach = functools.partial(_attach, detached) if detached else None
-        try:
-            value: T = self._build(cbor2.loads(data, max_depth=MAX_DEPTH, tag_hook=attach))
+            value: T = self._build(cbor2.loads(data, max_depth=MAX_DEPTH))
         except (cbor2.CBORError, ValueError, TypeError, LookupError, ArithmeticError) as error:
             raise Malformed(f"{type(error).__name__}: {error}"[:200]) from None
         return value
@@ -214,10 +194,10 @@ def _record_builder(cls: Any) -> _Convert:
     return build
 
 
-def _parts(plain: Any, encode_large: Callable[[bytes], Iterable[bytes]]) -> Iterator[bytes]:
+def _parts(plain: Any) -> Iterator[bytes]:
     """The encoding of what holds large fields or surrogates, which cbor2 does not take."""
     if isinstance(plain, _Large):
-        yield from encode_large(plain.data)
+        yield from (_head(_BYTE_STRING, len(plain.data)), plain.data)
         return
     try:
         yield cbor2.dumps(plain)
@@ -228,11 +208,7 @@ def _parts(plain: Any, encode_large: Callable[[bytes], Iterable[bytes]]) -> Iter
             return
         yield _head(_ARRAY, len(plain))
         for item in plain:
-            yield from _parts(item, encode_large)
-
-
-def _attach(detached: tuple[bytes, ...], tag: cbor2.CBORTag, _immutable: bool) -> Any:
-    return detached[tag.value] if tag.tag == _DETACHED_TAG else tag
+            yield from _parts(item)
 
 
 def _head(major_type: int, length: int) -> bytes:

@@ -14,6 +14,10 @@ MAX_FRAME_BYTES = MAX_VALUE_BYTES + (64 << 20)
 PeerId: TypeAlias = bytes
 
 
+class Malformed(Exception):
+    """The bytes are not a frame, or not the CBOR form of the expected type."""
+
+
 @dataclass(frozen=True, slots=True)
 class Member:
     """Who a peer is and where it listens. It never changes while the peer lives."""

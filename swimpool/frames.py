@@ -8,15 +8,13 @@ import functools
 import socket
 from collections import deque
 from collections.abc import Iterable
-from typing import TypeAlias
 
 from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
 from swimpool.p2p.wire import MAX_FRAME_BYTES
+from swimpool.packing import Message
 
 SOCKET_BUFFER_BYTES = 4 << 20
 READ_BYTES = 1 << 20  # at a time; with more, a peer's own worker would crowd out the network
-
-Message: TypeAlias = list[bytes]  # as `Codec.detach` makes it
 
 
 def socket_pair() -> tuple[socket.socket, socket.socket]:

@@ -6,11 +6,10 @@ from collections.abc import Callable
 
 import trio
 
-from swimpool.p2p.codec import Malformed
 from swimpool.p2p.transport.channel import Channel
 from swimpool.p2p.transport.hello import Greeter, read_hello, read_introduction
 from swimpool.p2p.transport.limits import Limits, cancel_after
-from swimpool.p2p.wire import Member
+from swimpool.p2p.wire import Malformed, Member
 
 CROWDED_PAUSE_S = 0.02
 

@@ -9,12 +9,11 @@ from dataclasses import replace
 
 import trio
 
-from swimpool.p2p.codec import Malformed
 from swimpool.p2p.transport.channel import Channel
 from swimpool.p2p.transport.hello import Greeter, read_hello, read_introduction
 from swimpool.p2p.transport.limits import Limits, cancel_after
 from swimpool.p2p.transport.sockets import connect, endpoint
-from swimpool.p2p.wire import MAX_ADDRESSES, Loss, Member, StreamLost
+from swimpool.p2p.wire import MAX_ADDRESSES, Loss, Malformed, Member, StreamLost
 
 FIRST_RETRY_S = 0.02
 MAX_RETRY_S = 1.0

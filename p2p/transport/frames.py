@@ -3,7 +3,7 @@
 import io
 from collections import deque
 
-from swimpool.p2p.codec import Malformed
+from swimpool.p2p.wire import Malformed
 
 LENGTH_BYTES = 4
 CHUNK_BYTES = 256 << 10  # the most that one stream reads or writes in a turn of the event loop

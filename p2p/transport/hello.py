@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import trio
 
-from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.codec import Codec
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.transport.channel import Channel
-from swimpool.p2p.wire import MAX_ADDRESSES, Member, PeerId
+from swimpool.p2p.wire import MAX_ADDRESSES, Malformed, Member, PeerId
 
 MAX_HELLO_BYTES = 4096
 

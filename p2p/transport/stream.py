@@ -9,9 +9,8 @@ from typing import Protocol
 
 import trio
 
-from swimpool.p2p.codec import Malformed
 from swimpool.p2p.transport.channel import Channel
-from swimpool.p2p.wire import MAX_FRAME_BYTES, Member
+from swimpool.p2p.wire import MAX_FRAME_BYTES, Malformed, Member
 
 
 class Owner(Protocol):

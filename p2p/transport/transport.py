@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.codec import Codec
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.datagrams import Sealer
 from swimpool.p2p.transport.accepting import Acceptor
@@ -23,6 +23,7 @@ from swimpool.p2p.wire import (
     MAX_DATAGRAM_BYTES,
     MAX_FRAME_BYTES,
     PROTOCOL_VERSION,
+    Malformed,
     Member,
     Received,
     ReceivedDatagram,

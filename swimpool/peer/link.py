@@ -11,8 +11,9 @@ from typing import TypeAlias
 
 import trio
 
-from swimpool.frames import SOCKET_BUFFER_BYTES, Message, MessageReader, put_message
+from swimpool.frames import SOCKET_BUFFER_BYTES, MessageReader, put_message
 from swimpool.p2p.transport.frames import Outbox
+from swimpool.packing import Message
 
 QUIET_MS = 1
 SPIN_S = 0.0004  # a CPU that has gone to sleep takes about as long again to get going

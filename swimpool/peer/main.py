@@ -30,7 +30,7 @@ def main() -> None:
     sock = socket.socket(fileno=fds[0])
     reader = MessageReader(sock)
     if (message := reader.next()) is not None:
-        configure = TO_PEER.decode(*message)
+        configure = TO_PEER.unpack(message)
         assert isinstance(configure, Configure)
         trio.run(_run, configure, sock, reader, fds[-1])
 
@@ -46,7 +46,7 @@ async def _run(
         try:
             outside = Outside(me, configure, configure.sharing, stdout, log)
         except (OSError, ValueError) as error:
-            send_messages(sock, [TO_SCRIPT.detach(Farewell(Parting.DISMISSED, str(error)))])
+            send_messages(sock, [TO_SCRIPT.pack(Farewell(Parting.DISMISSED, str(error)))])
             return
         me, config = outside.me, outside.config
     gc.freeze()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from swimpool.discovery.allowance import Allowance
-from swimpool.p2p.codec import Codec
+from swimpool.packing import Packer
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.requests import Reply, Request
 from swimpool.stealing.terms import Launch, Parting
@@ -74,5 +74,5 @@ class Farewell:
 ToPeer: TypeAlias = Configure | Evict | Request
 ToScript: TypeAlias = Reply | Farewell
 
-TO_PEER: Codec[ToPeer] = Codec(ToPeer)
-TO_SCRIPT: Codec[ToScript] = Codec(ToScript)
+TO_PEER: Packer[ToPeer] = Packer(ToPeer)
+TO_SCRIPT: Packer[ToScript] = Packer(ToScript)

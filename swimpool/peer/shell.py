@@ -12,8 +12,8 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
-from swimpool.frames import Message
 from swimpool.p2p.wire import Member
+from swimpool.packing import Message
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
@@ -126,7 +126,7 @@ class Shell:
                 if refusal := self._outside.home.on_lead(effect.term, alone):
                     self._refusal, self._exit = refusal, io.Exit(Parting.DISMISSED)
                     return
-            self._script.queue(TO_SCRIPT.detach(effect))
+            self._script.queue(TO_SCRIPT.pack(effect))
         elif isinstance(effect, io.Say):
             self._log.say(effect.text)
         elif isinstance(effect, io.Exit):
@@ -137,7 +137,7 @@ class Shell:
     async def _serve_script(self) -> None:
         def on_messages(messages: deque[Message]) -> None:
             while messages:
-                match request := TO_PEER.decode(*messages.popleft()):
+                match request := TO_PEER.unpack(messages.popleft()):
                     case Evict():
                         self._handle(io.Evicted(warned=True))
                     case Finish() if self._outside:
@@ -184,7 +184,7 @@ class Shell:
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
         farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._refusal)
-        self._script.queue(TO_SCRIPT.detach(farewell))
+        self._script.queue(TO_SCRIPT.pack(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()
         with trio.move_on_after(LAST_WORDS_S / 4):

@@ -14,7 +14,8 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
-from swimpool.frames import Message, socket_pair
+from swimpool.frames import socket_pair
+from swimpool.packing import Message
 from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
@@ -197,7 +198,7 @@ class Workers:
 
     def _take(self, worker: _Worker, messages: deque[Message]) -> None:
         while messages:
-            match wire.NEWS.decode(*messages.popleft()):
+            match wire.NEWS.unpack(messages.popleft()):
                 case wire.Done(count, raised, body, seconds):
                     outcome = Outcome.RAISED if raised else Outcome.RETURNED
                     self._handle(io.CallsDone(worker.number, count, outcome, body, seconds))
@@ -231,16 +232,16 @@ class Workers:
         grown = False
         for name, data in chunk.blobs.items():
             if has.pop(name, True):
-                link.queue(wire.ORDERS.detach(wire.Keep(name, data)))
+                link.queue(wire.ORDERS.pack(wire.Keep(name, data)))
                 grown = True
             has[name] = None
         if grown and (surplus := _surplus(list(has)[: len(has) - len(chunk.blobs)])):
-            link.queue(wire.ORDERS.detach(wire.Forget(surplus)))
+            link.queue(wire.ORDERS.pack(wire.Forget(surplus)))
             for name in surplus:
                 del has[name]
         parts = tuple((r.job.function, r.job.inputs, r.start, r.stop) for r in chunk.ranges)
         timed = any(r.job.needs and r.job.needs.timeout_s < math.inf for r in chunk.ranges)
-        link.queue(wire.ORDERS.detach(wire.Run(chunk.serial, parts, timed)))
+        link.queue(wire.ORDERS.pack(wire.Run(chunk.serial, parts, timed)))
         self._fed.append(link)
 
     def _bury(self, worker: _Worker, status: int) -> None:

@@ -134,7 +134,7 @@ class Channel:
         try:
             received = self._reader.receive()
             while self._reader.messages:
-                self._route(TO_SCRIPT.decode(*self._reader.messages.popleft()))
+                self._route(TO_SCRIPT.unpack(self._reader.messages.popleft()))
             is_open = received
         finally:
             if not is_open:

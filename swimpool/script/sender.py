@@ -21,6 +21,7 @@ PINNED_BYTES = 256 << 20  # of blobs that the peer keeps for later jobs, besides
 PINNED_BLOBS = 1024
 ATOMIC_BYTES = 2048  # a socket takes so much whole or not at all
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
+_AT_ONCE = int(socket.MSG_DONTWAIT | _NO_SIGNAL)
 
 
 @dataclass(slots=True)
@@ -52,13 +53,13 @@ class Sender:
         """Spares a lone small call the trip through `run`'s thread. Returns whether it could."""
         if self._unwritten or len(order.job.inputs) > ATOMIC_BYTES or not _NO_SIGNAL:
             return False
-        payload = TO_PEER.encode(Submit((order.job,)))
+        payload, *large = TO_PEER.pack(Submit((order.job,)))
         frame = len(payload).to_bytes(LENGTH_BYTES) + payload
         with self.writing:
-            if len(frame) > ATOMIC_BYTES or not order.blobs.keys() <= self._pinned.keys():
+            if large or len(frame) > ATOMIC_BYTES or not order.blobs.keys() <= self._pinned.keys():
                 return False
             try:
-                return bool(self._sock.send(frame, socket.MSG_DONTWAIT | _NO_SIGNAL))
+                return bool(self._sock.send(frame, _AT_ONCE))
             except OSError:
                 return False
 
@@ -88,7 +89,7 @@ class Sender:
         others = [] if item is None or isinstance(item, Order | Span) else [item]
         with self.writing:
             messages = self._submits(orders) if orders else []
-            send_messages(self._sock, map(TO_PEER.detach, (*messages, *others)))
+            send_messages(self._sock, map(TO_PEER.pack, (*messages, *others)))
         for _ in range(len(orders) + len(others)):
             self._unwritten.pop()
         return item is not None

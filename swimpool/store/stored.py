@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.discovery.records import Record
-from swimpool.p2p.codec import Codec, Malformed
+from swimpool.p2p.codec import Codec
+from swimpool.p2p.wire import Malformed
 from swimpool.stealing.entries import Entry
 from swimpool.stealing.terms import Claim
 

@@ -9,8 +9,8 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.records import frame, read_record
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.discovery.writes import write_at
-from swimpool.p2p.codec import Codec, Malformed
-from swimpool.p2p.wire import Member
+from swimpool.p2p.codec import Codec
+from swimpool.p2p.wire import Malformed, Member
 from swimpool.stealing.entries import Benched
 from swimpool.stealing.terms import Claim
 from swimpool.store.terms import Terms

@@ -4,7 +4,7 @@ import mmap
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from swimpool.p2p.codec import Codec
+from swimpool.packing import Packer
 
 # The worker finds these open.
 SOCKET_FD = 3
@@ -71,5 +71,5 @@ class RunOver:
 Order: TypeAlias = Keep | Forget | Run
 News: TypeAlias = Ready | Loaded | Done | Skipped | RunOver
 
-ORDERS: Codec[Order] = Codec(Order)
-NEWS: Codec[News] = Codec(News)
+ORDERS: Packer[Order] = Packer(Order)
+NEWS: Packer[News] = Packer(News)

@@ -10,7 +10,8 @@ from typing import Any
 from swimpool import process
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, pack_error, pack_values, seal
-from swimpool.frames import Message, MessageReader, send_messages
+from swimpool.frames import MessageReader, send_messages
+from swimpool.packing import Message
 from swimpool.worker.protocol import (
     HALT,
     NEWS,
@@ -49,7 +50,7 @@ class Runner:
         self._tell(Ready())
         self.flush()
         while (message := reader.next()) is not None:
-            match ORDERS.decode(*message):
+            match ORDERS.unpack(message):
                 case Run(serial, parts, timed):
                     for function, inputs, start, stop in parts:
                         self._run(serial, function, inputs, start, stop, timed)
@@ -125,7 +126,7 @@ class Runner:
     def _tell(self, news: News) -> None:
         with self._lock:
             self._pack()
-            self._unsent.append(NEWS.detach(news))
+            self._unsent.append(NEWS.pack(news))
             self._since = perf_counter()
 
     def _pack(self) -> None:
@@ -133,5 +134,5 @@ class Runner:
             now = perf_counter()
             body = pack_values(self._values[:count])
             del self._values[:count]
-            self._unsent.append(NEWS.detach(Done(count, False, body, now - self._since)))
+            self._unsent.append(NEWS.pack(Done(count, False, body, now - self._since)))
             self._since = now

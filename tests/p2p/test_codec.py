@@ -7,7 +7,8 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from swimpool.p2p.codec import LARGE_BYTES, Codec, Malformed
+from swimpool.p2p.codec import LARGE_BYTES, Codec
+from swimpool.p2p.wire import Malformed
 
 
 class Colour(enum.IntEnum):
