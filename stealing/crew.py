@@ -154,6 +154,8 @@ class Crew:
 
     def _feed(self, now: float) -> Room | None:
         """Starts what fits. Returns the room for which more should be stolen."""
+        if not self._config.shared and not self.queue.calls:
+            return None
         slots = self._slots.values()
         idle = [slot for slot in slots if slot.idle]
         room = self.roster.free(now) if idle else None

@@ -73,6 +73,8 @@ class Peer:
         self._exited = False
         # Most events are pings, which concern the membership alone. Any other resets this.
         self._machines_due = -math.inf
+        # Likewise, the two costly machines are polled only after what may concern them.
+        self._seed_stirred = self._crew_stirred = True
         self.deadline = now
         if config.shared:
             out.emit(swim.WantContacts())
@@ -92,11 +94,11 @@ class Peer:
                 self.allegiance.on_heard(event.sender)
                 self._on_message(event.sender, event.message, now)
         elif isinstance(event, WorkerEvent):
-            self._machines_due = -math.inf
+            self._stir(seed=False)
             if not self._departure:  # whatever evicts the peer may be what ends its calls
                 self.crew.handle(event, now)
         else:
-            self._machines_due = -math.inf
+            self._stir()
             self._on_other(event, now)
 
     def poll(self, now: float) -> list[Effect]:
@@ -122,6 +124,11 @@ class Peer:
                 return effects[: at + 1]
         return effects
 
+    def _stir(self, *, seed: bool = True, crew: bool = True) -> None:
+        self._machines_due = -math.inf
+        self._seed_stirred |= seed
+        self._crew_stirred |= crew
+
     def _settle(self, now: float) -> float:
         """Polls the machines until they have no more to say to each other. Returns a deadline."""
         out, disk = self._out, self.succession.disk
@@ -139,7 +146,8 @@ class Peer:
         late_s = now - self.deadline
         if late_s > LATE_S:
             self._suspended_s += late_s
-            self.deadline, self._machines_due = now, -math.inf
+            self.deadline = now
+            self._stir()
             if self._config.shared:
                 active = now - self._suspended_s
                 self._on_swim(self.membership.wake(active), active)
@@ -151,7 +159,9 @@ class Peer:
         succession, crew, blobs = self.succession, self.crew, self._blobs
         deadline = math.inf
         if seed := succession.seed:
-            seed.poll(now)
+            if self._seed_stirred or now >= seed.deadline:
+                self._seed_stirred = False
+                seed.poll(now)
             deadline = seed.deadline
             if self._out.to_self:  # a grant, most likely; the thief must not think us idle
                 return deadline
@@ -159,9 +169,12 @@ class Peer:
         self.follower.poll(now)
         if now >= blobs.deadline and (hopeless := blobs.tick(self.allegiance.seed, now)):
             crew.give_up(hopeless, now)
-        self._custody.poll(now)
-        crew.poll(now)
-        self._custody.serve_thieves(now)
+            self._crew_stirred = True
+        if self._crew_stirred or now >= crew.deadline:
+            self._crew_stirred = False
+            self._custody.poll(now)
+            crew.poll(now)
+            self._custody.serve_thieves(now)
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
@@ -224,7 +237,7 @@ class Peer:
             elif seed:
                 seed.sessions.on_alive(member, now)
             if seed or not self._is_carefree(now):
-                self._machines_due = -math.inf
+                self._stir()
 
     def _is_carefree(self, now: float) -> bool:
         """Whether it has work and a sound seed, so that others may come and go as they like."""
@@ -272,7 +285,7 @@ class Peer:
                 succession.desk.inbox.append(event)  # type: ignore[arg-type]
 
     def _on_message(self, sender: Member, message: object, now: float) -> None:
-        self._machines_due = -math.inf
+        self._stir(seed=type(message) is not m.Grant, crew=type(message) is not m.Report)
         succession = self.succession
         match message:
             case m.Report() if succession.seed:

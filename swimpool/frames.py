@@ -7,9 +7,8 @@ own, so that they are read straight into the bytes that they will be.
 import functools
 import socket
 from collections import deque
-from collections.abc import Iterable
 
-from swimpool.p2p.transport.frames import CHUNK_BYTES, Inbox, Outbox
+from swimpool.p2p.transport.frames import CHUNK_BYTES, LENGTH_BYTES, Inbox, Outbox
 from swimpool.p2p.wire import MAX_FRAME_BYTES
 from swimpool.packing import Message
 
@@ -41,7 +40,10 @@ def put_message(outbox: Outbox, message: Message) -> None:
     outbox.put(message[0])
 
 
-def send_messages(sock: socket.socket, messages: Iterable[Message]) -> None:
+def send_messages(sock: socket.socket, messages: list[Message]) -> None:
+    if all(len(message) == 1 for message in messages):
+        sock.sendall(b"".join([len(only).to_bytes(LENGTH_BYTES) + only for (only,) in messages]))
+        return
     outbox = Outbox()
     for message in messages:
         put_message(outbox, message)

@@ -89,7 +89,7 @@ class Sender:
         others = [] if item is None or isinstance(item, Order | Span) else [item]
         with self.writing:
             messages = self._submits(orders) if orders else []
-            send_messages(self._sock, map(TO_PEER.pack, (*messages, *others)))
+            send_messages(self._sock, [TO_PEER.pack(each) for each in (*messages, *others)])
         for _ in range(len(orders) + len(others)):
             self._unwritten.pop()
         return item is not None
