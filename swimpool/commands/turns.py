@@ -39,7 +39,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> Non
         _lock(directory.path, waiting)
     terms, seen, renewed_at, patience_s = Terms(directory), None, time.monotonic(), HUSH_S
     while time.monotonic() < renewed_at + patience_s:
-        claim = terms.read(term) if (term := terms.refresh()) else None
+        claim = terms.latest()
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
         if not place.alone and records.current_work(directory) in (identity, None):
@@ -56,8 +56,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> Non
 def _is_led_for_other_work(directory: RunDirectory, identity: bytes) -> bool:
     if records.current_work(directory) in (None, identity):
         return False
-    terms = Terms(directory)
-    claim = terms.read(term) if (term := terms.refresh()) else None
+    claim = Terms(directory).latest()
     return bool(claim and not claim.end and seed_lives(directory, claim))
 
 

@@ -10,8 +10,8 @@ class Progress:
 
     def __init__(self, directory: RunDirectory) -> None:
         self._terms = Terms(directory)
-        self.before = self._terms.refresh()
-        last = self._terms.read(self.before) if self.before else None
+        last = self._terms.latest()
+        self.before = self._terms.highest
         self.was_open = bool(last and not last.end)
 
     def claim(self) -> Claim | None:

@@ -96,8 +96,7 @@ def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Reco
     """The outstanding ones that came for another list of commands, and may yet run it."""
     if not (of_lists := [record for record in outstanding(directory) if record.work]):
         return []
-    terms = Terms(directory)
-    claim = terms.read(term) if (term := terms.refresh()) else None
+    claim = Terms(directory).latest()
 
     def is_other(record: Record) -> bool:
         if claim and record.launch in claim.closed:

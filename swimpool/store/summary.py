@@ -79,8 +79,7 @@ def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEA
 
 def work_is_waiting(directory: RunDirectory) -> bool:
     """Whether one more peer would find something to do."""
-    terms = Terms(directory)
-    claim = terms.read(terms.highest) if terms.refresh() else None
+    claim = Terms(directory).latest()
     if claim is None or claim.end:
         return claim is None
     summary = read_summary(directory, claim.term)

@@ -46,6 +46,10 @@ class Terms:
             self._claims[term] = self._directory.files.patiently("read", self.path(term), read)
         return self._claims[term]
 
+    def latest(self) -> Claim | None:
+        """The claim of the highest term. None if there is none yet, or if it is damaged."""
+        return self.read(term) if (term := self.refresh()) else None
+
     def read_or_guess(self, term: int, launch: Launch) -> Claim:
         """Takes a damaged claim for one of the launch before it, or failing that of `launch`."""
         for earlier in range(term, 0, -1):

@@ -59,9 +59,8 @@ class Run:
 
     def claim(self) -> Claim | None:
         """The latest, or None before any peer has started."""
-        term = self.terms.refresh()
-        claim = self.terms.read(term) if term else None
-        if term and claim is None:
+        claim = self.terms.latest()
+        if claim is None and (term := self.terms.highest):
             raise RunDirectoryError(
                 f"{self.terms.path(term)} is damaged, so the state of the run is unknown. "
                 "`swimpool results` still reads it, and starting the script again repairs it."
