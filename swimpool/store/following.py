@@ -8,6 +8,7 @@ from typing import BinaryIO, Self
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.stealing.terms import End, Ending
+from swimpool.store.outputs import newest_output_term
 
 READ_BYTES = 1 << 20
 
@@ -32,10 +33,8 @@ class StdoutFollower:
     def poll(self, end: End | None = None) -> None:
         """Shows what is new. Given the run's end, that is all the rest."""
         if end is None:
-            with contextlib.suppress(OSError):
-                names = os.listdir(self._directory.inner("outputs"))
-                newest = max((int(name) for name in names if name.isdecimal()), default=0)
-                if newest > self._term:
+            if (newest := newest_output_term(self._directory)) > self._term:
+                with contextlib.suppress(OSError):
                     self._open(newest, self._copy_of(newest))
         else:  # even if it is open already: only opening it again gets past NFS's cache
             published = [self._directory.stdout] * (end.how is Ending.FINISHED)

@@ -8,6 +8,15 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 
 
+def newest_output_term(directory: RunDirectory) -> int:
+    """The last term in which a script began, or 0."""
+    try:
+        names = os.listdir(directory.inner("outputs"))
+    except OSError:
+        return 0
+    return max((int(name) for name in names if name.isdecimal()), default=0)
+
+
 def sync_outputs(directory: RunDirectory, term: int) -> None:
     """A full quota may show only here, and must keep the run from counting as finished."""
 

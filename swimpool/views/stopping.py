@@ -1,6 +1,5 @@
 """Ends a run from outside, by claiming its next term. That needs no network."""
 
-import contextlib
 import os
 import socket
 from dataclasses import replace
@@ -8,6 +7,7 @@ from dataclasses import replace
 from swimpool.launchers import records
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending
+from swimpool.store.outputs import newest_output_term
 from swimpool.views.runs import NO_LAUNCH, NetworkRun, Run
 
 
@@ -36,9 +36,6 @@ def _stopping(run: Run, last: Claim | None, me: Member) -> Claim:
     recorded = [record.launch for record in reversed(records.read(run.directory))]
     last = last or Claim(0, me, replace(NO_LAUNCH, id=recorded[-1] if recorded else ""))
     launches = dict.fromkeys(filter(None, (*last.closed, *recorded, last.launch.id)))
-    output_term = 0
-    with contextlib.suppress(OSError):
-        names = os.listdir(run.directory.inner("outputs"))
-        output_term = max((int(name) for name in names if name.isdecimal()), default=0)
+    output_term = newest_output_term(run.directory)
     end = End(Ending.STOPPED, f"by `swimpool stop` on {me.host}", output_term)
     return Claim(last.term + 1, me, last.launch, tuple(launches)[-MAX_CLOSED_LAUNCHES:], end)
