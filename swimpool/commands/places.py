@@ -8,7 +8,7 @@ from swimpool.commands.reading import Line, as_bytes
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
-from swimpool.script.runs import TAKEN_VARIABLE, UNNAMED_RUN
+from swimpool.script.runs import given_launch, given_run
 from swimpool.script.settings import LAUNCH_VARIABLE
 from swimpool.stealing.names import digest
 
@@ -22,12 +22,9 @@ class Place:
 
 
 def find_place(run: str | None, element: Element | None) -> Place:
-    taken = os.environ.get(TAKEN_VARIABLE, "").split("\n")
-    launch = os.environ.get(LAUNCH_VARIABLE) or (element and element.launch) or ""
-    named = os.environ.get("SWIMPOOL_RUN") or (os.environ.get("SWIMPOOL_JOIN") and UNNAMED_RUN)
-    by_hand = named if named and named not in taken else None
+    by_hand = given_run()
     run = by_hand if run is None else run
-    if launch and launch not in taken:
+    if launch := given_launch(element):
         return Place(run, launch, True, False)
     shared = by_hand or (run and network_name(run))
     return Place(run, os.urandom(4).hex(), False, not shared)

@@ -11,7 +11,7 @@ from swimpool.launchers.checks import check_script, check_variables
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
-from swimpool.script.runs import UNNAMED_RUN
+from swimpool.script.runs import UNNAMED_RUN, listed_peers
 from swimpool.script.settings import run_directory, run_name
 
 
@@ -33,7 +33,7 @@ def make_plan(request: Request, command: tuple[str, ...], title: str, default: s
     """If the request has no run, it is `default`, or else a new one named after `title`."""
     launch, on, run = os.urandom(4).hex(), request.on, request.run
     path = run_name(".", title, launch, list(command))
-    if not run and os.environ.get("SWIMPOOL_JOIN", "").strip():
+    if not run and listed_peers():
         run = UNNAMED_RUN
     if run and (name := network_name(run)):
         run = MDNS_SCHEME + name

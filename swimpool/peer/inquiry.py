@@ -7,7 +7,7 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.meeting import network_name, parse_join
+from swimpool.discovery.meeting import network_name
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.transport import Transport, listen
@@ -15,6 +15,7 @@ from swimpool.p2p.wire import PEER_ID_BYTES, Member, Received, ReceivedDatagram,
 from swimpool.peer.asides import CODEC, Inquire, Referral
 from swimpool.peer.homes import NetworkHome
 from swimpool.peer.lanes import Log
+from swimpool.script.runs import listed_peers
 from swimpool.script.settings import network_secret
 from swimpool.stealing import io
 from swimpool.store.summary import Summary
@@ -29,7 +30,7 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
     name = network_name(run)
     assert name is not None
     credentials = Credentials.from_passphrase(network_secret(), name)
-    listed = parse_join(os.environ.get("SWIMPOOL_JOIN", ""))
+    listed = listed_peers()
     binding = choose_binding(os.environ.get("SWIMPOOL_BIND") or None)
     sockets = listen(binding.listen)  # not the fixed port, which a peer on this host may have
     me = Member(

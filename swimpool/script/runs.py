@@ -38,17 +38,12 @@ class SharedRun:
 def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | None:
     if run is False:
         return None
-    taken = os.environ.get(TAKEN_VARIABLE, "").split("\n")
+    taken, launch = _taken(), given_launch(element)
     forked = os.getpid() != process.first_pid
-    launch = os.environ.get(LAUNCH_VARIABLE) or (element and element.launch) or None
-    if launch in taken:
-        launch = None
     label = os.environ.get(LABEL_VARIABLE) or (element.label if element else "")
-    join = parse_join(os.environ.get("SWIMPOOL_JOIN", ""))
+    join = listed_peers()
     if run is None and not forked:
-        run = os.environ.get("SWIMPOOL_RUN") or (UNNAMED_RUN if join else None)
-        if run in taken:
-            run = None
+        run = given_run()
     if run is not None:
         name = _canonical(run)
         return None if name in taken else SharedRun(name, launch, label, join)
@@ -63,6 +58,22 @@ def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | No
             "them one pool, set SWIMPOOL_RUN to a folder that they share."
         )
     return None
+
+
+def given_launch(element: Element | None) -> str | None:
+    """The launch that this process is an element of, unless an ancestor is that element."""
+    launch = os.environ.get(LAUNCH_VARIABLE) or (element.launch if element else None)
+    return launch if launch and launch not in _taken() else None
+
+
+def given_run() -> str | None:
+    """The run that the variables name, unless an ancestor is a peer of it."""
+    run = os.environ.get("SWIMPOOL_RUN") or (UNNAMED_RUN if listed_peers() else None)
+    return None if run in _taken() else run
+
+
+def listed_peers() -> tuple[tuple[str, int], ...]:
+    return parse_join(os.environ.get("SWIMPOOL_JOIN", ""))
 
 
 def keep_children_out(run: SharedRun, element: Element | None) -> None:
@@ -92,6 +103,10 @@ def time_left_s(element: Element | None) -> float:
 
 def same_run(run: RunArgument, name: str) -> bool:
     return run is None or (run is not False and _canonical(run) == name)
+
+
+def _taken() -> list[str]:
+    return os.environ.get(TAKEN_VARIABLE, "").split("\n")
 
 
 def _canonical(run: str | os.PathLike[str]) -> str:
