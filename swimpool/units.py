@@ -2,11 +2,12 @@
 
 import math
 import re
+import sys
 from fractions import Fraction
 
 MAX_DURATION_S = 3650 * 86400
 MAX_SIZE_MIB = 1 << 30
-_NUMBER = r"(\d{1,12}(?:\.\d{1,12})?)"
+_NUMBER = r"(\d+(?:\.\d*)?)"
 _DURATION = " *".join(
     f"(?:{_NUMBER} *(?:{unit}))?"
     for unit in ("d|days?", "h|hrs?|hours?", "m|mins?|minutes?", "s|secs?|seconds?")
@@ -21,15 +22,23 @@ def duration_s(text: str) -> int:
 
 
 def exact_duration_s(text: str) -> float:
-    found = re.fullmatch(_DURATION, text.strip(), _FLAGS) or re.fullmatch(_CLOCK, text.strip())
-    parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True) if found else ()
-    seconds = float(sum(Fraction(number) * unit_s for number, unit_s in parts))
+    seconds = seconds_in(text) or 0.0
     if not 0 < seconds <= MAX_DURATION_S:
         raise ValueError(
             f"{text!r} is not a time limit. Write one with units, as in 90m, 2h or 1d12h, or as "
             "hours:minutes:seconds, as in 1:30:00."
         )
     return seconds
+
+
+def seconds_in(text: str) -> float | None:
+    """Of any length, 0 included. None if it is not a duration."""
+    found = re.fullmatch(_DURATION, text.strip(), _FLAGS) or re.fullmatch(_CLOCK, text.strip())
+    if not found:
+        return None
+    parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+    seconds = sum(Fraction(number) * unit_s for number, unit_s in parts)
+    return float(seconds) if seconds <= sys.float_info.max else math.inf
 
 
 def size_mib(text: str) -> int:

@@ -15,7 +15,6 @@ LAUNCH_FOLDER_VARIABLE = "_SWIMPOOL_LAUNCH_FOLDER"  # has its records if the run
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
 DEFAULT_IDLE_TIMEOUT_S = 600.0
-_UNITS_S = {"": 1, "s": 1, "m": 60, "h": 3600}
 _SWITCH = {
     "1": True,
     "true": True,
@@ -109,11 +108,13 @@ def _seconds(name: str, given: float | None) -> float | None:
     if given is None:
         if not (text := _variable(name).lower()):
             return None
+        from swimpool.units import seconds_in
+
         name = f"SWIMPOOL_{name.upper()}"
-        found = re.fullmatch(r"([0-9]+(?:\.[0-9]*)?) *([smh]?)", text)
-        if not found and text != "inf":
+        is_bare = re.fullmatch(r"[0-9.]+", text)
+        given = math.inf if text == "inf" else seconds_in(f"{text}s" if is_bare else text)
+        if given is None:
             raise ValueError(f"{name} must be a time such as 90, 10m or 2h, or inf, not {text!r}")
-        given = float(found[1]) * _UNITS_S[found[2]] if found else math.inf
     elif not isinstance(given, int | float):
         raise TypeError(f"{name} must be a number of seconds, not {given!r}")
     if not given > 0:
