@@ -21,7 +21,7 @@ from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element, detect
 from swimpool.launchers import records
 from swimpool.process import say
-from swimpool.script.backends import Farm
+from swimpool.script.farm import Farm
 from swimpool.script.options import Options
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
 from swimpool.store.terms import Terms

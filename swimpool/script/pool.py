@@ -11,9 +11,11 @@ from types import TracebackType
 from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
 
 from swimpool import process
-from swimpool.script.backends import Backend, Farm, Inline
+from swimpool.script.farm import Farm
 from swimpool.script.futures import AsCompleted
+from swimpool.script.inline import Inline
 from swimpool.script.options import Keywords, Options
+from swimpool.script.outputs import check_output_name
 from swimpool.script.runs import RunArgument
 from swimpool.script.settings import read_settings
 
@@ -24,7 +26,7 @@ T = TypeVar("T")
 class _Calls(Executor):
     """`submit` and `map`, for a pool and for each view of it."""
 
-    _backend: Backend
+    _backend: Farm | Inline
     _options = Options()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -173,7 +175,9 @@ class Pool(_Calls):
 
         In a private run this is simply `name`.
         """
-        return self._backend.output(PurePath(name))
+        path = PurePath(name)
+        check_output_name(path)
+        return self._backend.output(path)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._backend.shutdown(wait, cancel_futures)

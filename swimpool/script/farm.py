@@ -1,25 +1,24 @@
-"""What a pool does with its calls: farm them out or, inside a call, make them on the spot."""
+"""The backend that farms a pool's calls out, by a session of its own or the shared run's."""
 
 import atexit
 import sys
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from os import environ
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from swimpool import process
 from swimpool.capture.calls import Capturer
 from swimpool.discovery.allowance import allowance
-from swimpool.discovery.directory import RESERVED_NAMES
 from swimpool.discovery.schedulers import detect
 from swimpool.peer.protocol import Configure
 from swimpool.script.channel import Channel
 from swimpool.script.futures import PoolFuture
 from swimpool.script.mapping import Mapping
 from swimpool.script.options import Options
+from swimpool.script.outputs import private_output
 from swimpool.script.progress import show_progress
 from swimpool.script.runs import RunArgument, find_shared_run, same_run
 from swimpool.script.session import Account, Session
@@ -33,75 +32,10 @@ QUIET_WAIT_S = 2.0  # after an error, a longer wait for the other calls gets a m
 SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
 
 T = TypeVar("T")
-Arguments: TypeAlias = tuple[Any, ...]
-Keywords: TypeAlias = dict[str, Any]
 
 # A session's threads keep it here until its peer has exited, even if its pool is collected.
 _private: weakref.WeakKeyDictionary[Session, Account] = weakref.WeakKeyDictionary()
 _shared: "SharedSession | None" = None
-
-
-class Inline:
-    """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
-
-    width = 1
-
-    def __init__(self, initializer: Callable[..., object] | None, initargs: Arguments) -> None:
-        self._closed = False
-        if initializer:
-            initializer(*initargs)
-
-    def submit(
-        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, options: Options
-    ) -> Future[T]:
-        self._check()
-        future: Future[Any] = Future()
-        for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
-            try:
-                future.set_result(fn(*args, **kwargs))
-                break
-            except BaseException as error:
-                if not retries_left:
-                    (future.set_result if options.return_errors else future.set_exception)(error)
-        return future
-
-    def map(
-        self,
-        fn: Callable[..., T],
-        iterables: Sequence[Iterable[Any]],
-        options: Options,
-        buffer_calls: int | None,
-        deadline: float | None,
-        owner: object,
-    ) -> Iterator[T]:
-        self._check()
-        futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
-        if buffer_calls:
-            return (future.result() for future in futures)
-        done = deque(futures)
-        return (done.popleft().result() for _ in range(len(done)))
-
-    def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
-        return fn(*args, **kwargs)
-
-    def put(self, value: object) -> Any:
-        return value
-
-    def output(self, name: PurePath) -> Path:
-        return _output(name, None)
-
-    def catch_up(self) -> None:
-        pass
-
-    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
-        self._closed = True
-
-    def leave(self, error: BaseException | None) -> None:
-        self._closed = True
-
-    def _check(self) -> None:
-        if self._closed:
-            raise RuntimeError("cannot schedule new futures after shutdown")
 
 
 class Farm:
@@ -110,7 +44,7 @@ class Farm:
         run: RunArgument,
         settings: Settings,
         initializer: Callable[..., object] | None,
-        initargs: Arguments,
+        initargs: tuple[Any, ...],
     ) -> None:
         self._account = Account()
         self._shared = shared = _shared_session(run, settings)
@@ -130,7 +64,7 @@ class Farm:
             show_progress(self._session.tally, settings.progress, in_batch=element is not None)
 
     def submit(
-        self, fn: Callable[..., T], args: Arguments, kwargs: Keywords, options: Options
+        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> Future[T]:
         self._session.check(self._account)
         future: PoolFuture[T] = PoolFuture(self._session, options.return_errors)
@@ -159,7 +93,7 @@ class Farm:
         mapping = Mapping(self._session, self._account, function, iterables, options, buffer_calls)
         return mapping.results(deadline, owner)
 
-    def once(self, fn: Callable[..., T], args: Arguments, kwargs: Keywords) -> T:
+    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         return self._shared.memory.once(fn, args, kwargs) if self._shared else fn(*args, **kwargs)
 
     def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
@@ -175,7 +109,7 @@ class Farm:
         return self._capturer.put(value)
 
     def output(self, name: PurePath) -> Path:
-        return _output(name, self._shared)
+        return self._shared.site.output(str(name)) if self._shared else private_output(name)
 
     def catch_up(self) -> None:
         self._session.catch_up()
@@ -226,9 +160,6 @@ class Farm:
         self.shutdown(True, False)
 
 
-Backend: TypeAlias = Farm | Inline
-
-
 def _wait(session: Session, account: Account) -> None:
     try:
         session.wait(account)
@@ -236,18 +167,6 @@ def _wait(session: Session, account: Account) -> None:
     except KeyboardInterrupt:
         session.interrupt()
         raise
-
-
-def _output(name: PurePath, shared: "SharedSession | None") -> Path:
-    """The same names are refused everywhere, so that a laptop's trial finds the mistake."""
-    if name.is_absolute() or not name.parts or ".." in name.parts:
-        raise ValueError(f"an output is named by a path within the run, not by {str(name)!r}")
-    if name.parts[0] in RESERVED_NAMES:
-        raise ValueError(f"a run directory has its own {name.parts[0]!r}; choose another name")
-    if shared:
-        return shared.site.output(str(name))
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    return Path(name)
 
 
 def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | None":

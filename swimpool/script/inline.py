@@ -1,0 +1,77 @@
+"""The backend of a pool inside a call, which makes its calls on the spot."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+
+from swimpool.script.options import Options
+from swimpool.script.outputs import private_output
+
+T = TypeVar("T")
+
+
+class Inline:
+    """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
+
+    width = 1
+
+    def __init__(
+        self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
+    ) -> None:
+        self._closed = False
+        if initializer:
+            initializer(*initargs)
+
+    def submit(
+        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    ) -> Future[T]:
+        self._check()
+        future: Future[Any] = Future()
+        for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
+            try:
+                future.set_result(fn(*args, **kwargs))
+                break
+            except BaseException as error:
+                if not retries_left:
+                    (future.set_result if options.return_errors else future.set_exception)(error)
+        return future
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        iterables: Sequence[Iterable[Any]],
+        options: Options,
+        buffer_calls: int | None,
+        deadline: float | None,
+        owner: object,
+    ) -> Iterator[T]:
+        self._check()
+        futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
+        if buffer_calls:
+            return (future.result() for future in futures)
+        done = deque(futures)
+        return (done.popleft().result() for _ in range(len(done)))
+
+    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        return fn(*args, **kwargs)
+
+    def put(self, value: object) -> Any:
+        return value
+
+    def output(self, name: PurePath) -> Path:
+        return private_output(name)
+
+    def catch_up(self) -> None:
+        pass
+
+    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
+        self._closed = True
+
+    def leave(self, error: BaseException | None) -> None:
+        self._closed = True
+
+    def _check(self) -> None:
+        if self._closed:
+            raise RuntimeError("cannot schedule new futures after shutdown")
