@@ -41,14 +41,14 @@ class Keeper:
         going = True
         with StdoutFollower(directory, self._progress.before, lambda d: write_all(1, d)) as output:
             while not (end := self._progress.end()) and going:
-                output.poll()
+                self._progress.show(output)
                 if time.monotonic() >= due:
                     going = self._tend()
                     now = time.monotonic()
                     pause_s = max(FIRST_PAUSE_S, (now - began) / 20) * 2**self._refusals
                     due = now + min(LAST_PAUSE_S, pause_s)
                 time.sleep(POLL_S)
-            output.poll(end)
+            self._progress.show(output, end)
         if end:
             records.cancel_pending(directory)  # the seed's host may have no scheduler commands
             if (state := State.after(end)) is not State.FINISHED:

@@ -92,7 +92,7 @@ def describe(plan: Plan, at_once: int) -> str:
 def run_locally(plan: Plan, at_once: int) -> int:
     """Shows the run's output until its elements have ended, and returns the exit status."""
     plan.directory.prepare()
-    progress = Progress(plan.directory)
+    progress = Progress(plan)
     array = LocalArray(plan, at_once)
     signals: list[int] = []
 
@@ -109,9 +109,9 @@ def run_locally(plan: Plan, at_once: int) -> int:
                 if _needs_no_more(plan, array, progress):
                     array.pending = 0
                 array.fill()
-            follower.poll()
+            progress.show(follower)
             time.sleep(POLL_S)
-        follower.poll(progress.end())
+        progress.show(follower, progress.end())
 
     claim = progress.claim()
     statuses = {label: _shell_status(e.returncode) for label, e in array.elements.items()}

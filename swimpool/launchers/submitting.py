@@ -43,7 +43,7 @@ def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> in
 def _submit_first(plan: Plan, launcher: Launcher, count: int) -> tuple[Progress, records.Record]:
     is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
     plan.directory.prepare()
-    progress = Progress(plan.directory)
+    progress = Progress(plan)
     try:
         record = plan.submit(launcher, 1, count)
     except OSError:

@@ -30,12 +30,17 @@ class StdoutFollower:
         if self._source:
             self._source.close()
 
-    def poll(self, end: End | None = None) -> None:
-        """Shows what is new. Given the run's end, that is all the rest."""
+    def poll(self, end: End | None = None, *, after: int = 0) -> None:
+        """Shows what is new. Given the run's end, that is all the rest.
+
+        Until then, it also passes over scripts that began in term `after` or before it.
+        """
         if end is None:
             if (newest := newest_output_term(self._directory)) > self._term:
                 with contextlib.suppress(OSError):
                     self._open(newest, self._copy_of(newest))
+            if self._term <= after:
+                return
         else:  # even if it is open already: only opening it again gets past NFS's cache
             published = [self._directory.stdout] * (end.how is Ending.FINISHED)
             self._open(end.output_term, self._copy_of(end.output_term), *published)

@@ -8,7 +8,9 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
+from swimpool.views.state import State
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
+from tests.farm import wait_for
 from tests.launchers.conftest import cluster, output_of, sh, state, wait_for_state  # noqa: F401
 
 ONE_ELEMENT = ("-n1", "--on", "lsf", "--sh", "commands.txt", "-j1")
@@ -93,6 +95,31 @@ def test_an_end_cancels_only_launches_whose_work_it_did(version, pending, cluste
     (cluster.desk / "hold").unlink()
     wait_for_state(directory, (0, 0))
     assert ran(farm) == {"a": 1 + pending}
+
+
+@pytest.mark.parametrize(("version", "output"), [("1", "first\n"), ("2", "second\n")])
+def test_a_keeper_waits_for_the_end_of_its_own_work(version, output, cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, "cat word")
+    (farm.folder / "word").write_text("first\n")
+    keeper = cluster.start("--keep", 1, *ONE_ELEMENT, "--version", version)
+    wait_for(lambda: "submitted 1 element" in keeper.err, "the submission")
+    assert farm.command("sh", "commands.txt", "--version", 1).wait() == 0
+    (farm.folder / "word").write_text("second\n")
+    (cluster.desk / "hold").unlink()
+    assert (keeper.wait(), keeper.out) == (0, output)
+
+
+def test_stop_ends_a_keeper_that_an_end_has_spared(cluster, farm):  # noqa: F811
+    cluster.install("lsf")
+    (cluster.desk / "hold").touch()
+    save(farm, noted("a"))
+    keeper = cluster.start("--keep", 1, "-n2", *ONE_ELEMENT[1:], "--version", 2)
+    wait_for(lambda: "submitted 1 element" in keeper.err, "the submission")
+    assert farm.command("sh", "commands.txt").wait() == 0
+    assert farm.command("stop").wait() == 0
+    assert (keeper.wait(), keeper.out, len(cluster.attempts())) == (State.STOPPED, "", 1)
 
 
 def test_stop_cancels_a_launch_that_an_end_has_spared(cluster, farm):  # noqa: F811
