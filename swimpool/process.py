@@ -1,4 +1,4 @@
-"""Facts about this process that the script, the peer and the worker all need."""
+"""Signals, children and standard streams, as the script, the peer and the worker all use them."""
 
 import contextlib
 import os
