@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Iterator
 
 from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.blobs import Blobs
-from swimpool.stealing.chunks import PLENTY, Chunker
+from swimpool.stealing.chunks import Chunker
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.entries import Job, Outcome, Result, Span, Started
@@ -31,6 +31,7 @@ from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
 OVERDUE_S = 0.04  # when calls are so late, what waits behind the running one is taken back
+FEED_AHEAD_CALLS = 8  # for each worker; with fewer in the deque, no brief call waits in a worker
 LONG_CALL_S = 1.0  # then its start is recorded, and killing its worker is worth a restart
 RECORD_START_S = 0.5  # the longest that a retried call waits for its start to be safe
 SPILL_START_S = 0.05
@@ -86,6 +87,12 @@ class Crew:
             elif _overlap(slot.ranges, jobs, spans):
                 self._halt(slot)
 
+    def take_back_next(self) -> None:
+        """The same, for the brief calls that wait in busy workers."""
+        for slot in self._slots.values():
+            if slot.chunks > 1 and slot.ranges and not self._chunker.is_quick(slot.ranges[-1]):
+                self._halt(slot)
+
     def interrupt(self, spans: Collection[Span], now: float) -> None:
         """Ends running calls, after `take_back`, if they turn out long."""
         jobs = {span.job for span in spans}
@@ -109,6 +116,7 @@ class Crew:
                 self._on_done(slot, event, now)
             case ChunkEnded():
                 slot.chunks -= 1
+                slot.in_stride = bool(self.queue.calls)
                 self._begin_chunk(slot, now)
                 if not slot.chunks:
                     self._requeue(slot.pop_from(0))
@@ -175,9 +183,9 @@ class Crew:
         return hunger
 
     def _feed_ahead(self, slot: Slot, queue: RangeDeque, now: float) -> None:
-        """A peer's last few calls stay in its deque, where a thief can get them."""
+        """Brief calls stay in the deque while thieves may want them: the last few, and new ones."""
         front = queue.front()
-        plenty = queue.calls >= PLENTY * self._config.workers
+        plenty = slot.in_stride and queue.calls >= FEED_AHEAD_CALLS * self._config.workers
         worth_it = self._chunker.is_quick(front) or (plenty and self._ends_soon(front))
         if worth_it and self._may_wait(front):
             self._run(slot, self._chunker.cut(queue, front, self._may_wait), now)

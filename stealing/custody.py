@@ -38,6 +38,10 @@ class Custody:
     def serve_thieves(self, now: float) -> None:
         """Our own workers must have fed first, or two idle peers could pass a call to and fro."""
         queue = self._crew.queue
+        if self._steals and not queue.calls:
+            self._crew.take_back_next()
+            if self._crew.halting:
+                return
         for thief, steal, shares in self._steals.values():
             loot = queue.steal_front(steal.appetite, self._crew.portion)
             loot = loot or queue.steal(steal.appetite, steal.anywhere, shares)

@@ -28,6 +28,7 @@ class Slot:
     next_serial: int = 0
     chunks: int = 0
     quick: bool = False  # they should be over so soon that the next chunk should be waiting
+    in_stride: bool = False  # when its last chunk ended, the deque had more
     halted: bool = False
     since: float = 0.0  # when the current chunk began
     announced: bool = False  # the seed has been told of the call that it is in

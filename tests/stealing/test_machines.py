@@ -7,7 +7,7 @@ import pytest
 from swimpool.stealing.config import Storage
 from swimpool.stealing.heirs import choose_heirs
 from swimpool.stealing.io import Append, LedgerRead, Outbox, ReadLedger, Spill
-from swimpool.stealing.journal import Journal
+from swimpool.stealing.journal import EAGER_BYTES, Journal
 from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import Ack, Card, Copy, Office
 from swimpool.stealing.replica import Replica
@@ -80,6 +80,19 @@ def test_entries_are_safe_once_synced():
     assert (out.take(), journal.safe) == ([Append(1, (RESULTS[0],))], 0)
     journal.on_synced()
     assert (journal.safe, journal.length) == (1, 2)
+
+
+def test_large_entries_are_written_during_a_sync_and_are_safe_only_after_their_own():
+    out = Outbox(SEED)
+    journal = Journal(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
+    large = [result(job("a"), call, call + 1, bytes(EAGER_BYTES)) for call in range(3)]
+    for entry in large:
+        journal.record(entry)
+        journal.poll(0.0)
+    assert out.take() == [Append(1, (large[0],)), Append(1, (large[1],))]
+    journal.on_synced()
+    journal.poll(0.0)
+    assert (out.take(), journal.safe) == ([Append(1, (large[2],))], 1)
 
 
 def test_a_peer_tells_the_next_seed_all_that_was_not_safe():

@@ -4,7 +4,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from swimpool.stealing.chunks import CHUNK_S, Chunker
+from swimpool.stealing.chunks import CHUNK_S, PORTION_BYTES, Chunker
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.holders import Holders
 from swimpool.stealing.messages import Appetite, Move, Range
@@ -152,6 +152,19 @@ def test_a_chunk_leaves_the_other_workers_their_share():
     chunker.measure(JOB, 1000, CHUNK_S)
     assert cut(chunker, queue_of(Range(JOB, 0, 40, 1))) == 10
     assert cut(chunker, queue_of(Range(JOB, 0, 40, 1, doubt=1))) == 1
+
+
+def test_a_chunk_of_quick_calls_has_few_large_results():
+    chunker = Chunker(workers=1)
+    chunker.measure(JOB, 1, 1e-6, result_bytes=1 << 20)
+    assert cut(chunker, queue_of(Range(JOB, 0, 1000, 1))) == 10
+
+
+def test_only_calls_that_return_much_and_fast_are_handed_out_by_portions():
+    chunker = Chunker(workers=1)
+    for seconds, size, portion in ((0.01, PORTION_BYTES // 4, 4), (1e-6, 999, 0), (9, 1 << 20, 0)):
+        chunker.measure(JOB, 1, seconds, size)
+        assert chunker.portion(JOB) == portion
 
 
 def test_a_slot_gives_back_the_calls_from_a_serial_number_on():

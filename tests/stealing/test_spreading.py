@@ -1,0 +1,141 @@
+"""Whole peers in calm simulated worlds: how calls reach the workers."""
+
+from collections import Counter
+
+import pytest
+
+from swimpool.p2p.wire import Received, Send
+from swimpool.sims.figures import figures, measure
+from swimpool.sims.run import simulate
+from swimpool.sims.spec import Spec
+from swimpool.sims.workload import Quirk
+from swimpool.stealing import chunks
+from swimpool.stealing.io import Halt, Halted
+from swimpool.stealing.messages import Appetite, Grant, Steal
+from swimpool.stealing.tips import Tipster
+from tests.sims.worlds import assert_finishes, finished_calls, repeated_calls, working
+from tests.stealing.parts import member
+
+TOKEN_BYTES = 4  # a simulated call's result
+PORTION = 2
+
+
+def in_worker(element):
+    return sum(map(len, element.peer.crew.in_hand()))
+
+
+def watch(world):
+    """Counts the messages on streams, by kind."""
+    sent = Counter()
+
+    def meddle(sender, to, message):
+        sent[type(message).__name__] += 1
+        return 0.0
+
+    world.network.meddler = meddle
+    return sent
+
+
+@pytest.fixture
+def bulky(monkeypatch):
+    monkeypatch.setattr(chunks, "BULKY_BYTES", 1)
+    monkeypatch.setattr(chunks, "BULKY_BYTES_PER_S", 0)
+    monkeypatch.setattr(chunks, "PORTION_BYTES", PORTION * TOKEN_BYTES)
+
+
+@pytest.mark.parametrize(("call_s", "calls_in_worker"), [(0.05, 2), (0.5, 1)])
+def test_the_next_call_waits_in_the_worker_only_if_calls_are_brief(call_s, calls_in_worker):
+    world = working(1, calls=100, call_s=call_s)
+    world.run(10.5 * call_s)
+    assert in_worker(world.elements[0]) == calls_in_worker
+
+
+def test_the_last_brief_calls_stay_where_a_thief_can_get_them():
+    world = working(1, calls=20, call_s=0.05)
+    world.run_until(lambda: len(finished_calls(world)) == 17, step_s=0.01)
+    assert in_worker(world.elements[0]) == 1
+
+
+def test_no_brief_call_waits_in_a_worker_while_a_generation_spreads():
+    world = working(8, calls=8 * 100, call_s=0.1, generations=100)
+    assert_finishes(world)
+    assert measure(world)["efficiency"] >= 0.85
+
+
+def test_a_thief_gets_the_brief_call_that_waits_in_a_worker():
+    world = working(1, calls=100, call_s=0.2)
+    world.run_until(lambda: len(finished_calls(world)) == 10, step_s=0.001)
+    world.run(0.01)
+    peer, thief = world.elements[0].peer, member(9)
+    loot = []
+    for _ in range(10):
+        peer.handle(Received(thief, Steal(Appetite(thief.id))), world.now)
+        for effect in peer.poll(world.now):
+            if isinstance(effect, Halt):
+                peer.handle(Halted(effect.worker, reached=11), world.now)
+            elif isinstance(effect, Send) and isinstance(effect.message, Grant):
+                loot += effect.message.ranges
+    assert sum(map(len, loot)) == 100 - 11
+
+
+def test_a_brief_call_is_not_stuck_behind_one_that_never_ends():
+    world = working(2, calls=100, call_s=0.05, quirks={30: Quirk.HANGS})
+    world.run_until(lambda: len(finished_calls(world)) == 99, within_s=6)
+    assert not repeated_calls(world)
+
+
+def test_a_crash_is_not_blamed_on_the_brief_call_that_waits():
+    world = working(2, calls=100, call_s=0.05, quirks={30: Quirk.CRASHES_ONCE})
+    assert_finishes(world)
+    assert repeated_calls(world) == {30}
+
+
+def test_in_a_small_run_each_peer_steals_its_share_of_a_generation_once():
+    world = working(16, calls=32 * 60, call_s=0.1, generations=60, think_s=0.01)
+    assert len(finished_calls(world)) < 32 * 40
+    world.run_until(lambda: len(finished_calls(world)) >= 32 * 40, step_s=0.001)
+    sent, before = watch(world), len(world.record.transfers)
+    world.run_until(lambda: len(finished_calls(world)) >= 32 * 50, step_s=0.001)
+    thefts = [each for each in world.record.transfers[before:] if each.stolen]
+    assert Counter(sum(map(len, theft.calls)) for theft in thefts) == {2: 15 * 10}
+    assert sent["Lifeline"] == sent["Wake"] == 0
+
+
+def test_without_tips_work_still_spreads(monkeypatch):
+    monkeypatch.setattr(Tipster, "poll", lambda *_: None)
+    world = working(8, calls=800, call_s=1.0, think_s=2.0)
+    assert_finishes(world)
+    assert measure(world)["efficiency"] >= 0.95
+
+
+def early_results(world):
+    """The most that the script has had before their turn."""
+    arrived, turn, most = set(), 0, 0
+    for _, _, calls in world.record.deliveries:
+        arrived.update(calls)
+        while turn in arrived:
+            turn += 1
+        most = max(most, len(arrived) - turn)
+    return most
+
+
+def test_bulky_results_reach_the_script_about_in_order(bulky):
+    world = working(4, calls=400, call_s=0.05, think_s=2.0)
+    assert_finishes(world)
+    assert early_results(world) <= 4 * (PORTION + 2)
+    assert not repeated_calls(world)
+    assert measure(world)["efficiency"] >= 0.9
+
+
+def test_other_results_come_from_all_over_the_job():
+    world = working(4, calls=400, call_s=0.05, think_s=2.0)
+    assert_finishes(world)
+    assert early_results(world) > 100
+
+
+@pytest.mark.parametrize("first", [0, 20])
+def test_chaos_breaks_no_promise_with_bulky_results(bulky, first):
+    for seed in range(first, first + 20):
+        run = simulate(Spec("chaos", seed))
+        assert not run.violation, run.complaint()
+        assert figures(run)["lost"] == 0 or figures(run)["failure"]
