@@ -110,6 +110,8 @@ class Peer:
             self._on_swim(self.membership.tick(now), now)
         stirred = now >= self._machines_due
         if stirred:
+            if self._machines_due > -math.inf:  # any machine's timer may concern the others
+                self._stir()
             self._machines_due = self._settle(now)
         deadline = self._machines_due
         if self._config.shared:

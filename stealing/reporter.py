@@ -13,6 +13,7 @@ from swimpool.stealing.messages import Ack, Card, Move, Report
 REPORT_EVERY_S = 0.02  # longer spares the seed, and loses more with each death
 MAX_REPORT_BYTES = 4 << 20  # unless one result is larger
 MAX_UNSAFE_BYTES = 32 << 20  # above this the peer starts no more calls
+MAX_UNSAFE_WITHOUT_SEED_BYTES = 64 << 20
 AWAITED_BYTES = 1 << 20  # and above this it wants to hear at once what it may forget
 PROBE_AFTER_S = 2.0
 SPILL_WITHOUT_SEED_S = 0.5
@@ -50,7 +51,8 @@ class Reporter:
 
     @property
     def full(self) -> bool:
-        return self._unsafe_bytes > MAX_UNSAFE_BYTES
+        limit_bytes = MAX_UNSAFE_BYTES if self.seed else MAX_UNSAFE_WITHOUT_SEED_BYTES
+        return self._unsafe_bytes > limit_bytes
 
     @property
     def settled(self) -> bool:

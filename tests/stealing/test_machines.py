@@ -11,7 +11,7 @@ from swimpool.stealing.journal import EAGER_BYTES, Journal
 from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.messages import Ack, Card, Copy, Office
 from swimpool.stealing.replica import Replica
-from swimpool.stealing.reporter import Reporter
+from swimpool.stealing.reporter import MAX_UNSAFE_BYTES, Reporter
 from swimpool.stealing.sessions import Session
 from swimpool.stealing.stalls import PATIENCE_S, DiskWatch
 from swimpool.stealing.terms import Launch
@@ -107,6 +107,17 @@ def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
     reporter.open_session(member(1), [], [], card, 3.0)
     told = [entry for send in out.take() for entry in send.message.entries]
     assert [entry for entry in told if entry in RESULTS] == [RESULTS[1]]
+
+
+def test_a_peer_holds_more_results_while_it_has_no_seed():
+    reporter = Reporter(Outbox(member(9)))
+    reporter.open_session(SEED, [], [], Card(True, math.inf, ""), 0.0)
+    reporter.add(result(job("a"), 0, 1, bytes(MAX_UNSAFE_BYTES)), 0.0)
+    assert reporter.full
+    reporter.close_session()
+    assert not reporter.full
+    reporter.add(result(job("a"), 1, 2, bytes(MAX_UNSAFE_BYTES)), 0.0)
+    assert reporter.full
 
 
 def test_results_that_no_seed_takes_are_spilled_once():
