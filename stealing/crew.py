@@ -1,14 +1,13 @@
-"""Keeps a peer's workers fed from its deque, and knows which call each is in."""
+"""Knows which call each of a peer's workers is in, and takes calls back or ends them."""
 
 import math
 from collections.abc import Collection, Iterable, Iterator
 
 from swimpool.stealing.backlog import Backlog
 from swimpool.stealing.blobs import Blobs
-from swimpool.stealing.chunks import Chunker
 from swimpool.stealing.config import Config
-from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.entries import Job, Outcome, Result, Span, Started
+from swimpool.stealing.feeder import LONG_CALL_S, OVERDUE_S, Feeder
 from swimpool.stealing.io import (
     CallsDone,
     CannotLoad,
@@ -17,12 +16,11 @@ from swimpool.stealing.io import (
     Halted,
     Loaded,
     Outbox,
-    RunChunk,
     WorkerDied,
     WorkerEvent,
     WorkerReady,
 )
-from swimpool.stealing.messages import Range, is_benched
+from swimpool.stealing.messages import Range
 from swimpool.stealing.mishaps import Mishaps
 from swimpool.stealing.names import BlobId
 from swimpool.stealing.needs import Room, host_key
@@ -30,13 +28,6 @@ from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
-OVERDUE_S = 0.04  # when calls are so late, what waits behind the running one is taken back
-FEED_AHEAD_CALLS = 8  # for each worker; with fewer in the deque, no brief call waits in a worker
-LONG_CALL_S = 1.0  # then its start is recorded, and killing its worker is worth a restart
-RECORD_START_S = 0.5  # the longest that a retried call waits for its start to be safe
-SPILL_START_S = 0.05
-APART_FROM_DOUBT = 5  # calls this doubtful do not share a peer, so the innocent ones get through
-LOADING_S = 600.0  # for imports and the initializer, before a timeout counts all the same
 TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
 
 
@@ -46,21 +37,20 @@ class Crew:
     ) -> None:
         self._out = out
         self._config = config
-        self._blobs = blobs
         self._reporter = reporter
-        self._chunker = Chunker(config.workers)
-        self.portion = self._chunker.portion
         self._mishaps = Mishaps(out, config, reporter)
         self.roster = Roster(out, config, now)
         self._slots = self.roster.slots
         self.room = config.room
         self.queue = Backlog(host_key(out.me.host))
+        self.feeder = Feeder(
+            out, config, blobs, reporter, self._mishaps, self.roster, self.queue, self.in_hand
+        )
+        self._chunker = self.feeder.chunker
         self.benched = self._mishaps.benched
         self.halting = 0  # how many `Halted` events are on their way
         self.hunger: Room | None = None  # what it could start, and has no calls for
-        self.looks_ahead = False  # that is for a worker which is still busy
         self.idle_since = math.inf  # it has held no call since
-        self.spent_at = math.inf  # from then on, calls like its last would not end in time
         self.deadline = math.inf
 
     def held(self) -> Iterator[Range]:
@@ -76,7 +66,7 @@ class Crew:
 
     def announced(self) -> list[Started]:
         running = (slot for slot in self._slots.values() if slot.announced and slot.ranges)
-        return [self._started_entry(slot.last_call()) for slot in running]
+        return [slot.last_call().started_by(self._out.me) for slot in running]
 
     def take_back(self, spans: Collection[Span]) -> None:
         """Moves those that have not started into the deque. It is done when `halting` is 0."""
@@ -117,7 +107,7 @@ class Crew:
             case ChunkEnded():
                 slot.chunks -= 1
                 slot.in_stride = bool(self.queue.calls)
-                self._begin_chunk(slot, now)
+                self.feeder.begin_chunk(slot, now)
                 if not slot.chunks:
                     self._requeue(slot.pop_from(0))
                     slot.halted = False
@@ -141,13 +131,13 @@ class Crew:
         slots = self._slots.values()
         for slot in slots:
             if slot.staged:
-                self._release(slot, now)
+                self.feeder.release(slot, now)
             elif now >= slot.deadline:
                 self._on_timer(slot, now)
             elif now >= slot.timed_from and now >= slot.timeout_at and not self.halting:
                 slot.timed_out = slot.last_call()
                 self.roster.kill(slot)
-        self.hunger = None if self._reporter.full else self._feed(now)
+        self.hunger = None if self._reporter.full else self.feeder.feed(now)
         if self.roster.short_handed:
             self.roster.top_up(self.queue.calls)
         deadline = self._mishaps.deadline
@@ -160,133 +150,6 @@ class Crew:
         self.deadline = deadline
         self.idle_since = math.inf if busy else min(self.idle_since, now)
 
-    def _feed(self, now: float) -> Room | None:
-        """Starts what fits. Returns the room for which more should be stolen."""
-        if not self._config.shared and not self.queue.calls:
-            return None
-        slots = self._slots.values()
-        idle = [slot for slot in slots if slot.idle]
-        room = self.roster.free(now) if idle else None
-        deques = self.queue.in_turn()
-        for queue in deques:
-            if queue.size.duration_s:
-                self._mind_the_time(queue, now)
-            room = room and self._fill(queue, room, idle, now)
-        first, hunger = deques[0] if deques else None, room if idle and room and room.cpus else None
-        self.looks_ahead = not hunger
-        for slot in slots:
-            if slot.wants_next and first and first.calls and first.size == slot.size:
-                self._feed_ahead(slot, first, now)
-            runs_out = slot.wants_next and not hunger and not self.queue.calls
-            if runs_out and all(map(self._chunker.is_quick, slot.ranges)):
-                hunger = self.roster.free(now).less(slot.size, -1)
-        return hunger
-
-    def _feed_ahead(self, slot: Slot, queue: RangeDeque, now: float) -> None:
-        """Brief calls stay in the deque while thieves may want them: the last few, and new ones."""
-        front = queue.front()
-        plenty = slot.in_stride and queue.calls >= FEED_AHEAD_CALLS * self._config.workers
-        worth_it = self._chunker.is_quick(front) or (plenty and self._ends_soon(front))
-        if worth_it and self._may_wait(front):
-            self._run(slot, self._chunker.cut(queue, front, self._may_wait), now)
-
-    def _ends_soon(self, queued: Range) -> bool:
-        # In a private run, `Future.running()` must turn true sooner than a brief call is overdue.
-        chunker = self._chunker
-        return chunker.is_quick(queued) or (self._config.shared and chunker.is_brief(queued))
-
-    def _fill(self, queue: RangeDeque, room: Room, idle: list[Slot], now: float) -> Room | None:
-        """Returns the room that later deques may use."""
-        size = queue.size
-        while queue.calls and idle and room.holds(size):
-            first = self._next_range(queue, now)
-            if first is None:
-                return None if queue.calls else room
-            slot = self.roster.engage(size, idle)
-            slot.staged = self._chunker.cut(queue, first, self._is_runnable)
-            self._release(slot, now)
-            room = room.less(size)
-            self.spent_at = self.roster.ends_at - size.duration_s if size.duration_s else math.inf
-        # Small calls must not take each CPU that comes free while a large one waits for several.
-        return room.less(size) if queue.calls and not self.roster.is_running(size) else room
-
-    def _mind_the_time(self, queue: RangeDeque, now: float) -> None:
-        while queue.calls and now + queue.size.duration_s > self.roster.ends_at:
-            self.spent_at = min(self.spent_at, now)
-            self._mishaps.hand_back(queue.take(queue.front(), len(queue.front())), now)
-
-    def _next_range(self, queue: RangeDeque, now: float) -> Range | None:
-        while queue.calls:
-            first: Range | None = queue.front()
-            if first and first.doubt >= APART_FROM_DOUBT and self._has_doubtful_call():
-                first = next((r for r in queue if r.doubt < APART_FROM_DOUBT), None)
-            if not first or not is_benched(first.job, self.benched):
-                return first
-            self._mishaps.hand_back(queue.take(first, len(first)), now)
-        return None
-
-    def _has_doubtful_call(self) -> bool:
-        return any(held.doubt >= APART_FROM_DOUBT for held in self.in_hand())
-
-    def _is_runnable(self, queued: Range) -> bool:
-        job = queued.job
-        return not is_benched(job, self.benched) and not self._blobs.missing(job.blobs)
-
-    def _may_wait(self, queued: Range) -> bool:
-        """Whether it can queue in a busy worker, where its start would go unrecorded."""
-        return not queued.watch and self._is_runnable(queued)
-
-    def _release(self, slot: Slot, now: float) -> None:
-        """Runs a staged chunk once its blobs are here and, if it is a retry, its start is safe."""
-        if missing := self._blobs.missing(name for r in slot.staged for name in r.job.blobs):
-            self._blobs.fetch(missing, now)
-            slot.deadline = math.inf
-            return
-        if not slot.ready:
-            return
-        if self._config.shared and not slot.start_mark:
-            for staged in slot.staged:
-                if staged.watch or staged.doubt:
-                    self._reporter.add(self._started_entry(staged), now)
-                    slot.start_mark = self._reporter.mark()
-            if slot.start_mark and self._reporter.seed:
-                self._reporter.await_safety(now)
-                slot.deadline = now + RECORD_START_S
-            elif slot.start_mark:
-                self._reporter.spill()
-                slot.deadline = now + SPILL_START_S
-        if slot.start_mark and now < slot.deadline and not self._reporter.is_safe(slot.start_mark):
-            return
-        chunk, slot.staged, slot.start_mark = slot.staged, [], None
-        self._run(slot, chunk, now)
-
-    def _run(self, slot: Slot, chunk: list[Range], now: float) -> None:
-        blobs = {name: self._blobs.data[name] for part in chunk for name in part.job.blobs}
-        self._out.emit(RunChunk(slot.number, slot.next_serial, tuple(chunk), blobs))
-        slot.ranges += chunk
-        slot.chunks += 1
-        if slot.chunks == 1:
-            slot.serial = slot.next_serial
-            slot.quick = self._ends_soon(chunk[0])
-            self._begin_chunk(slot, now)
-        slot.next_serial += sum(map(len, chunk))
-
-    def _begin_chunk(self, slot: Slot, now: float) -> None:
-        slot.since, slot.announced = now, False
-        slot.timed_from = now + LOADING_S if slot.chunks else math.inf
-        if not slot.killed:
-            slot.unwanted = None
-        if not slot.chunks:
-            slot.deadline = math.inf
-        elif slot.quick:
-            slot.deadline = now + self._chunker.expected_s(slot.ranges) + OVERDUE_S
-        else:
-            slot.deadline = now + self._announce_after_s()
-
-    def _announce_after_s(self) -> float:
-        # In a private run this costs next to nothing, and `Future.running()` depends on it.
-        return LONG_CALL_S if self._config.shared else OVERDUE_S
-
     def _on_timer(self, slot: Slot, now: float) -> None:
         slot.deadline = math.inf
         if not slot.ranges or slot.killed:
@@ -295,12 +158,12 @@ class Crew:
             self.roster.kill(slot)
         elif slot.quick:
             slot.quick, slot.timed_from = False, max(slot.timed_from, now)
-            slot.deadline = max(now + OVERDUE_S / 4, slot.since + self._announce_after_s())
+            slot.deadline = max(now + OVERDUE_S / 4, slot.since + self.feeder.announce_after_s)
             if slot.calls > 1:
                 self._halt(slot)
         else:
             slot.announced = True
-            self._reporter.add(self._started_entry(slot.last_call()), now)
+            self._reporter.add(slot.last_call().started_by(self._out.me), now)
 
     def _halt(self, slot: Slot) -> None:
         if not slot.halted:
@@ -316,9 +179,6 @@ class Crew:
     def _requeue(self, ranges: list[Range]) -> None:
         for taken in reversed(ranges):
             self.queue.push(taken, front=True)
-
-    def _started_entry(self, held: Range) -> Started:
-        return Started(held.span(), self._out.me.id, self._out.me.host)
 
     def _on_done(self, slot: Slot, event: CallsDone, now: float) -> None:
         done = slot.pop_front(event.count)

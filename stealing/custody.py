@@ -43,7 +43,7 @@ class Custody:
             if self._crew.halting:
                 return
         for thief, steal, shares in self._steals.values():
-            loot = queue.steal_front(steal.appetite, self._crew.portion)
+            loot = queue.steal_front(steal.appetite, self._crew.feeder.chunker.portion)
             loot = loot or queue.steal(steal.appetite, steal.anywhere, shares)
             elsewhere = not loot and queue.has_work_for(steal.appetite)
             self._out.send(thief, Grant(tuple(loot), elsewhere))

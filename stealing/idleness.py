@@ -32,7 +32,7 @@ def leave_at(
         return (stuck or math.inf) + LAST_LOOK_S, _SPENT
     # While there is no seed, this peer may be needed; unless it is cut off for good.
     since = max(crew.idle_since, allegiance.trouble_since or -math.inf)
-    spent_at = max(since, crew.spent_at) + LAST_LOOK_S
+    spent_at = max(since, crew.feeder.spent_at) + LAST_LOOK_S
     if me.id in office.heirs[:1]:
         return (spent_at if config.storage is Storage.DIRECTORY else math.inf), _SPENT
     return min((since + config.idle_timeout_s, _IDLE), (spent_at, _SPENT))

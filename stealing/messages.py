@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.entries import Blob, Entry, Job, Span
+from swimpool.stealing.entries import Blob, Entry, Job, Span, Started
 from swimpool.stealing.names import BlobId, JobId
 from swimpool.stealing.needs import ENDLESS, Room
 from swimpool.stealing.terms import End, Launch
@@ -48,6 +48,9 @@ class Range:
 
     def held_by(self, holder: PeerId) -> Move:
         return Move(self.job.id, self.start, self.stop, holder, self.hop)
+
+    def started_by(self, holder: Member) -> Started:
+        return Started(self.span(), holder.id, holder.host)
 
     def span(self) -> Span:
         return Span(self.job.id, self.start, self.stop)

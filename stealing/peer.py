@@ -180,7 +180,9 @@ class Peer:
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
-            self._thief.poll(crew.hunger, crew.looks_ahead, crew.benched, self.reporter.seed, now)
+            self._thief.poll(
+                crew.hunger, crew.feeder.looks_ahead, crew.benched, self.reporter.seed, now
+            )
         if blobs.crowded:
             self._sweep_blobs()
         stay_until, why = leave_at(self.me, self._config, self.allegiance, crew, succession.seed)
