@@ -1,7 +1,6 @@
 """All the calls that wait on a peer: one deque for each size, so that no size hides another."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import TypeAlias
 
 from swimpool.stealing.deque import RangeDeque
@@ -74,17 +73,9 @@ class Backlog:
     def has_work_for(self, appetite: Appetite) -> bool:
         return any(deque.has_work_for(appetite) for deque in self._deques.values())
 
-    def steal_front(self, appetite: Appetite, portion: Callable[[Job], int]) -> list[Range]:
-        """The next plain calls, if their job is handed out by portions."""
-        deque = self._deques.get(None)
-        if not deque or not deque.calls or not (calls := portion((front := deque.front()).job)):
-            return []
-        if not appetite.room.holds(PLAIN) or not appetite.takes(front):
-            return []
-        calls = min(calls * appetite.room.cpus, len(front), -(-deque.calls // 2))
-        return [replace(deque.take(front, calls), hop=front.hop + 1)]
-
-    def steal(self, appetite: Appetite, anywhere: bool, shares: int = 2) -> list[Range]:
+    def steal(
+        self, appetite: Appetite, anywhere: bool, shares: int, portion: Callable[[Job], int]
+    ) -> list[Range]:
         """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""
         # What the fewest peers can run goes first.
         deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
@@ -93,8 +84,10 @@ class Backlog:
             if loot := deque.steal_local(appetite, LOCAL_SHARE):
                 return loot
         for _, deque in deques:
-            if deque not in placed and (loot := deque.steal_share(appetite, shares)):
-                return loot
+            if deque.calls and deque not in placed:
+                loot = deque.steal_front(appetite, portion(deque.front().job))
+                if loot := loot or deque.steal_share(appetite, shares):
+                    return loot
         for deque in placed if anywhere else ():
             if loot := deque.steal_share(appetite, REMOTE_SHARE):
                 return loot

@@ -10,13 +10,11 @@ CHUNK_S = 0.01  # larger chunks cost less to hand out, and balance worse
 LONG_CHUNK_S = 0.04  # while plenty is left; a death loses the results of a chunk
 PLENTY = 4  # chunks for each worker
 BRIEF_S = 0.25  # beside longer calls, a worker's wait for its next one does not count
-RESULT_BYTES_PER_S = (
-    256 << 20
-)  # no call counts as quicker than this, which bounds a chunk's results
+RESULT_BYTES_PER_S = 256 << 20  # no call counts as quicker, which bounds the results of a chunk
 # Calls are bulky if each returns so much, and so fast that a script cannot hold early results.
 BULKY_BYTES = 64 << 10
 BULKY_BYTES_PER_S = 16 << 20
-PORTION_BYTES = 8 << 20  # of their results, for each worker of a thief
+PORTION_BYTES = 8 << 20  # of their results, for each CPU of a thief
 MAX_CHUNK_RANGES = 256
 MAX_FUNCTIONS = 1024
 _QUICKEST_CALL_S = 1e-8
@@ -31,17 +29,23 @@ class Chunker:
     def measure(self, job: Job, calls: int, seconds: float, result_bytes: int = 0) -> None:
         """A slowdown is believed at once, a speed-up by halves."""
         if len(self._call_s) >= MAX_FUNCTIONS and job.name not in self._call_s:
-            del self._call_s[oldest := next(iter(self._call_s))]
-            self._portions.pop(oldest, None)
+            del self._call_s[next(iter(self._call_s))]
         each_s = max(max(seconds, result_bytes / RESULT_BYTES_PER_S) / calls, _QUICKEST_CALL_S)
         self._call_s[job.name] = max(each_s, (each_s + self._call_s.get(job.name, each_s)) / 2)
+        if result_bytes:
+            self.weigh(job, calls, seconds, result_bytes)
+
+    def weigh(self, job: Job, calls: int, seconds: float, result_bytes: int) -> None:
+        """Learns whether calls are bulky, from a result of this peer or of another."""
         if result_bytes >= max(calls * BULKY_BYTES, seconds * BULKY_BYTES_PER_S):
             self._portions[job.name] = -(-PORTION_BYTES * calls // result_bytes)
-        elif result_bytes and self._portions:
+            if len(self._portions) > MAX_FUNCTIONS:
+                del self._portions[next(iter(self._portions))]
+        elif self._portions:
             self._portions.pop(job.name, None)
 
     def portion(self, job: Job) -> int:
-        """How many calls of a bulky job a thief's worker may have, or 0 if there is no limit.
+        """How many calls of a bulky job a thief gets for each CPU, or 0 if there is no limit.
 
         They are stolen from the front, so that their results reach the script about in order.
         """

@@ -1,6 +1,7 @@
 """Knows which call each of a peer's workers is in, and takes calls back or ends them."""
 
 import math
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 
 from swimpool.stealing.backlog import Backlog
@@ -22,13 +23,14 @@ from swimpool.stealing.io import (
 )
 from swimpool.stealing.messages import Range
 from swimpool.stealing.mishaps import Mishaps
-from swimpool.stealing.names import BlobId
+from swimpool.stealing.names import BlobId, JobId
 from swimpool.stealing.needs import Room, host_key
 from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
 TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
+MAX_HANDED_BACK = 256  # jobs that are remembered
 
 
 class Crew:
@@ -48,6 +50,7 @@ class Crew:
         )
         self._chunker = self.feeder.chunker
         self.benched = self._mishaps.benched
+        self._handed_back: deque[JobId] = deque(maxlen=MAX_HANDED_BACK)
         self.halting = 0  # how many `Halted` events are on their way
         self.hunger: Room | None = None  # what it could start, and has no calls for
         self.idle_since = math.inf  # it has held no call since
@@ -156,8 +159,8 @@ class Crew:
             return
         if slot.unwanted:
             self.roster.kill(slot)
-        elif slot.quick:
-            slot.quick, slot.timed_from = False, max(slot.timed_from, now)
+        elif slot.ends_soon:
+            slot.ends_soon, slot.timed_from = False, max(slot.timed_from, now)
             slot.deadline = max(now + OVERDUE_S / 4, slot.since + self.feeder.announce_after_s)
             if slot.calls > 1:
                 self._halt(slot)
@@ -184,7 +187,7 @@ class Crew:
         done = slot.pop_front(event.count)
         self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
         if portion := self._chunker.portion(done.job):
-            self._hand_back_bulk(done.job, portion * self._config.workers, now)
+            self._hand_back_bulk(done.job, portion * self.room.cpus, now)
         result = self._result(done, event.outcome, event.body, event.seconds, now)
         if event.outcome is Outcome.RETURNED:
             self._reporter.add(result, now)
@@ -196,7 +199,10 @@ class Crew:
     def _hand_back_bulk(self, job: Job, portion: int, now: float) -> None:
         """Hands the seed the rest of a job that was stolen before it was known to be bulky."""
         seed, queued = self._reporter.seed, self.queue.of_job(job.id)
-        if seed and seed.id != self._out.me.id and sum(map(len, queued)) > 2 * portion:
+        if not seed or seed.id == self._out.me.id or job.id in self._handed_back:
+            return
+        if sum(map(len, queued)) > 2 * portion:
+            self._handed_back.append(job.id)  # if it comes again, the seed cannot do better
             for surplus in self.queue.remove(job.id, 0, job.count):
                 self._mishaps.hand_back(surplus, now)
 

@@ -1,11 +1,12 @@
 """A peer's side of the recovery rule: it takes ranges in, gives them out and accounts for them."""
 
 from collections import deque
+from collections.abc import Iterable
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.blobs import Blobs
 from swimpool.stealing.crew import Crew
-from swimpool.stealing.entries import Span
+from swimpool.stealing.entries import Entry, Result, Span
 from swimpool.stealing.holders import ungranted_hop
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.io import Outbox
@@ -21,6 +22,7 @@ class Custody:
     def __init__(self, out: Outbox, crew: Crew, blobs: Blobs, reporter: Reporter) -> None:
         self._out = out
         self._crew = crew
+        self._chunker = crew.feeder.chunker
         self._blobs = blobs
         self._reporter = reporter
         self._ungranted = ungranted_hop(out.me.id)
@@ -43,13 +45,19 @@ class Custody:
             if self._crew.halting:
                 return
         for thief, steal, shares in self._steals.values():
-            loot = queue.steal_front(steal.appetite, self._crew.feeder.chunker.portion)
-            loot = loot or queue.steal(steal.appetite, steal.anywhere, shares)
+            loot = queue.steal(steal.appetite, steal.anywhere, shares, self._chunker.portion)
             elsewhere = not loot and queue.has_work_for(steal.appetite)
             self._out.send(thief, Grant(tuple(loot), elsewhere))
             if loot:
                 self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
         self._steals.clear()
+
+    def on_reported(self, entries: Iterable[Entry]) -> None:
+        """The seed's thieves may know before its own workers that its calls are bulky."""
+        for entry in entries:
+            if type(entry) is Result and (queued := self._crew.queue.of_job(entry.job)):
+                calls = entry.stop - entry.start
+                self._chunker.weigh(queued[0].job, calls, entry.seconds, len(entry.body))
 
     def on_grant(self, victim: Member, grant: Grant, now: float) -> None:
         taken: list[Range] = []

@@ -70,6 +70,16 @@ class RangeDeque:
         """Removes the last of so many shares, rounded up, and returns it one hop further."""
         return self._steal(appetite, reversed(self._by_job.values()), -(-self.calls // shares))
 
+    def steal_front(self, appetite: Appetite, calls_per_cpu: int) -> list[Range]:
+        """The next calls, and at most half of all."""
+        front = self.front()
+        calls = min(calls_per_cpu * appetite.room.cpus, len(front), -(-self.calls // 2))
+        if not calls or not appetite.room.holds(self.size) or not appetite.takes(front):
+            return []
+        cut = front.start + calls
+        self._swap(front, [front.part(cut, front.stop)] if cut < front.stop else [])
+        return [replace(front, stop=cut, hop=front.hop + 1)]
+
     def steal_local(self, appetite: Appetite, shares: int) -> list[Range]:
         """A share of the calls whose data is on the thief's host."""
         jobs = [self._by_job[job] for job in reversed(self._by_host.get(appetite.host, {}))]

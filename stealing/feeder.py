@@ -158,7 +158,7 @@ class Feeder:
         slot.chunks += 1
         if slot.chunks == 1:
             slot.serial = slot.next_serial
-            slot.quick = self._ends_soon(chunk[0])
+            slot.ends_soon = self._ends_soon(chunk[0])
             self.begin_chunk(slot, now)
         slot.next_serial += sum(map(len, chunk))
 
@@ -169,7 +169,7 @@ class Feeder:
             slot.unwanted = None
         if not slot.chunks:
             slot.deadline = math.inf
-        elif slot.quick:
+        elif slot.ends_soon:
             slot.deadline = now + self.chunker.expected_s(slot.ranges) + OVERDUE_S
         else:
             slot.deadline = now + self.announce_after_s

@@ -172,7 +172,7 @@ class Peer:
         if now >= blobs.deadline and (hopeless := blobs.tick(self.allegiance.seed, now)):
             crew.give_up(hopeless, now)
             self._crew_stirred = True
-        if self._crew_stirred or now >= crew.deadline:
+        if self._crew_stirred or now >= crew.deadline or now >= self._thief.deadline:
             self._crew_stirred = False
             self._custody.poll(now)
             crew.poll(now)
@@ -294,6 +294,8 @@ class Peer:
         match message:
             case m.Report() if succession.seed:
                 succession.seed.on_report(sender, message, now)
+                if sender.id != self.me.id:
+                    self._custody.on_reported(message.entries)
             case m.Report():
                 succession.redirect(sender)
             case m.Ack() | m.Ask() | m.Drop() | m.Copy():

@@ -27,7 +27,7 @@ class Slot:
     serial: int = 0  # of the first of them
     next_serial: int = 0
     chunks: int = 0
-    quick: bool = False  # they should be over so soon that the next chunk should be waiting
+    ends_soon: bool = False  # its chunk should be over so soon that the next should be waiting
     in_stride: bool = False  # when its last chunk ended, the deque had more
     halted: bool = False
     since: float = 0.0  # when the current chunk began
@@ -49,13 +49,13 @@ class Slot:
     @property
     def timeout_at(self) -> float:
         """Only once its chunk has turned out slow is it known which call the worker is in."""
-        if self.quick or self.killed or not self.ranges or not self.ranges[-1].job.needs:
+        if self.ends_soon or self.killed or not self.ranges or not self.ranges[-1].job.needs:
             return math.inf
         return self.timed_from + self.ranges[-1].job.needs.timeout_s
 
     @property
     def wants_next(self) -> bool:
-        return self.ready and self.chunks == 1 and self.quick and not self.halted
+        return self.ready and self.chunks == 1 and self.ends_soon and not self.halted
 
     @property
     def calls(self) -> int:

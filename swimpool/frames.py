@@ -66,12 +66,14 @@ class MessageReader:
         """Reads once, and adds what is complete to `messages`. False means the end."""
         inbox = self._inbox
         try:
-            count = self._sock.recv_into(inbox.space[:READ_BYTES] or self._scratch)
+            count = self._sock.recv_into(
+                inbox.space()[:READ_BYTES] if inbox.missing_bytes else self._scratch
+            )
         except ConnectionError:
             return False
         if count >= CHUNK_BYTES // 2:
             _expect_large_frames()
-        if inbox.space:
+        if inbox.missing_bytes:
             inbox.filled(count)
         else:
             inbox.feed(self._scratch[:count])

@@ -64,6 +64,8 @@ def _flat(shape: Any, value: str) -> str:
     args = typing.get_args(shape)
     if shape is bytes:
         return f"({value} if len({value}) < {LARGE_BYTES} else set_aside({value}, message))"
+    if shape is str:
+        return f"str.__str__({value})"
     if types.NoneType in args:
         return f"(None if {value} is None else {_flat(args[0], value)})"
     if Ellipsis in args:

@@ -106,8 +106,8 @@ class Channel:
         inbox, read = self.inbox, self._tls.read
         try:
             while self._incoming.pending:
-                if len(inbox.space) >= RECORD_BYTES:
-                    inbox.filled(count := read(RECORD_BYTES, inbox.space))  # type: ignore[arg-type]
+                if inbox.missing_bytes >= RECORD_BYTES:
+                    inbox.filled(count := read(RECORD_BYTES, inbox.space()))  # type: ignore[arg-type]
                 else:
                     inbox.feed(data := read(RECORD_BYTES))
                     count = len(data)  # type: ignore[assignment]

@@ -7,7 +7,6 @@ from swimpool.p2p.wire import Malformed
 
 LENGTH_BYTES = 4
 CHUNK_BYTES = 256 << 10  # the most that one stream reads or writes in a turn of the event loop
-_NO_SPACE = memoryview(b"")
 
 
 class Outbox:
@@ -54,15 +53,19 @@ class Inbox:
     def __init__(self) -> None:
         self._buffer = bytearray()
         self._large: io.BytesIO | None = None  # unlike a bytearray, it becomes bytes with no copy
-        self.space = _NO_SPACE  # the rest of a large frame, which may be read straight into this
+        self.missing_bytes = 0  # of the large frame
+
+    def space(self) -> memoryview:
+        """While bytes are missing they may be read straight into this. Keep it no longer."""
+        assert self._large
+        return self._large.getbuffer()[-self.missing_bytes :]
 
     def filled(self, count: int) -> None:
-        """So many bytes have been put into `space`."""
-        self.space = self.space[count:] or _NO_SPACE
+        self.missing_bytes -= count
 
     def feed(self, data: bytes | memoryview) -> None:
-        if count := min(len(data), len(self.space)):
-            self.space[:count] = data[:count]
+        if count := min(len(data), self.missing_bytes):
+            self.space()[:count] = data[:count]
             self.filled(count)
             data = data[count:]
         self._buffer += data
@@ -82,13 +85,12 @@ class Inbox:
             if len(self._buffer) >= CHUNK_BYTES // 2:
                 self._begin_large(length)
             return None
-        if self.space:
+        if self.missing_bytes:
             return None
         payload, self._large = self._large.getvalue(), None
         return payload
 
     def _begin_large(self, length: int) -> None:
-        self._large = io.BytesIO(bytes(length))
-        self.space = self._large.getbuffer()
+        self._large, self.missing_bytes = io.BytesIO(bytes(length)), length
         begun, self._buffer = self._buffer, bytearray()
         self.feed(memoryview(begun)[LENGTH_BYTES:])

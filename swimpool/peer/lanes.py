@@ -28,6 +28,12 @@ class Lane:
             self._added += 1
         self._tasks.put(task)
 
+    def wait(self) -> None:
+        """Blocks another thread until the tasks so far are done."""
+        done = threading.Event()
+        self.add(done.set)
+        done.wait()
+
     async def drain(self) -> None:
         while self._done < self._added:
             await trio.sleep(0.002)

@@ -1,3 +1,4 @@
+import gc
 import random
 
 from hypothesis import given
@@ -24,6 +25,16 @@ def test_frames_survive_any_cutting(lengths, seed):
             chunk = chunk[cut:]
             arrived += iter(lambda: inbox.take(600_000), None)
     assert arrived == payloads
+
+
+def test_an_inbox_can_be_collected_halfway_through_a_large_frame():
+    inbox = Inbox()
+    inbox.feed((2 * CHUNK_BYTES).to_bytes(4) + bytes(CHUNK_BYTES))
+    assert inbox.take(2 * CHUNK_BYTES) is None
+    assert inbox.missing_bytes == CHUNK_BYTES
+    inbox.cycle = inbox
+    del inbox
+    gc.collect()  # an exported buffer would raise in here, which pytest makes an error
 
 
 def test_many_small_frames_leave_as_one_chunk():

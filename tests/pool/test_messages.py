@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 from swimpool.frames import MessageReader, send_messages, socket_pair
 from swimpool.p2p.transport.frames import CHUNK_BYTES
 from swimpool.packing import LARGE_BYTES, Packer
-from swimpool.peer.protocol import ToPeer, ToScript
+from swimpool.peer.protocol import TO_PEER, ToPeer, ToScript
+from swimpool.stealing.requests import Finish
+from swimpool.stealing.terms import Ending
 from swimpool.worker.protocol import NEWS, Done, News, Order
 
 sizes = st.sampled_from([0, 1, LARGE_BYTES - 1, LARGE_BYTES, CHUNK_BYTES // 2, 3 * CHUNK_BYTES])
@@ -53,6 +55,12 @@ def test_subclasses_of_numbers_become_plain():
     count = enum.IntEnum("Count", "ONE").ONE
     done = NEWS.unpack(NEWS.pack(Done(count, np.True_, b"", np.float64(0.5))))
     assert repr(done) == repr(Done(1, True, b"", 0.5))
+
+
+def test_a_subclass_of_str_keeps_its_text():
+    reason = enum.Enum("Reason", {"FULL": "the disk is full"}, type=str).FULL
+    finish = TO_PEER.unpack(TO_PEER.pack(Finish(Ending.FAILED, reason)))
+    assert repr(finish.reason) == "'the disk is full'"
 
 
 def test_a_large_field_is_not_copied():

@@ -84,7 +84,7 @@ def test_a_thief_takes_only_what_it_has_room_and_time_for():
     for name, size in sizes.items():
         backlog.push(Range(replace(job(name), needs=Needs(size)), 0, 100, 1))
     assert not backlog.has_work_for(Appetite(b"p", room=Room(2, 0, 1 << 20, 59.0)))
-    (loot,) = backlog.steal(Appetite(b"p", room=Room(2, 0, 1 << 20, 61.0)), anywhere=True)
+    (loot,) = backlog.steal(Appetite(b"p", room=Room(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0)
     assert (loot.job.name, len(loot)) == ("long", 50)
 
 

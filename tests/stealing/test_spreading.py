@@ -8,7 +8,8 @@ from swimpool.p2p.wire import Received, Send
 from swimpool.sims.figures import figures, measure
 from swimpool.sims.run import simulate
 from swimpool.sims.spec import Spec
-from swimpool.sims.workload import Quirk
+from swimpool.sims.workload import Quirk, Workload
+from swimpool.sims.world import World
 from swimpool.stealing import chunks
 from swimpool.stealing.io import Halt, Halted
 from swimpool.stealing.messages import Appetite, Grant, Steal
@@ -125,6 +126,18 @@ def test_bulky_results_reach_the_script_about_in_order(bulky):
     assert early_results(world) <= 4 * (PORTION + 2)
     assert not repeated_calls(world)
     assert measure(world)["efficiency"] >= 0.9
+
+
+@pytest.mark.parametrize("trouble", ["hangs", "cannot load"])
+def test_bulky_calls_do_not_go_to_and_fro_if_the_seed_runs_none(bulky, trouble):
+    quirks = {0: Quirk.HANGS} if trouble == "hangs" else {}
+    world = World(Workload(calls=400, call_s=0.05, think_s=2.0, quirks=quirks))
+    for _ in range(4):
+        world.start()
+    world.run_until(lambda: any(each.is_seed for each in world.elements), step_s=0.01)
+    next(each for each in world.elements if each.is_seed).can_load = trouble != "cannot load"
+    world.run_until(lambda: len(finished_calls(world)) >= 399, within_s=60)
+    assert sum(len(calls) for each in world.record.transfers for calls in each.calls) < 5 * 400
 
 
 def test_other_results_come_from_all_over_the_job():
