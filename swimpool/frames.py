@@ -10,7 +10,7 @@ from collections import deque
 
 from swimpool.p2p.transport.frames import CHUNK_BYTES, LENGTH_BYTES, Inbox, Outbox
 from swimpool.p2p.wire import MAX_FRAME_BYTES
-from swimpool.packing import Message
+from swimpool.packing import Message, pieces_of
 
 SOCKET_BUFFER_BYTES = 4 << 20
 READ_BYTES = 1 << 20  # at a time; with more, a peer's own worker would crowd out the network
@@ -36,7 +36,7 @@ def _expect_large_frames() -> None:
 def put_message(outbox: Outbox, message: Message) -> None:
     for field in message[1:]:
         outbox.put(b"")
-        outbox.put(field)
+        outbox.put(*pieces_of(field))
     outbox.put(message[0])
 
 

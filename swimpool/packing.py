@@ -19,6 +19,26 @@ T = TypeVar("T")
 _Convert: TypeAlias = Callable[[Any, Message], Any]
 
 
+class _Pieces:
+    def __init__(self, pieces: list[bytes | memoryview], size_bytes: int) -> None:
+        self.pieces, self._size_bytes = pieces, size_bytes
+
+    def __len__(self) -> int:
+        return self._size_bytes
+
+
+def joined(pieces: list[bytes | memoryview]) -> bytes:
+    """A field for a message that is to be sent. If it is large, the socket does the joining."""
+    size_bytes = sum(map(len, pieces))
+    if size_bytes < LARGE_BYTES:
+        return b"".join(pieces)
+    return typing.cast(bytes, _Pieces(pieces, size_bytes))
+
+
+def pieces_of(field: bytes) -> list[Any]:
+    return field.pieces if isinstance(field, _Pieces) else [field]
+
+
 class Packer(Generic[T]):
     """For a union of dataclasses.
 

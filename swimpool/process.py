@@ -32,7 +32,10 @@ is_worker = False
 def python_command(module: str, *arguments: str) -> list[str]:
     """Runs the `main` of one of our modules, which no file in the user's folder can shadow."""
     home = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    code = f"import sys; sys.path.append(sys.argv.pop(1)); from {module} import main; main()"
+    code = (  # collecting garbage during the imports would only slow them
+        "import gc, sys; sys.path.append(sys.argv.pop(1)); gc.disable(); "
+        f"from {module} import main; gc.freeze(); gc.enable(); main()"
+    )
     flags = ["-" + "O" * sys.flags.optimize] if sys.flags.optimize else []
     flags += ["-B"] * sys.dont_write_bytecode + ["-s"] * sys.flags.no_user_site
     flags += ["-E"] * sys.flags.ignore_environment

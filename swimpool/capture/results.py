@@ -31,6 +31,7 @@ __all__ = [
     "seal",
     "unpack_error",
     "unpack_values",
+    "value_pieces",
 ]
 
 PLAIN: frozenset[type] = NUMBERS
@@ -71,12 +72,17 @@ def seal(value: Any) -> tuple[object, int]:
 
 
 def pack_values(items: list[Any]) -> bytes:
+    return b"".join(value_pieces(items))
+
+
+def value_pieces(items: list[Any]) -> list[bytes | memoryview]:
+    """The same in pieces, among which are the large items, not copied."""
     chunks: list[bytes] = []
     large: list[pickle.PickleBuffer] = []
     sink = types.SimpleNamespace(write=chunks.append)
     pickle.Pickler(sink, PROTOCOL, buffer_callback=large.append).dump(items)
-    sizes = [buffer.raw().nbytes for buffer in large]
-    return b"".join([struct.pack(f">{len(sizes) + 1}I", len(sizes), *sizes), *chunks, *large])
+    views = [buffer.raw() for buffer in large]
+    return [struct.pack(f">{len(views) + 1}I", len(views), *map(len, views)), *chunks, *views]
 
 
 def unpack_values(body: bytes) -> tuple[list[Any], bool]:

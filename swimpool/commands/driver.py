@@ -23,6 +23,7 @@ from swimpool.launchers import records
 from swimpool.process import say
 from swimpool.script.farm import Farm
 from swimpool.script.options import Options
+from swimpool.script.pools import open_farm
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
 from swimpool.store.terms import Terms
 from swimpool.views.state import State
@@ -85,7 +86,7 @@ def run_commands(
 
     os.environ[LAUNCH_VARIABLE] = place.launch
     stdout = _take_stdout()
-    farm = Farm(run, settings, None, ())
+    farm = open_farm(run, settings, None, ())
     try:
         work = farm.for_launch(b"commands", first_reading)
         failures = _print_all(work.lines, _submit(farm, work, options), stdout)

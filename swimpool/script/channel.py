@@ -10,16 +10,15 @@ import itertools
 import os
 import queue
 import socket
-import subprocess
 import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from swimpool import process
-from swimpool.frames import MessageReader, socket_pair
+from swimpool.frames import MessageReader
 from swimpool.peer.protocol import TO_SCRIPT, ToPeer, ToScript
+from swimpool.script.child import PeerProcess
 from swimpool.script.sender import Order, Sender
 from swimpool.stealing.entries import Span
 from swimpool.stealing.requests import Answer, Barrier, Request
@@ -33,16 +32,9 @@ class _Asker(NamedTuple):
 
 
 class Channel:
-    def __init__(self, extra_fds: tuple[int, ...] = ()) -> None:
-        self._sock, theirs = socket_pair()
-        fds = (theirs.fileno(), *extra_fds)
-        try:
-            with theirs, process.signals_held():
-                command = process.python_command("swimpool.peer.main", *map(str, fds))
-                self._process = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=fds)
-        except BaseException:
-            self._sock.close()
-            raise
+    def __init__(self, peer: PeerProcess) -> None:
+        self._sock, self._process = peer.socket, peer.process
+        self.abandon = peer.abandon
         self._sender = Sender(self._sock)
         self._reader = MessageReader(self._sock)
         self._reading = threading.Lock()
@@ -107,12 +99,6 @@ class Channel:
         self._sender.put(None)
         with contextlib.suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
-
-    def abandon(self) -> None:
-        """Ends a peer that was never started."""
-        self._sock.close()
-        self._process.kill()
-        self._process.wait()
 
     def _write(self) -> None:
         try:

@@ -1,8 +1,5 @@
 """The backend that farms a pool's calls out, by a session of its own or the shared run's."""
 
-import atexit
-import sys
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from os import environ
@@ -15,12 +12,13 @@ from swimpool.discovery.allowance import allowance
 from swimpool.discovery.schedulers import detect
 from swimpool.peer.protocol import Configure
 from swimpool.script.channel import Channel
+from swimpool.script.child import PeerProcess
 from swimpool.script.futures import PoolFuture
 from swimpool.script.mapping import Mapping
 from swimpool.script.options import Options
 from swimpool.script.outputs import private_output
+from swimpool.script.pools import private_accounts, wait_for_calls
 from swimpool.script.progress import show_progress
-from swimpool.script.runs import RunArgument, find_shared_run, same_run
 from swimpool.script.session import Account, Session
 from swimpool.script.settings import Settings
 from swimpool.stealing.terms import Launch
@@ -33,34 +31,30 @@ SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the 
 
 T = TypeVar("T")
 
-# A session's threads keep it here until its peer has exited, even if its pool is collected.
-_private: weakref.WeakKeyDictionary[Session, Account] = weakref.WeakKeyDictionary()
-_shared: "SharedSession | None" = None
-
 
 class Farm:
     def __init__(
         self,
-        run: RunArgument,
+        source: "SharedSession | PeerProcess",
         settings: Settings,
         initializer: Callable[..., object] | None,
         initargs: tuple[Any, ...],
     ) -> None:
         self._account = Account()
-        self._shared = shared = _shared_session(run, settings)
+        self._shared = shared = None if isinstance(source, PeerProcess) else source
         self._capturer = Capturer(initializer, initargs, shared.code if shared else None)
         self._session: Session
         self.width = SHARED_WIDTH  # into how many pieces a library should cut its work
-        if shared:
-            self._session = shared
-            shared.admit(self._account)
+        if not isinstance(source, PeerProcess):
+            self._session = source
+            source.admit(self._account)
         else:
             element = detect(environ)
             launch, has = Launch("", True, "", (), ()), allowance(element, environ)
             self.width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
-            self._session = Session(Channel())
+            self._session = Session(Channel(source))
             self._session.start(Configure(launch, settings.workers, has, None))
-            _private[self._session] = self._account
+            private_accounts[self._session] = self._account
             show_progress(self._session.tally, settings.progress, in_batch=element is not None)
 
     def submit(
@@ -135,7 +129,7 @@ class Farm:
                 if isinstance(sink, PoolFuture):
                     sink.finish_cancelling()
         if wait and not session.channel.in_callback:
-            _wait(session, account)
+            wait_for_calls(session, account)
 
     def leave(self, error: BaseException | None) -> None:
         """The end of a `with` block."""
@@ -158,46 +152,3 @@ class Farm:
             self._session.interrupt()
             raise
         self.shutdown(True, False)
-
-
-def _wait(session: Session, account: Account) -> None:
-    try:
-        session.wait(account)
-        session.join()
-    except KeyboardInterrupt:
-        session.interrupt()
-        raise
-
-
-def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | None":
-    global _shared
-    if _shared and not _shared.forked and run is not False:
-        if not same_run(run, _shared.run.name):
-            raise ValueError(
-                f"this script is the seed of the run {_shared.run.name}, and cannot join "
-                f"{run} too. Leave `run` out, or pass run=False for a private pool."
-            )
-        return _shared
-    element = detect(environ)
-    found = find_shared_run(run, element)
-    if found is None:
-        return None
-    from swimpool.script.shared import SharedSession
-
-    _shared = SharedSession(found, element, settings)
-    show_progress(_shared.tally, settings.progress, in_batch=True)
-    return _shared
-
-
-@atexit.register
-def _finish_private_pools() -> None:
-    """As with the standard pools, the script does not end before the calls that it submitted."""
-    interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for session, account in list(_private.items()):
-        if session.forked:
-            continue
-        session.close(account)
-        if interrupted:
-            session.interrupt()
-        else:
-            _wait(session, account)

@@ -8,16 +8,19 @@ from concurrent.futures import Executor, Future
 from datetime import timedelta
 from pathlib import Path, PurePath
 from types import TracebackType
-from typing import Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
 
 from swimpool import process
-from swimpool.script.farm import Farm
-from swimpool.script.futures import AsCompleted
 from swimpool.script.inline import Inline
 from swimpool.script.options import Keywords, Options
 from swimpool.script.outputs import check_output_name
+from swimpool.script.pools import open_farm
 from swimpool.script.runs import RunArgument
 from swimpool.script.settings import read_settings
+
+if TYPE_CHECKING:
+    from swimpool.script.farm import Farm
+    from swimpool.script.futures import AsCompleted
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,7 +29,7 @@ T = TypeVar("T")
 class _Calls(Executor):
     """`submit` and `map`, for a pool and for each view of it."""
 
-    _backend: Farm | Inline
+    _backend: "Farm | Inline"
     _options = Options()
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
@@ -146,7 +149,7 @@ class Pool(_Calls):
         if process.is_worker:
             self._backend = Inline(initializer, tuple(initargs))
             return
-        self._backend = farm = Farm(run, settings, initializer, tuple(initargs))
+        self._backend = farm = open_farm(run, settings, initializer, tuple(initargs))
         weakref.finalize(self, farm.close).atexit = False
 
     def put(self, value: T) -> T:
@@ -159,11 +162,13 @@ class Pool(_Calls):
 
     def as_completed(
         self, futures: Iterable[Future[T]] = (), timeout: float | None = None
-    ) -> AsCompleted[T]:
+    ) -> "AsCompleted[T]":
         """Like `concurrent.futures.as_completed`, in an order that a new seed repeats.
 
         The iterator's `add(future)` takes further futures during the loop.
         """
+        from swimpool.script.futures import AsCompleted
+
         return AsCompleted(futures, timeout, self._backend.catch_up)
 
     def once(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

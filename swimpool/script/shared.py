@@ -22,6 +22,7 @@ from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
 from swimpool.peer.protocol import Configure, Evict, Farewell, Sharing, ToScript
 from swimpool.script.channel import Channel
+from swimpool.script.child import PeerProcess
 from swimpool.script.memory import Memory
 from swimpool.script.replay import Plan, Replay
 from swimpool.script.runs import SharedRun, keep_children_out, time_left_s
@@ -61,7 +62,7 @@ class SharedSession(Session):
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
-            super().__init__(Channel(self.site.peer_fds))
+            super().__init__(Channel(PeerProcess(self.site.peer_fds)))
             lead = self._wait_to_lead(element, settings)
         except BaseException:
             os.environ.clear()

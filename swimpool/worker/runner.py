@@ -9,9 +9,9 @@ from typing import Any
 
 from swimpool import process
 from swimpool.capture.loader import CannotLoad, Loader
-from swimpool.capture.results import PLAIN, pack_error, pack_values, seal
+from swimpool.capture.results import PLAIN, pack_error, seal, value_pieces
 from swimpool.frames import MessageReader, send_messages
-from swimpool.packing import Message
+from swimpool.packing import Message, joined
 from swimpool.worker.protocol import (
     HALT,
     NEWS,
@@ -132,7 +132,7 @@ class Runner:
     def _pack(self) -> None:
         if count := len(self._values):
             now = perf_counter()
-            body = pack_values(self._values[:count])
+            body = joined(value_pieces(self._values[:count]))
             del self._values[:count]
             self._unsent.append(NEWS.pack(Done(count, False, body, now - self._since)))
             self._since = now
