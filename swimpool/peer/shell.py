@@ -17,6 +17,7 @@ from swimpool.packing import Message
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
+from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
 from swimpool.stealing import io
 from swimpool.stealing.config import Config
@@ -57,12 +58,18 @@ class Shell:
         self._workers: Workers
         script.on_drained = lambda: self._set_congested(False)
 
-    async def run(self) -> None:
+    async def run(self, first_worker: WorkerProcess | None) -> None:
         async with trio.open_nursery() as nursery:
             on_prints = self._outside.on_prints if self._outside else None
-            where = f"peer {self._peer.me}"
             self._workers = Workers(
-                nursery, where, self._allowance, on_prints, self._shortcut, self._handle, self._pump
+                nursery,
+                self._peer.me,
+                first_worker,
+                self._allowance,
+                on_prints,
+                self._shortcut,
+                self._handle,
+                self._pump,
             )
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)

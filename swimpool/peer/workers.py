@@ -1,11 +1,9 @@
-"""Starts, feeds and buries a peer's worker processes."""
+"""Feeds and buries a peer's worker processes."""
 
 import contextlib
-import fcntl
 import math
 import os
 import signal
-import tempfile
 from collections import deque
 from collections.abc import Callable
 from typing import TypeAlias
@@ -14,25 +12,17 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
-from swimpool.frames import socket_pair
+from swimpool.p2p.wire import Member
 from swimpool.packing import Message
 from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
+from swimpool.peer.spawning import WorkerProcess, worker_environment
 from swimpool.stealing import io
 from swimpool.stealing.entries import Outcome
 from swimpool.stealing.names import BlobId, blob_size
 from swimpool.worker import protocol as wire
 
-THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "BLIS_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-    "NUMEXPR_NUM_THREADS",
-    "NUMBA_NUM_THREADS",
-)
 # These count within ROCR_VISIBLE_DEVICES, so they would hide what that names.
 INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
@@ -45,30 +35,16 @@ OnPrints: TypeAlias = Callable[[bytes], None] | None
 
 
 class _Worker:
-    def __init__(
-        self, number: int, command: list[str], environment: dict[str, str], on_prints: OnPrints
-    ) -> None:
+    def __init__(self, number: int, started: WorkerProcess, on_prints: OnPrints) -> None:
         self.number = number
-        self.mark = environment[families.MARK_VARIABLE]
+        self.pid, self.mark, self.cells = started.pid, started.mark, started.cells
+        self.nudge, self.notes, self.printed = started.nudge, started.notes, started.printed
+        self.link = Link(started.socket)
+        self.prints = CallPrints(on_prints) if on_prints else None
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
         self.ready = False
         self.scope = trio.CancelScope()
-        mine, theirs = socket_pair()
-        self.link = Link(mine)
-        nudged, self.nudge = os.pipe()
-        os.set_blocking(self.nudge, False)
-        self.notes = _scratch_file()
-        os.ftruncate(self.notes, wire.CELLS_BYTES)
-        self.cells = wire.shared_cells(self.notes)
-        given = {wire.SOCKET_FD: theirs.detach(), wire.NUDGE_FD: nudged}
-        given[wire.NOTES_FD] = os.dup(self.notes)
-        self.printed, self.prints = -1, CallPrints(on_prints) if on_prints else None
-        if on_prints:
-            self.printed, given[1] = os.pipe()
-            os.set_blocking(self.printed, False)
-            given[2] = os.dup(given[1])
-        self.pid = _spawn(command, environment, given)
 
     def read_prints(self) -> bool:
         """Returns whether more may come."""
@@ -98,7 +74,8 @@ class Workers:
     def __init__(
         self,
         nursery: trio.Nursery,
-        where: str,
+        me: Member,
+        first: WorkerProcess | None,
         allowance: Allowance,
         on_prints: OnPrints,
         shortcut: Shortcut | None,
@@ -108,9 +85,8 @@ class Workers:
         """`handle` takes an event, and `pump` is called after a batch of them."""
         self._nursery = nursery
         self._allowance = allowance
-        self._command = process.python_command(
-            "swimpool.worker.main", "shared" if on_prints else "private", f"a worker of {where}"
-        )
+        self._me = me
+        self._first = first
         self._on_prints = on_prints
         self._shortcut = shortcut
         self._handle = handle
@@ -165,8 +141,7 @@ class Workers:
             families.kill_descendants()
 
     def _environment(self, order: io.StartWorker) -> dict[str, str]:
-        environment = {**os.environ, **dict.fromkeys(THREAD_VARIABLES, str(order.threads))}
-        environment[families.MARK_VARIABLE] = f"{os.getpid()}.{order.worker}"
+        environment = worker_environment(order.worker, order.threads)
         if order.gpus is not None:
             for name in INNER_GPU_VARIABLES:
                 environment.pop(name, None)
@@ -176,12 +151,13 @@ class Workers:
 
     def _start(self, order: io.StartWorker) -> None:
         number, environment = order.worker, self._environment(order)
+        started, self._first = self._first, None  # the first order is always for a plain worker
         try:
-            worker = _Worker(number, self._command, environment, self._on_prints)
+            started = started or WorkerProcess(self._me, environment, shared=bool(self._on_prints))
         except OSError as error:
             self._handle(io.WorkerDied(number, 0, f"could not be started: {error}"))
         else:
-            self._workers[number] = worker
+            worker = self._workers[number] = _Worker(number, started, self._on_prints)
             self._nursery.start_soon(self._serve, worker)
 
     async def _serve(self, worker: _Worker) -> None:
@@ -189,6 +165,8 @@ class Workers:
             self._take(worker, messages)
             self._pump()
 
+        if worker.number == 1:
+            self.reap()  # if it was started early, it may have died before anyone listened
         with contextlib.closing(worker), worker.scope:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(worker.link.serve, on_messages, self._shortcut)
@@ -269,30 +247,6 @@ def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:
         if size > SPARE_BLOB_BYTES or kept == SPARE_BLOBS:
             return tuple(spare[: len(spare) - kept])
     return ()
-
-
-def _scratch_file() -> int:
-    if hasattr(os, "memfd_create"):
-        return os.memfd_create("swimpool")
-    with tempfile.TemporaryFile() as file:
-        return os.dup(file.fileno())
-
-
-def _spawn(command: list[str], environment: dict[str, str], given: dict[int, int]) -> int:
-    """Starts a process that has each of `given`'s values under its key, and closes them here."""
-    # Out of the way first, so that placing one cannot overwrite another.
-    moved = {at: fcntl.fcntl(fd, fcntl.F_DUPFD_CLOEXEC, max(given) + 1) for at, fd in given.items()}
-    try:
-        return os.posix_spawn(
-            command[0],
-            command,
-            environment,
-            file_actions=[(os.POSIX_SPAWN_DUP2, fd, at) for at, fd in moved.items()],
-            setsigmask=process.HELD_SIGNALS,
-        )
-    finally:
-        for fd in (*given.values(), *moved.values()):
-            os.close(fd)
 
 
 def _signal_name(number: int) -> str:

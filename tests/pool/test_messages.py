@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from swimpool.frames import MessageReader, send_messages, socket_pair
 from swimpool.p2p.transport.frames import CHUNK_BYTES
-from swimpool.packing import LARGE_BYTES, Packer
+from swimpool.packing import LARGE_BYTES, Packer, joined
 from swimpool.peer.protocol import TO_PEER, ToPeer, ToScript
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Ending
@@ -66,6 +66,15 @@ def test_a_subclass_of_str_keeps_its_text():
 def test_a_large_field_is_not_copied():
     body = bytes(LARGE_BYTES)
     assert NEWS.unpack(NEWS.pack(Done(1, False, body, 0.0))).body is body
+
+
+@pytest.mark.parametrize("size", [1, LARGE_BYTES])
+def test_a_field_in_pieces_arrives_joined(size):
+    pieces = [b"head", memoryview(b"x" * size), b"tail"]
+    near, far = socket_pair()
+    with near, far:
+        send_messages(near, [NEWS.pack(Done(1, False, joined(pieces), 0.0))])
+        assert NEWS.unpack(MessageReader(far).next()).body == b"".join(pieces)
 
 
 @settings(max_examples=30)

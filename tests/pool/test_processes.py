@@ -48,3 +48,20 @@ def test_sigkill_of_the_script_alone(script):
     script.process.kill()
     wait_for(lambda: not script.processes())
     assert "Traceback" not in script.err
+
+
+def test_a_first_worker_that_dies_before_its_peer_has_loaded_is_replaced(farm):
+    farm.write(
+        """
+        import os
+        if os.environ.get("_SWIMPOOL_WORKER", "").endswith(".1"):
+            open("died", "w").close()
+            os._exit(3)
+        """,
+        "sitecustomize.py",
+        prelude="",
+    )
+    farm.write("with swimpool.Pool(1) as pool:\n    print(pool.submit(abs, -7).result())")
+    script = farm.start(SWIMPOOL_RUN=None, PYTHONPATH=farm.folder)
+    assert (script.wait(), script.out) == (0, "7\n")
+    assert (farm.folder / "died").exists()
