@@ -14,14 +14,14 @@ FREE_MEMORY_BYTES = 64 << 20  # twice what it holds of results that are not safe
 
 
 def main() -> None:
-    """The arguments are the descriptors of the script's socket and, if shared, of its stdout."""
-    fds = [int(argument) for argument in sys.argv[1:]]
+    """The arguments are the kind of run, the script's socket and, if it is copied, its stdout."""
+    fds = [int(argument) for argument in sys.argv[2:]]
     for fd in fds:
         os.set_inheritable(fd, False)
     process.adopt_orphans()
     process.keep_free_memory(FREE_MEMORY_BYTES)
     me, first_worker = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0), None
-    if len(fds) == 1:
+    if sys.argv[1] == "private":
         with contextlib.suppress(OSError):  # it is tried again, and then reported
             first_worker = WorkerProcess(me, worker_environment(1, threads=1), shared=False)
     gc.disable()  # until the imports are done

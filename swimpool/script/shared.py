@@ -62,7 +62,7 @@ class SharedSession(Session):
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
-            super().__init__(Channel(PeerProcess(self.site.peer_fds)))
+            super().__init__(Channel(PeerProcess(self.site.peer_fds, shared=True)))
             lead = self._wait_to_lead(element, settings)
         except BaseException:
             os.environ.clear()
