@@ -1,7 +1,7 @@
 """The form of messages between a script, its peer and its workers, derived from their dataclasses.
 
 These processes run the same code and trust each other, so nothing is checked or kept stable, as it
-is in `p2p.codec`. That takes a third off a call's round trip.
+is in `p2p.codec`. That shortens a call's round trip.
 """
 
 import dataclasses
