@@ -12,15 +12,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from swimpool.capture import stored
-from swimpool.capture.code import Code
-from swimpool.capture.fingerprint import MODULE, Encoded, Encoder
-from swimpool.capture.handles import Handle
+from swimpool.capture.fingerprints.encoder import MODULE, Encoded, Encoder
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
-from swimpool.capture.parts import Cutter, Namer, Part, Shelf
-from swimpool.capture.reducing import Catalog
-from swimpool.capture.steps import SCOPE, Global, Step
-from swimpool.capture.values import can_pickle
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.cutting import Cutter, Namer, Shelf
+from swimpool.capture.pickling.parts import Handle, Part
+from swimpool.capture.pickling.steps import SCOPE, Global, Step
+from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.sources.code import Code
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
 
 MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind

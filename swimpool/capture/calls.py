@@ -12,21 +12,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from swimpool.capture.assignments import Assignments
 from swimpool.capture.bundle import Bundle, Cache, Row, make_handle, plain_key
-from swimpool.capture.bytecode import facts
-from swimpool.capture.code import Code
 from swimpool.capture.describing import describe_call, name_of
-from swimpool.capture.feeds import IteratorFeed, SequenceFeed, feed
-from swimpool.capture.handles import Handle
 from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
+from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
-from swimpool.capture.naming import is_importable
-from swimpool.capture.reducing import Catalog
-from swimpool.capture.steps import PROTOCOL, Global
-from swimpool.capture.values import can_pickle
-from swimpool.capture.witness import still_holds, surroundings, witness
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.naming import is_importable
+from swimpool.capture.pickling.parts import Handle
+from swimpool.capture.pickling.steps import PROTOCOL, Global
+from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
+from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.sources.code import Code
+from swimpool.capture.state.assignments import Assignments
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
 
 __all__ = ["BLOCK_CALLS", "Block", "Capturer", "Function", "call_keys", "describe_call", "key_of"]

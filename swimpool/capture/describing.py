@@ -55,7 +55,7 @@ class _StandInType(type):
 class _StandIn(metaclass=_StandInType):
     """Accepts whatever the unpickler does to an instance of the user's class, and shows it.
 
-    It keeps only words, unlike `standins.StandIn`, so that a whole graph is quick to show.
+    It keeps only words, unlike `viewer.StandIn`, so that a whole graph is quick to show.
     """
 
     words: list[str]

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.reducing import error_state
-from swimpool.capture.steps import PROTOCOL, Step
-from swimpool.capture.values import dump_value, load_value
+from swimpool.capture.pickling.standard import error_state
+from swimpool.capture.pickling.steps import PROTOCOL, Step
+from swimpool.capture.pickling.values import dump_value, load_value
 from swimpool.p2p.wire import MAX_VALUE_BYTES
 
 MAX_TEXT_CHARS = 32 << 10

@@ -12,7 +12,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from swimpool.capture.steps import ATOMS, NUMBERS, PROTOCOL, array_type, is_numpy_number
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, array_type, is_numpy_number
 
 MAX_PLAIN_CHARS = 256
 MAX_PLAIN_ITEMS = 64  # in the tuples of one argument, at each level

@@ -14,7 +14,7 @@ from swimpool.capture.inputs import Inputs, items, unpack
 from swimpool.capture.lru import Lru
 
 if TYPE_CHECKING:
-    from swimpool.capture.setups import Setup
+    from swimpool.capture.initializer import Setup
     from swimpool.stealing.names import BlobId
 
 MAX_FUNCTIONS = 32
@@ -107,13 +107,13 @@ class Loader:
             importlib.invalidate_caches()
             self._paths = paths
         if sources != self._sources:
-            from swimpool.capture import pins
+            from swimpool.capture.sources import pins
 
             pins.install(pins.Pin(*source[:3], scope.blob(source[3])) for source in sources)
             self._sources = sources
 
     def _setup(self, pool: object, blob: "BlobId", assigned: list[tuple[str, str]]) -> "Setup":
-        from swimpool.capture.setups import Setup
+        from swimpool.capture.initializer import Setup
 
         setup = self._setups.get(pool)
         if setup is None:

@@ -16,8 +16,8 @@ from typing import Any
 from swimpool.capture import stored
 from swimpool.capture.errors import error_text, pack_error, unpack_error
 from swimpool.capture.limits import LARGE_BYTES, check_size
-from swimpool.capture.steps import ATOMS, NUMBERS, PROTOCOL, Step, is_numpy_number
-from swimpool.capture.values import dump_value, load_value
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, Step, is_numpy_number
+from swimpool.capture.pickling.values import dump_value, load_value
 
 __all__ = [
     "PLAIN",

@@ -12,7 +12,7 @@ from joblib.parallel import FallbackToBackend
 
 from swimpool import process
 from swimpool.capture.describing import name_of
-from swimpool.capture.steps import Unkeyed
+from swimpool.capture.pickling.steps import Unkeyed
 from swimpool.script.futures import cancel_all
 
 Batch: TypeAlias = list[Future[Any]]

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from swimpool.capture.calls import key_of
-from swimpool.capture.code import Code
 from swimpool.capture.results import dump_value, load_value
+from swimpool.capture.sources.code import Code
 from swimpool.stealing.entries import Recorded
 from swimpool.stealing.names import digest
 

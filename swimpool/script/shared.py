@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 from swimpool import process
 from swimpool.capture.calls import Block
-from swimpool.capture.code import Code
+from swimpool.capture.sources.code import Code
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name

@@ -7,8 +7,8 @@ from typing import Any
 
 from swimpool.capture.inputs import Inputs, unpack
 from swimpool.capture.lru import Lru
-from swimpool.capture.standins import Viewer, unreadable
 from swimpool.capture.stored import MissingBlob
+from swimpool.capture.viewer import Viewer, unreadable
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.chronicle import Joined
 from swimpool.stealing.entries import (

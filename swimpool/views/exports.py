@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
 
-from swimpool.capture.standins import StandIn, Unreadable, contents
+from swimpool.capture.viewer import StandIn, Unreadable, contents
 from swimpool.views.calls import Call
 from swimpool.views.text import one_line, printable
 

@@ -7,7 +7,6 @@ import types
 import pytest
 
 from swimpool.capture.calls import Capturer
-from swimpool.capture.code import Code
 from swimpool.capture.loader import Loader
 from swimpool.capture.results import (
     PLAIN,
@@ -17,6 +16,7 @@ from swimpool.capture.results import (
     unpack_error,
     unpack_values,
 )
+from swimpool.capture.sources.code import Code
 
 
 @contextlib.contextmanager

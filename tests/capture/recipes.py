@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from swimpool.capture.calls import Capturer, call_keys
-from swimpool.capture.code import Code
+from swimpool.capture.sources.code import Code
 
 Pair = collections.namedtuple("Pair", "a b")
 

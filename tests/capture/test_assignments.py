@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from swimpool.capture import assignments
+from swimpool.capture.state import assignments
 
 MODULES = {
     "config.py": """

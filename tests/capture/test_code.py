@@ -10,7 +10,7 @@ import textwrap
 import pytest
 
 from swimpool.capture.calls import Capturer
-from swimpool.capture.code import Code
+from swimpool.capture.sources.code import Code
 
 PROJECT = {
     "helper.py": "def twice(x):\n    from pkg import deep\n    return deep.FACTOR * x",
@@ -23,7 +23,8 @@ PROJECT = {
 }
 WORKER = """
     import pickle, sys
-    from swimpool.capture import loader, results
+    from swimpool.capture import loader
+    from swimpool.capture import results
     block = pickle.load(open(sys.argv[1], "rb"))
     call, items = loader.Loader(block["blobs"]).load(block["function"], block["inputs"], 0, 1)
     try:
@@ -47,7 +48,7 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
     sweep = """
         import json, os, helper
         # import stranger
-        from swimpool.capture.code import Code
+        from swimpool.capture.sources.code import Code
         def later(): import plots, missing
         code = Code.scan()
         print(*(source.module for source in code.sources))
@@ -70,7 +71,8 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
 def test_a_worker_runs_the_pinned_source_even_when_the_files_are_gone(folder, tmp_path):
     sweep = """
         import dataclasses, pickle, helper
-        from swimpool.capture import calls, code
+        from swimpool.capture import calls
+        from swimpool.capture.sources import code
         def f(x): return 10 // helper.twice(x)
         function = calls.Capturer(None, (), code.Code.scan()).function(f)
         for x in (0, 1):
@@ -137,7 +139,8 @@ def test_a_module_that_cannot_be_imported_travels_by_value(
 def test_optimisers_ask_for_the_same_keys_in_every_process(tmp_path):
     text = """
         import pickle, random, sys, emcee, numpy as np, scipy.optimize, scipy.stats
-        from swimpool.capture import calls, code
+        from swimpool.capture import calls
+        from swimpool.capture.sources import code
         np.random.seed(1)
         DATA = np.random.rand(5000)
         PRIOR = scipy.stats.norm(0, 2)

@@ -4,10 +4,10 @@ import enum
 import types
 from typing import Any
 
-from swimpool.capture import naming
-from swimpool.capture.handles import Handle
-from swimpool.capture.reducing import CACHED_FUNCTION
-from swimpool.capture.steps import ATOMS, Global, Mark, Step, Unkeyed
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.functions import CACHED_FUNCTION
+from swimpool.capture.pickling.parts import Handle
+from swimpool.capture.pickling.steps import ATOMS, Global, Mark, Step, Unkeyed
 
 _VALUE_TYPES = ATOMS | {
     *(tuple, frozenset, range, slice, type(...), type(NotImplemented)),

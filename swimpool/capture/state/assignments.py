@@ -15,10 +15,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from swimpool import process
-from swimpool.capture import naming
-from swimpool.capture.bytecode import absolute, facts
 from swimpool.capture.lru import Lru
-from swimpool.capture.reducing import cell_contents
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import absolute, facts
+from swimpool.capture.pickling.functions import cell_contents
 
 MAX_FUNCTIONS = 256  # whose reads are remembered
 MAX_OBJECTS = 4096  # that are searched for code, from one function

@@ -12,8 +12,9 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from swimpool.capture import naming, stored
+from swimpool.capture import stored
 from swimpool.capture.inputs import Inputs
+from swimpool.capture.pickling import naming
 from swimpool.capture.results import open_values
 
 MAX_CLASSES = 1024  # that are remembered, so that equal names give the same class

@@ -10,17 +10,19 @@ import itertools
 import pickle
 import types
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from typing import Any
 
-from swimpool.capture import naming, stored
-from swimpool.capture.bytecode import facts
-from swimpool.capture.handles import Handle
+from swimpool.capture import stored
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
-from swimpool.capture.reducing import Catalog, Reducer, cell_contents
-from swimpool.capture.sharing import is_value
-from swimpool.capture.steps import ATOMS, NUMBERS, PROTOCOL, SCOPE, Step, array_type
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.functions import cell_contents
+from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.parts import Handle, Part
+from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, SCOPE, Step, array_type
 from swimpool.stealing.names import BlobId, blob_id
 
 MAX_REPEATED = 64  # large values that are kept because they came more than once
@@ -56,20 +58,6 @@ class Namer:
         self._sightings.put(known[0], True)
         (self._repeated if repeated else self._latest).put(sample, known, size)
         return *known, repeated
-
-
-@dataclass(eq=False, slots=True)
-class Part:
-    value: Any  # held, so that its id is not reused
-    step: Step  # what the pickle holds in its place
-    blob: BlobId
-    blobs: dict[BlobId, bytes]  # with those of its own parts
-    repeated: bool
-    contents: dict[int, Any]  # the objects in it, by id
-    inner: "dict[int, Part] | None" = None  # None for a string or an array
-    encoded: Any = None  # its fingerprint, taken while the value still matched the blob
-    apart_from: set[object] = field(default_factory=set)
-    token: object = field(default_factory=object)
 
 
 class TooLarge(Exception):

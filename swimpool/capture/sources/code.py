@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 
-from swimpool.capture import naming, pins
-from swimpool.capture.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
-from swimpool.capture.versions import version_of
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
+from swimpool.capture.sources import pins
+from swimpool.capture.sources.versions import version_of
 from swimpool.stealing.names import BlobId, blob_id, digest
 
 # Parsing is fifty times slower. A false match, in a string, only adds a dependency.

@@ -6,7 +6,7 @@ from typing import Any
 
 from swimpool.capture.bundle import Row
 from swimpool.capture.inputs import MAX_PLAIN_CHARS, are_plain
-from swimpool.capture.steps import NUMBERS, array_type, is_numpy_number
+from swimpool.capture.pickling.steps import NUMBERS, array_type, is_numpy_number
 
 MIN_PLAIN_RUN = 64  # fewer plain calls than this are not worth a block of their own
 

@@ -17,14 +17,15 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from swimpool.capture import stored
-from swimpool.capture.bytecode import absolute, facts
-from swimpool.capture.handles import Handle
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.lru import Lru
-from swimpool.capture.parts import Part
-from swimpool.capture.reducing import CACHED_FUNCTION, Catalog, Reducer
-from swimpool.capture.sharing import is_value
-from swimpool.capture.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
+from swimpool.capture.pickling.bytecode import absolute, facts
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.functions import CACHED_FUNCTION
+from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.parts import Handle, Part
+from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
 from swimpool.stealing.names import BlobId, blob_id
 
 MODULE = "import "  # starts the name of a need that is a module

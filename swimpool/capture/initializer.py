@@ -9,9 +9,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.classes import own_attributes
-from swimpool.capture.fingerprint import Encoder
-from swimpool.capture.reducing import Catalog
+from swimpool.capture.fingerprints.encoder import Encoder
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.classes import own_attributes
 
 
 class Setup:

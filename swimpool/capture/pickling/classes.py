@@ -11,7 +11,7 @@ import types
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.steps import ATOMS, SCOPE, Mark, Reduction, Step, Unkeyed
+from swimpool.capture.pickling.steps import ATOMS, SCOPE, Mark, Reduction, Step, Unkeyed
 
 _IN_BODY = ("__slots__", "__orig_bases__")
 _REMADE = frozenset({"__module__", "_abc_impl", "__slotnames__", *_IN_BODY})

@@ -9,10 +9,10 @@ import sys
 import types
 from typing import Any
 
-from swimpool.capture import naming
-from swimpool.capture.bytecode import facts
 from swimpool.capture.limits import LARGE_BYTES
-from swimpool.capture.steps import ATOMS, NUMBERS
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS
 
 MAX_OBJECTS = 512
 _ABSENT = object()

@@ -3,7 +3,7 @@
 import pytest
 
 from swimpool.capture.calls import Capturer
-from swimpool.capture.witness import witness
+from swimpool.capture.pickling.unchanged import witness
 
 SCRIPT = """
 import math

@@ -1,0 +1,54 @@
+"""The names under which pickles refer to the script's classes, functions and globals."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.steps import Global
+
+
+class Catalog:
+    """The names that a function and its arguments use for the script's things."""
+
+    def __init__(self, parent: "Catalog | None" = None) -> None:
+        self.things: dict[str, Any] = {}  # classes, functions and globals
+        self.withheld: frozenset[str] = parent.withheld if parent else frozenset()
+        self._names: dict[int, str] = dict(parent._names) if parent else {}
+        self._owners: dict[str, Any] = dict(parent._owners) if parent else {}
+
+    def name(self, definition: Any) -> str | None:
+        """Classes and top-level functions have names. Lambdas and closures are just values."""
+        name = self._names.get(id(definition))
+        if name is None:
+            if naming.is_top_level(definition):
+                name = naming.qualified(definition)
+            elif not isinstance(definition, type):
+                return None
+            if name is None or name in self._owners:
+                name = naming.numbered(definition)
+            self._claim(name, definition)
+        self.things[name] = definition
+        return name
+
+    def module(self, variables: dict[str, Any]) -> str:
+        name = self._names.get(id(variables))
+        if name is None:
+            name = str(variables.get("__name__"))
+            while name in self._owners:
+                name += "#"
+            self._claim(name, variables)
+        return name
+
+    def globals(self, variables: dict[str, Any], keys: Iterable[str]) -> tuple[Global, ...]:
+        module = self.module(variables)
+        found = []
+        for key in keys:
+            if key in variables:
+                new = Global(module, key, variables[key])
+                if new.name not in self.withheld:
+                    found.append(self.things.setdefault(new.name, new))
+        return tuple(found)
+
+    def _claim(self, name: str, owner: object) -> None:
+        self._names[id(owner)] = name
+        self._owners[name] = owner

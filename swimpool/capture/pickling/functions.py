@@ -1,0 +1,88 @@
+"""A function by value: its code, its closure and the globals that it names."""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+from swimpool.capture import stored
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.steps import SCOPE, Global, Reduction, Step, Unkeyed
+
+CACHED_FUNCTION: type = type(functools.cache(len))
+
+
+def reduce_function(
+    function: types.FunctionType,
+    name: str | None,
+    catalog: Catalog,
+    due: Callable[[tuple[Global, ...]], tuple[Global, ...]],
+) -> Reduction:
+    """`due` is told the function's globals, and returns those that are to be pickled with it."""
+    code, variables = function.__code__, function.__globals__
+    contents = cell_contents(function)
+    home: Any = sys.modules.get(variables.get("__name__", ""))
+    used: tuple[Global, ...] = ()
+    if getattr(home, "__dict__", None) is not variables or not naming.is_library(home.__name__):
+        home = catalog.module(variables)
+        used = catalog.globals(variables, facts(code).globals)
+    values = [each.value for each in used] + [value for _, value in contents]
+    package = variables.get("__package__") or None
+    arguments = (SCOPE, name, code, home, package, function.__closure__)
+    state = (_attributes(function), contents, *_submodules(values, code), *due(used))
+    return stored.function, arguments, state, None, None, stored.fill_function
+
+
+def reduce_cached(wrapper: Any, name: str | None) -> Reduction:
+    """A function under `functools.lru_cache`. It arrives with an empty cache."""
+    settings = wrapper.cache_parameters()
+    state = {key: value for key, value in vars(wrapper).items() if key != "cache_parameters"}
+    arguments = (SCOPE, name, wrapper.__wrapped__, settings["maxsize"], settings["typed"])
+    return stored.cached, arguments, state, None, None, stored.set_attributes
+
+
+def cell_contents(function: types.FunctionType) -> tuple[tuple[int, Any], ...]:
+    contents = []
+    for index, cell in enumerate(function.__closure__ or ()):
+        try:
+            contents.append((index, cell.cell_contents))
+        except ValueError:  # not assigned yet
+            continue
+    return tuple(contents)
+
+
+def _attributes(function: types.FunctionType) -> tuple[tuple[str, Any], ...]:
+    """Those that differ from what its code and globals give a new function."""
+    code = function.__code__
+    found: list[tuple[str, Any]] = [("__doc__", function.__doc__)]
+    for key, usual in (
+        ("__name__", code.co_name),
+        ("__qualname__", code.co_qualname),
+        ("__module__", function.__globals__.get("__name__")),
+    ):
+        if getattr(function, key) != usual:
+            found.append((key, getattr(function, key)))
+    for key in ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"):
+        if value := getattr(function, key):
+            found.append((key, value.copy() if type(value) is dict else value))
+    return tuple(found)
+
+
+def _submodules(values: list[Any], code: types.CodeType) -> list[object]:
+    """The loaded submodules that code may reach as attributes, as in `scipy.optimize.root`."""
+    packages = [value.__name__ for value in values if type(value) is types.ModuleType]
+    local, installed = [], []
+    for package in packages:
+        for attribute in facts(code).names:
+            name = f"{package}.{attribute}"
+            if sys.modules.get(name) is not None and name not in packages:
+                packages.append(name)
+                if naming.is_library(name):
+                    installed.append(Step(stored.module, name))
+                else:
+                    local.append(sys.modules[name])
+    # Libraries load their submodules lazily, so which are there depends on the process.
+    return [Unkeyed(installed), *local] if packages else []

@@ -1,0 +1,1 @@
+"""What the script has changed in its process, and a fresh worker therefore lacks."""

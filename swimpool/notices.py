@@ -1,0 +1,33 @@
+"""Warnings that a result may differ from the script's, or will not be reused.
+
+Each is said once. In a shared run it is also recorded, so that `swimpool status` repeats it.
+"""
+
+from collections.abc import Callable
+
+from swimpool import process
+
+MAX_WARNINGS = 32  # from one process
+MAX_WARNING_CHARS = 2000
+
+_given: dict[str, str] = {}
+_deliver: Callable[[str], None] | None = None
+
+
+def warn(text: str, about: str = "") -> None:
+    """Of several warnings that are `about` the same thing, only the first is given."""
+    about, text = about or text, text[:MAX_WARNING_CHARS]
+    if about not in _given and len(_given) < MAX_WARNINGS:
+        _given[about] = text
+        (_deliver or say)(text)
+
+
+def say(text: str) -> None:
+    process.say(f"warning: {text}")
+
+
+def deliver_by(deliver: Callable[[str], None]) -> list[str]:
+    """From now on `deliver` gets the warnings in place of `say`. Returns the earlier ones."""
+    global _deliver
+    _deliver = deliver
+    return list(_given.values())
