@@ -6,26 +6,48 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= 3
 ARGS ?=
+TESTS :=
+NEWEST := 3.15
 
 BIN := $(abspath $(VENV))/bin
 RUN := PATH="$(BIN):$$PATH"
 
-.PHONY: help demo test test-rigs lint bench soak clean always
+.PHONY: help demo test test-science test-newest test-rigs lint bench soak clean always
 
 help:
-	@echo "make demo        run a sweep on four local peers"
-	@echo "make test        run the tests that need no root"
-	@echo "make test-rigs   run the tests on real schedulers (needs root and Debian)"
-	@echo "make lint        check style and types"
-	@echo "make bench       measure speed"
-	@echo "make soak        run the churn simulator at length"
-	@echo "make clean       remove $(VENV) and the caches"
+	@echo "make demo           run a sweep on four local peers"
+	@echo "make test           run the tests that need neither root nor large libraries"
+	@echo "make test-science   run the tests with torch, JAX, numba and other large libraries"
+	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
+	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"
+	@echo "make lint           check style and types"
+	@echo "make bench          measure speed"
+	@echo "make soak           run the churn simulator at length"
+	@echo "make clean          remove the environments and the caches"
 
 demo: $(VENV)/plain
 	$(RUN) python examples/demo.py $(ARGS)
 
 test: $(VENV)/full
-	$(RUN) python -m pytest -n $(JOBS) $(ARGS)
+	$(RUN) python -m pytest -n $(JOBS) $(TESTS) $(ARGS)
+
+test-science: $(VENV)/science
+	$(RUN) python -m pytest -n $(JOBS) tests/science $(ARGS)
+
+# This is `make test` in an environment of its own. Where the PATH has no such Python, micromamba
+# installs one beside that environment.
+test-newest:
+	@python=python$(NEWEST); \
+	if ! $$python -c '' 2>/dev/null; then \
+	    python="$(abspath $(VENV))-python$(NEWEST)/bin/python"; \
+	    [ -x "$$python" ] || command -v micromamba >/dev/null || { \
+	        echo "make test-newest needs python$(NEWEST), or micromamba to get it from conda-forge."; \
+	        echo "Neither is on the PATH. Install one of them, and try again."; exit 1; } >&2; \
+	    [ -x "$$python" ] || micromamba create --quiet --yes --channel conda-forge \
+	        --prefix "$${python%/bin/python}" python=$(NEWEST) || exit; \
+	fi; \
+	$(MAKE) --no-print-directory test PYTHON="$$python" VENV="$(VENV)-newest" \
+	    TESTS='tests/capture tests/pool tests/runs/test_replay.py'
 
 test-rigs: $(VENV)/full
 	tests/rigs/install.sh
@@ -43,7 +65,8 @@ soak: $(VENV)/full
 	$(RUN) python -m swimpool.sims.soak $(ARGS)
 
 clean:
-	rm -rf "$(VENV)" .mypy_cache .pytest_cache .ruff_cache .hypothesis swimpool.egg-info
+	rm -rf "$(VENV)" "$(VENV)-newest" "$(VENV)-python$(NEWEST)"
+	rm -rf .mypy_cache .pytest_cache .ruff_cache .hypothesis swimpool.egg-info
 
 $(VENV)/plain: $(VENV)/interpreter pyproject.toml
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e .
@@ -52,6 +75,10 @@ $(VENV)/plain: $(VENV)/interpreter pyproject.toml
 $(VENV)/full: $(VENV)/interpreter pyproject.toml
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[test,lint]'
 	@touch $@ $(VENV)/plain
+
+$(VENV)/science: $(VENV)/full
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[science]'
+	@touch $@
 
 $(VENV)/rivals: $(VENV)/full
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[bench]'
