@@ -1,0 +1,4 @@
+from . import settings
+from .balance import temperature
+
+__all__ = ["settings", "temperature"]

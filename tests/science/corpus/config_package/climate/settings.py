@@ -1,0 +1,6 @@
+albedo = 0.3
+forcings = {}
+
+
+class Atmosphere:
+    emissivity = 1.0
