@@ -54,7 +54,7 @@ class Desk:
     def needed_blobs(self) -> set[BlobId]:
         return self.pinned.union(*(want.job.blobs for want in self.wants.values()))
 
-    def begin(self, term: int, ledger: Ledger) -> Lead:
+    def begin(self, term: int, launch: str, ledger: Ledger) -> Lead:
         self.began_in = term
         jobs = []
         for job_id, state in ledger.jobs.items():
@@ -63,7 +63,7 @@ class Desk:
                 self.known.setdefault(job.function_key, {})[job_id] = job, spans
                 self.known_by_id[job_id] = job
                 jobs.append(KnownJob(job_id, job.name, job.function_key, bool(state.asked)))
-        return Lead(term, tuple(jobs), tuple(ledger.recorded.values()))
+        return Lead(term, tuple(jobs), tuple(ledger.recorded.values()), launch)
 
 
 @dataclass(slots=True)
@@ -136,7 +136,7 @@ class Clerk:
                     self._out.emit(Answer(request.token, spans, tuple(job for job, _ in found)))
                 case Barrier():
                     self.flush()
-                    self._out.emit(Answer(request.token))
+                    self._out.emit(Answer(request.token, reused=self._ledger.reused))
                 case Recorded():
                     self._journal.record(request)
                 case Finish():

@@ -30,10 +30,12 @@ from swimpool.stealing.entries import (
 )
 from swimpool.stealing.intervals import Interval, IntervalSet
 from swimpool.stealing.names import BlobId, JobId
-from swimpool.stealing.requests import Accepted
+from swimpool.stealing.requests import Accepted, Reused
 from swimpool.stealing.starts import Starts
 
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
+WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
+MAX_WARNINGS = 32  # from one launch
 
 
 @dataclass(slots=True)
@@ -43,6 +45,8 @@ class JobState:
     pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
     undelivered: list[Accepted] = field(default_factory=list)
     asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
+    inherited: IntervalSet | None = None  # done by other launches
+    inherited_unix_s: float = 0.0  # when the first of those was written
     starts: Starts = field(init=False)
     crashes: tuple[Crashed, ...] = ()
     retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
@@ -69,6 +73,8 @@ class Ledger:
         self.jobs: dict[JobId, JobState] = {}
         self.blobs: dict[BlobId, Blob | None] = {}  # None once the peer's store has the data
         self.recorded: dict[bytes, Recorded] = {}
+        self.warnings: list[str] = []
+        self.reused: Reused | None = None
         self.benched: dict[bytes, dict[PeerId, Benched]] = {}
         self.pending_calls = 0
         self.done_calls = 0  # whichever launch they were for
@@ -83,8 +89,10 @@ class Ledger:
         self._accepted = 0
         self._term: _Term | None = None
 
-    def replay(self, entries: Iterable[Entry], *, this_launch: bool = True) -> None:
-        """Folds in stored entries. Of another launch, only what succeeded carries over."""
+    def replay(
+        self, entries: Iterable[Entry], *, this_launch: bool = True, unix_s: float = 0.0
+    ) -> None:
+        """Folds in entries stored at `unix_s`. Of another launch, only successes carry over."""
         for entry in entries:
             if this_launch:
                 self.apply(entry)
@@ -92,7 +100,9 @@ class Ledger:
             match entry:
                 case Job():
                     self._state(entry.id).job = entry
-                case Blob() | Result(outcome=Outcome.RETURNED) | Recorded(lasting=True):
+                case Result(outcome=Outcome.RETURNED):
+                    self._inherit(entry, unix_s)
+                case Blob() | Recorded(lasting=True):
                     self.apply(entry)
 
     def load_blobs(self, read: Callable[[Place], bytes]) -> None:
@@ -177,6 +187,12 @@ class Ledger:
                 return self._unwant(self._state(span.job), span.start, span.stop)
             case Blob():
                 return self.blobs.setdefault(entry.id, entry) is entry
+            case Recorded() if entry.key.startswith(WARNING_KEY):
+                text = entry.value.decode(errors="replace")
+                news = text not in self.warnings and len(self.warnings) < MAX_WARNINGS
+                if news:
+                    self.warnings.append(text)
+                return news
             case Recorded():
                 news = entry.key not in self.recorded
                 if news:
@@ -216,6 +232,22 @@ class Ledger:
             state = self.jobs[job] = JobState()
         return state
 
+    def _inherit(self, result: Result, unix_s: float) -> None:
+        if accepted := self.accept(result):
+            state = self.jobs[result.job]
+            state.undelivered.append(accepted)
+            if state.inherited is None:
+                state.inherited, state.inherited_unix_s = IntervalSet(), unix_s
+            for part in accepted.parts:
+                state.inherited.add(*part)
+                self._reuse(state, _count(state.asked.within(*part)))
+
+    def _reuse(self, state: JobState, calls: int) -> None:
+        if calls:
+            before = self.reused or Reused(0, state.inherited_unix_s)
+            oldest_s = min(before.oldest_unix_s, state.inherited_unix_s)
+            self.reused = Reused(before.calls + calls, oldest_s)
+
     def _is_open(self, span: Span) -> bool:
         return bool(self.undone(span.job, span.start, span.stop))
 
@@ -224,6 +256,8 @@ class Ledger:
             return False
         unasked = state.asked.gaps(start, stop)
         self.answered_calls += sum(_count(state.done.within(*part)) for part in unasked)
+        if state.inherited:
+            self._reuse(state, sum(_count(state.inherited.within(*part)) for part in unasked))
         state.asked.add(start, stop)
         news = bool(unasked)
         for low, high in state.done.gaps(start, stop):

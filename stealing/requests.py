@@ -70,6 +70,15 @@ class Lead:
     term: int
     jobs: tuple[KnownJob, ...]
     recorded: tuple[Recorded, ...]
+    launch: str = ""  # the id of the launch that it leads, which need not be this peer's own
+
+
+@dataclass(frozen=True, slots=True)
+class Reused:
+    """The calls of this launch that earlier launches had computed."""
+
+    calls: int
+    oldest_unix_s: float  # by the clock of the seed that wrote it
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +107,7 @@ class Answer:
     token: int
     spans: tuple[Span, ...] = ()
     jobs: tuple[Job, ...] = ()
+    reused: Reused | None = None  # for `Barrier`
 
 
 Reply: TypeAlias = Lead | Deliver | Running | Answer

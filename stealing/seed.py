@@ -67,7 +67,7 @@ class Seed:
             )
             self._end = End(Ending.FAILED, reason), journal.length
         elif script_starts:
-            out.emit(desk.begin(office.term, ledger))
+            out.emit(desk.begin(office.term, office.launch.id, ledger))
 
     @property
     def office(self) -> Office:

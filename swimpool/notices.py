@@ -4,8 +4,12 @@ Each is said once. In a shared run it is also recorded, so that `swimpool status
 """
 
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from swimpool import process
+
+if TYPE_CHECKING:
+    from swimpool.stealing.entries import Recorded
 
 MAX_WARNINGS = 32  # from one process
 MAX_WARNING_CHARS = 2000
@@ -31,3 +35,24 @@ def deliver_by(deliver: Callable[[str], None]) -> list[str]:
     global _deliver
     _deliver = deliver
     return list(_given.values())
+
+
+def as_entry(text: str) -> "Recorded":
+    """The ledger's entry for a warning. Equal texts count once."""
+    from swimpool.stealing.entries import Recorded
+    from swimpool.stealing.ledger import WARNING_KEY
+    from swimpool.stealing.names import digest
+
+    data = text[:MAX_WARNING_CHARS].encode(errors="backslashreplace")
+    return Recorded(WARNING_KEY + digest(data), data, lasting=False)
+
+
+def record_by(record: "Callable[[Recorded], None]") -> None:
+    """Has every warning recorded as well as said, those given so far included."""
+
+    def deliver(text: str) -> None:
+        say(text)
+        record(as_entry(text))
+
+    for text in deliver_by(deliver):
+        record(as_entry(text))

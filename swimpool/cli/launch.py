@@ -102,6 +102,9 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     help="The run directory, or mdns://NAME. Name an earlier run to reuse its results.  "
     "[default: a new one]",
 )
+@click.option(
+    "--fresh", is_flag=True, help="Compute everything again, and reuse no earlier result."
+)
 @click.option("--dry-run", is_flag=True, help="Show what would be submitted, and change nothing.")
 @click.option(
     "--sh",
@@ -133,6 +136,7 @@ def _launch(
     hosts: tuple[str, ...],
     hostfile: str | None,
     run: str | None,
+    fresh: bool,
     dry_run: bool,
     is_list: bool,
     **resources: Any,
@@ -152,7 +156,10 @@ def _launch(
     wanted = JobArray(name="", script="", log_prefix="", count=count, **resources)
     context = click.get_current_context()
     names_run = context.get_parameter_source("run") is click.core.ParameterSource.COMMANDLINE
-    request = Request(on, run, wanted, tuple(context.meta[_TYPED]), names_run)
+    options = tuple(context.meta[_TYPED][: -len(command)])
+    if is_list and "--fresh" in command[1:]:  # it means the same after the file
+        fresh, command = True, (command[0], *_without_fresh(command[1:]))
+    request = Request(on, run, wanted, (*_without_fresh(options), *command), names_run, fresh)
     plan = _plan_list(request, command) if is_list else plan_script(request, command)
     if plan is None:
         return 0
@@ -168,6 +175,11 @@ def _launch(
 
         return _launch_on(plan, Ssh(listed, first), first, keep, dry_run)
     return _launch_on(plan, registry.load(on), first, keep, dry_run)
+
+
+def _without_fresh(words: tuple[str, ...]) -> tuple[str, ...]:
+    """A command that resumes a run must keep what the run has computed."""
+    return tuple(word for word in words if word != "--fresh")
 
 
 def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":

@@ -60,6 +60,7 @@ def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
     default="",
     help="Results are reused only under the same TEXT. Change it when the inputs have changed.",
 )
+@click.option("--fresh", is_flag=True, help="Run every command again, and reuse no earlier result.")
 @click.option(
     "--run",
     metavar="DIR",
@@ -67,7 +68,9 @@ def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
 )
 @click.argument("file", required=False)
 @plainly
-def sh(file: str | None, jobs: int | None, version: str, run: str | None, **limits: Any) -> int:
+def sh(
+    file: str | None, jobs: int | None, version: str, fresh: bool, run: str | None, **limits: Any
+) -> int:
     """Run each line of FILE, or of stdin, as a shell command, and print their output in order.
 
     It works alone, or as every element of a job array. Run again, it prints everything, but runs
@@ -80,7 +83,8 @@ def sh(file: str | None, jobs: int | None, version: str, run: str | None, **limi
         raise ValueError("stdout is closed. To drop the output, send it to /dev/null.")
     if file is None and sys.stdin is not None and sys.stdin.isatty():
         raise click.UsageError("Name a file with one command on each line, or pipe them in.")
-    return run_commands(STDIN if file is None else file, run, jobs, version, options_of(limits))
+    path = STDIN if file is None else file
+    return run_commands(path, run, jobs, version, fresh, options_of(limits))
 
 
 def options_of(flags: dict[str, Any]) -> "Options":

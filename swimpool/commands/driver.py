@@ -25,7 +25,7 @@ from swimpool.script.farm import Farm
 from swimpool.script.options import Options
 from swimpool.script.pools import open_farm
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
-from swimpool.store.terms import Terms
+from swimpool.store import fresh
 from swimpool.views.state import State
 from swimpool.views.text import one_line
 
@@ -43,7 +43,7 @@ class Work:
 
 
 def run_commands(
-    path: str, run: str | None, workers: int | None, version: str, options: Options
+    path: str, run: str | None, workers: int | None, version: str, is_fresh: bool, options: Options
 ) -> int:
     element = detect(os.environ)
     place = places.find_place(run, element)
@@ -72,10 +72,12 @@ def run_commands(
     identity = places.identity_of(lines, version, directory)
     if directory:
         directory.prepare()
-        turns.wait_for_turn(directory, place, identity)
-        if place.alone and Terms(directory).refresh():
-            shown = shlex.quote(os.path.relpath(directory.path))
-            say(f"commands that succeeded before are not run again. Their ledger is {shown}")
+        turns.wait_for_turn(directory, place, identity, is_fresh)
+        if is_fresh:
+            fresh.request(directory, place.launch)
+    if is_fresh:  # the command that resumes the run is made of these, and must keep its results
+        for words in (sys.argv, sys.orig_argv):
+            words[:] = [word for word in words if word != "--fresh"]
 
     def first_reading() -> Work:
         if trouble:
@@ -114,7 +116,7 @@ def _settings(workers: int | None, alone: bool) -> Settings:
         # A bar would overwrite a command's unfinished line, so stdout must lead elsewhere.
         elsewhere = not os.isatty(1) and not stat.S_ISFIFO(os.fstat(1).st_mode)
         settings = replace(settings, progress=os.isatty(2) and elsewhere)
-    return replace(settings, alone=alone)
+    return replace(settings, alone=alone, restarts=False)
 
 
 def _check_fit(options: Options, settings: Settings, element: Element | None) -> None:

@@ -22,7 +22,7 @@ def check_turn(directory: RunDirectory, identity: bytes) -> None:
         return
     directory.check()
     if _is_led_for_other_work(directory, identity) or any(
-        map(_has_elements, records.for_other_work(directory, identity))
+        map(registry.has_elements, records.for_other_work(directory, identity))
     ):
         run = shlex.quote(directory.path)
         raise ValueError(
@@ -32,8 +32,8 @@ def check_turn(directory: RunDirectory, identity: bytes) -> None:
         )
 
 
-def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> None:
-    """A peer that joins a live launch only helps it. That will do only for the same work."""
+def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fresh: bool) -> None:
+    """A peer that joins a live launch only helps it, and so accepts its list and its results."""
     waiting = f"waiting for another swimpool sh to finish with {directory.path}"
     if place.alone:
         _lock(directory.path, waiting)
@@ -42,7 +42,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes) -> Non
         claim = terms.latest()
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
-        if not place.alone and records.current_work(directory) in (identity, None):
+        if not (place.alone or is_fresh) and records.current_work(directory) in (identity, None):
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:
@@ -58,13 +58,6 @@ def _is_led_for_other_work(directory: RunDirectory, identity: bytes) -> bool:
         return False
     claim = Terms(directory).latest()
     return bool(claim and not claim.end and seed_lives(directory, claim))
-
-
-def _has_elements(record: records.Record) -> bool:
-    try:
-        return any(registry.load(record.launcher).state(record.array, record.job))
-    except Exception:  # a scheduler that this host cannot ask must not bar the list for good
-        return False
 
 
 def _lock(folder: str, waiting: str) -> None:

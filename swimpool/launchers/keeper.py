@@ -49,6 +49,7 @@ class Keeper:
                     due = now + min(LAST_PAUSE_S, pause_s)
                 time.sleep(POLL_S)
             self._progress.show(output, end)
+        self._progress.sum_up(with_reuse=True)
         if end:
             records.cancel_pending(directory)  # the seed's host may have no scheduler commands
             if (state := State.after(end)) is not State.FINISHED:

@@ -91,7 +91,7 @@ def describe(plan: Plan, at_once: int) -> str:
 
 def run_locally(plan: Plan, at_once: int) -> int:
     """Shows the run's output until its elements have ended, and returns the exit status."""
-    plan.directory.prepare()
+    plan.prepare()
     progress = Progress(plan)
     array = LocalArray(plan, at_once)
     signals: list[int] = []
@@ -112,6 +112,7 @@ def run_locally(plan: Plan, at_once: int) -> int:
             progress.show(follower)
             time.sleep(POLL_S)
         progress.show(follower, progress.end())
+    progress.sum_up(with_reuse=False)  # the seed has said that on this stderr
 
     claim = progress.claim()
     statuses = {label: _shell_status(e.returncode) for label, e in array.elements.items()}

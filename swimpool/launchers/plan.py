@@ -15,6 +15,7 @@ from swimpool.launchers.programs import explain
 from swimpool.launchers.protocol import JobArray, Launcher
 from swimpool.process import say
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
+from swimpool.store import fresh
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Plan:
     again: tuple[str, ...]  # the command line that resumes the run
     wanted: JobArray  # with no names yet
     work: str = ""  # see `Record.work`
+    is_fresh: bool = False
 
     @property
     def by_mdns(self) -> bool:
@@ -36,6 +38,12 @@ class Plan:
     def element_line(self) -> str:
         """What each element runs, as one would type it."""
         return f"SWIMPOOL_RUN={shlex.quote(self.run)} {shlex.join(jobscript.python(self.command))}"
+
+    def prepare(self) -> None:
+        """Makes the run directory ready for this launch's elements."""
+        self.directory.prepare()
+        if self.is_fresh and not self.by_mdns:
+            fresh.request(self.directory, self.launch)
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
         """Names those of these options that the user gave."""

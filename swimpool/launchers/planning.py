@@ -2,17 +2,21 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
+from swimpool.launchers import records, registry
 from swimpool.launchers.checks import check_script, check_variables
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
 from swimpool.script.runs import UNNAMED_RUN, listed_peers
 from swimpool.script.settings import run_directory, run_name
+from swimpool.store.summary import seed_lives
+from swimpool.store.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -20,8 +24,9 @@ class Request:
     on: str
     run: str | None
     wanted: JobArray
-    words: tuple[str, ...]  # all that follows `swimpool launch`
+    words: tuple[str, ...]  # all that follows `swimpool launch`, but for --fresh
     names_run: bool  # whether --run is among its options
+    is_fresh: bool = False
 
 
 def plan_script(request: Request, command: tuple[str, ...]) -> Plan:
@@ -43,4 +48,27 @@ def make_plan(request: Request, command: tuple[str, ...], title: str, default: s
     if on != "local" and re.search(r"[\r\n]", path):
         raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
     again = ("swimpool", "launch", *(() if request.names_run else ("--run", run)), *request.words)
-    return Plan(launch, on, run, RunDirectory(path, Files(say)), command, again, request.wanted)
+    directory = RunDirectory(path, Files(say))
+    plan = Plan(
+        launch, on, run, directory, command, again, request.wanted, is_fresh=request.is_fresh
+    )
+    if plan.is_fresh and _is_busy(plan):
+        raise ValueError(
+            f"{run} is at work on an earlier launch, or queued for one. New elements would join it "
+            f"and keep its results, so --fresh must wait for `swimpool wait {shlex.quote(run)}` or "
+            f"`swimpool stop {shlex.quote(run)}`. Nothing was submitted."
+        )
+    return plan
+
+
+def _is_busy(plan: Plan) -> bool:
+    if plan.by_mdns:
+        from swimpool.peer.inquiry import inquire
+
+        return inquire(plan.run) is not None
+    claim = Terms(plan.directory).latest()
+    if claim and not claim.end and seed_lives(plan.directory, claim):
+        return True
+    closed = claim.closed if claim else ()
+    waiting = [each for each in records.outstanding(plan.directory) if each.launch not in closed]
+    return any(map(registry.has_elements, waiting))

@@ -1,10 +1,14 @@
 """Tells what a launch has brought about from what others have done in its run directory."""
 
+from swimpool import notices
 from swimpool.launchers import records
 from swimpool.launchers.plan import Plan
+from swimpool.process import say
 from swimpool.stealing.terms import Claim, End, Ending
 from swimpool.store.following import StdoutFollower
+from swimpool.store.summary import read_summary
 from swimpool.store.terms import Terms
+from swimpool.views.text import printable, reuse_line
 
 
 class Progress:
@@ -49,6 +53,16 @@ class Progress:
             output.poll(after=self.before)
         elif end.output_term > self.before or self.was_open:
             output.poll(end)
+
+    def sum_up(self, *, with_reuse: bool) -> None:
+        """Repeats the launch's warnings, which are otherwise lost among the elements' logs."""
+        claim = self.claim()
+        terms = range(claim.term, self.before - self.was_open, -1) if claim else ()
+        summary = next(filter(None, (read_summary(self._plan.directory, t) for t in terms)), None)
+        if summary and summary.reused and with_reuse:
+            say(reuse_line(summary.reused.calls, summary.reused.oldest_unix_s))
+        for warning in summary.warnings if summary else ():
+            notices.say(printable(warning))
 
     def _is_ours(self, claim: Claim) -> bool:
         """`swimpool stop` ends every launch."""

@@ -8,6 +8,7 @@ from typing import cast
 
 from swimpool.launchers.programs import explain, run
 from swimpool.launchers.protocol import Launcher
+from swimpool.launchers.records import Record
 
 ENTRY_POINTS = "swimpool.launchers"
 PROBE_S = 10.0
@@ -82,3 +83,11 @@ def qsub_kind() -> str | None:
 
 def _configured(variables: Iterable[str], files: Iterable[str]) -> bool:
     return any(map(os.environ.get, variables)) or any(map(os.path.exists, files))
+
+
+def has_elements(record: Record) -> bool:
+    """Whether any element of a submission is known to be queued or running."""
+    try:
+        return any(load(record.launcher).state(record.array, record.job))
+    except Exception:  # a scheduler that this host cannot ask must not bar the run for good
+        return False

@@ -13,6 +13,7 @@ from swimpool.launchers.plan import Plan
 from swimpool.launchers.progress import Progress
 from swimpool.launchers.protocol import Launcher
 from swimpool.process import say
+from swimpool.store import fresh
 from swimpool.views.text import counted
 
 
@@ -42,11 +43,12 @@ def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> in
 
 def _submit_first(plan: Plan, launcher: Launcher, count: int) -> tuple[Progress, records.Record]:
     is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
-    plan.directory.prepare()
+    plan.prepare()
     progress = Progress(plan)
     try:
         record = plan.submit(launcher, 1, count)
     except OSError:
+        fresh.withdraw(plan.directory, plan.launch)
         if is_ours_alone and not os.listdir(plan.directory.logs):
             shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
         raise

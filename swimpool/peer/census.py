@@ -52,6 +52,8 @@ class Census:
             peers,
             tuple(itertools.islice(benched, MAX_BENCHED)),
             waiting=tuple(seed.requeuer.fitness.reasons()),
+            warnings=tuple(ledger.warnings),
+            reused=ledger.reused,
         )
 
     def _rate(self, term: int, done: int, now: float) -> float:

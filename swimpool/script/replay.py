@@ -8,8 +8,9 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from swimpool import notices
 from swimpool.capture.calls import Block, call_keys, describe_call
-from swimpool.process import say
+from swimpool.script.memory import Memory
 from swimpool.script.sender import Order
 from swimpool.stealing.entries import Job
 from swimpool.stealing.names import JobId, digest
@@ -34,7 +35,8 @@ def whole_plan(job_id: JobId, name: str, block: Block, needs: Needs | None) -> P
 
 
 class Replay:
-    def __init__(self, known: Iterable[KnownJob]) -> None:
+    def __init__(self, known: Iterable[KnownJob], memory: Memory) -> None:
+        self._memory = memory
         self._untouched = {job.id: job for job in known}
         self._known = set(self._untouched)
         self._left = Counter(job.function_key for job in self._untouched.values())
@@ -127,8 +129,8 @@ class Replay:
             difference = f"a {name} with other code or other captured values"
         else:
             difference = earlier.name
-        say(
-            f"warning: the script asks for {describe_call(name, block.inputs, 0)}, where under an "
+        notices.warn(
+            f"the script asks for {describe_call(name, block.inputs, 0)}, where under an "
             f"earlier seed it asked for {difference}, so results cannot be reused. Does it depend "
             "on the time, the host, a set's order or unseeded randomness? pool.once(fn) records "
             "such a value, and pool.as_completed repeats an order."

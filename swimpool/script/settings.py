@@ -36,6 +36,7 @@ class Settings:
     progress: bool | None
     forward_output: bool
     alone: bool = False  # the run has a directory, but expects no other peer
+    restarts: bool = True  # a peer whose files were edited may restart with the launch's script
 
 
 def read_settings(

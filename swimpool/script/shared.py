@@ -12,7 +12,7 @@ from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.capture.calls import Block
 from swimpool.capture.sources.code import Code
 from swimpool.discovery.addresses import choose_binding
@@ -33,6 +33,7 @@ from swimpool.stealing.entries import Place
 from swimpool.stealing.needs import Needs
 from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
+from swimpool.views.text import reuse_line
 
 EVICTION_S = 1.0  # for the peer to hand over
 SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
@@ -69,9 +70,12 @@ class SharedSession(Session):
             os.environ.update(environment)
             self.site.abandon()
             raise
-        self._replay = Replay(lead.jobs)
+        notices.record_by(self.channel.send)
         self.memory = Memory(lead.recorded, self.code, self.channel.send)
-        self._lead = Lead(lead.term, (), ())
+        self.memory.grant(self.site.fresh_requests(lead.launch))
+        self._replay = Replay(lead.jobs, self.memory)
+        self._lead = Lead(lead.term, (), (), lead.launch)
+        self._may_reuse = bool(lead.jobs)
         self.code.install()
         self.memory.settle_random_states()
         self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
@@ -212,6 +216,18 @@ class SharedSession(Session):
         self.channel.send(Evict())
         self.channel.closed.wait(EVICTION_S)
 
+    def _tell_of_reuse(self) -> None:
+        assert self._lead
+        if self._may_reuse:
+            token = self.channel.token()
+            if reused := self.channel.ask(token, Barrier(token)).reused:
+                process.say(reuse_line(reused.calls, reused.oldest_unix_s))
+        if self.memory.ungranted(self.site.fresh_requests(self._lead.launch)):
+            notices.warn(
+                "--fresh has had no effect yet, because an earlier launch had already begun and "
+                "its results were kept. The next launch of this run computes everything again."
+            )
+
     def _end(self) -> None:
         if self.forked or self._warned:
             return
@@ -231,6 +247,7 @@ class SharedSession(Session):
             for account in self._accounts:
                 self.wait(account)
             self.site.before_finish()
+        self._tell_of_reuse()
         process.flush_streams()
         self.site.stop_copying()
         self.channel.send(finish)

@@ -14,6 +14,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
+from swimpool.store import fresh
 from swimpool.store.outputs import publish
 
 
@@ -49,6 +50,9 @@ class DirectorySite:
         os.close(self._printing)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # so that the copy can be followed
+
+    def fresh_requests(self, launch: str) -> set[str]:
+        return fresh.requests(self._directory, launch)
 
     def output(self, name: str) -> Path:
         return _private_path(self._directory.files, self._directory.outputs(self._term), name)
@@ -93,6 +97,9 @@ class NetworkSite:
             if has_ended(RunDirectory(self._launch_folder, self._files)):
                 process.say("the run has ended")
                 os._exit(0)
+
+    def fresh_requests(self, launch: str) -> set[str]:
+        return set()  # no results outlast a launch
 
     def output(self, name: str) -> Path:
         return _private_path(self._files, self._folder, name)

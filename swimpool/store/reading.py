@@ -12,7 +12,7 @@ from swimpool.discovery.records import Damage, read_record, scan
 from swimpool.stealing.entries import Blob, Entry, Job, Place, Result
 from swimpool.stealing.ledger import Ledger
 from swimpool.stealing.terms import Launch
-from swimpool.store.stored import Inherited, SpillOf, Stored, decode
+from swimpool.store.stored import Inherited, SpillOf, Stamp, Stored, decode
 from swimpool.store.terms import Terms
 
 KEPT_BODY_BYTES = 64 << 10  # larger bodies stay on disk until they are asked for
@@ -124,13 +124,15 @@ class LedgerReader:
 
     def read(self) -> tuple[Ledger, Inherited]:
         """Returns the ledger, and how far it read what no seed before had read."""
-        ledger = Ledger()
+        ledger, unix_s = Ledger(), 0.0
         for stored, place, launch in self._walk:
-            if isinstance(stored, Entry):
+            if isinstance(stored, Stamp):
+                unix_s = stored.unix_s
+            elif isinstance(stored, Entry):
                 entry = (
                     self._lighten(stored, place) if isinstance(stored, Result | Blob) else stored
                 )
-                ledger.replay((entry,), this_launch=launch == self._launch)
+                ledger.replay((entry,), this_launch=launch == self._launch, unix_s=unix_s)
         ledger.load_blobs(lambda place: read_body(self._directory, place))
         return ledger, Inherited(tuple(self._walk.news))
 

@@ -12,6 +12,7 @@ from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member
 from swimpool.stealing.entries import Benched
+from swimpool.stealing.requests import Reused
 from swimpool.stealing.terms import Claim
 from swimpool.store.terms import Terms
 
@@ -43,6 +44,8 @@ class Summary:
     benched: tuple[Benched, ...] = ()  # at most MAX_BENCHED of them
     unix_s: float = 0.0  # the seed's clock as it wrote this. No peer acts on it.
     waiting: tuple[str, ...] = ()  # why some calls can run on no live peer
+    warnings: tuple[str, ...] = ()
+    reused: Reused | None = None
 
     @property
     def workers(self) -> int:

@@ -16,7 +16,7 @@ from swimpool.views.runs import shown_path
 from swimpool.views.standing import Standing
 from swimpool.views.state import State
 from swimpool.views.status import benched, is_on, listed_peers, waiting
-from swimpool.views.text import counted, duration, natural, one_line, printable, rate
+from swimpool.views.text import counted, duration, natural, one_line, printable, rate, reuse_line
 
 if TYPE_CHECKING:
     from swimpool.views.failures import Failures
@@ -78,6 +78,8 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
         parts += _peers(standing, hosts, rows or (None if hosts else MAX_PEERS))
     for reason in waiting(standing):
         parts += ["", _text(f"waiting: {reason}", "yellow")]
+    for warning in summary.warnings if summary else ():
+        parts += ["", _text(f"warning: {warning}", "yellow")]
     for group in benched(standing):
         who = f"{counted(group['peers'], 'peer')} on {_hosts(dict.fromkeys(group['hosts'], 1))}"
         parts += ["", _line(f"benched: {who} could not load a function or its arguments", "yellow")]
@@ -168,6 +170,8 @@ def _progress(standing: Standing, summary: Summary, colour: str) -> Iterator[Ren
     if seconds := standing.seconds_left:
         counts.append(f"; {rate(summary.calls_per_s)}, about {duration(math.ceil(seconds))} to go")
     yield counts
+    if reused := summary.reused:
+        yield Text(reuse_line(reused.calls, reused.oldest_unix_s))
 
 
 def _peers(

@@ -182,7 +182,7 @@ class Watcher:
         queued: int | None = None,
         sure: bool = True,
     ) -> Standing:
-        summary = self._latest_summary(claim)
+        summary = self._shown_summary(claim)
         current = bool(claim and summary and summary.term == claim.term)
         if led and not current:
             note = "the seed is starting"
@@ -211,8 +211,17 @@ class Watcher:
             note += f". Elements may still be queued, but the scheduler did not tell ({trouble})"
         resume = None if state is State.FINISHED else self._run.resume_command(claim)
         queued = counts[0] if counts else None
-        summary = self._latest_summary(claim)
+        summary = self._shown_summary(claim)
         return Standing(self._run.name, state, note, summary, False, queued, resume)
+
+    def _shown_summary(self, claim: Claim | None) -> Summary | None:
+        """Without the warnings of an earlier launch, which the latest may have put right."""
+        summary = self._latest_summary(claim)
+        if summary and summary.warnings and claim:
+            author = self._run.terms.read_or_guess(summary.term, claim.launch).launch
+            if author.id != claim.launch.id or (claim.end and self._run.awaited(claim)):
+                return replace(summary, warnings=())
+        return summary
 
     def _latest_summary(self, claim: Claim | None) -> Summary | None:
         directory = self._run.directory

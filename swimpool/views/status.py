@@ -20,6 +20,7 @@ def listed_peers(standing: Standing, hosts: tuple[str, ...]) -> list[PeerSummary
 
 def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
     summary = standing.summary
+    reused = summary.reused if summary else None
     return {
         "run": standing.run,
         "state": standing.state.name.lower(),
@@ -34,6 +35,9 @@ def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
         "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
         "benched": benched(standing),
         "waiting": waiting(standing),
+        "warnings": list(summary.warnings) if summary else [],
+        "reused": reused.calls if reused else summary and 0,
+        "reused_since": reused and reused.oldest_unix_s,
     }
 
 

@@ -1,6 +1,7 @@
 """Figures and other people's text, made fit to show."""
 
 import re
+import time
 
 # Control characters, what reorders a line, and surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -32,6 +33,18 @@ def duration(seconds: float | None) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s"
     return f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def age(unix_s: float) -> str:
+    seconds = max(1, round(time.time() - unix_s))
+    return duration(seconds) if seconds < 2 * 86400 else counted(seconds // 86400, "day")
+
+
+def reuse_line(calls: int, oldest_unix_s: float) -> str:
+    return (
+        f"reused {counted(calls, 'result')} of earlier launches, up to {age(oldest_unix_s)} old. "
+        "With --fresh, `swimpool launch` and `swimpool sh` compute everything again."
+    )
 
 
 def rate(calls_per_s: float) -> str:
