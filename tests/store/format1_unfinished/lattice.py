@@ -1,0 +1,5 @@
+DIMENSIONS = 3
+
+
+def sites(side):
+    return side**DIMENSIONS
