@@ -11,11 +11,16 @@ def lorentzian(x, width):
     return width / (np.pi * (x * x + width * width))
 
 
+@numba.njit
+def blend(old, new):
+    return 0.8 * old + 0.2 * new
+
+
 @numba.guvectorize(["void(float64[:], float64[:])"], "(n)->(n)")
 def smooth(values, out):
     out[0] = values[0]
     for i in range(1, len(values)):
-        out[i] = 0.8 * out[i - 1] + 0.2 * values[i]
+        out[i] = blend(out[i - 1], values[i])
 
 
 grid = np.linspace(-5, 5, 201)
