@@ -30,6 +30,9 @@ class _Kind(type):
             raise AttributeError(name)
         return _kind(f"{cls.__name__}.{name}")
 
+    def __getitem__(cls, _: object) -> Any:  # a generic class with its type arguments
+        return cls
+
 
 class StandIn(metaclass=_Kind):
     """An instance of a class that is not at hand. It has the attributes, but not the methods."""
@@ -253,10 +256,12 @@ def _numpy_scalar(code: str, value: object) -> Any:
 _HARMLESS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "cached": _function,
+    "declared": lambda _, name, *__: _kind(name),
     "empty_class": _class,
     "enum_class": _class,
     "error": _error,
     "fill_class": _fill_class,
+    "fill_declared": _nothing,
     "fill_function": _nothing,
     "function": _function,
     "module": _kind,

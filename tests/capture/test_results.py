@@ -58,7 +58,7 @@ def test_a_value_that_cannot_be_unpickled_fails_alone():
 def test_results_that_cannot_travel_say_why(monkeypatch):
     with pytest.raises(TypeError) as raised:
         seal([threading.Lock()])
-    assert "result" in raised.value.__notes__[0]
+    assert "result" in raised.value.__notes__[-1]
     monkeypatch.setattr(limits, "MAX_VALUE_BYTES", 1000)
     for value in (bytes(2000), np.zeros(2000)):
         with pytest.raises(ValueError, match="shared file"):

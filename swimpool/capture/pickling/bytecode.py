@@ -12,6 +12,8 @@ DYNAMIC_IMPORTS = ("import_module", "__import__")
 
 _READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
+_FIRST_LINE = "__firstlineno__"
+_IS_FUNCTION = 1  # the flag CO_OPTIMIZED, which the body of a class lacks
 
 
 class Facts(NamedTuple):
@@ -22,6 +24,7 @@ class Facts(NamedTuple):
     names: tuple[str, ...]  # of globals and attributes
     imports: tuple[str, ...]  # relative ones start with dots
     assigned: frozenset[str]  # attributes
+    key: object  # what to fingerprint: the code itself, unless it holds line numbers
 
 
 # By identity, because code from different files can compare equal.
@@ -71,7 +74,26 @@ def _study(code: CodeType) -> Facts:
         tuple(dict.fromkeys(names)),
         tuple(imports),
         frozenset(assigned),
+        _without_line_numbers(code) if _FIRST_LINE in names else code,
     )
+
+
+def _without_line_numbers(code: CodeType) -> object:
+    """From Python 3.13 on, the body of a class has the number of its first line as a constant."""
+    import dis
+
+    def key(constant: object) -> object:
+        return facts(constant).key if isinstance(constant, CodeType) else constant
+
+    if code.co_flags & _IS_FUNCTION:
+        return code.replace(co_consts=tuple(map(key, code.co_consts)))
+    steps: list[object] = []
+    for each in dis.get_instructions(code):  # constants by value, since the line shifts the others
+        if each.opname == "STORE_NAME" and each.argval == _FIRST_LINE:
+            steps.pop()
+        steps.append((each.opname, key(each.argval) if each.opcode in dis.hasconst else each.arg))
+    variables = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    return variables, code.co_exceptiontable, tuple(steps)
 
 
 def imported(module: str, members: tuple[str, ...] | list[str]) -> list[str]:

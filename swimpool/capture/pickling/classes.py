@@ -11,10 +11,11 @@ import types
 from typing import Any
 
 from swimpool.capture import stored
+from swimpool.capture.pickling.annotations import DEFERRED, DEFERRED_KEYS, annotations_of
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Mark, Reduction, Step, Unkeyed
 
 _IN_BODY = ("__slots__", "__orig_bases__")
-_REMADE = frozenset({"__module__", "_abc_impl", "__slotnames__", *_IN_BODY})
+_REMADE = frozenset({"__module__", "_abc_impl", "__slotnames__", *_IN_BODY, *DEFERRED_KEYS})
 _INCIDENTAL = ("__firstlineno__", "__static_attributes__")
 _SLOT_TYPES = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _ENUM_SETTINGS = ("_missing_", "_boundary_", "_numeric_repr_")
@@ -47,11 +48,14 @@ def reduce_class(cls: type, name: str | None) -> Reduction:
 
 def own_attributes(cls: type) -> dict[str, Any]:
     """What a class holds, less what making it anew brings back and what Python caches in it."""
+    attributes = dict(vars(cls))
+    if DEFERRED:
+        attributes["__annotations__"] = annotations_of(cls)
     return {
         key: value
-        for key, value in vars(cls).items()
+        for key, value in attributes.items()
         if key not in _REMADE
-        and not (isinstance(value, _SLOT_TYPES) and value.__objclass__ is cls)
+        and not (isinstance(value, _SLOT_TYPES) and value.__objclass__ in (cls, object))
         and not (key == "__annotations__" and not value)
         and not (isinstance(cls, enum.EnumType) and _is_enum_machinery(cls, key))
     }

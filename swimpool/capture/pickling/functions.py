@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture.pickling import lazy, naming
+from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.steps import SCOPE, Global, Reduction, Step, Unkeyed
+from swimpool.capture.pickling.steps import SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
 
 CACHED_FUNCTION: type = type(functools.cache(len))
 
@@ -28,10 +29,13 @@ def reduce_function(
     used: tuple[Global, ...] = ()
     if getattr(home, "__dict__", None) is not variables or not naming.is_library(home.__name__):
         home = catalog.module(variables)
+        lazy.import_globals(variables, facts(code).globals)
         used = catalog.globals(variables, facts(code).globals)
     values = [each.value for each in used] + [value for _, value in contents]
     package = variables.get("__package__") or None
-    arguments = (SCOPE, name, code, home, package, function.__closure__)
+    key = facts(code).key
+    sent = code if key is code else keyed_as(code, key)
+    arguments = (SCOPE, name, sent, home, package, function.__closure__)
     state = (_attributes(function), contents, *_submodules(values, code), *due(used))
     return stored.function, arguments, state, None, None, stored.fill_function
 
@@ -40,6 +44,8 @@ def reduce_cached(wrapper: Any, name: str | None) -> Reduction:
     """A function under `functools.lru_cache`. It arrives with an empty cache."""
     settings = wrapper.cache_parameters()
     state = {key: value for key, value in vars(wrapper).items() if key != "cache_parameters"}
+    if state.pop("__annotate__", None):
+        state["__annotations__"] = annotations_of(wrapper.__wrapped__)
     arguments = (SCOPE, name, wrapper.__wrapped__, settings["maxsize"], settings["typed"])
     return stored.cached, arguments, state, None, None, stored.set_attributes
 
@@ -65,8 +71,14 @@ def _attributes(function: types.FunctionType) -> tuple[tuple[str, Any], ...]:
     ):
         if getattr(function, key) != usual:
             found.append((key, getattr(function, key)))
-    for key in ("__defaults__", "__kwdefaults__", "__annotations__", "__dict__"):
-        if value := getattr(function, key):
+    for key, value in (
+        ("__defaults__", function.__defaults__),
+        ("__kwdefaults__", function.__kwdefaults__),
+        ("__annotations__", annotations_of(function)),
+        ("__dict__", function.__dict__),
+        ("__type_params__", getattr(function, "__type_params__", ())),
+    ):
+        if value:
             found.append((key, value.copy() if type(value) is dict else value))
     return tuple(found)
 
@@ -78,6 +90,7 @@ def _submodules(values: list[Any], code: types.CodeType) -> list[object]:
     for package in packages:
         for attribute in facts(code).names:
             name = f"{package}.{attribute}"
+            lazy.import_submodule(name)
             if sys.modules.get(name) is not None and name not in packages:
                 packages.append(name)
                 if naming.is_library(name):

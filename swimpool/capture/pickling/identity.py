@@ -17,7 +17,7 @@ _VALUE_TYPES = ATOMS | {
 }
 _VALUE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "pathlib", "pathlib._local", "re", "typing", "uuid"}
-    | {"logging", "numpy.dtypes", "zoneinfo"}
+    | {"annotationlib", "logging", "numpy.dtypes", "zoneinfo"}
 )
 _NUMPY_VALUES = ("number", "bool", "bool_", "datetime64", "character", "dtype", "ufunc")
 
@@ -38,4 +38,6 @@ def is_value(obj: Any) -> bool:
         return not hasattr(obj, "__dict__")
     if kind.__module__ == "numpy":
         return any(base.__name__ in _NUMPY_VALUES for base in kind.__mro__)
+    if kind.__name__ == "TypeAliasType":  # it may refer to itself
+        return False
     return kind.__module__ in _VALUE_MODULES

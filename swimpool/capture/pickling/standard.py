@@ -8,13 +8,13 @@ import functools
 import marshal
 import sys
 import types
-import typing
 import weakref
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.annotations import reduce_annotation
 from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.lazy import LAZY_IMPORT, reduce_lazy_import
 
 _BUILTIN_ERRORS = frozenset(
     kind
@@ -53,8 +53,10 @@ def reduce_standard(obj: Any) -> Any:
         return kind, (obj.func,), {"attrname": obj.attrname}
     if kind in _WEAK_TABLES:
         return kind, (dict(obj),)
-    if kind.__module__ == "typing":
-        return _reduce_annotation(obj)
+    if kind is LAZY_IMPORT:
+        return reduce_lazy_import(obj)
+    if kind.__module__ in ("typing", "annotationlib"):
+        return reduce_annotation(obj)
     if kind.__module__ in _ODD_MODULES and kind not in _NOT_ODD:
         import cloudpickle
 
@@ -74,23 +76,6 @@ def _place_of_singleton(obj: Any) -> tuple[str, str] | None:
     if place is not None and place[0] in sys.modules and stored.attribute(*place) is obj:
         return place
     return None
-
-
-def _reduce_annotation(obj: Any) -> Any:
-    kind: Any = type(obj)
-    if kind.__name__ not in ("TypeVar", "ParamSpec", "TypeVarTuple", "NewType", "TypeAliasType"):
-        return NotImplemented
-    if naming.is_importable(obj):
-        return NotImplemented
-    if kind is typing.TypeVar:
-        options = ("bound", "covariant", "contravariant")
-        make = functools.partial(kind, **{key: getattr(obj, f"__{key}__") for key in options})
-        return make, (obj.__name__, *obj.__constraints__)
-    if kind is typing.NewType:
-        return kind, (obj.__name__, obj.__supertype__)
-    if kind.__name__ == "TypeAliasType":
-        return kind, (obj.__name__, typing.Any)  # its value may refer to itself
-    return kind, (obj.__name__,)
 
 
 def reduce_error(error: BaseException) -> Any:

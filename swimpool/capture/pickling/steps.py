@@ -41,6 +41,11 @@ class Unkeyed:
         return stored.same, (self.value,)
 
 
+def keyed_as(value: object, key: object) -> Step:
+    """`value` travels, and `key` takes its place in fingerprints."""
+    return Step(stored.same, Unkeyed(value), key)
+
+
 class Global:
     """One of the script's global variables, with the value that it had when first met."""
 

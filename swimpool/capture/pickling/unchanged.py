@@ -11,6 +11,7 @@ from typing import Any
 
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS
 
@@ -68,7 +69,7 @@ def _reached(function: types.FunctionType) -> list[object]:
     ]
     reached += (function.__name__, function.__qualname__, function.__module__, function.__doc__)
     reached += (function.__defaults__, variables.get("__name__"), variables.get("__package__"))
-    for table in (function.__kwdefaults__, function.__annotations__, function.__dict__):
+    for table in (function.__kwdefaults__, annotations_of(function), function.__dict__):
         reached.append(len(table or ()))
         if table:
             reached += (*table, *table.values())

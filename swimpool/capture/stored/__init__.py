@@ -48,8 +48,10 @@ class Scope:
 
     def module(self, name: str) -> types.ModuleType:
         if name not in self.modules:
-            self.modules[name] = types.ModuleType(name.partition("#")[0])
-            vars(self.modules[name])["__builtins__"] = builtins
+            made = self.modules[name] = types.ModuleType(name.partition("#")[0])
+            vars(made)["__builtins__"] = builtins
+            if made.__name__ != "__main__":
+                del made.__spec__  # Python 3.15 warns about an empty one in every traceback
         return self.modules[name]
 
     def define(self, name: str | None, definition: Any) -> Any:
@@ -185,6 +187,27 @@ def fill_class(scope: Scope, cls: Any, attributes: dict[str, Any], virtual: Any 
     scope.fill(cls, attributes)
     for subclass in virtual:
         cls.register(subclass)
+
+
+def declared(statement: str, name: str, module_name: str, values: dict[str, Any]) -> Any:
+    """What only a statement can make: a lazy import, or a type that is evaluated on demand."""
+
+    def rebound(alias: Any) -> Any:
+        """Its value, in terms of the type parameters that the statement has made."""
+        own = dict(zip(values["parameters"], alias.__type_params__, strict=True))
+        value = values["value"]
+        if not own or isinstance(value, type) or not getattr(value, "__parameters__", ()):
+            return next((new for old, new in own.items() if old is value), value)
+        used = [own.get(each, each) for each in value.__parameters__]
+        return value[tuple(next(iter(p)) if hasattr(p, "__iter__") else p for p in used)]
+
+    variables = {"__name__": module_name, "_values": values, "_rebound": rebound}
+    exec(statement, variables)
+    return variables[name]
+
+
+def fill_declared(_: object, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+    state[0].update(state[1])
 
 
 def error(cls: Any, arguments: tuple[Any, ...]) -> Any:
