@@ -67,6 +67,9 @@ class Memory:
     def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
         return self._recall(key, compute, lasting=False)
 
+    def for_run(self, key: bytes, compute: Callable[[], T]) -> T:
+        return self._recall(key, compute, lasting=True)
+
     def _recall(self, key: bytes, compute: Callable[[], T], *, lasting: bool) -> T:
         value: T
         if key in self._values:

@@ -21,6 +21,7 @@ from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
 from swimpool.peer.protocol import Configure, Evict, Farewell, Sharing, ToScript
+from swimpool.script import leftovers
 from swimpool.script.channel import Channel
 from swimpool.script.child import PeerProcess
 from swimpool.script.memory import Memory
@@ -60,6 +61,7 @@ class SharedSession(Session):
         self._warned = False
         self._planning = threading.RLock()
         self._time_left_s = time_left_s(element)
+        joined_s = time.time()
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
@@ -79,6 +81,7 @@ class SharedSession(Session):
         self.code.install()
         self.memory.settle_random_states()
         self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
+        leftovers.watch(self.memory, self.site.last_finish(lead.term), joined_s)
         atexit.register(self._end)
         self._leading = True
 

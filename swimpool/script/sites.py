@@ -14,8 +14,10 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
+from swimpool.stealing.terms import Ending
 from swimpool.store import fresh
 from swimpool.store.outputs import publish
+from swimpool.store.terms import Terms
 
 
 class DirectorySite:
@@ -53,6 +55,11 @@ class DirectorySite:
 
     def fresh_requests(self, launch: str) -> set[str]:
         return fresh.requests(self._directory, launch)
+
+    def last_finish(self, before: int) -> int:
+        """The last term in which the run finished, or 0."""
+        claims = filter(None, map(Terms(self._directory).read, range(before - 1, 0, -1)))
+        return next((c.term for c in claims if c.end and c.end.how is Ending.FINISHED), 0)
 
     def output(self, name: str) -> Path:
         return _private_path(self._directory.files, self._directory.outputs(self._term), name)
@@ -100,6 +107,9 @@ class NetworkSite:
 
     def fresh_requests(self, launch: str) -> set[str]:
         return set()  # no results outlast a launch
+
+    def last_finish(self, before: int) -> int:
+        return 0
 
     def output(self, name: str) -> Path:
         return _private_path(self._files, self._folder, name)
