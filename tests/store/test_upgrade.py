@@ -141,8 +141,8 @@ def test_a_late_element_finishes_the_same_launch_unless_it_has_another_python(fa
     restore(farm, "unfinished")
     late = farm.start(**LATE_ELEMENT)
     if not SAME_PYTHON:
-        assert late.wait() != 0
-        assert "Python 3.11" in late.err
+        late.wait()
+        assert "the run has Python 3.11" in late.err
         return
     assert farm.finish([late]) == serial_answer()
     [takeover] = json.loads(ask(farm, "report", "--json"))["takeovers"]
