@@ -66,6 +66,8 @@ class _StandIn(metaclass=_StandInType):
         return self
 
     def __setstate__(self, state: Any) -> None:
+        if type(state) is dict and "__pydantic_fields_set__" in state:
+            state = state["__dict__"]
         for part in state if type(state) is tuple else (state,):
             if type(part) is dict:
                 self.words += [f"{key}={_short.repr(value)}" for key, value in part.items()]

@@ -48,7 +48,10 @@ class StandIn(metaclass=_Kind):
         vars(self).update(zip(cls._fields, parts, strict=False), **attributes)
         return self
 
-    def __setstate__(self, state: Any) -> None:
+    def __setstate__(self, state: Any, *memory: bytes) -> None:
+        self._parts += memory  # of a ctypes structure
+        if type(state) is dict and "__pydantic_fields_set__" in state:
+            state = state["__dict__"] | (state.get("__pydantic_extra__") or {})
         with_slots = type(state) is tuple and len(state) == 2 and type(state[1]) is dict
         for part in state if with_slots else (state,):
             if type(part) is dict:
@@ -66,6 +69,10 @@ class StandIn(metaclass=_Kind):
 
     def extend(self, items: Iterable[object]) -> None:
         self._parts += items
+
+    def _sympy_(self) -> Any:
+        """Inside one of SymPy's expressions, it becomes an undefined function of the same name."""
+        return sys.modules["sympy"].Function(type(self).__name__)(*self._parts)
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
@@ -255,6 +262,7 @@ def _numpy_scalar(code: str, value: object) -> Any:
 
 _HARMLESS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
+    "bare_class": _class,
     "cached": _function,
     "declared": lambda _, name, *__: _kind(name),
     "empty_class": _class,
@@ -266,6 +274,10 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "function": _function,
     "module": _kind,
     "numpy_scalar": _numpy_scalar,
+    "register_implementation": _nothing,
+    "register_model": _nothing,
+    "register_pytree": _nothing,
     "script_module": lambda _, name: _kind(name),
+    "set_fields": _nothing,
     "set_global": _nothing,
 }

@@ -308,3 +308,27 @@ def test_a_missing_module_means_that_this_worker_cannot_load(capturer, worker):
 def test_an_unpicklable_argument_raises_at_once(capturer):
     with pytest.raises(TypeError, match="lock"):
         capturer.function(id).one((threading.Lock(),), {})
+
+
+def test_a_class_stays_registered_with_a_modules_generic_function(script, folder, shared, worker):
+    folder({"shapes.py": "import functools\n@functools.singledispatch\ndef area(shape): return 0"})
+    main = script("""
+        import shapes
+        class Square: pass
+        shapes.area.register(Square, lambda square: 4)
+    """)
+    block = shared.function(main.shapes.area).one((main.Square(),), {})
+    assert worker.run(block) == [4]
+
+
+def test_using_a_generic_function_leaves_its_fingerprint_alone(script, shared):
+    main = script("""
+        import functools, numbers
+        @functools.singledispatch
+        def kind(x): return "other"
+        kind.register(numbers.Real, lambda x: "real")
+    """)
+    before = shared.function(main.kind).one((), {}).function_key
+    main.numbers.Real.register(type("New", (), {}))
+    assert main.kind(1.5) == "real"
+    assert shared.function(main.kind).one((), {}).function_key == before

@@ -11,8 +11,9 @@ import types
 from typing import Any
 
 from swimpool.capture import stored
+from swimpool.capture.pickling import class_rules, pydantic_rules
 from swimpool.capture.pickling.annotations import DEFERRED, DEFERRED_KEYS, annotations_of
-from swimpool.capture.pickling.steps import ATOMS, SCOPE, Mark, Reduction, Step, Unkeyed
+from swimpool.capture.pickling.steps import ATOMS, SCOPE, Mark, Plan, Reduction, Step, Unkeyed
 
 _IN_BODY = ("__slots__", "__orig_bases__")
 _REMADE = frozenset({"__module__", "_abc_impl", "__slotnames__", *_IN_BODY, *DEFERRED_KEYS})
@@ -24,15 +25,20 @@ _ENUM_SETTINGS = ("_missing_", "_boundary_", "_numeric_repr_")
 def reduce_class(cls: type, name: str | None) -> Reduction:
     body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
     body |= {key: vars(cls)[key] for key in _IN_BODY if key in vars(cls)}
+    pydantic_rules.complete(cls)
+    plan = Plan(name, type(cls), body, own_attributes(cls))
+    class_rules.amend(cls, plan)
+    if plan.recipe is not None:
+        return stored.made_class, (SCOPE, name, plan.recipe)
     bases = () if type(cls).__name__ == "_TypedDictMeta" else cls.__bases__
-    arguments: tuple[Any, ...] = (SCOPE, name, type(cls), bases, body)
-    make: Any = stored.empty_class
+    arguments: tuple[Any, ...] = (SCOPE, name, plan.meta, bases, plan.body)
+    make = plan.make
     if isinstance(cls, enum.EnumType):
         make, arguments = stored.enum_class, (*arguments, _members(cls))
 
     early: dict[str, Any] = {}
     late: dict[str, Any] = {}
-    for key, value in own_attributes(cls).items():
+    for key, value in plan.attributes.items():
         is_early = key.startswith("__") or type(value) in ATOMS or hasattr(type(value), "__get__")
         (early if is_early else late)[key] = Unkeyed(value) if _is_incidental(cls, key) else value
     if cls.__name__ != cls.__qualname__.rpartition(".")[2]:
@@ -40,6 +46,7 @@ def reduce_class(cls: type, name: str | None) -> Reduction:
     stages = (
         Mark(opens=True),
         Step(stored.fill_class, SCOPE, cls, early),
+        *plan.registrations,
         Mark(opens=False),
         Step(stored.fill_class, SCOPE, cls, late, _virtual_subclasses(cls)),
     )

@@ -25,6 +25,8 @@ def reduce_function(
     """`due` is told the function's globals, and returns those that are to be pickled with it."""
     code, variables = function.__code__, function.__globals__
     contents = cell_contents(function)
+    if variables is vars(functools) and code.co_qualname.startswith("singledispatch."):
+        contents = tuple((i, _unused(code.co_freevars[i], value)) for i, value in contents)
     home: Any = sys.modules.get(variables.get("__name__", ""))
     used: tuple[Global, ...] = ()
     if getattr(home, "__dict__", None) is not variables or not naming.is_library(home.__name__):
@@ -58,6 +60,13 @@ def cell_contents(function: types.FunctionType) -> tuple[tuple[int, Any], ...]:
         except ValueError:  # not assigned yet
             continue
     return tuple(contents)
+
+
+def _unused(name: str, value: Any) -> object:
+    """A variable inside `functools.singledispatch`, without the traces of its use."""
+    if name == "dispatch_cache":
+        value.clear()
+    return Unkeyed(value) if name == "cache_token" and value is not None else value
 
 
 def _attributes(function: types.FunctionType) -> tuple[tuple[str, Any], ...]:

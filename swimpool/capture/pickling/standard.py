@@ -14,7 +14,9 @@ from typing import Any
 from swimpool.capture import stored
 from swimpool.capture.pickling.annotations import reduce_annotation
 from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.class_rules import forget_cached_hash
 from swimpool.capture.pickling.lazy import LAZY_IMPORT, reduce_lazy_import
+from swimpool.capture.pickling.pydantic_rules import is_model, reduce_pydantic
 
 _BUILTIN_ERRORS = frozenset(
     kind
@@ -42,7 +44,8 @@ def reduce_standard(obj: Any) -> Any:
         return stored.cell, ()  # the functions that share it fill it
     if kind is types.MethodType:
         found = getattr(obj.__self__, getattr(obj, "__name__", ""), None)
-        if type(found) is kind and found == obj:
+        # A schema may hold a model's method before the model has been filled.
+        if type(found) is kind and found == obj and not is_model(obj.__self__):
             return NotImplemented
         return kind, (obj.__func__, obj.__self__)
     if issubclass(kind, BaseException):
@@ -57,11 +60,14 @@ def reduce_standard(obj: Any) -> Any:
         return reduce_lazy_import(obj)
     if kind.__module__ in ("typing", "annotationlib"):
         return reduce_annotation(obj)
+    if str(kind.__module__).startswith(("pydantic.", "pydantic_core.")):
+        return reduce_pydantic(obj)
     if kind.__module__ in _ODD_MODULES and kind not in _NOT_ODD:
         import cloudpickle
 
         if kind in cloudpickle.Pickler.dispatch_table:
             return cloudpickle.Pickler.dispatch_table[kind](obj)
+    forget_cached_hash(obj)
     return NotImplemented
 
 

@@ -46,6 +46,25 @@ def keyed_as(value: object, key: object) -> Step:
     return Step(stored.same, Unkeyed(value), key)
 
 
+class Plan:
+    """How one of the script's classes is to be rebuilt."""
+
+    def __init__(
+        self, name: str | None, meta: object, body: dict[str, Any], attributes: dict[str, Any]
+    ) -> None:
+        self.name = name  # None for a class that a call has made
+        self.make: Callable[..., Any] = stored.empty_class
+        self.meta = meta
+        self.body = body  # what the metaclass sees
+        self.attributes = attributes  # what is set afterwards
+        self.registrations: list[Step] = []  # run as soon as it has its methods
+        self.recipe: Step | None = None  # makes the whole class, in place of all the above
+
+    def unkey(self, *keys: str) -> None:
+        for key in self.attributes.keys() & keys:
+            self.attributes[key] = Unkeyed(self.attributes[key])
+
+
 class Global:
     """One of the script's global variables, with the value that it had when first met."""
 

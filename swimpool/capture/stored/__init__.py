@@ -4,6 +4,7 @@ Those pickles are kept in run directories that later releases must open. Add to 
 never rename anything in it or change the meaning of a parameter.
 """
 
+import abc
 import builtins
 import functools
 import importlib
@@ -65,7 +66,8 @@ class Scope:
 
     def fill(self, cls: type, attributes: dict[str, Any]) -> None:
         for key, value in attributes.items():
-            setattr(cls, key, value)
+            if key not in vars(cls) or vars(cls)[key] is not value:  # some can be set only once
+                setattr(cls, key, value)
 
 
 class Reader(pickle.Unpickler):
@@ -135,9 +137,32 @@ def empty_class(
     scope: Scope, name: str | None, meta: Any, bases: tuple[type, ...], body: dict[str, Any]
 ) -> Any:
     """A class to be filled later. The script's own hooks have run already and do not run again."""
+    builder = next(each for each in meta.__mro__ if not naming.was_rebuilt(each))
+    return _build_class(builder, scope, name, meta, bases, body)
+
+
+def bare_class(
+    scope: Scope, name: str | None, meta: Any, bases: tuple[type, ...], body: dict[str, Any]
+) -> Any:
+    """The same without running a library's metaclass, whose work is among the attributes."""
+    builder = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
+    return _build_class(builder, scope, name, meta, bases, body)
+
+
+def made_class(scope: Scope, name: str | None, cls: type) -> Any:
+    return scope.define(name, cls)
+
+
+def _build_class(
+    builder: Any,
+    scope: Scope,
+    name: str | None,
+    meta: Any,
+    bases: tuple[type, ...],
+    body: dict[str, Any],
+) -> Any:
     if name in scope.definitions:
         return scope.definitions[name]
-    builder = next(each for each in meta.__mro__ if not naming.was_rebuilt(each))
     title = body["__qualname__"].rpartition(".")[2]
     namespace = builder.__prepare__(title, bases)
     for key, value in body.items():
@@ -187,6 +212,26 @@ def fill_class(scope: Scope, cls: Any, attributes: dict[str, Any], virtual: Any 
     scope.fill(cls, attributes)
     for subclass in virtual:
         cls.register(subclass)
+
+
+def set_fields(structure: Any, fields: object) -> None:
+    if "_fields_" not in vars(structure):  # ctypes allows it once, and an initializer may be first
+        structure._fields_ = fields
+
+
+def register_implementation(generic: Any, cls: type, implementation: object) -> None:
+    generic.register(cls, implementation)
+
+
+def register_pytree(cls: type, how: str, *arguments: object) -> None:
+    if cls not in attribute("jax._src.tree_util", "_registry"):  # as a base class may have seen to
+        attribute("jax.tree_util", how)(cls, *arguments)
+
+
+def register_model(cls: type, origin: type, arguments: tuple[Any, ...]) -> None:
+    """Make `origin[arguments]` give this class, and not a second one like it."""
+    remember = attribute("pydantic._internal._generics", "set_cached_generic_type")
+    remember(origin, arguments, cls, origin, arguments)
 
 
 def declared(statement: str, name: str, module_name: str, values: dict[str, Any]) -> Any:
