@@ -56,6 +56,12 @@ CLASSES = """
         a: Metres
         b: typing.Optional["Typed"] = None
 
+    @dataclasses.dataclass
+    class Holder:
+        pair: Pair = Pair(2)
+        def times(self, n): return n * self.pair.a
+        twice = functools.partialmethod(times, 2)
+
     class Options(typing.TypedDict):
         a: int
 
@@ -110,6 +116,7 @@ CLASSES = """
         "Pair(1), Pair(1)._replace(b=2).b, Typed(Metres(1.0)), Options(a=1), Sized",
         "Shape.make('square').area(), Square().name, Shape.__abstractmethods__",
         "Made.twice, type(Made)",
+        "Holder(), Holder().twice()",
         "fib(80), fib, kind(Point(1)), kind(1)",
     ],
 )
@@ -332,3 +339,25 @@ def test_using_a_generic_function_leaves_its_fingerprint_alone(script, shared):
     main.numbers.Real.register(type("New", (), {}))
     assert main.kind(1.5) == "real"
     assert shared.function(main.kind).one((), {}).function_key == before
+
+
+STRICT_BASES = """
+    class Solver:
+        def __init_subclass__(cls, *, order):
+            cls.title = f"{cls.name} of order {order}"
+
+    class Checked(type):
+        def __new__(meta, name, bases, body):
+            return super().__new__(meta, name, bases, body | {"twice": 2 * body["once"]})
+"""
+
+
+def test_a_modules_hooks_may_need_the_body_of_the_class(script, folder, capturer, worker):
+    folder({"strict.py": STRICT_BASES})
+    main = script("""
+        import strict
+        class Euler(strict.Solver, order=1): name = "Euler"
+        class Made(metaclass=strict.Checked): once = 2
+        def f(): return Euler.title, Made.twice, type(Made)
+    """)
+    assert worker.run(capturer.function(main.f).one((), {})) == [main.f()]

@@ -93,7 +93,7 @@ def use(x):
 
 CASES["pydantic generic and recursive"] = Case(
     """
-import dataclasses, typing, pydantic
+import typing, typing_extensions, pydantic
 from pydantic import BaseModel
 T = typing.TypeVar("T")
 
@@ -112,8 +112,10 @@ class Leaf(BaseModel):
     box: Box[int] = Box[int](item=1)
     parent: Tree | None = None
 
+Count = typing_extensions.TypeAliasType("Count", pydantic.PositiveInt)
+
 class Late(BaseModel, defer_build=True):
-    x: int = 1
+    x: Count = 1
 
 class Broken(BaseModel):
     x: "Missing"
@@ -165,11 +167,20 @@ POINTS = pydantic.TypeAdapter(list[Point])
 def scale(point: Point, by: typing.Annotated[int, pydantic.Field(lt=9)] = 2) -> float:
     return point.x * by
 
+@dataclasses.dataclass
+class Problem:
+    error: Exception
+    def __eq__(self, other): return self.error.errors() == other.error.errors()
+
 def make(): return Point("5")
 
 def use(x):
     points = POINTS.validate_python([{"x": "3", "next": {"y": "1"}}])
-    return x, points, POINTS.dump_json(points), scale({"x": 7}, "3"), Point(9)
+    try:
+        Point(-1)
+    except pydantic.ValidationError as error:
+        problem = Problem(error)
+    return x, problem, points, POINTS.dump_json(points), scale({"x": 7}, "3"), Point(9)
 """,
     (("ge=0", "ge=1"), ("lt=9", "lt=8"), ("x % 2", "x % 3")),
 )

@@ -29,7 +29,7 @@ def annotations_of(definition: Any) -> dict[str, Any]:
 
 
 def reduce_annotation(obj: Any) -> Any:
-    """An object of the module `typing` or `annotationlib`."""
+    """An object of `typing`, `typing_extensions` or `annotationlib`."""
     kind: Any = type(obj)
     if DEFERRED and kind.__name__ == "ForwardRef":  # without the namespaces that it was made in
         make = functools.partial(
@@ -57,6 +57,10 @@ def reduce_annotation(obj: Any) -> Any:
 
 
 def _reduce_alias(alias: Any) -> Any:
+    kind: Any = type(alias)
+    if kind.__module__ == "typing_extensions":  # whose value cannot refer back to it
+        make = functools.partial(kind, type_params=alias.__type_params__)
+        return make, (alias.__name__, alias.__value__)
     parameters = ", ".join(map(_declared, alias.__type_params__))
     head = f"{alias.__name__}[{parameters}]" if parameters else alias.__name__
     values = {"value": _evaluated(alias, "__value__"), "parameters": alias.__type_params__}

@@ -11,7 +11,7 @@ from swimpool.capture.pickling import lazy, naming
 from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.steps import SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
+from swimpool.capture.pickling.steps import ATOMS, SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
 
 CACHED_FUNCTION: type = type(functools.cache(len))
 
@@ -38,7 +38,9 @@ def reduce_function(
     key = facts(code).key
     sent = code if key is code else keyed_as(code, key)
     arguments = (SCOPE, name, sent, home, package, function.__closure__)
-    state = (_attributes(function), contents, *_submodules(values, code), *due(used))
+    now = due(tuple(each for each in used if not _is_self_contained(each.value)))
+    used = tuple(each for each in used if each in now or _is_self_contained(each.value))
+    state = (_attributes(function), contents, *_submodules(values, code), *used)
     return stored.function, arguments, state, None, None, stored.fill_function
 
 
@@ -60,6 +62,14 @@ def cell_contents(function: types.FunctionType) -> tuple[tuple[int, Any], ...]:
         except ValueError:  # not assigned yet
             continue
     return tuple(contents)
+
+
+def _is_self_contained(value: Any) -> bool:
+    """Whether it surely holds nothing of the script's, and so need not wait for any class."""
+    kind = type(value)
+    if kind is types.BuiltinFunctionType:
+        return value.__self__ is tuple or type(value.__self__) is types.ModuleType
+    return kind in ATOMS or (kind is types.ModuleType and naming.is_library(value.__name__))
 
 
 def _unused(name: str, value: Any) -> object:

@@ -54,11 +54,13 @@ def reduce_standard(obj: Any) -> Any:
         return stored.attribute, place
     if kind is functools.cached_property:
         return kind, (obj.func,), {"attrname": obj.attrname}
+    if kind is functools.partialmethod and sys.version_info >= (3, 14):
+        return object.__new__, (kind,), vars(obj)
     if kind in _WEAK_TABLES:
         return kind, (dict(obj),)
     if kind is LAZY_IMPORT:
         return reduce_lazy_import(obj)
-    if kind.__module__ in ("typing", "annotationlib"):
+    if kind.__module__ in ("typing", "typing_extensions", "annotationlib"):
         return reduce_annotation(obj)
     if str(kind.__module__).startswith(("pydantic.", "pydantic_core.")):
         return reduce_pydantic(obj)
@@ -90,6 +92,8 @@ def reduce_error(error: BaseException) -> Any:
     for hook in ("__reduce__", "__reduce_ex__", "__setstate__"):
         if isinstance(getattr(kind, hook), types.FunctionType):
             return NotImplemented
+    if getattr(kind.__reduce__, "__objclass__", None) not in _BUILTIN_ERRORS:
+        return NotImplemented  # an extension's, such as pydantic's ValidationError
     arguments, attributes = error_state(error)
     return stored.error, (kind, arguments), attributes, None, None, stored.set_attributes
 

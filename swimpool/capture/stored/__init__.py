@@ -138,15 +138,22 @@ def empty_class(
 ) -> Any:
     """A class to be filled later. The script's own hooks have run already and do not run again."""
     builder = next(each for each in meta.__mro__ if not naming.was_rebuilt(each))
-    return _build_class(builder, scope, name, meta, bases, body)
+    try:
+        return _build_class(builder, naming.was_rebuilt, scope, name, meta, bases, body)
+    except Exception:  # a module's hook wants keywords, or attributes that are not there yet
+        return bare_class(scope, name, meta, bases, body)
 
 
 def bare_class(
     scope: Scope, name: str | None, meta: Any, bases: tuple[type, ...], body: dict[str, Any]
 ) -> Any:
-    """The same without running a library's metaclass, whose work is among the attributes."""
+    """The same without a module's metaclass and hooks, whose work is among the attributes."""
     builder = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
-    return _build_class(builder, scope, name, meta, bases, body)
+    return _build_class(builder, _is_not_standard, scope, name, meta, bases, body)
+
+
+def _is_not_standard(cls: type) -> bool:
+    return str(cls.__module__).partition(".")[0] not in sys.stdlib_module_names
 
 
 def made_class(scope: Scope, name: str | None, cls: type) -> Any:
@@ -155,6 +162,7 @@ def made_class(scope: Scope, name: str | None, cls: type) -> Any:
 
 def _build_class(
     builder: Any,
+    skips_hook: Callable[[type], bool],
     scope: Scope,
     name: str | None,
     meta: Any,
@@ -171,7 +179,7 @@ def _build_class(
         parent: vars(parent)["__init_subclass__"]
         for base in bases
         for parent in base.__mro__
-        if "__init_subclass__" in vars(parent) and naming.was_rebuilt(parent)
+        if "__init_subclass__" in vars(parent) and skips_hook(parent)
     }
     for parent in hooks:
         del parent.__init_subclass__
