@@ -8,8 +8,8 @@ from collections import Counter, deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from swimpool import notices
-from swimpool.capture.calls import Block, call_keys, describe_call
+from swimpool.capture.calls import Block, call_keys
+from swimpool.script.divergence import Divergence
 from swimpool.script.memory import Memory
 from swimpool.script.sender import Order
 from swimpool.stealing.entries import Job
@@ -36,18 +36,19 @@ def whole_plan(job_id: JobId, name: str, block: Block, needs: Needs | None) -> P
 
 class Replay:
     def __init__(self, known: Iterable[KnownJob], memory: Memory) -> None:
-        self._memory = memory
+        self._divergence = Divergence(memory.records)
         self._untouched = {job.id: job for job in known}
         self._known = set(self._untouched)
         self._left = Counter(job.function_key for job in self._untouched.values())
         self._taken_whole: set[JobId] = set()
         self._calls: dict[bytes, dict[bytes, deque[tuple[Job, int]]]] = {}  # by function, arguments
         self._repeats: Counter[bytes] = Counter()
-        self._may_warn = True
+        self._inputs: dict[JobId, bytes] = {}  # of the jobs in `_calls`
 
     def plan(self, name: str, block: Block, needs: Needs | None) -> Plan | None:
         """None means that `learn` must first be told the known calls of the block's function."""
         key = block.function_key
+        self._divergence.outline(name, block, self._untouched.values())
         if self._next_id(block) in self._untouched:
             return self._whole(name, block, needs)
         if self._left[key] and key not in self._calls:
@@ -76,6 +77,7 @@ class Replay:
             return
         calls = self._calls[function_key] = {}
         jobs = {job.id: (job, call_keys(job.inputs)) for job in found.jobs}
+        self._inputs.update((job.id, job.inputs) for job in found.jobs)
         for span in found.spans:
             job, keys = jobs[span.job]
             for index in range(span.start, span.stop):
@@ -100,6 +102,7 @@ class Replay:
     def _touch(self, job_id: JobId) -> bool:
         if known := self._untouched.pop(job_id, None):
             self._left[known.function_key] -= 1
+            self._inputs.pop(job_id, None)
         return known is not None
 
     def _match(self, block: Block) -> dict[int, tuple[Job, int]]:
@@ -116,22 +119,4 @@ class Replay:
         return matches
 
     def _warn(self, name: str, block: Block) -> None:
-        """New calls are a surprise while calls of an earlier seed of this launch are unclaimed."""
-        if not self._may_warn:
-            return
-        self._may_warn = False
-        earlier = next((job for job in self._untouched.values() if job.this_launch), None)
-        if earlier is None:
-            return
-        if earlier.function_key == block.function_key:
-            difference = "the same function with other arguments"
-        elif earlier.name == name:
-            difference = f"a {name} with other code or other captured values"
-        else:
-            difference = earlier.name
-        notices.warn(
-            f"the script asks for {describe_call(name, block.inputs, 0)}, where under an "
-            f"earlier seed it asked for {difference}, so results cannot be reused. Does it depend "
-            "on the time, the host, a set's order or unseeded randomness? pool.once(fn) records "
-            "such a value, and pool.as_completed repeats an order."
-        )
+        self._divergence.on_new_calls(name, block, self._untouched.values(), self._inputs)

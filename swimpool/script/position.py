@@ -1,0 +1,81 @@
+"""Where a thread is in the script, in terms that hold under another seed."""
+
+import dis
+import functools
+import inspect
+import sys
+import threading
+from pathlib import PurePath
+from types import CodeType
+from typing import NamedTuple
+
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.steps import ATOMS, is_numpy_number
+
+MAX_CODE_OBJECTS = 256
+MAX_PLAIN_ITEMS = 64
+
+
+class Position(NamedTuple):
+    text: str  # the script's active functions, their loop variables, and a thread's arguments
+    is_exact: bool  # false if the text may be the same for another turn of a loop, or another task
+
+
+class _Loop(NamedTuple):
+    start: int
+    stop: int
+    variables: tuple[str, ...]  # none for a `while`
+
+
+def position() -> Position:
+    words: list[object] = []
+    is_exact, frame = True, inspect.currentframe()
+    in_thread = threading.current_thread() is not threading.main_thread()
+    while frame:
+        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
+        if not naming.is_library(module):
+            loops = [loop for loop in _loops(code) if loop.start <= frame.f_lasti < loop.stop]
+            names = [name for loop in loops for name in loop.variables]
+            names += code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] * in_thread
+            values = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
+            words += [code.co_qualname, *filter(_is_plain, values)]
+            is_exact &= all(map(_is_plain, values)) and all(loop.variables for loop in loops)
+        frame = frame.f_back
+    return Position(ascii(words), is_exact)
+
+
+def _is_plain(value: object) -> bool:
+    if type(value) is tuple or type(value) is list:
+        return len(value) <= MAX_PLAIN_ITEMS and ATOMS.issuperset(map(type, value))
+    if type(value) is int:
+        return value.bit_length() <= 1024  # a much longer one has no repr
+    return type(value) in ATOMS or is_numpy_number(type(value)) or isinstance(value, PurePath)
+
+
+@functools.lru_cache(MAX_CODE_OBJECTS)
+def _loops(code: CodeType) -> list[_Loop]:
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    loops = []
+    for at, step in enumerate(steps):
+        if step.opname == "PUSH_EXC_INFO" and sys.version_info >= (3, 12):
+            break  # the rest are exception handlers, which jump back without being loops
+        if step.opname == "FOR_ITER":
+            loops.append(_Loop(step.offset, step.argval, _targets(steps[at + 1 :])))
+        elif "JUMP_BACKWARD" in step.opname:
+            target = next(each for each in steps if each.offset >= step.argval)
+            if target.opname != "FOR_ITER":
+                loops.append(_Loop(target.offset, step.offset, ()))
+    return loops
+
+
+def _targets(steps: list[dis.Instruction]) -> tuple[str, ...]:
+    """The variables that are assigned by the first of these steps."""
+    names: list[str] = []
+    for step in steps:
+        if step.opname == "STORE_FAST_LOAD_FAST":
+            return *names, step.argval[0]
+        if step.opname.startswith("STORE_"):
+            names += step.argval if type(step.argval) is tuple else [step.argval]
+        elif not step.opname.startswith("UNPACK_"):
+            break
+    return tuple(names)
