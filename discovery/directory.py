@@ -24,6 +24,7 @@ class RunDirectory:
         self.terms = self.inner("terms")
         self.spills = self.inner("spills")
         self.summaries = self.inner("summaries")
+        self.sources = self.inner("sources")
 
     def inner(self, *names: str) -> str:
         return os.path.join(self.path, OURS, *names)

@@ -105,8 +105,6 @@ class Audit:
     def on_lead(self, element: Element) -> None:
         if element.script.began_in:
             self.fail("one execution of a script", f"{element} passed Pool() twice")
-        if self._world.on_disk and element.launch != self._world.directory.claims[0].launch:
-            self.fail("the launch's code", f"{element} runs an edited script")
         self._scripts.append(element)
         if self._world.on_disk and not self.faults and len(self._scripts) > 1:
             self.fail("once without faults", f"{element} runs the script again")

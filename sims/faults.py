@@ -70,7 +70,7 @@ class Faults:
             return
         self.over = array.harmless = array.replaces = True
         array.hosts = rng.sample(array.hosts, rng.randint(1, len(array.hosts)))
-        array.unable_share = array.edited_share = 0.0
+        array.unable_share = 0.0
         world.network.heal(array.hosts)
         # A call that kills every copy of the ledger takes the evidence against it along.
         world.calls_may_kill = world.on_disk

@@ -39,7 +39,8 @@ class Allegiance:
         return self.office.seed if self.office and self.absent_since is None else None
 
     @property
-    def can_lead(self) -> bool:
+    def has_launchs_code(self) -> bool:
+        """If not, its script must start again to lead, so it lets the others go first."""
         if self.office and self.adopted:
             return not self.office.launch.differences(self._config.launch)
         return True
@@ -86,7 +87,7 @@ class Allegiance:
         """How long after the seed has gone this peer may claim the next term."""
         if self._turn is None or self._turn[:2] != (self._membership.version, self.office):
             self._turn = self._membership.version, self.office, self._count_turns()
-        late = MAX_ORDERLY_TURNS if self._membership.live and not self.can_lead else 0
+        late = MAX_ORDERLY_TURNS if self._membership.live and not self.has_launchs_code else 0
         return (self._turn[2] + late) * TURN_S[self._config.storage]
 
     def _count_turns(self) -> float:

@@ -29,6 +29,7 @@ class Config:
     cpus: int = 0  # it counts as having at least one for each worker
     gpus: int = 0
     memory_bytes: int = UNLIMITED
+    outdated_launch: str = ""  # one whose calls depend on a file that has changed since
     quiet: bool = False  # it does not announce that it has joined, or taken office
 
     @property

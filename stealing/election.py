@@ -175,8 +175,12 @@ class DirectoryElection:
         """Whether this peer belongs to that launch even if no other peer of it lives."""
         mine = self._config.launch
         if mine.by_hand:
-            return mine.versions == launch.versions and not launch.differences(mine)
+            return mine.versions == launch.versions and not self._is_outdated(launch)
         return mine.id == launch.id
+
+    def _is_outdated(self, launch: Launch) -> bool:
+        config = self._config
+        return launch.id == config.outdated_launch or bool(launch.differences(config.launch))
 
     def _observe(self, claim: Claim, read: TermRead, now: float) -> bool:
         """Weighs another seed's lease, and claims if it is void. Returns whether it was renewed."""
@@ -220,7 +224,7 @@ class DirectoryElection:
         if self._allegiance.adopted:
             self._claim(Claim(last.term + 1, self._out.me, last.launch, last.closed))
         elif now >= watch.first_seen + HUSH_S:  # any live peer of the old launch has answered
-            outdated = [last.launch.id] if last.launch.differences(mine) else []
+            outdated = [last.launch.id] if self._is_outdated(last.launch) else []
             self._claim(Claim(last.term + 1, self._out.me, mine, _closing(last.closed, *outdated)))
 
     def _may_take_pending(self, watch: _Watch, now: float) -> bool:

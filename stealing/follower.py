@@ -58,7 +58,7 @@ class Follower:
             reporter.add(result, now)
         launch = self._config.launch
         card = Card(
-            self._allegiance.can_lead,
+            self._allegiance.has_launchs_code,
             self._ends_at - now,
             "" if launch.by_hand else launch.id,
             self._config.workers,
@@ -106,5 +106,5 @@ class Follower:
             self._warned_of = office.launch.id
             self._out.say(
                 f"{' and '.join(differences)} changed since this launch began. This peer works "
-                "with the launch's code, and will not run the script."
+                "with the launch's code, and runs that if it has to be the seed."
             )

@@ -11,7 +11,7 @@ TENURE_S = 600.0  # how much more time a peer must have left to replace an heir
 def choose_heirs(
     seed: Member, sessions: Iterable[Session], current: Sequence[PeerId], count: int
 ) -> list[Member]:
-    """Prefers peers that can lead, then other hosts, then the most time left.
+    """Prefers peers with the launch's code, then other hosts, then the most time left.
 
     Peers that start together reach their time limit together. Those already in office stay in
     front, since their copies are the most complete.
@@ -22,18 +22,18 @@ def choose_heirs(
 
     def merit(session: Session) -> tuple[bool, float, bool]:
         serving = session.member.id in current
-        return _can_lead(session), session.ends_at + TENURE_S * serving, serving
+        return _is_unedited(session), session.ends_at + TENURE_S * serving, serving
 
     candidates.sort(key=merit, reverse=True)
     while candidates and len(chosen) < count:
         first = candidates[0]
         apart = (s for s in candidates if s.member.host not in hosts)
-        best = next((s for s in apart if _can_lead(s) == _can_lead(first)), first)
+        best = next((s for s in apart if _is_unedited(s) == _is_unedited(first)), first)
         candidates.remove(best)
         hosts.add(best.member.host)
         chosen.append(best.member)
     return sorted(chosen, key=lambda heir: [*current, heir.id].index(heir.id))
 
 
-def _can_lead(session: Session) -> bool:
-    return session.card is not None and session.card.can_lead
+def _is_unedited(session: Session) -> bool:
+    return session.card is not None and session.card.has_launchs_code

@@ -186,6 +186,13 @@ class Evicted:
 
 
 @dataclass(frozen=True, slots=True)
+class Noted:
+    """A worker has something for the ledger that is not about one call."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
 class Congested:
     """Whether results are piling up on their way to the script."""
 
@@ -233,6 +240,7 @@ Event: TypeAlias = (
     | Request
     | Evicted
     | Congested
+    | Noted
 )
 
 

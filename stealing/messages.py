@@ -131,7 +131,7 @@ class Fetched:
 class Card:
     """What the seed needs to know of a peer."""
 
-    can_lead: bool
+    has_launchs_code: bool
     time_left_s: float
     launch: str  # the one that started it
     workers: int = 1

@@ -28,6 +28,7 @@ from swimpool.stealing.io import (
     Evicted,
     Exit,
     LedgerRead,
+    Noted,
     Outbox,
     Synced,
     TermRead,
@@ -189,8 +190,6 @@ class Peer:
         if broken := crew.roster.broken:
             self._out.say(f"this peer cannot start a worker, and leaves. The last {broken}")
             self._depart(True, Parting.EVICTED, now)
-        elif succession.done_caretaking:
-            self._depart(True, Parting.DISMISSED, now)
         elif now >= stay_until:
             self._out.say(why.format(self._config))
             self._depart(True, Parting.DISMISSED, now)
@@ -283,6 +282,8 @@ class Peer:
                     self.follower.introduce(contact, now)
             case Evicted():
                 self._depart(event.warned, Parting.EVICTED, now)
+            case Noted(entry):
+                self.reporter.add(entry, now)
             case Congested():
                 succession.desk.congested = event.is_so
             case _:

@@ -50,14 +50,13 @@ class Seed:
         self.tipster = Tipster(out, ledger, self.recovery.holders, self.sessions)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
-        self.caretaker = bool(office.launch.differences(config.launch))
         self.confirmed = True  # false from a suspension until the run directory has been read
         self.deadline = now
 
         for blob in ledger.take_blobs():
             blobs.add(blob)
         self.recovery.orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
-        script_starts = not self.caretaker and not desk.began_in
+        script_starts = not desk.began_in
         journal.record(TermBegan(office.term, out.me.id, script_starts))
         self.clerk = Clerk(out, desk, blobs, journal, self.recovery, self.sessions)
         if script_starts and ledger.script_deaths >= SCRIPT_DEATHS_TO_FAIL:
@@ -81,10 +80,6 @@ class Seed:
     def launches(self) -> list[str]:
         """Those that have sent peers to this term."""
         return [s.card.launch for s in self.sessions.open.values() if s.card and s.card.launch]
-
-    def has_able_heir(self) -> bool:
-        heirs = (self.sessions.open.get(heir) for heir in self.office.heirs)
-        return any(session and session.card and session.card.can_lead for session in heirs)
 
     def raise_term(self, term: int) -> None:
         self.sessions.office = replace(self.office, term=term)
@@ -197,7 +192,7 @@ class Seed:
     def _appoint(self, now: float) -> None:
         sessions = self.sessions
         self._appointed_version = sessions.version
-        count = max(self._config.replicas - 1, self.caretaker)
+        count = self._config.replicas - 1
         heirs = choose_heirs(self._out.me, sessions.open.values(), self.office.heirs, count)
         if tuple(heir.id for heir in heirs) != self.office.heirs:
             sessions.office = replace(self.office, heirs=tuple(heir.id for heir in heirs))

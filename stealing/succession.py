@@ -58,7 +58,6 @@ class Succession:
         self.desk = Desk()
         self.disk = DiskWatch()
         self.seed: Seed | None = None
-        self.done_caretaking = False
         self.deadline = now
         if not config.shared:
             self._take_office(Office(1, out.me, config.launch), Ledger(forgetful=True), now)
@@ -66,11 +65,9 @@ class Succession:
     def poll(self, now: float) -> None:
         self.deadline = math.inf
         if seed := self.seed:
-            if seed.caretaker:
-                self._review_caretaking(seed, now)
-            elif end := seed.end:
+            if end := seed.end:
                 self._end_run(seed, end)
-        elif not self._on_disk and not self.done_caretaking:
+        elif not self._on_disk:
             self.deadline = self._open.claim_at()
             if now >= self.deadline:
                 self._claim_openly(now)
@@ -222,20 +219,6 @@ class Succession:
                 self._follower.replica.keep(seed.office.log, 0, seed.journal.entries)
             if not quietly:
                 self._out.say("another peer is the seed now. This one works on; its script waits.")
-
-    def _review_caretaking(self, seed: Seed, now: float) -> None:
-        """A seed with edited code sees the pending calls through, unless another can do more."""
-        if seed.sessions.calling_roll or seed.journal.safe < seed.journal.length:
-            return
-        if seed.has_able_heir():
-            self.resign(now)
-        elif not seed.ledger.pending_calls:
-            self.done_caretaking = True
-            self._out.say(
-                "the pending calls are done, but no live peer has the code that this launch began "
-                "with, so its script cannot go on. Launch the run again: what the edit does not "
-                "affect is reused."
-            )
 
     def _end_run(self, seed: Seed, end: End) -> None:
         if self._on_disk:

@@ -17,19 +17,21 @@ class Launch:
     by_hand: bool  # no scheduler or launcher gave it an id, so this one is random
     versions: str  # of Python and of the protocol
     command: tuple[str, ...]  # the script and its arguments
-    code: tuple[tuple[str, BlobId], ...]  # the source of each local module, by name
+    code: tuple[tuple[str, BlobId], ...]  # each local module by name, and its files by path
 
     def differences(self, other: "Launch") -> list[str]:
-        """What keeps a peer that was started as `other` from running this launch's script."""
+        """In what a peer that was started as `other` differs from this launch."""
         theirs = dict(other.code)
         found = [
-            "the script" if module == "__main__" else f"the module {module}"
-            for module, source in self.code
-            if theirs.get(module, source) != source
+            _title(module) for module, source in self.code if theirs.get(module, source) != source
         ]
         if self.command[1:] != other.command[1:]:
             found.append("the command line")
         return found
+
+
+def _title(name: str) -> str:
+    return "the script" if name == "__main__" else name if "/" in name else f"the module {name}"
 
 
 class Ending(enum.IntEnum):

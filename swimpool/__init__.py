@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from swimpool import process as _process  # noqa: F401 (it notes which process imported it)
+from swimpool.capture import start as _start
 
 if TYPE_CHECKING:
     from swimpool.launchers.protocol import JobArray, Launcher
@@ -20,6 +21,8 @@ _HOMES = {
     "WorkerLost": "swimpool.script.errors",
     "results": "swimpool.views.calls",
 }
+
+_start.watch()
 
 
 def __getattr__(name: str) -> object:

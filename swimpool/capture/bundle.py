@@ -2,7 +2,8 @@
 
 A bundle is a series of pickles with one memo. The first holds the function. A later one is added
 when an argument needs a class or a global that is not there yet. Arguments only name these, so in
-a worker they mean what the function means by them.
+a worker they mean what the function means by them. Others hold what the script has changed in the
+local modules that all of this can reach.
 """
 
 import os
@@ -13,14 +14,17 @@ from typing import Any, NamedTuple
 
 from swimpool.capture import stored
 from swimpool.capture.fingerprints.encoder import MODULE, Encoded, Encoder
+from swimpool.capture.header import CHANGES
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
+from swimpool.capture.pickling import generators
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.cutting import Cutter, Namer, Shelf
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.steps import SCOPE, Global, Step
 from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources.code import Code
+from swimpool.capture.state.captured import CapturedState, definitions_in
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
 
 MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind
@@ -43,6 +47,7 @@ class Cache:
     def __init__(self, code: Code | None) -> None:
         self.code = code
         self.namer = Namer()
+        self.passed = generators.Passed()
         self.parts: Lru[tuple[BlobId, str], Encoded] = Lru(MAX_REMEMBERED)
         self.functions: Lru[BlobId, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
         self.additions: Lru[object, dict[str, Encoded]] = Lru(MAX_REMEMBERED)
@@ -52,9 +57,11 @@ class Cache:
 
 
 class Bundle:
-    """`data` grows as `row` pickles arguments that need more. `key` is of `root` alone."""
+    """`data` grows as `row` pickles arguments that need more. `key` is of `root` and its state."""
 
-    def __init__(self, root: object, catalog: Catalog, cache: Cache) -> None:
+    def __init__(
+        self, root: object, catalog: Catalog, cache: Cache, state: CapturedState | None = None
+    ) -> None:
         self._catalog = catalog
         self._cache = cache
         self.shelf = Shelf(catalog, cache.namer)
@@ -71,6 +78,14 @@ class Bundle:
         self._things: dict[str, Encoded] = {}
         self._closures: dict[frozenset[str], bytes] = {}
         self.key = b"" if cache.code is None else self._fingerprint(root)
+        self._state = state
+        self._state_key = self._root_state_key = b""
+        if state:
+            self._follow(state, self._pickler)
+            if not state.is_quiet:
+                generators.check_function(self._pickler)
+        if self._state_key:
+            self.key, self._root_state_key = digest(self.key, self._state_key), self._state_key
 
     def blobs(self) -> dict[BlobId, bytes]:
         return self._pickler.blobs()
@@ -78,9 +93,11 @@ class Bundle:
     def row(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Row:
         # The tuple is made anew, so that it is never the same object as anything in it.
         cutter = self.shelf.dump((kwargs or None, *args), by_name=True)
-        self._add(
-            [thing for name, thing in cutter.needs.items() if name not in self._pickler.needs]
-        )
+        self._cache.passed.check(cutter)
+        things = [thing for name, thing in cutter.needs.items() if name not in self._pickler.needs]
+        self._add(things)
+        if self._state and not self._state.is_plain:
+            self._follow(self._state, cutter, *[self._pickler] * bool(things))
         data, blobs = cutter.file.getvalue(), cutter.blobs()
         if len(data) > LARGE_BYTES:
             name, blobs[name] = self._cache.name(data)
@@ -88,9 +105,25 @@ class Bundle:
             reference.dump(Step(stored.large_value, SCOPE, name))
             data = reference.file.getvalue()
         key = b"" if self._cache.code is None else self._row_key(args, kwargs, cutter.parts)
+        if self._state_key != self._root_state_key:
+            key = digest(key, self._state_key)
         return Row(data, key, blobs)
 
-    def _add(self, things: list[Any]) -> None:
+    def _follow(self, state: CapturedState, *cutters: Cutter) -> None:
+        """Adds the changes that come into reach with these pickles, and with those in turn."""
+        if not sum(map(state.extend, cutters)):
+            return
+        while changes := state.new_changes(self._pickler):
+            self._add({CHANGES: [each.packed() for each in changes]})
+            if not state.extend(self._pickler):
+                break
+        if self._cache.code is not None:
+            counted = state.counted(), [each.packed() for each in state.changes.values()]
+            self._state_key = (
+                self._row_key(counted, {}, self._pickler.parts) if any(counted) else b""
+            )
+
+    def _add(self, things: list[Any] | dict[str, Any]) -> None:
         if not things:
             return
         if not self._intact:
@@ -182,7 +215,7 @@ def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:
     size = sum(map(len, blobs.values()))
     step = Step(stored.put_value, SCOPE, name, size, *cutter.needs.values())
     handle = Handle(type(value).__name__)
-    handle._part = part = Part(None, step, name, blobs, False, {})
+    handle._part = part = Part(None, step, name, blobs, False, definitions_in(cutter))
     if cache.code is not None:
         try:
             part.encoded = Encoder(catalog, cutter.parts).value(value)

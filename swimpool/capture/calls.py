@@ -1,41 +1,22 @@
-"""The script's side: functions and their arguments become blocks of calls.
+"""The script's side: a captured function, and its arguments, become blocks of calls."""
 
-A function's blob is a pickled header, `(sys.path, sources, setup)`, followed by its bundle.
-"""
-
-import itertools
-import os
-import pickle
-import sys
-import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from swimpool.capture.bundle import Bundle, Cache, Row, make_handle, plain_key
-from swimpool.capture.describing import describe_call, name_of
+from swimpool.capture.bundle import Bundle, Row, plain_key
 from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling.bytecode import facts
-from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.naming import is_importable
-from swimpool.capture.pickling.parts import Handle
-from swimpool.capture.pickling.steps import PROTOCOL, Global
-from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
-from swimpool.capture.pickling.values import can_pickle
-from swimpool.capture.sources.code import Code
-from swimpool.capture.state.assignments import Assignments
-from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
-
-__all__ = ["BLOCK_CALLS", "Block", "Capturer", "Function", "call_keys", "describe_call", "key_of"]
+from swimpool.stealing.names import BlobId, digest
 
 MAX_SENT_BLOBS = 4096  # that one map remembers, so as not to count them as new
-MAX_RECENT_FUNCTIONS = 16
 ROW_OVERHEAD_BYTES = 8
 
-_pool_numbers = itertools.count()
+
+# Gives the function under its name, and the rest of what counts in its key, each by its path.
+Subject = Callable[[], dict[str, object]]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +29,7 @@ class Block:
     blobs: dict[BlobId, bytes]  # every blob that a worker needs
     function_key: bytes
     inputs_key: bytes
+    subject: Subject | None = field(default=None, compare=False)
 
     def subset(self, indices: Sequence[int]) -> "Block":
         """The given calls. It keeps all the blobs."""
@@ -65,98 +47,6 @@ class Block:
         return replace(self, count=len(indices), inputs=inputs, inputs_key=self.inputs_key and key)
 
 
-class WholeKey(bytes):
-    """A `version` that stands for the whole function, whatever its code and its Python."""
-
-
-class _Header(NamedTuple):
-    made_from: object
-    data: bytes
-    blobs: dict[BlobId, bytes]
-
-
-class Capturer:
-    """Captures the functions of one pool. Without `code` there are no fingerprints."""
-
-    def __init__(
-        self,
-        initializer: Callable[..., object] | None,
-        initargs: Iterable[Any],
-        code: Code | None,
-    ) -> None:
-        self._cache = Cache(code)
-        self._catalog = Catalog()
-        self._header = _Header(None, b"", {})
-        self._setup: tuple[object, ...] | None = None
-        self._setup_key = b""
-        self._recent: Lru[int, tuple[list[object], object, Function]] = Lru(MAX_RECENT_FUNCTIONS)
-        self._setup_blobs: dict[BlobId, bytes] = {}
-        # An initializer may well repeat the script's assignments, in ways that cannot be seen.
-        self._assignments = Assignments.of_script() if initializer is None else None
-        if initializer is not None:
-            self._capture_initializer(initializer, tuple(initargs))
-
-    def _capture_initializer(self, initializer: Any, initargs: tuple[Any, ...]) -> None:
-        # What it assigns to is its own. The script's value, often an open connection or a second
-        # copy of a model, is not captured for any function.
-        assigned = _assigned_globals(initializer, self._catalog)
-        self._catalog.withheld = frozenset(g.name for g in assigned if not can_pickle(g.value))
-        bundle = Bundle((initializer, initargs), self._catalog, self._cache)
-        self._catalog.withheld = frozenset(each.name for each in assigned)
-        self._catalog.things.clear()
-        blob, data = self._cache.name(bundle.data)
-        self._setup_key = bundle.key
-        self._setup_blobs = bundle.blobs() | {blob: data}
-        # A successor's pool has the same identity, so workers keep what they have set up.
-        identity = next(_pool_numbers), bundle.key or blob
-        self._setup = identity, blob, [(each.module, each.key) for each in assigned]
-
-    def function(self, fn: Callable[..., Any], version: object = None) -> "Function":
-        """Capture a function, and all that it refers to, as they are now."""
-        if self._assignments:
-            self._assignments.warn_of(fn)
-        bundle = Bundle(fn, Catalog(self._catalog), self._cache)
-        key = b""
-        if bundle.key and isinstance(version, WholeKey):
-            key = bytes(version)
-        elif bundle.key:
-            version_key = b"" if version is None else _fingerprint(version, self._cache)
-            key = digest(bundle.key, self._setup_key, version_key)
-        return Function(name_of(fn), key, bundle, self._blobs_of)
-
-    def call(
-        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], version: object
-    ) -> tuple[str, Block]:
-        """The function's name, and a block of one call."""
-        seen = None if kwargs or version is not None else witness(fn)
-        known = seen and self._recent.get(id(fn))
-        unchanged = seen and known and still_holds(known[0], seen) and known[1] == surroundings()
-        if known and unchanged and (block := known[2].plain_one(args)):
-            if self._assignments:
-                self._assignments.warn_of(fn)
-            return known[2].name, block
-        function = self.function(fn, version)
-        if seen and (block := function.plain_one(args)):
-            self._recent.put(id(fn), (seen, surroundings(), function))
-            return function.name, block
-        return function.name, function.one(args, kwargs)
-
-    def put(self, value: object) -> Handle:
-        return make_handle(value, Catalog(self._catalog), self._cache)
-
-    def _blobs_of(self, bundle: Bundle) -> tuple[BlobId, dict[BlobId, bytes]]:
-        code, header = self._cache.code, self._header
-        made_from = sys.path.copy(), code and code.sources_read
-        if header.made_from != made_from:
-            paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-            sources, blobs = code.shipped() if code else ((), {})
-            listed = [(s.module, s.path, s.is_package, s.blob) for s in sources]
-            data = pickle.dumps((paths, listed, self._setup), PROTOCOL)
-            header = self._header = _Header(made_from, data, blobs | self._setup_blobs)
-        name, data = self._cache.name(header.data + bundle.data)
-        return name, {**header.blobs, **bundle.blobs(), name: data}
-
-
 class Function:
     """A function as it was at one `submit` or `map`."""
 
@@ -165,12 +55,15 @@ class Function:
         name: str,
         key: bytes,
         bundle: Bundle,
-        blobs_of: Callable[[Bundle], tuple[BlobId, dict[BlobId, bytes]]],
+        blobs: Callable[[], tuple[BlobId, dict[BlobId, bytes]]],
+        subject: Subject,
     ) -> None:
+        """`blobs` gives the function's blob as the bundle now stands, and all that it needs."""
         self.name = name
         self._key = key
         self._bundle = bundle
-        self._blobs_of = blobs_of
+        self._blobs = blobs
+        self._subject = subject
 
     def one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
         block = None if kwargs else self.plain_one(args)
@@ -233,16 +126,21 @@ class Function:
                 return None
             calls = max(1, calls * (MAX_INPUTS_BYTES * 15 // 16) // len(inputs))
             columns = [column[:calls] for column in columns]
-        name, blobs = self._blobs_of(self._bundle)
-        return Block(calls, name, inputs, blobs, self._key, self._key and digest(inputs))
+        name, blobs = self._blobs()
+        return Block(
+            calls, name, inputs, blobs, self._key, self._key and digest(inputs), self._subject
+        )
 
     def _rows_block(self, rows: list[Row]) -> Block:
-        name, blobs = self._blobs_of(self._bundle)
+        name, blobs = self._blobs()
+        blobs = blobs.copy()
         for row in rows:
             blobs.update(row.blobs)
         keys = [row.key for row in rows]
         inputs = pack_rows([row.data for row in rows], keys)
-        return Block(len(rows), name, inputs, blobs, self._key, self._key and digest(*keys))
+        return Block(
+            len(rows), name, inputs, blobs, self._key, self._key and digest(*keys), self._subject
+        )
 
 
 def _take_rows(
@@ -265,36 +163,9 @@ def _take_rows(
     return rows
 
 
-def _assigned_globals(function: Any, catalog: Catalog) -> list[Global]:
-    while not isinstance(function, types.FunctionType):
-        function = getattr(function, "func", None) or getattr(function, "__func__", None)
-        if function is None:
-            return []
-    if is_importable(function):
-        return []
-    variables = function.__globals__
-    module = catalog.module(variables)
-    keys = sorted(facts(function.__code__).written)
-    return [Global(module, key, variables.get(key)) for key in keys]
-
-
-def _fingerprint(value: object, cache: Cache) -> bytes:
-    try:
-        return Bundle(value, Catalog(), cache).key
-    except Exception:
-        return os.urandom(DIGEST_BYTES)
-
-
 def call_keys(inputs: bytes) -> list[bytes]:
     """A fingerprint of each call's arguments, whichever block they came in."""
     block = unpack(inputs)
     if block.columns is None:
         return list(block.keys)
     return [plain_key(args) for args in block.arguments(0, block.calls)]
-
-
-def key_of(
-    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], code: Code | None
-) -> bytes:
-    """A fingerprint of a call that the script makes itself."""
-    return _fingerprint((fn, args, kwargs), Cache(code))

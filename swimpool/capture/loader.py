@@ -6,15 +6,24 @@ import os
 import pickle
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swimpool import process
 from swimpool.capture import stored
 from swimpool.capture.errors import pack_error
+from swimpool.capture.header import Header, load_bundle
 from swimpool.capture.inputs import Inputs, items, unpack
 from swimpool.capture.lru import Lru
+from swimpool.capture.pickling.steps import Step
+from swimpool.capture.sources import imports
+from swimpool.capture.state import children
+from swimpool.capture.state.mirror import Mirror
 
 if TYPE_CHECKING:
     from swimpool.capture.initializer import Setup
+    from swimpool.capture.sources.observer import Covered
+    from swimpool.capture.state.variables import Changes
     from swimpool.stealing.names import BlobId
 
 MAX_FUNCTIONS = 32
@@ -35,6 +44,9 @@ class _Loaded(NamedTuple):
     function: Callable[..., Any]
     scope: Any
     setup: "Setup | None"
+    values: dict[str, Any]
+    changes: "Changes"
+    covered: "Covered | None"
 
 
 class Loader:
@@ -45,16 +57,21 @@ class Loader:
         self._setups: Lru[object, Setup | bytes] = Lru(MAX_SETUPS)
         self._inputs: Lru[bytes, Inputs] = Lru(MAX_INPUTS)
         self._paths: list[str] = []
-        self._sources: list[tuple[str, str, bool, BlobId]] = []
+        self._code: object = (b"", [])
+        self._current: BlobId | None = None
+        self.mirror = Mirror()
+
+    def take_over(self) -> None:
+        """Makes this the loader of its process, whose imports and children it then sees."""
+        imports.install(lambda: self.mirror, watches_libraries=True)
+        children.describe = self._describe
 
     def load(
         self, function: "BlobId", inputs: bytes, start: int, stop: int
     ) -> tuple[Callable[[Any], Any], Sequence[Any]]:
         """What to call, and the items to call it on. Make these calls before loading others."""
         try:
-            loaded = self._functions.get(function) or self._load_function(function)
-            if loaded.setup is not None:
-                loaded.setup.turn_to(loaded.scope)
+            loaded = self.turn_to(function)
             block = self._inputs.get(inputs)
             if block is None:
                 block = unpack(inputs)
@@ -78,47 +95,101 @@ class Loader:
             return fn, items(block.columns[0], start, stop)
         return lambda args: fn(*args), block.arguments(start, stop)
 
+    def turn_to(self, function: "BlobId") -> _Loaded:
+        """Gives the process the state that the script had when it sent this function."""
+        loaded = self._functions.get(function)
+        if loaded is None or function != self._current:
+            self._current = None
+            loaded = loaded or self._load_function(function)
+            sys.modules["__main__"] = loaded.scope.module("__main__")
+            if loaded.setup is not None:
+                loaded.setup.turn_to(loaded.scope)
+            kept = loaded.setup.kept if loaded.setup else None
+            self.mirror.turn_to(loaded.values, loaded.changes, kept)
+            self._current = function
+        if loaded.covered and self.mirror.observer:
+            self.mirror.observer.begin(loaded.covered)
+        return loaded
+
     def forget(self, blob_id: "BlobId") -> None:
         """Drop the function that was loaded from a blob. An initializer's work stays."""
         self._functions.discard(blob_id)
 
     def _load_function(self, name: "BlobId") -> _Loaded:
         scope = stored.Scope(self._blobs)
-        data = scope.blob(name)
-        file = io.BytesIO(data)
-        paths, sources, initializer = pickle.load(file)
-        self._install(paths, sources, scope)
-        setup = None if initializer is None else self._setup(*initializer)
+        file = io.BytesIO(scope.blob(name))
+        header = Header.read(file)
+        self._install(header, scope)
+        covered = self._observe(header)
+        setup = None if header.initializer is None else self._initializer(*header.initializer)
         if setup is not None:
             scope = setup.new_scope()
-        reader = stored.Reader(file, scope)
-        (function,) = reader.load()
-        while file.tell() < len(data):  # what the arguments need
-            reader.load()
-        loaded = _Loaded(function, scope, setup)
+        values = header.values or {}
+        with self.mirror.loading(values, setup.kept if setup else None):
+            function, changes = load_bundle(file, scope)
+        if header.classes:
+            vars(scope.module("__main__"))["__getattr__"] = partial(self._class, header, scope)
+        loaded = _Loaded(function, scope, setup, values, changes, covered)
         self._functions.put(name, loaded, scope.read_bytes)
         return loaded
 
-    def _install(
-        self, paths: list[str], sources: "list[tuple[str, str, bool, BlobId]]", scope: stored.Scope
-    ) -> None:
-        if paths != self._paths:
+    def _install(self, header: Header, scope: stored.Scope) -> None:
+        if (paths := header.paths) != self._paths:
             sys.path[:] = [*paths, *(path for path in sys.path if path not in paths)]
             importlib.invalidate_caches()
             self._paths = paths
-        if sources != self._sources:
-            from swimpool.capture.sources import pins
+        if (header.code, header.sources) != self._code:
+            from swimpool.capture.sources.pins import Pins
 
-            pins.install(pins.Pin(*source[:3], scope.blob(source[3])) for source in sources)
-            self._sources = sources
+            Pins(tuple(imports.Source(*s[:3], scope.blob(s[3])) for s in header.sources)).install()
+            if header.code:
+                pins, home, self.mirror.circumstances = pickle.loads(scope.blob(header.code))
+                Pins.from_plain(pins).also_in(home, self.mirror.baseline.folder).install()
+            self._code = header.code, header.sources
 
-    def _setup(self, pool: object, blob: "BlobId", assigned: list[tuple[str, str]]) -> "Setup":
+    def _observe(self, header: Header) -> "Covered | None":
+        if header.launch is None:
+            return None
+        from swimpool.capture.sources import project
+        from swimpool.capture.sources.dependencies import LaunchFiles
+        from swimpool.capture.sources.observer import Covered, Observer
+
+        (folder, arguments, script, preset), mirror = header.launch, self.mirror
+        if mirror.observer is None or mirror.observer.launch != header.launch:
+            mirror.baseline.adopt_preset(script, preset)
+            files = LaunchFiles(folder, mirror.baseline.folder, arguments)
+            project.include(mirror.baseline.folder, *header.paths[:1])
+            mirror.observer = mirror.observer or Observer()
+            mirror.observer.launch, mirror.observer.files = header.launch, files
+        covered = Covered(header.key, frozenset(header.covered))
+        mirror.observer.begin(covered)
+        return covered
+
+    def _class(self, header: Header, scope: stored.Scope, name: str) -> Any:
+        """One of the script's that the function does not name, but that a pickle does."""
+        for each, blob, key in header.classes:
+            if each == name:
+                found = load_bundle(io.BytesIO(scope.blob(blob)), scope)[0]
+                if self.mirror.observer:
+                    self.mirror.observer.on_class(name, key)
+                return found
+        raise AttributeError(
+            f"the script's {name!r} was not sent with the function that is running"
+        )
+
+    def _initializer(
+        self,
+        pool: object,
+        blob: "BlobId",
+        assigned: list[tuple[str, str]],
+        values: dict[str, Any] | None = None,
+    ) -> "Setup":
         from swimpool.capture.initializer import Setup
 
         setup = self._setups.get(pool)
         if setup is None:
             try:
-                setup = Setup(self._blobs, blob, assigned)
+                setup = Setup(self._blobs, blob, assigned, values or {}, self.mirror)
             except (stored.MissingBlob, KeyboardInterrupt):
                 raise
             except BaseException as error:
@@ -131,3 +202,18 @@ class Loader:
         if isinstance(setup, bytes):
             raise CannotLoad(setup)
         return setup
+
+    def _describe(self) -> Step | None:
+        """What a spawned child must unpickle. The initializer is not run again for it."""
+        if self._current is None or self._current not in self._blobs:
+            return None
+        file = io.BytesIO(self._blobs[self._current])
+        header = Header.read(file)._replace(initializer=None, launch=None)
+        return Step(_become_child, {**self._blobs, b"": header.pack() + file.read()})
+
+
+def _become_child(blobs: "dict[BlobId, bytes]") -> None:
+    process.is_worker = True
+    loader = Loader(blobs)
+    loader.take_over()
+    loader.turn_to(b"")

@@ -10,7 +10,7 @@ from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from swimpool.capture.calls import WholeKey
+from swimpool.capture.capturer import WholeKey
 from swimpool.commands import places, turns
 from swimpool.commands.reading import STDIN, Line, read_commands
 from swimpool.commands.running import CommandFailed, sh

@@ -26,6 +26,7 @@ class Sharing:
     forward_output: bool
     join: tuple[tuple[str, int], ...]
     quiet: bool = False
+    outdated_launch: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +56,7 @@ class Configure:
             time_limit_s=sharing.time_left_s,
             idle_timeout_s=sharing.idle_timeout_s,
             quiet=sharing.quiet,
+            outdated_launch=sharing.outdated_launch,
         )
 
 

@@ -67,6 +67,7 @@ class Shell:
                 first_worker,
                 self._allowance,
                 on_prints,
+                self._log.say,
                 self._shortcut,
                 self._handle,
                 self._pump,

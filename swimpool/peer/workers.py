@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import trio
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.discovery.allowance import Allowance
 from swimpool.p2p.wire import Member
 from swimpool.packing import Message
@@ -19,7 +19,7 @@ from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, worker_environment
 from swimpool.stealing import io
-from swimpool.stealing.entries import Outcome
+from swimpool.stealing.entries import Outcome, Recorded
 from swimpool.stealing.names import BlobId, blob_size
 from swimpool.worker import protocol as wire
 
@@ -78,6 +78,7 @@ class Workers:
         first: WorkerProcess | None,
         allowance: Allowance,
         on_prints: OnPrints,
+        say: Callable[[str], None],
         shortcut: Shortcut | None,
         handle: Callable[[io.Event], None],
         pump: Callable[[], None],
@@ -94,6 +95,8 @@ class Workers:
         self._workers: dict[int, _Worker] = {}
         self._fed: list[Link] = []
         self._last_failure = b""
+        self._say = say
+        self._warnings: set[str] = set()
 
     def carry_out(self, effect: io.StartWorker | io.RunChunk | io.Halt | io.KillWorker) -> None:
         if isinstance(effect, io.StartWorker):
@@ -186,11 +189,22 @@ class Workers:
                 case wire.Skipped(count, function_at_fault, error):
                     self._log_failure(error)
                     self._handle(io.CannotLoad(worker.number, count, function_at_fault, error))
+                case wire.Depends(key, value):
+                    self._handle(io.Noted(Recorded(key, value, lasting=True)))
+                case wire.Warned(text):
+                    self._warn(text)
                 case wire.Loaded():
                     self._handle(io.Loaded(worker.number))
                 case wire.Ready():
                     worker.ready = True
                     self._handle(io.WorkerReady(worker.number))
+
+    def _warn(self, text: str) -> None:
+        """Once for all of this peer's workers."""
+        if text not in self._warnings and len(self._warnings) < notices.MAX_WARNINGS:
+            self._warnings.add(text)
+            self._say(f"warning: {text}")
+            self._handle(io.Noted(notices.as_entry(text)))
 
     def _log_failure(self, error: bytes) -> None:
         if self._on_prints and error != self._last_failure:

@@ -33,7 +33,7 @@ class _Asker(NamedTuple):
 
 class Channel:
     def __init__(self, peer: PeerProcess) -> None:
-        self._sock, self._process = peer.socket, peer.process
+        self._sock, self.peer = peer.socket, peer
         self.abandon = peer.abandon
         self._sender = Sender(self._sock)
         self._reader = MessageReader(self._sock)
@@ -173,7 +173,7 @@ class Channel:
         finally:
             self._fall_silent()
             self._asked.put(False)
-            status = self._process.wait()
+            status = self.peer.wait()
             for thread in helpers:  # or they might use the descriptor when it is another file's
                 thread.join()
             with self._sender.writing:
@@ -188,7 +188,7 @@ class Channel:
     def _forsake(self) -> None:
         """In a forked child, whose copy of the socket would hide the script's death."""
         self._sock.close()
-        self._process.returncode = 0
+        self.peer.disown()
         self.closed = threading.Event()
         self.closed.set()
 

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from swimpool import notices
-from swimpool.capture.calls import Block, describe_call
+from swimpool.capture.calls import Block
+from swimpool.capture.describing import describe_call
 from swimpool.capture.fingerprints.paths import checked_outline, differences
 from swimpool.script.records import Records
 from swimpool.stealing.requests import KnownJob

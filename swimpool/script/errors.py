@@ -2,7 +2,7 @@
 
 from concurrent.futures import BrokenExecutor
 
-from swimpool.capture.calls import describe_call
+from swimpool.capture.describing import describe_call
 from swimpool.capture.results import unpack_error
 from swimpool.stealing.entries import Job, Outcome
 

@@ -7,7 +7,8 @@ from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from swimpool import process
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
+from swimpool.capture.state.history import history
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.schedulers import detect
 from swimpool.peer.protocol import Configure
@@ -42,7 +43,9 @@ class Farm:
     ) -> None:
         self._account = Account()
         self._shared = shared = None if isinstance(source, PeerProcess) else source
-        self._capturer = Capturer(initializer, initargs, shared.code if shared else None)
+        self._capturer = Capturer(
+            initializer, initargs, *((shared.code, shared.launch) if shared else ())
+        )
         self._session: Session
         self.width = SHARED_WIDTH  # into how many pieces a library should cut its work
         if not isinstance(source, PeerProcess):
@@ -53,7 +56,8 @@ class Farm:
             launch, has = Launch("", True, "", (), ()), allowance(element, environ)
             self.width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
             self._session = Session(Channel(source))
-            self._session.start(Configure(launch, settings.workers, has, None))
+            self._session.channel.send(Configure(launch, settings.workers, has, None))
+            self._session.start()
             private_accounts[self._session] = self._account
             show_progress(self._session.tally, settings.progress, in_batch=element is not None)
 
@@ -117,6 +121,7 @@ class Farm:
         if session.forked:
             return
         session.close(account)
+        history.snapshots.check_unsure()
         if cancel_futures:
             with session.cancelling:
                 calls = [

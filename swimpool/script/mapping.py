@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
-from swimpool.capture.calls import BLOCK_CALLS, Block, Function
+from swimpool.capture.calls import Block, Function
+from swimpool.capture.limits import BLOCK_CALLS
 from swimpool.capture.results import Failure
 from swimpool.script.arrivals import Arrival
 from swimpool.script.options import Options

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from swimpool import notices
-from swimpool.capture.calls import key_of
+from swimpool.capture.capturer import key_of
 from swimpool.capture.describing import name_of
 from swimpool.capture.fingerprints.paths import own_hash
 from swimpool.capture.fingerprints.walk import Parts, Walk

@@ -28,7 +28,7 @@ def open_farm(
     initializer: Callable[..., object] | None,
     initargs: tuple[Any, ...],
 ) -> "Farm":
-    source = _shared_session(run, settings) or PeerProcess()
+    source = _shared_session(run, settings) or PeerProcess.start()
     try:
         from swimpool.script.farm import Farm  # while the peer starts
 

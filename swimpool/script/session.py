@@ -8,7 +8,7 @@ from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 
 from swimpool.capture.calls import Block
-from swimpool.peer.protocol import Configure, ToScript
+from swimpool.peer.protocol import ToScript
 from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
 from swimpool.script.progress import Tally
@@ -56,8 +56,7 @@ class Session:
         self._broken: BaseException | None = None
         self._over = False  # every sink has had its last news
 
-    def start(self, configure: Configure) -> None:
-        self.channel.send(configure)
+    def start(self) -> None:
         self.channel.start(self._on_message, self._on_answer, self._on_close)
 
     @property

@@ -13,18 +13,19 @@ from types import FrameType
 from typing import Any, NoReturn
 
 from swimpool import notices, process
+from swimpool.capture import start
 from swimpool.capture.calls import Block
-from swimpool.capture.sources.code import Code
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
 from swimpool.peer.protocol import Configure, Evict, Farewell, Sharing, ToScript
-from swimpool.script import leftovers
+from swimpool.script import leftovers, restart
 from swimpool.script.channel import Channel
 from swimpool.script.child import PeerProcess
 from swimpool.script.memory import Memory
+from swimpool.script.pinning import Pinning
 from swimpool.script.replay import Plan, Replay
 from swimpool.script.runs import SharedRun, keep_children_out, time_left_s
 from swimpool.script.session import Account, Session
@@ -48,7 +49,8 @@ class SharedSession(Session):
     """Making one returns only on the peer that becomes the seed."""
 
     def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
-        self.run = run
+        handover, restart.pending = restart.pending, None
+        self.run = run = handover.run if handover else run
         self.site: Site = NetworkSite() if network_name(run.name) else DirectorySite(run.name)
         self.exit_code: object = None  # of a SystemExit that passed through a `with`
         self.failure = ""  # why the run has failed, if the script has said so
@@ -65,20 +67,29 @@ class SharedSession(Session):
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
-            super().__init__(Channel(PeerProcess(self.site.peer_fds, shared=True)))
-            lead = self._wait_to_lead(element, settings)
+            pinning = Pinning()
+            self.code = pinning.code
+            lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
         except BaseException:
             os.environ.clear()
             os.environ.update(environment)
             self.site.abandon()
             raise
         notices.record_by(self.channel.send)
+        if handover:
+            notices.warn(
+                f"{' and '.join(handover.edited)} changed after this launch began, and the launch "
+                "goes on with what it began with. To use the new version, launch the run again: "
+                "what the change does not affect is reused."
+            )
         self.memory = Memory(lead.recorded, self.code, self.channel.send)
         self.memory.grant(self.site.fresh_requests(lead.launch))
         self._replay = Replay(lead.jobs, self.memory)
         self._lead = Lead(lead.term, (), (), lead.launch)
         self._may_reuse = bool(lead.jobs)
-        self.code.install()
+        self.launch = pinning.begin(
+            lead, self.site.directory, self.memory, restarted=bool(handover)
+        )
         self.memory.settle_random_states()
         self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
         leftovers.watch(self.memory, self.site.last_finish(lead.term), joined_s)
@@ -100,22 +111,57 @@ class SharedSession(Session):
         token = self.channel.token()
         self.channel.ask(token, Barrier(token))
 
-    def _wait_to_lead(self, element: Element | None, settings: Settings) -> Lead:
+    def _join(self, element: Element | None, settings: Settings, pinning: Pinning) -> Lead:
+        """Returns when this peer leads, with the launch's code."""
+        super().__init__(Channel(PeerProcess.start(self.site.peer_fds, shared=True)))
         try:
-            configure = self._configuration(element, settings)
+            configure = self._configuration(element, settings, pinning)
         except BaseException:
             self.channel.abandon()
             raise
+        self.channel.send(configure)
+        lead, peer = self._wait_to_lead(), self.channel.peer
+        if settings.restarts and start.script():
+            edited, stored, pins = pinning.edits(lead, self.site.directory)
+            if edited and pins.script:
+                fds = peer.socket.fileno(), *self.site.fds
+                restart.restart(
+                    restart.Handover(
+                        self.run,
+                        lead,
+                        peer.pid,
+                        fds,
+                        edited,
+                        pins,
+                        stored.arguments,
+                        stored.package,
+                    )
+                )
+        return lead
+
+    def _take_over(self, handover: restart.Handover) -> Lead:
+        sock, *inherited = handover.fds
+        for old, new in zip(inherited, self.site.fds, strict=True):
+            os.dup2(old, new, inheritable=False)
+            os.close(old)
+        super().__init__(Channel(PeerProcess.inherited(sock, handover.peer_pid)))
+        self._on_message(handover.lead)
+        return self._wait_to_lead()
+
+    def _wait_to_lead(self) -> Lead:
         self._heed_signals()
         with process.signals_held():  # our threads must leave them to the main one, to wake it
-            self.start(configure)
+            self.start()
         self._decided.wait()
         if self._lead is None or self._warned:
             self._bow_out()
         return self._lead
 
-    def _configuration(self, element: Element | None, settings: Settings) -> Configure:
+    def _configuration(
+        self, element: Element | None, settings: Settings, pinning: Pinning
+    ) -> Configure:
         run, binding = self.run, choose_binding(settings.bind)
+        directory = self.site.directory
         sharing = Sharing(
             run.name,
             self.site.prepare(),
@@ -129,14 +175,14 @@ class SharedSession(Session):
             settings.forward_output,
             run.join,
             settings.alone,
+            pinning.outdated_launch(directory) if directory and run.launch is None else "",
         )
-        self.code = Code.scan()
         launch = Launch(
             run.launch or os.urandom(8).hex(),
             run.launch is None,
             VERSIONS,
             tuple(sys.argv),
-            tuple((source.module, source.blob) for source in self.code.sources),
+            pinning.listing(),
         )
         return Configure(launch, settings.workers, allowance(element, os.environ), sharing)
 

@@ -22,23 +22,24 @@ from swimpool.store.terms import Terms
 
 class DirectorySite:
     def __init__(self, path: str) -> None:
-        self._directory = RunDirectory(path, Files(process.say))
+        self.directory = RunDirectory(path, Files(process.say))
         # The peer copies stdout from this pipe. We keep its reading end open too, so that the
         # peer's exit breaks no `print`.
         self._printed, self._printing = os.pipe()
         self._real_stdout: int | None = None
         self._term = 0
         self.peer_fds: tuple[int, ...] = (self._printed,)
+        self.fds: tuple[int, ...] = (self._printed, self._printing)  # that a restart must keep
 
     def prepare(self) -> bytes:
-        return self._directory.prepare()
+        return self.directory.prepare()
 
     def abandon(self) -> None:
         os.close(self._printed)
         os.close(self._printing)
 
     def begin(self, term: int, first_of_launch: bool) -> None:
-        self._term, path = term, self._directory.path
+        self._term, path = term, self.directory.path
         if first_of_launch:
             command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
             process.say(
@@ -54,30 +55,30 @@ class DirectorySite:
             sys.stdout.reconfigure(line_buffering=True)  # so that the copy can be followed
 
     def fresh_requests(self, launch: str) -> set[str]:
-        return fresh.requests(self._directory, launch)
+        return fresh.requests(self.directory, launch)
 
     def last_finish(self, before: int) -> int:
         """The last term in which the run finished, or 0."""
-        claims = filter(None, map(Terms(self._directory).read, range(before - 1, 0, -1)))
+        claims = filter(None, map(Terms(self.directory).read, range(before - 1, 0, -1)))
         return next((c.term for c in claims if c.end and c.end.how is Ending.FINISHED), 0)
 
     def output(self, name: str) -> Path:
-        return _private_path(self._directory.files, self._directory.outputs(self._term), name)
+        return _private_path(self.directory.files, self.directory.outputs(self._term), name)
 
     def read_body(self, place: Place) -> bytes:
         from swimpool.store.reading import read_body
 
-        return read_body(self._directory, place)
+        return read_body(self.directory, place)
 
     def stop_copying(self) -> None:
         if self._real_stdout is not None:
             os.dup2(self._real_stdout, 1)
 
     def before_finish(self) -> None:
-        _flush_files(self._directory.outputs(self._term))
+        _flush_files(self.directory.outputs(self._term))
 
     def after_end(self, finished: bool) -> None:
-        _cancel_pending(self._directory)
+        _cancel_pending(self.directory)
 
 
 class NetworkSite:
@@ -89,6 +90,8 @@ class NetworkSite:
         self._launch_folder = os.environ.get(LAUNCH_FOLDER_VARIABLE)
         self._folder = os.path.join(self._top, f".swimpool-output-{os.urandom(4).hex()}")
         self.peer_fds: tuple[int, ...] = ()
+        self.fds: tuple[int, ...] = ()
+        self.directory = None
 
     def prepare(self) -> bytes:
         return network_secret().encode(errors="replace")

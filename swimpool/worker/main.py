@@ -3,6 +3,7 @@
 import faulthandler
 import io
 import os
+import select
 import signal
 import socket
 import sys
@@ -13,6 +14,8 @@ from functools import partial
 from swimpool import process
 from swimpool.worker.protocol import CELLS_BYTES, NOTES_FD, NUDGE_FD, SOCKET_FD, shared_cells
 from swimpool.worker.runner import Runner
+
+LOOK_EVERY_S = 1.0
 
 
 def main() -> None:
@@ -41,7 +44,7 @@ def main() -> None:
     with socket.socket(fileno=SOCKET_FD) as sock:
         os.register_at_fork(after_in_child=sock.close)
         runner = Runner(sock, shared_cells(NOTES_FD), where)
-        threading.Thread(target=_answer_nudges, args=(runner,), daemon=True).start()
+        threading.Thread(target=_answer_nudges, args=(runner, shared), daemon=True).start()
         runner.serve()
 
 
@@ -50,7 +53,11 @@ def _erase_and_write(write: Callable[[str], int], text: str) -> int:
     return write(text)
 
 
-def _answer_nudges(runner: Runner) -> None:
-    while os.read(NUDGE_FD, 64):
-        runner.flush()
-    os._exit(1)  # the peer is dead
+def _answer_nudges(runner: Runner, shared: bool) -> None:
+    while True:
+        if shared and not select.select([NUDGE_FD], [], [], LOOK_EVERY_S)[0]:
+            runner.look()
+        elif os.read(NUDGE_FD, 64):
+            runner.flush()
+        else:
+            os._exit(1)  # the peer is dead

@@ -68,8 +68,21 @@ class RunOver:
     pass
 
 
+@dataclass(frozen=True, slots=True)
+class Depends:
+    """An entry for the ledger. It comes before any result that it concerns."""
+
+    key: bytes
+    value: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Warned:
+    text: str
+
+
 Order: TypeAlias = Keep | Forget | Run
-News: TypeAlias = Ready | Loaded | Done | Skipped | RunOver
+News: TypeAlias = Ready | Loaded | Done | Skipped | RunOver | Depends | Warned
 
 ORDERS: Packer[Order] = Packer(Order)
 NEWS: Packer[News] = Packer(News)

@@ -7,7 +7,7 @@ import threading
 from time import perf_counter
 from typing import Any
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, pack_error, seal, value_pieces
 from swimpool.frames import MessageReader, send_messages
@@ -17,6 +17,7 @@ from swimpool.worker.protocol import (
     NEWS,
     ORDERS,
     REACHED,
+    Depends,
     Done,
     Forget,
     Keep,
@@ -26,6 +27,7 @@ from swimpool.worker.protocol import (
     Run,
     RunOver,
     Skipped,
+    Warned,
 )
 
 FLUSH_BYTES = 1 << 20
@@ -44,6 +46,9 @@ class Runner:
         self._values: list[Any] = []
         self._since = 0.0
         self._unsent: list[Message] = []
+        self._warnings: list[str] = []  # they may come from any thread, even under the lock
+        self._loader.take_over()
+        notices.deliver_by(self._warnings.append)
 
     def serve(self) -> None:
         reader = MessageReader(self._sock)
@@ -74,6 +79,12 @@ class Runner:
             with contextlib.suppress(ConnectionError):  # the next read ends the worker
                 send_messages(self._sock, unsent)
 
+    def look(self) -> None:
+        """During a long call, notes its native libraries before anyone can rebuild them."""
+        if observer := self._loader.mirror.observer:
+            with self._lock:
+                observer.look()
+
     def _run(
         self, serial: int, function: bytes, inputs: bytes, start: int, stop: int, timed: bool
     ) -> None:
@@ -87,6 +98,11 @@ class Runner:
             call, items = self._loader.load(function, inputs, start, stop)
         except CannotLoad as error:
             self._skip(stop - start, True, error.body)
+            return
+        with self._lock:
+            refusal = self._refusal()
+        if refusal:
+            self._skip(stop - start, True, refusal)
             return
         if timed:
             self._tell(Loaded())
@@ -126,13 +142,32 @@ class Runner:
     def _tell(self, news: News) -> None:
         with self._lock:
             self._pack()
+            if type(news) is Done and (refusal := self._refusal()):
+                news = Skipped(news.count, True, refusal)
             self._unsent.append(NEWS.pack(news))
             self._since = perf_counter()
 
     def _pack(self) -> None:
         if count := len(self._values):
             now = perf_counter()
-            body = joined(value_pieces(self._values[:count]))
+            news: News = Done(
+                count, False, joined(value_pieces(self._values[:count])), now - self._since
+            )
             del self._values[:count]
-            self._unsent.append(NEWS.pack(Done(count, False, body, now - self._since)))
+            if refusal := self._refusal():
+                news = Skipped(count, True, refusal)
+            self._unsent.append(NEWS.pack(news))
             self._since = now
+
+    def _refusal(self) -> bytes | None:
+        """Tells what has been observed. Returns an error if the results so far must not count."""
+        observer = self._loader.mirror.observer
+        try:
+            if observer and (record := observer.report()):
+                self._unsent.append(NEWS.pack(Depends(*record)))
+        except ImportError as error:
+            return pack_error(error, self._where)
+        finally:
+            while self._warnings:
+                self._unsent.append(NEWS.pack(Warned(self._warnings.pop(0))))
+        return None

@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.loader import Loader
 from swimpool.capture.results import (
     PLAIN,

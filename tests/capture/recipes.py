@@ -7,7 +7,8 @@ import sys
 
 import numpy as np
 
-from swimpool.capture.calls import Capturer, call_keys
+from swimpool.capture.calls import call_keys
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.sources.code import Code
 
 Pair = collections.namedtuple("Pair", "a b")

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 from swimpool.capture import limits
-from swimpool.capture.calls import BLOCK_CALLS, call_keys, describe_call
+from swimpool.capture.calls import call_keys
+from swimpool.capture.describing import describe_call
+from swimpool.capture.limits import BLOCK_CALLS
 
 
 def echo(*args):

@@ -9,7 +9,7 @@ import textwrap
 
 import pytest
 
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.sources.code import Code
 
 PROJECT = {
@@ -26,7 +26,9 @@ WORKER = """
     from swimpool.capture import loader
     from swimpool.capture import results
     block = pickle.load(open(sys.argv[1], "rb"))
-    call, items = loader.Loader(block["blobs"]).load(block["function"], block["inputs"], 0, 1)
+    worker = loader.Loader(block.blobs)
+    worker.take_over()
+    call, items = worker.load(block.function, block.inputs, 0, 1)
     try:
         print(call(items[0]))
     except Exception as error:
@@ -51,10 +53,11 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
         from swimpool.capture.sources.code import Code
         def later(): import plots, missing
         code = Code.scan()
-        print(*(source.module for source in code.sources))
+        pins = code.pins()
+        print(*(source.module for source in pins.sources))
         open("pkg/space/leaf.py", "w").write("FACTOR = 3")
-        print(*(now.module for now in Code.scan().sources if now not in code.sources))
-        code.install()
+        print(*(now.module for now in Code.scan().pins().sources if now not in pins.sources))
+        pins.install()
         print(helper.twice(5))
         from pkg import deep
         print(os.path.relpath(deep.__file__))
@@ -71,12 +74,13 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
 def test_a_worker_runs_the_pinned_source_even_when_the_files_are_gone(folder, tmp_path):
     sweep = """
         import dataclasses, pickle, helper
-        from swimpool.capture import calls
+        from swimpool.capture.capturer import Capturer
         from swimpool.capture.sources import code
         def f(x): return 10 // helper.twice(x)
-        function = calls.Capturer(None, (), code.Code.scan()).function(f)
+        function = Capturer(None, (), code.Code.scan()).function(f)
         for x in (0, 1):
-            pickle.dump(dataclasses.asdict(function.one((x,), {})), open(f"{x}.block", "wb"))
+            block = dataclasses.replace(function.one((x,), {}), subject=None)
+            pickle.dump(block, open(f"{x}.block", "wb"))
     """
     folder({f"project/{name}": text for name, text in (PROJECT | {"sweep.py": sweep}).items()})
     python("project/sweep.py", cwd=tmp_path)
@@ -99,13 +103,17 @@ def test_a_worker_runs_the_pinned_source_even_when_the_files_are_gone(folder, tm
 )
 def test_keys_cover_the_local_modules_in_reach(folder, script, body, edited, same):
     folder(PROJECT)
-    main = script(f"import helper, plots\ndef f(style): {body}")
 
     def keys():
+        for name in [name for name in sys.modules if name.startswith(("helper", "plots", "pkg"))]:
+            del sys.modules[name]
+        main = script(f"import helper, plots\ndef f(style): {body}")
         block = Capturer(None, (), Code()).function(main.f).one((main.plots.Style(),), {})
         return block.function_key, block.inputs_key
 
     before = keys()
+    folder({edited: "# import stranger; import_module\n\n" + PROJECT[edited] + "  # a comment"})
+    assert keys() == before
     folder({edited: PROJECT[edited] + "\nEDITED = True"})
     assert (keys() == before) is same
 
@@ -139,12 +147,12 @@ def test_a_module_that_cannot_be_imported_travels_by_value(
 def test_optimisers_ask_for_the_same_keys_in_every_process(tmp_path):
     text = """
         import pickle, random, sys, emcee, numpy as np, scipy.optimize, scipy.stats
-        from swimpool.capture import calls
+        from swimpool.capture.capturer import Capturer
         from swimpool.capture.sources import code
         np.random.seed(1)
         DATA = np.random.rand(5000)
         PRIOR = scipy.stats.norm(0, 2)
-        capturer, keys = calls.Capturer(None, (), code.Code.scan()), []
+        capturer, keys = Capturer(None, (), code.Code.scan()), []
         class Pool:
             def map(self, f, xs):
                 xs = list(xs)

@@ -14,7 +14,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swimpool.capture.calls import Capturer, call_keys, key_of
+from swimpool.capture.calls import call_keys
+from swimpool.capture.capturer import Capturer, key_of
 from swimpool.capture.sources.code import Code
 from tests.capture import recipes
 

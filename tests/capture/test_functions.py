@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import gc
 import random
@@ -7,7 +8,7 @@ from concurrent.futures import BrokenExecutor
 
 import pytest
 
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.loader import CannotLoad
 from swimpool.capture.results import error_text, unpack_error
 
@@ -214,6 +215,7 @@ def test_nothing_keeps_the_inputs_alive(capturer):
     try:
         function = capturer.function(functools.partial(max, captured))
         blocks = [function.one((argument,), {}), *function.stream([[argument] * 2])]
+        blocks = [dataclasses.replace(block, subject=None) for block in blocks]  # as they are sent
         del captured, argument, function
         assert blocks and [reference() for reference in references] == [None, None]
     finally:

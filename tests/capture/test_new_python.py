@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.sources.code import Code
 
 

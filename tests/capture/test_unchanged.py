@@ -2,7 +2,7 @@
 
 import pytest
 
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.pickling.unchanged import witness
 
 SCRIPT = """

@@ -10,7 +10,7 @@ import pytest
 from joblib import Parallel, delayed
 
 import swimpool
-from swimpool.capture.calls import key_of
+from swimpool.capture.capturer import key_of
 from swimpool.capture.sources.code import Code
 from swimpool.script.joblib import JoblibBackend
 from tests.farm import wait_for

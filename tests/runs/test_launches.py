@@ -172,7 +172,7 @@ ELEMENT = {"SLURM_JOB_ID": 5, "SLURM_ARRAY_JOB_ID": 5, "SLURM_ARRAY_TASK_ID": 1}
 
 
 @pytest.mark.parametrize("edited", ["the module helper", "the script"])
-def test_a_peer_that_finds_edited_code_works_with_the_launchs_and_does_not_lead(farm, edited):
+def test_a_peer_that_finds_edited_code_works_with_the_launchs_and_lets_others_lead(farm, edited):
     write(farm, [], sweep=PINNED)
     seed = farm.start(**ELEMENT).joined()
     heir = farm.start(**ELEMENT).joined()
@@ -193,7 +193,7 @@ def test_a_peer_that_finds_edited_code_works_with_the_launchs_and_does_not_lead(
     assert late.term == 0
 
 
-def test_edited_code_alone_finishes_the_pending_calls_says_why_and_leaves(farm):
+def test_edited_code_alone_leads_with_the_launchs_source_and_says_so(farm):
     write(farm, [], sweep=PINNED)
     seed = farm.start(**ELEMENT)
     farm.wait_for_notes(1)
@@ -203,8 +203,9 @@ def test_edited_code_alone_finishes_the_pending_calls_says_why_and_leaves(farm):
     write(farm, [], sweep=PINNED.replace("old script", "new script"))
     farm.open("go")
     late, calls = launch(farm, **ELEMENT)
-    assert (late.wait(), late.out, calls) == (0, "", ["0", "1", "2", "3"])
-    assert "Launch the run again" in late.err
+    assert (late.wait(), late.out, calls) == (0, "old script [0, 10, 20, 30]\n", [*"0123"])
+    assert "sweep.py changed after this launch began" in late.err
+    assert (farm.run / "stdout").read_text() == late.out
 
     again, calls = launch(farm)
     assert (again.out, calls) == ("new script [0, 10, 20, 30]\n", [])

@@ -10,7 +10,7 @@ import swimpool
 from tests.science.class_cases import CASES
 
 KEYS = """
-from swimpool.capture.calls import Capturer
+from swimpool.capture.capturer import Capturer
 from swimpool.capture.sources.code import Code
 
 def keys():

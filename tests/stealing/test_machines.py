@@ -23,8 +23,8 @@ LAUNCH = Launch("1", False, "", (), ())
 RESULTS = [result(job("a"), call, call + 1) for call in range(4)]
 
 
-def session(number, host, ends_at=math.inf, can_lead=True):
-    return Session(member(number, host), 1, card=Card(can_lead, 0.0, ""), ends_at=ends_at)
+def session(number, host, ends_at=math.inf, unedited=True):
+    return Session(member(number, host), 1, card=Card(unedited, 0.0, ""), ends_at=ends_at)
 
 
 def heirs(sessions, count, current=()):
@@ -32,9 +32,9 @@ def heirs(sessions, count, current=()):
     return [int(heir.label) for heir in choose_heirs(SEED, sessions, ids, count)]
 
 
-def test_heirs_can_lead_are_on_other_hosts_and_have_most_time_left():
+def test_heirs_unedited_are_on_other_hosts_and_have_most_time_left():
     sessions = [session(1, "a"), session(2, "b", 10), session(3, "b", 20), session(4, "c", 5)]
-    assert heirs([session(5, "d", can_lead=False), *sessions], 5) == [3, 4, 1, 2, 5]
+    assert heirs([session(5, "d", unedited=False), *sessions], 5) == [3, 4, 1, 2, 5]
 
 
 def test_an_heir_gives_way_only_to_one_with_much_more_time():

@@ -206,16 +206,13 @@ def test_a_script_that_dies_at_one_point_fails_the_run_after_five_seeds():
     assert "under 5 seeds in a row" in world.audit.end.reason
 
 
-def test_a_peer_with_edited_code_finishes_the_pending_calls_and_does_not_lead():
+def test_a_peer_with_edited_code_leads_if_no_other_does():
     world = working(1, calls=10, generations=2)
     world.run(1.5)
     world.seed.kill()
     edited = world.start(edited=True)
-    world.run_until(lambda: not edited.alive)
-    assert (finished_calls(world), edited.script.began_in) == (set(range(5)), 0)
-    world.start()
     assert_finishes(world)
-    assert len(repeated_calls(world)) == 1
+    assert (edited.script.began_in, len(repeated_calls(world))) == (2, 1)
 
 
 @pytest.mark.parametrize("peers", [2, 3])

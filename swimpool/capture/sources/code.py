@@ -1,106 +1,117 @@
-"""The source of the script and of its local modules, to which a launch is pinned."""
+"""The source of the script and of its local modules, and the fingerprint of a module."""
 
+import functools
 import importlib.util
-import os
 import pkgutil
-import re
 import sys
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from importlib.machinery import ModuleSpec
 
+from swimpool.capture import start
 from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
-from swimpool.capture.sources import pins
+from swimpool.capture.pickling.bytecode import ANY_MODULE
+from swimpool.capture.sources import imports, syntax
+from swimpool.capture.sources.imports import Source
+from swimpool.capture.sources.pins import Pins
+from swimpool.capture.sources.syntax import ANY_FILE
 from swimpool.capture.sources.versions import version_of
-from swimpool.stealing.names import BlobId, blob_id, digest
+from swimpool.capture.state.history import history
+from swimpool.stealing.names import blob_id, digest
 
-# Parsing is fifty times slower. A false match, in a string, only adds a dependency.
-_IMPORT = re.compile(
-    r"(?:^|[;:])[ \t\f]*(?:from\b[ \t]*([\w. \t]+?)[ \t]*)?\bimport\b[ \t]*"
-    r"(\((?:#.*+|[^)#])*+\)|[^\n;#]*)",
-    re.MULTILINE,
-)
-_NOT_A_NAME = re.compile(r"#.*|\bas\s+\w+")
+_WILDCARDS = (ANY_MODULE, ANY_FILE)
 
 
-@dataclass(frozen=True, slots=True)
-class Source:
-    module: str  # "__main__" is the script
-    path: str
-    is_package: bool
-    blob: BlobId
-
-
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class _Module:
-    identity: bytes = b""  # a local file's hash, or an installed package's version
-    imports: tuple[str, ...] = ()
+    source: Source | None = None
+    package: str | None = None
+    version: bytes = b""  # of an installed package, or the hash of a compiled local module
     folders: tuple[str, ...] = ()  # where a local package's submodules are
+    members: tuple[str, ...] = ()  # what `from package import *` may load
+
+    @functools.cached_property
+    def parsed(self) -> syntax.Parsed:
+        if self.source is None:
+            return syntax.Parsed(self.version, self.members)
+        return syntax.parse(self.source.text, self.package)
+
+    def likely_imports(self) -> tuple[str, ...]:
+        return (
+            syntax.likely_imports(self.source.text, self.package) if self.source else self.members
+        )
 
 
 class Code:
     """What `scan` read. Modules that turn up later are read when a function first needs them."""
 
     def __init__(self) -> None:
-        self.sources: tuple[Source, ...] = ()
-        self.blobs: dict[BlobId, bytes] = {}
-        self._modules: dict[str, _Module] = {}
-        self._read: dict[str, tuple[Source, bytes]] = {}
-        self._digests: dict[str, bytes] = {}
-        self._lock = threading.Lock()
+        self._script: tuple[Source, ...] = ()
+        self._modules = dict.fromkeys(_WILDCARDS, _Module(version=b"any"))
+        self._modules["__main__"] = _Module()  # it counts only by the parts that a function uses
+        self._sources: dict[str, Source] = {}
+        self._closures: dict[str, tuple[bytes, frozenset[str]]] = {}
+        self._reloads = len(history.reloaded)
+        self._lock = threading.RLock()
 
     @classmethod
     def scan(cls) -> "Code":
         """The running script, the local modules that are loaded, and all that they may import."""
-        code = cls()
-        code._modules["__main__"] = _Module()  # fingerprints cover only the parts that they use
-        roots = [name for name, module in sys.modules.copy().items() if _is_local(name, module)]
-        main = sys.modules["__main__"]
-        path = getattr(main, "__file__", None)
-        if path and (text := _read(path, getattr(main, "__loader__", None))) is not None:
-            code._read["__main__"] = Source("__main__", path, False, blob_id(text)), text
-            roots += _imports(text, main.__package__)
-        code._reach(roots)
-        code.sources, code.blobs = code.shipped()
+        code, roots = cls(), [module.__name__ for module in imports.local_modules()]
+        if script := start.script():
+            code._script = (script,)
+            roots += syntax.likely_imports(script.text, sys.modules["__main__"].__package__)
+        code._reach(roots, _Module.likely_imports)
         return code
 
-    def install(self) -> None:
-        """From now on, importing a scanned module gives the scanned source."""
-        pins.install(
-            pins.Pin(s.module, s.path, s.is_package, self.blobs[s.blob]) for s in self.sources
-        )
-
     @property
-    def sources_read(self) -> int:
-        return len(self._read)
+    def version(self) -> object:
+        """Changes whenever `pins` does."""
+        return len(self._sources), history.version
 
-    def shipped(self) -> tuple[tuple[Source, ...], dict[BlobId, bytes]]:
-        """The sources that workers get: the scanned ones, and any that turned up later."""
+    def pins(self) -> Pins:
+        """The scanned sources and any that turned up later, with the files that they have read."""
         with self._lock:
-            read = [self._read[name] for name in sorted(self._read)]
-        return tuple(source for source, _ in read), {source.blob: text for source, text in read}
+            self._forget_reloaded()
+            sources = [self._sources[name] for name in sorted(self._sources)]
+        return Pins((*self._script, *sources), history.pins().files)
 
     def fingerprint(self, module: str) -> bytes:
-        """Covers the local sources and the package versions that importing it can reach."""
-        if module not in self._digests:
-            with self._lock:
-                reached = [(name, self._modules[name].identity) for name in self._reach([module])]
-            parts = [name.encode() + b" " + known for name, known in sorted(reached) if known]
-            self._digests[module] = digest(*parts) if parts else b""
-        return self._digests[module]
+        """Covers the local code and the package versions that importing it can reach."""
+        return self._closure(module)[0]
 
-    def _reach(self, roots: Iterable[str]) -> set[str]:
+    def reached(self, module: str) -> frozenset[str]:
+        """The local modules that its fingerprint covers, and wildcards for any others."""
+        return self._closure(module)[1]
+
+    def _closure(self, module: str) -> tuple[bytes, frozenset[str]]:
+        with self._lock:
+            self._forget_reloaded()
+            if module not in self._closures:
+                names = sorted(self._reach([module], lambda each: each.parsed.imports))
+                identities = ((n, self._modules[n].parsed.digest + history.key(n)) for n in names)
+                parts = [name.encode() + b" " + known for name, known in identities if known]
+                local = frozenset(n for n in names if n in self._sources or n in _WILDCARDS)
+                self._closures[module] = digest(*parts) if parts else b"", local
+            return self._closures[module]
+
+    def _forget_reloaded(self) -> None:
+        names, self._reloads = history.reloaded[self._reloads :], len(history.reloaded)
+        for name in names:
+            self._closures.clear()
+            self._modules[name] = self._study(name)
+
+    def _reach(
+        self, roots: Iterable[str], imported: Callable[[_Module], Iterable[str]]
+    ) -> set[str]:
         reached: set[str] = set()
         waiting = list(roots)
         while waiting:
             name = waiting.pop()
             if name and name not in reached:
                 reached.add(name)
-                waiting += [name.rpartition(".")[0], *self._module(name).imports]
-                if name == ANY_MODULE:
-                    waiting += [source.module for source in self.sources]
+                waiting += [name.rpartition(".")[0], *imported(self._module(name))]
         return reached
 
     def _module(self, name: str) -> _Module:
@@ -111,31 +122,22 @@ class Code:
     def _study(self, name: str) -> _Module:
         parent, _, last = name.rpartition(".")
         folders = self._module(parent).folders if parent else ()
-        if last == "*":  # `from package import *` may load any of its modules
+        if last == "*":
             found = pkgutil.iter_modules(folders)
-            return _Module(imports=tuple(f"{parent}.{each.name}" for each in found))
+            return _Module(members=tuple(f"{parent}.{each.name}" for each in found))
         spec = _find(name, folders)
         if spec is None:
             return _Module()
-        places = spec.submodule_search_locations
-        local_folders = tuple(place for place in places or () if naming.is_local(name, place))
-        path = spec.origin if spec.has_location else None
-        text = _read(path, spec.loader) if path and naming.is_local(name, path) else None
-        if path is None or text is None:
-            installed = not parent and name != "swimpool" and name not in sys.stdlib_module_names
-            return _Module(version_of(spec).encode() if installed else b"", (), local_folders)
-        if not path.endswith(".py"):  # compiled: it counts, but cannot be shipped
-            return _Module(blob_id(text), (), local_folders)
-        source = Source(name, os.path.abspath(path), places is not None, blob_id(text))
-        self._read[name] = source, text
-        return _Module(source.blob, _imports(text, spec.parent), local_folders)
-
-
-def _is_local(name: str, module: object) -> bool:
-    spec = naming.spec_of(module)
-    if spec is None or spec.name != name or not spec.has_location:
-        return False
-    return naming.is_local(name, spec.origin or "")
+        places = spec.submodule_search_locations or ()
+        folders = tuple(place for place in places if naming.is_local(name, place))
+        if source := history.source_of(spec):
+            self._sources[name] = source
+            return _Module(source, spec.parent, folders=folders)
+        is_local = spec.has_location and naming.is_local(name, spec.origin or "")
+        if is_local and (compiled := imports.read(spec.origin or "")) is not None:
+            return _Module(version=blob_id(compiled), folders=folders)
+        installed = not parent and name != "swimpool" and name not in sys.stdlib_module_names
+        return _Module(version=version_of(spec).encode() if installed else b"", folders=folders)
 
 
 def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
@@ -143,6 +145,8 @@ def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
     if name in sys.modules:
         spec = naming.spec_of(sys.modules[name])
         return spec if spec is not None and spec.name == name else None
+    if name in imports.hook.pins:
+        return imports.hook.find_spec(name)
     if "." not in name:
         try:
             return importlib.util.find_spec(name)
@@ -151,26 +155,3 @@ def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
     finders = filter(None, map(pkgutil.get_importer, folders))
     specs = [spec for finder in finders if (spec := finder.find_spec(name)) is not None]
     return next((spec for spec in specs if spec.loader is not None), specs[0] if specs else None)
-
-
-def _read(path: str, loader: object) -> bytes | None:
-    try:
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                return file.read()
-        if hasattr(loader, "archive"):  # a zip file
-            return bytes(loader.get_data(path))  # type: ignore[attr-defined]
-    except OSError:
-        pass
-    return None
-
-
-def _imports(source: bytes, package: str | None) -> tuple[str, ...]:
-    text = re.sub(r"\r\n?", "\n", source.decode("utf-8-sig", "replace"))
-    found = [ANY_MODULE] if any(name in text for name in DYNAMIC_IMPORTS) else []
-    # A backslash continues a statement but not a comment, so read it both ways.
-    for reading in {text, text.replace("\\\n", " ")}:
-        for origin, listed in _IMPORT.findall(reading):
-            names = re.findall(r"\w[\w.]*|\*", _NOT_A_NAME.sub("", listed))
-            found += imported("".join(origin.split()), names) if origin else names
-    return tuple(absolute(name, package) for name in found)

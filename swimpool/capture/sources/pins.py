@@ -1,77 +1,70 @@
-"""Imports that get a module's recorded source, whatever its file holds by now."""
+"""The launch's own version of its source and data files, whatever they hold by now."""
 
 import importlib.util
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import CodeType, ModuleType
+from collections.abc import Iterable
 from typing import NamedTuple
 
-
-class Pin(NamedTuple):
-    module: str
-    path: str
-    is_package: bool
-    source: bytes
+from swimpool.capture.sources import data_files
+from swimpool.capture.sources.data_files import DataFile
+from swimpool.capture.sources.imports import Loader, Source, hook
 
 
-class _PinnedLoader(SourceFileLoader):
-    def __init__(self, pin: Pin) -> None:
-        super().__init__(pin.module, pin.path)
-        self.source = pin.source
+class Pins(NamedTuple):
+    sources: tuple[Source, ...] = ()
+    files: tuple[DataFile, ...] = ()  # that modules read as they are imported
 
-    def get_data(self, path: str) -> bytes:
-        return self.source if path == self.path else super().get_data(path)
+    @property
+    def script(self) -> Source | None:
+        return next((each for each in self.sources if each.module == "__main__"), None)
 
-    def get_code(self, fullname: str) -> CodeType:
-        return compile(self.source, self.path, "exec", dont_inherit=True)  # never from a .pyc
+    def as_plain(self) -> tuple[list[tuple[object, ...]], ...]:
+        """For pickles that are stored, and so must not name these classes."""
+        return tuple([tuple(each) for each in part] for part in self)
 
+    @classmethod
+    def from_plain(cls, plain: Iterable[Iterable[Iterable[object]]]) -> "Pins":
+        sources, files = plain
+        return cls(tuple(map(Source._make, sources)), tuple(map(DataFile._make, files)))
 
-class _PinnedFinder:
-    def __init__(self) -> None:
-        self.pins: dict[str, Pin] = {}
+    def moved(self, old: str, new: str) -> "Pins":
+        """The same, for an element that has its own copy of the folder `old`."""
 
-    def find_spec(
-        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        pin = self.pins.get(name)
-        if pin is not None:
-            return importlib.util.spec_from_file_location(
-                name,
-                pin.path,
-                loader=_PinnedLoader(pin),
-                submodule_search_locations=[os.path.dirname(pin.path)] if pin.is_package else None,
-            )
-        if any(other.startswith(name + ".") for other in self.pins):
-            # A package without __init__.py, whose folder this host may lack.
-            return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
-        return None
+        def move(path: str) -> str:
+            return new + path.removeprefix(old) if path.startswith(old + os.sep) else path
 
+        return Pins(
+            tuple(each._replace(path=move(each.path)) for each in self.sources),
+            tuple(each._replace(path=move(each.path)) for each in self.files),
+        )
 
-_finder = _PinnedFinder()
+    def also_in(self, old: str, new: str) -> "Pins":
+        """The same, for a worker that finds files by relative paths in another folder."""
+        return self if old == new else Pins(self.sources, self.files + self.moved(old, new).files)
 
-
-def install(pins: Iterable[Pin]) -> None:
-    new = {pin.module: pin for pin in pins}
-    for pin in new.values():
-        _show_in_tracebacks(pin)
-    new.pop("__main__", None)
-    old = _finder.pins
-    if any(name in old and old[name].source != pin.source for name, pin in new.items()):
-        for name in old:  # all of them, since they hold references to each other
-            if isinstance(getattr(sys.modules.get(name), "__loader__", None), _PinnedLoader):
-                del sys.modules[name]
-    old.update(new)
-    if old and _finder not in sys.meta_path:
-        sys.meta_path.insert(0, _finder)
+    def install(self) -> None:
+        new = {source.module: source for source in self.sources}
+        for source in new.values():
+            show_in_tracebacks(source)
+        new.pop("__main__", None)
+        old = hook.pins
+        files = {file.path: file for file in self.files}
+        if any(old.get(name, new[name]).text != new[name].text for name in new) or any(
+            data_files.pinned.get(path, file).digest != file.digest for path, file in files.items()
+        ):  # the script has reloaded a module
+            for name in old:  # all of them, since they hold references to each other
+                if isinstance(getattr(sys.modules.get(name), "__loader__", None), Loader):
+                    del sys.modules[name]
+        old.update(new)
+        data_files.pinned.update(files)
 
 
-def _show_in_tracebacks(pin: Pin) -> None:
+def show_in_tracebacks(source: Source) -> None:
     try:
-        text = importlib.util.decode_source(pin.source)
+        text = importlib.util.decode_source(source.text)
     except (SyntaxError, UnicodeError):  # importing it will say so
         return
     lines = [line + "\n" for line in text.split("\n")]
-    linecache.cache[pin.path] = (len(text), None, lines, pin.path)  # without a time, it stays
+    linecache.cache[source.path] = (len(text), None, lines, source.path)  # with no time, it stays

@@ -1,0 +1,271 @@
+"""Captures the functions of one pool, with their keys and all that a worker needs to load them."""
+
+import contextlib
+import itertools
+import os
+import pickle
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from swimpool.capture.bundle import Bundle, Cache, make_handle
+from swimpool.capture.calls import Block, Function
+from swimpool.capture.describing import name_of
+from swimpool.capture.header import Header, LaunchFacts
+from swimpool.capture.initializer import function_in
+from swimpool.capture.lru import Lru
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.parts import Handle
+from swimpool.capture.pickling.steps import PROTOCOL, Global
+from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
+from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.sources import syntax
+from swimpool.capture.sources.code import Code
+from swimpool.capture.state.captured import CapturedState
+from swimpool.capture.state.history import history
+from swimpool.capture.state.process import Baseline, Values
+from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
+
+MAX_RECENT_FUNCTIONS = 16
+MAX_SPARE_CLASSES = 64
+
+_UNPICKLES = frozenset({"load", "loads", "read_pickle", "Unpickler"})
+_PICKLERS = frozenset({"pickle", "_pickle", "torch", "joblib", "dill", "cloudpickle"})
+
+_pool_numbers = itertools.count()
+
+Blobs = dict[BlobId, bytes]
+
+
+class WholeKey(bytes):
+    """A `version` that stands for the whole function, whatever its code and its Python."""
+
+
+@dataclass(frozen=True)
+class SharedLaunch:
+    """What a capture needs to know in a shared run. The defaults are a private one's."""
+
+    baseline: Baseline = field(default_factory=Baseline)
+    preset: Values = field(default_factory=dict)  # the variables that were set above `Pool()`
+    facts: LaunchFacts | None = None
+    # Gives the key under which results may be reused, from a function's key and its spare classes'.
+    key_for: Callable[[bytes, dict[str, bytes]], bytes] = lambda key, _: key
+
+
+class _Recent(NamedTuple):
+    witness: list[object]
+    surroundings: object
+    state: CapturedState
+    function: Function
+
+
+class Capturer:
+    """Without `code` there are no fingerprints."""
+
+    def __init__(
+        self,
+        initializer: Callable[..., object] | None,
+        initargs: Iterable[Any],
+        code: Code | None = None,
+        launch: SharedLaunch | None = None,
+    ) -> None:
+        self._launch = launch or SharedLaunch()
+        self._baseline = self._launch.baseline
+        self._cache = Cache(code)
+        self._catalog = Catalog()
+        self._code: tuple[object, Blobs] = None, {}
+        self._paths: tuple[list[str], list[str]] = [], []
+        self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
+        self._setup: tuple[object, ...] | None = None
+        self._setup_key = b""
+        self._setup_blobs: Blobs = {}
+        self._setup_covers: frozenset[str] = frozenset()
+        if initializer is not None:
+            self._capture_initializer(initializer, tuple(initargs))
+
+    def function(self, fn: Callable[..., Any], version: object = None) -> Function:
+        """Capture a function, and all that it refers to, as they are now."""
+        return self._capture(fn, version, self._state())[0]
+
+    def call(
+        self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], version: object
+    ) -> tuple[str, Block]:
+        """The function's name, and a block of one call."""
+        seen = None if kwargs or version is not None else witness(fn)
+        known = self._recent.get(id(fn)) if seen else None
+        unchanged = seen and known and self._is_unchanged(known, seen)
+        if known and unchanged and (block := known.function.plain_one(args)):
+            return known.function.name, block
+        state = self._state()
+        function, may_keep = self._capture(fn, version, state)
+        if seen and may_keep and (block := function.plain_one(args)):
+            self._recent.put(id(fn), _Recent(seen, surroundings(), state, function))
+            return function.name, block
+        return function.name, function.one(args, kwargs)
+
+    def put(self, value: object) -> Handle:
+        return make_handle(value, Catalog(self._catalog), self._cache)
+
+    def _state(self) -> CapturedState:
+        return CapturedState(self._baseline.read(), self._launch.preset)
+
+    def _is_unchanged(self, known: _Recent, seen: list[object]) -> bool:
+        return (
+            still_holds(known.witness, seen)
+            and known.surroundings == surroundings()
+            and known.state.still_holds(self._baseline.read())
+        )
+
+    def _capture_initializer(self, initializer: Any, initargs: tuple[Any, ...]) -> None:
+        # What it assigns to is its own. The script's value, often an open connection or a second
+        # copy of a model, is not captured for any function.
+        assigned, state = _assigned_globals(initializer, self._catalog), self._state()
+        self._catalog.withheld = frozenset(g.name for g in assigned if not can_pickle(g.value))
+        state.is_quiet = True
+        bundle = Bundle((initializer, initargs), self._catalog, self._cache, state)
+        self._catalog.withheld = frozenset(each.name for each in assigned)
+        self._catalog.things.clear()
+        blob, data = self._cache.name(bundle.data)
+        self._setup_key = bundle.key
+        self._setup_blobs = bundle.blobs() | {blob: data}
+        self._setup_covers = self._covered(state)
+        # A successor's pool has the same identity, so workers keep what they have set up.
+        identity = next(_pool_numbers), bundle.key or blob
+        self._setup = identity, blob, [(each.module, each.key) for each in assigned], state.values
+
+    def _capture(
+        self, fn: Callable[..., Any], version: object, state: CapturedState
+    ) -> tuple[Function, bool]:
+        """Also returns whether its witness and its state are all that it depends on."""
+        state.is_quiet = self._setup is not None  # an initializer may well set what is missing
+        bundle = Bundle(fn, Catalog(self._catalog), self._cache, state)
+        if not state.is_quiet:
+            state.warn()
+        classes = self._spare_classes(state)
+        key = b""
+        if bundle.key and isinstance(version, WholeKey):
+            key = self._launch.key_for(bytes(version), {})
+        elif bundle.key:
+            version_key = b"" if version is None else fingerprint(version, self._cache)
+            key = digest(bundle.key, self._setup_key, version_key)
+            key = self._launch.key_for(key, {name: each.key for name, each in classes.items()})
+        name, made = name_of(fn), _FunctionBlob(self, bundle, state, key, classes)
+        subject = lambda: {name: fn, **state.by_path()}  # noqa: E731
+        return Function(name, key, bundle, made.blobs, subject), not classes
+
+    def _spare_classes(self, state: CapturedState) -> dict[str, Bundle]:
+        """A function that unpickles may need any class of the script's. Workers tell which."""
+        names, packages = state.reach.uses.names, state.reach.packages or ()
+        if names.isdisjoint(_UNPICKLES) or (
+            _PICKLERS.isdisjoint(packages) and names.isdisjoint({"allow_pickle", "read_pickle"})
+        ):
+            return {}
+        found: dict[str, Bundle] = {}
+        for name, value in vars(sys.modules["__main__"]).copy().items():
+            if isinstance(value, type) and naming.qualified(value) == f"__main__:{name}":
+                with contextlib.suppress(Exception):  # most likely no pickle names it
+                    found[name] = Bundle(value, Catalog(self._catalog), self._cache)
+        return dict(itertools.islice(found.items(), MAX_SPARE_CLASSES))
+
+    def _covered(self, state: CapturedState) -> frozenset[str]:
+        if self._cache.code is None:
+            return frozenset()
+        imported = (
+            n for n in state.uses.modules if n not in sys.modules or not naming.is_script(n)
+        )
+        reached = map(self._cache.code.reached, imported)
+        return self._setup_covers.union(syntax.wildcards(state.uses.names), *reached)
+
+    def header(self, state: CapturedState, key: bytes) -> tuple[Header, Blobs]:
+        covered = tuple(sorted(self._covered(state)))  # first, since it may find more sources
+        if self._paths[0] != sys.path:
+            paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+            self._paths = sys.path.copy(), paths
+        needs_code = self._cache.code or self._setup or state.reach.variables
+        code, facts = self._code_blob() if needs_code else {}, self._launch.facts
+        header = Header(
+            self._paths[1],
+            [],
+            self._setup,
+            next(iter(code), b""),
+            state.values,
+            (),
+            facts,
+            key,
+            covered,
+        )
+        return header, code | self._setup_blobs
+
+    def name(self, data: bytes) -> tuple[BlobId, bytes]:
+        return self._cache.name(data)
+
+    def _code_blob(self) -> Blobs:
+        """One blob for all sources, since every job lists its blobs. None if there are none."""
+        code = self._cache.code or history
+        if self._code[0] != code.version:
+            pins = code.pins()
+            found = {name: each[:2] for name, each in history.circumstances.items()}
+            data = pickle.dumps((pins.as_plain(), self._baseline.folder, found), PROTOCOL)
+            self._code = code.version, dict([self._cache.name(data)] if pins.sources else [])
+        return self._code[1]
+
+
+class _FunctionBlob:
+    """Put together anew only when arguments have added to the bundle or to what is in reach."""
+
+    def __init__(
+        self,
+        capturer: Capturer,
+        bundle: Bundle,
+        state: CapturedState,
+        key: bytes,
+        classes: dict[str, Bundle],
+    ) -> None:
+        self._capturer = capturer
+        self._bundle = bundle
+        self._state = state
+        self._key = key
+        self._classes = classes
+        self._made: tuple[object, tuple[BlobId, Blobs]] | None = None
+
+    def blobs(self) -> tuple[BlobId, Blobs]:
+        version = len(self._bundle.data), self._state.uses, history.version, sys.path
+        if self._made is None or self._made[0] != version:
+            self._made = (*version[:3], sys.path.copy()), self._make()
+        return self._made[1]
+
+    def _make(self) -> tuple[BlobId, Blobs]:
+        header, blobs = self._capturer.header(self._state, self._key)
+        for name, each in self._classes.items():
+            blob, blobs[blob] = self._capturer.name(each.data)
+            blobs |= each.blobs()
+            header = header._replace(classes=(*header.classes, (name, blob, each.key)))
+        blob, data = self._capturer.name(header.pack() + self._bundle.data)
+        return blob, {**blobs, **self._bundle.blobs(), blob: data}
+
+
+def _assigned_globals(initializer: object, catalog: Catalog) -> list[Global]:
+    function = function_in(initializer)
+    if function is None or naming.is_importable(function):
+        return []
+    variables = function.__globals__
+    module = catalog.module(variables)
+    keys = sorted(facts(function.__code__).written)
+    return [Global(module, key, variables.get(key)) for key in keys]
+
+
+def fingerprint(value: object, cache: Cache) -> bytes:
+    try:
+        return Bundle(value, Catalog(), cache).key
+    except Exception:
+        return os.urandom(DIGEST_BYTES)
+
+
+def key_of(
+    fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], code: Code | None
+) -> bytes:
+    """A fingerprint of a call that the script makes itself."""
+    return fingerprint((fn, args, kwargs), Cache(code))

@@ -1,0 +1,54 @@
+"""The layout of a function's blob: a header, and then the pickles of its bundle.
+
+The header is what a worker must know before it can unpickle the function. It is one pickled tuple
+of built-in values, to which a field may be added at the end, with a default.
+"""
+
+import io
+import pickle
+import sys
+from typing import Any, NamedTuple, TypeAlias
+
+from swimpool.capture import stored
+from swimpool.capture.pickling.steps import PROTOCOL
+
+CHANGES = "changes"  # the key of a pickle that holds changes to local modules
+
+# The folder of its files, the script's arguments and digest, and the variables that it has set.
+LaunchFacts: TypeAlias = tuple[str | None, tuple[str, ...], str, dict[str, Any]]
+
+
+class Header(NamedTuple):
+    paths: list[str]  # sys.path
+    sources: list[tuple[str, str, bool, bytes]]  # name, path, is a package, blob; or see `code`
+    initializer: tuple[Any, ...] | None  # the arguments of `Loader._initializer`
+    code: bytes = b""  # a blob with the pins, and the circumstances of the script's imports
+    values: dict[str, Any] | None = None  # of the script's process
+    classes: tuple[tuple[str, bytes, bytes], ...] = ()  # name, blob and key of those sent in case
+    launch: LaunchFacts | None = None
+    key: bytes = b""  # under which dependencies are recorded
+    covered: tuple[str, ...] = ()  # the local modules that are part of that key
+
+    def pack(self) -> bytes:
+        return pickle.dumps(tuple(self), PROTOCOL)
+
+    @classmethod
+    def read(cls, file: io.BytesIO) -> "Header":
+        return cls(*pickle.load(file))
+
+
+def load_bundle(file: io.BytesIO, scope: stored.Scope) -> tuple[Any, list[Any]]:
+    """Its root, and the changes that go with it. The scope's script becomes `__main__`."""
+    main = sys.modules["__main__"] = scope.module("__main__")
+    reader, changes, start = stored.Reader(file, scope), [], file.tell()
+    end = file.seek(0, io.SEEK_END)
+    file.seek(start)
+    (root,) = reader.load()
+    while file.tell() < end:  # what the arguments need, or changes
+        if type(more := reader.load()) is dict:
+            changes += more[CHANGES]
+    for name, definition in scope.definitions.items():
+        module, _, qualname = name.partition(":")
+        if module == "__main__" and qualname.isidentifier():
+            vars(main).setdefault(qualname, definition)
+    return root, changes

@@ -1,0 +1,143 @@
+"""What the text of a module says, without its comments and layout."""
+
+import contextlib
+import os
+import pathlib
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
+from swimpool.stealing.names import digest
+
+if TYPE_CHECKING:
+    import ast
+
+ANY_FILE = "**"  # like ANY_MODULE, for code that runs a file without importing it
+
+_RUNS_FILES = (
+    *({name} for name in ("spec_from_file_location", "SourceFileLoader", "run_path", "run_module")),
+    {"exec", "open"},
+    {"exec", "read_text"},
+)
+
+_IMPORT = re.compile(
+    r"(?:^|[;:])[ \t\f]*(?:from\b[ \t]*([\w. \t]+?)[ \t]*)?\bimport\b[ \t]*"
+    r"(\((?:#.*+|[^)#])*+\)|[^\n;#]*)",
+    re.MULTILINE,
+)
+_NOT_A_NAME = re.compile(r"#.*|\bas\s+\w+")
+
+_READER = r"(?:_*(?:load|read|scan|open|parse|genfrom|from_?file)\w*|File|Dataset|getdata)"
+_TOP_LEVEL_READ = re.compile(rf"\b{_READER}\s*\(".encode())
+_WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+-]*")
+# Calling these again, to find out which file was meant, does no harm.
+_PATH_FUNCTIONS = frozenset(
+    {"join", "dirname", "abspath", "realpath", "expanduser", "str", "format", "getcwd", "cwd"}
+    | {"Path", "resolve", "absolute", "joinpath", "with_name", "with_suffix"}
+)
+
+
+class Parsed(NamedTuple):
+    digest: bytes
+    imports: tuple[str, ...]
+
+
+def parse(text: bytes, package: str | None = None) -> Parsed:
+    import ast
+
+    tree = _tree(text)
+    if tree is None:  # importing it will say so
+        return Parsed(digest(text), ())
+    found: list[str] = []
+    names: set[str] = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            found += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            members = [alias.name for alias in node.names]
+            found += imported("." * node.level + (node.module or ""), members)
+            names.update(members)
+        elif isinstance(node, ast.Name | ast.Attribute):
+            names.add(_last_name(node))
+    found += wildcards(names)
+    try:
+        dumped = ast.dump(tree).encode("utf-8", "surrogatepass")
+    except (RecursionError, ValueError):  # generated code with endless formulas or numbers
+        dumped = text
+    return Parsed(digest(dumped), tuple(absolute(name, package) for name in found))
+
+
+def wildcards(names: set[str] | frozenset[str]) -> list[str]:
+    """What code that uses these names may load, besides what its import statements tell."""
+    if any(map(names.issuperset, _RUNS_FILES)):
+        return [ANY_MODULE, ANY_FILE]
+    return [] if names.isdisjoint(DYNAMIC_IMPORTS) else [ANY_MODULE]
+
+
+def likely_imports(source: bytes, package: str | None) -> tuple[str, ...]:
+    """Fifty times faster than `parse`, but it also takes what a string or a comment says."""
+    text = re.sub(r"\r\n?", "\n", source.decode("utf-8-sig", "replace"))
+    found: list[str] = []
+    # A backslash continues a statement but not a comment, so read it both ways.
+    for reading in {text, text.replace("\\\n", " ")}:
+        for origin, listed in _IMPORT.findall(reading):
+            names = re.findall(r"\w[\w.]*|\*", _NOT_A_NAME.sub("", listed))
+            found += imported("".join(origin.split()), names) if origin else names
+    return tuple(absolute(name, package) for name in found)
+
+
+def files_read(text: bytes, variables: Mapping[str, Any]) -> list[str]:
+    """The paths in calls such as `h5py.File(PATH)` that a module made as it was imported."""
+    tree = _tree(text) if _TOP_LEVEL_READ.search(text) else None
+    paths = (_path(each, variables) for call in _calls(tree) for each in _read_by(call))
+    return [os.path.abspath(path) for path in paths if path]
+
+
+def _tree(text: bytes) -> "ast.Module | None":
+    import ast
+
+    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the import has given them
+        return ast.parse(text)
+    return None
+
+
+def _calls(tree: "ast.Module | None") -> "Iterator[ast.Call]":
+    """Those outside of functions and of `if __name__ == ...`."""
+    import ast
+
+    waiting: list[ast.AST] = [tree] if tree else []
+    for node in waiting:
+        if isinstance(node, ast.Call):
+            yield node
+        is_guard = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+        if not (is_guard or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _read_by(call: "ast.Call") -> "list[ast.expr]":
+    """The expressions that may name a file which the call reads."""
+    import ast
+
+    given = [*call.args, *(keyword.value for keyword in call.keywords)]
+    texts = (str(each.value) for each in given if isinstance(each, ast.Constant))
+    if not re.fullmatch(_READER, _last_name(call.func)) or any(map(_WRITING_MODE.fullmatch, texts)):
+        return []
+    return given[:1] + ([call.func.value] if isinstance(call.func, ast.Attribute) else [])
+
+
+def _path(expression: "ast.expr", variables: Mapping[str, Any]) -> str | None:
+    import ast
+
+    calls = (node for node in ast.walk(expression) if isinstance(node, ast.Call))
+    if all(_last_name(call.func) in _PATH_FUNCTIONS for call in calls):
+        with contextlib.suppress(Exception):  # its variables may be gone
+            value = eval(compile(ast.Expression(expression), "<path>", "eval"), dict(variables))
+            return str(value) if isinstance(value, str | pathlib.PurePath) else None
+    return None
+
+
+def _last_name(node: object) -> str:
+    return getattr(node, "attr", None) or getattr(node, "id", "")

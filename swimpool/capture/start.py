@@ -1,0 +1,70 @@
+"""The script as it was when it imported swimpool, from which point its imports are watched."""
+
+import os
+import sys
+from types import CodeType, FrameType
+
+from swimpool.capture.sources import imports
+from swimpool.capture.sources.imports import Source
+
+arguments = tuple(sys.argv)
+executed: list[tuple[CodeType, int]] = []  # the script's code that was under way, and how far
+
+first_path = sys.path[0] if sys.path else ""
+
+_environment = dict(os.environ)
+_scripts: dict[object, Source | None] = {}
+
+
+def watch() -> None:
+    script()
+    imports.install(_history)
+    if imports.local_modules():
+        frame: FrameType | None = sys._getframe()
+        while frame:
+            if frame.f_globals.get("__name__") == "__main__":
+                executed.append((frame.f_code, frame.f_lasti))
+            frame = frame.f_back
+        _history()
+
+
+def script() -> Source | None:
+    """Its text when it was first asked for. None in a notebook or at a prompt."""
+    main = sys.modules.get("__main__")
+    if main not in _scripts:
+        path, loader = getattr(main, "__file__", None), getattr(main, "__loader__", None)
+        text = imports.read(path, loader) if path else None
+        _scripts.clear()
+        _scripts[main] = (
+            Source("__main__", os.path.abspath(path), False, text) if path and text else None
+        )
+    return _scripts[main]
+
+
+def begin_again(stored: Source) -> None:
+    """This process now runs a script that is not what its file holds."""
+    global arguments
+    arguments, _scripts[sys.modules["__main__"]] = tuple(sys.argv), stored
+
+
+def environment() -> dict[str, str]:
+    """That with which the process was started."""
+    if not (data := imports.read("/proc/self/environ")):
+        return _environment
+    pairs = (os.fsdecode(item).partition("=") for item in data.split(b"\0"))
+    return {name: value for name, _, value in pairs if name}
+
+
+def folder() -> str:
+    """That in which the process was started, as far as the script's path tells."""
+    path = getattr(sys.modules["__main__"], "__file__", "")
+    if arguments and path.endswith(os.sep + arguments[0]):
+        return path.removesuffix(arguments[0])
+    return first_path if getattr(sys.modules["__main__"], "__spec__", None) else os.curdir
+
+
+def _history() -> imports.Watcher:
+    from swimpool.capture.state.history import history
+
+    history.catch_up()
+    return history

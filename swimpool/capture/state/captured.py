@@ -1,0 +1,150 @@
+"""The script's state at one `submit` or `map`, as far as its calls can see it."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from swimpool import notices
+from swimpool.capture import start
+from swimpool.capture.pickling import generators
+from swimpool.capture.pickling.cutting import Cutter
+from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.steps import ATOMS
+from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.sources import syntax
+from swimpool.capture.state import process, settings
+from swimpool.capture.state.history import history
+from swimpool.capture.state.process import ARGUMENTS, FOLDER, VARIABLE, Values
+from swimpool.capture.state.reach import DEFINITIONS, Reach, Uses, uses_of
+from swimpool.capture.state.snapshots import Absent, Change, Path, variables
+
+_READS_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
+_READS_ANY_VARIABLE = frozenset({"environ", "getenv", "subprocess", "system", "popen"})
+_LOADS_LIBRARIES = frozenset({"CDLL", "cdll", "load_library", "dlopen", "addsitedir"})
+
+
+class CapturedState:
+    """It grows with what is pickled: an argument's class may lead to further modules."""
+
+    def __init__(self, values: Values, preset: Values) -> None:
+        """`preset` has the environment variables that the script had set above `Pool()`."""
+        self.values = values
+        self._preset = preset
+        self.uses = Uses()
+        self.reach = Reach(self.uses, {})
+        self.changes: dict[tuple[str, Path], Change] = {}  # of local modules, which are sent
+        self._parts: set[object] = set()
+        self.is_quiet = False
+        history.catch_up()
+        self._version = history.version
+        # Then nothing that an argument brings along can matter.
+        self.is_plain = not history.modules and not preset and len(values) == 1
+
+    def extend(self, cutter: Cutter) -> bool:
+        """Takes in what a pickler has met. Returns whether that was anything new."""
+        parts = [part for part in cutter.parts.values() if part.token not in self._parts]
+        self._parts = {part.token for part in cutter.parts.values()}
+        found = uses_of(
+            itertools.chain(cutter.contents.values(), *(p.contents.values() for p in parts))
+        )
+        if self.uses.covers(found):
+            return False
+        self.uses |= found
+        self.reach = history.reach(self.uses)
+        return True
+
+    def new_changes(self, pickled: Cutter) -> list[Change]:
+        """Those that have come into reach. `pickled` holds the function."""
+        found = [*history.changes(self.reach), *self._shared_variables(pickled)]
+        new = {each[:2]: each for each in found if each[:2] not in self.changes}
+        sendable = {place: each for place, each in new.items() if self._can_send(each)}
+        self.changes |= sendable
+        return list(sendable.values())
+
+    def counted(self) -> Values:
+        """The values that belong in a fingerprint. Most functions have none."""
+        values, names = self.values, self.uses.names
+        found = settings.counted(process.settings_in(values), self.reach.packages)
+        # Workers notice who else reads the command line, but compare it with the launch's.
+        if values[ARGUMENTS] != start.arguments or not names.isdisjoint(_READS_ARGUMENTS):
+            found[ARGUMENTS] = values[ARGUMENTS][1:]
+        for name, value in (self._preset | values).items():
+            if name == FOLDER or (name.startswith(VARIABLE) and self._may_read(name)):
+                found[name] = value
+        if syntax.wildcards(names) or names & _LOADS_LIBRARIES or self._extends_path():
+            found["@observed"] = True  # keeps out results for which no dependencies were recorded
+        return found
+
+    def by_path(self) -> dict[str, object]:
+        """All that counts, for a message about what differs from an earlier seed's."""
+        counted = {name.lstrip("@"): value for name, value in self.counted().items()}
+        return counted | {str(change): change.value for change in self.changes.values()}
+
+    def still_holds(self, values: Values) -> bool:
+        """Whether capturing it again would give the same, as far as that is quick to tell."""
+        if values != self.values or history.version != self._version:
+            return False
+        if not self.reach.variables:
+            return True
+        now = history.changes(self.reach)
+        return len(now) == len(self.changes) and all(
+            type(each.value) in ATOMS and self.changes.get(each[:2], (now,))[-1] is each.value
+            for each in now
+        )
+
+    def warn(self) -> None:
+        """Of what the function would find otherwise in a worker."""
+        settings.warn_of_unlisted(self.reach.packages or self.uses.modules)
+        for module, key, value in self._variables_in_reach():
+            if generators.is_generator(value) and key in self.reach.uses.names:
+                generators.warn_of_captured(f"{module}.{key}")
+
+    def _can_send(self, change: Change) -> bool:
+        if change.value is Absent or can_pickle(change.value):
+            return True
+        if not self.is_quiet:
+            notices.warn(
+                f"the script has changed {change}, but its value (a {type(change.value).__name__}) "
+                f"cannot be pickled, so calls see what importing {change.module} gives it. If they "
+                "need the script's, set it in a function, and give the pool that as initializer=.",
+                about=str(change),
+            )
+        return False
+
+    def _extends_path(self) -> bool:
+        return {"sys", "path"} <= self.uses.names and bool({"insert", "append"} & self.uses.names)
+
+    def _may_read(self, variable: str) -> bool:
+        """Libraries set variables too, as they are imported, so not every one can count."""
+        name, names = variable.removeprefix(VARIABLE), self.reach.uses.names
+        sources = [history.modules[module].source for module in self.reach.variables]
+        if variable in self.values:
+            if not names.isdisjoint(_READS_ANY_VARIABLE):
+                return True
+            sources += filter(None, [start.script()])
+        return name in names or any(name.encode(errors="replace") in each.text for each in sources)
+
+    def _shared_variables(self, pickled: Cutter) -> Iterator[Change]:
+        """After `from model import PARAMS`, the script's copy and the module's must stay one."""
+        for module, key, value in self._variables_in_reach():
+            if (id(value) in pickled.contents or id(value) in pickled.parts) and not is_value(
+                value
+            ):
+                yield Change(module, (key,), value)
+
+    def _variables_in_reach(self) -> Iterator[tuple[str, str, Any]]:
+        for module, keys in self.reach.variables.items():
+            found = variables(history.modules[module].snapshot.value)
+            for key in sorted(found if keys is None else found.keys() & keys):
+                yield module, key, found[key]
+
+
+def definitions_in(cutter: Cutter) -> dict[int, Any]:
+    """The classes, functions and modules that it has pickled, for a handle to remember."""
+    groups = [cutter.contents, *(part.contents for part in cutter.parts.values())]
+    return {
+        key: each
+        for group in groups
+        for key, each in group.items()
+        if isinstance(each, DEFINITIONS)
+    }

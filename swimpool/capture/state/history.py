@@ -1,0 +1,249 @@
+"""The script's imports of local modules: what each ran, read and left, and what it found.
+
+A worker imports these modules anew. Whatever the script has changed in one since is sent. What it
+had changed before, such as a precision that the module's constants depend on, is put back in the
+worker for the time of that import.
+"""
+
+import contextlib
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from swimpool import notices
+from swimpool.capture import start
+from swimpool.capture.fingerprints.encoder import Encoder
+from swimpool.capture.lru import Lru
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.sources import data_files, imports, project
+from swimpool.capture.sources.data_files import DataFile, Reading
+from swimpool.capture.sources.dependencies import LaunchFiles
+from swimpool.capture.sources.imports import Source
+from swimpool.capture.sources.pins import Pins
+from swimpool.capture.state import process, settings
+from swimpool.capture.state.early import mark_early_changes
+from swimpool.capture.state.reach import Module, Reach, Uses, compile_quietly, find_reach, names_in
+from swimpool.capture.state.snapshots import Absent, Change, Snapshot, Snapshots
+from swimpool.stealing.names import digest
+
+MAX_REACHES = 256  # that are remembered
+
+_Changes = dict[tuple[Snapshot, Any], Change]  # by what holds the member, and its key
+_UNWATCHED: _Changes = {}
+
+
+class Circumstances(NamedTuple):
+    """What the script had changed when it imported a module."""
+
+    values: process.Values
+    changes: bytes = b""  # a pickled list of the changes in other modules
+    key: bytes = b""
+
+
+class History:
+    def __init__(self) -> None:
+        self.modules: dict[str, Module] = {}
+        self.circumstances: dict[str, Circumstances] = {}
+        self.readings: dict[str, Reading] = {}
+        self.snapshots = Snapshots()
+        self.reloaded: list[str] = []
+        self.unwatched: list[str] = []
+        self.version = 0  # grows with each import
+        self.launch_files: LaunchFiles | None = None  # once this script leads a shared run
+        self._under_way: list[_Changes] = []  # as each import began
+        self._credited: set[str] = set()  # modules that the import of another has changed
+        self._adopted_keys: dict[str, bytes] = {}
+        self._caches: frozenset[str] = frozenset()
+        self._names: set[str] = set()
+        self._counted = 0
+        self._early: list[str] = []  # those that were imported unwatched, and are not yet examined
+        self._reaches: Lru[tuple[Uses, int], Reach] = Lru(MAX_REACHES)
+        self._lock = threading.RLock()
+        script = start.script()
+        project.include(os.curdir, os.path.dirname(script.path) if script else os.curdir)
+
+    def catch_up(self) -> None:
+        """Takes in the modules that were imported unwatched, as they are now."""
+        if len(sys.modules) == self._counted:
+            return
+        self._counted = len(sys.modules)
+        with self._lock:
+            for module in imports.local_modules(skip=self._names):
+                spec = naming.spec_of(module)
+                if spec is None or isinstance(spec.loader, imports.Loader):
+                    continue
+                if getattr(spec, "_initializing", False):
+                    self._counted = 0  # it is the one that imports swimpool
+                    self._names.discard(spec.name)
+                elif not naming.is_script(spec.name) and (source := imports.source_of(spec)):
+                    data_files.include_folder_of(source)
+                    reading = Reading(spec.name, None)
+                    reading.add_named(module, source)
+                    self._keep(module, source, reading, self._circumstances(source, _UNWATCHED))
+                    self._early.append(spec.name)
+                    self.unwatched.append(spec.name)
+
+    def choose(self, found: Source) -> bytes:
+        if self.launch_files is None or found.module in self.modules:
+            return found.text
+        text = self.launch_files.choose_text(found)
+        if text != found.text:
+            _warn_of_edit(found.path)
+        return text
+
+    @contextlib.contextmanager
+    def importing(self, module: ModuleType, source: Source) -> Iterator[None]:
+        name, choose = source.module, self._choose_file if self.launch_files else None
+        with self._lock:
+            if name in self.modules:  # a reload reads its files anew
+                choose = None
+                for path in self.readings[name].files:
+                    data_files.pinned.pop(path, None)
+            before = self._changes_near(source)
+            circumstances = self._circumstances(source, before)
+            self._under_way.append(before)
+        try:
+            with data_files.watching(module, source, choose) as reading:
+                yield
+        finally:
+            self._under_way = [each for each in self._under_way if each is not before]
+        with self._lock:
+            self._credit(name, before, self._changes_near(source))
+            self._keep(module, source, reading, circumstances)
+
+    def after_library(self, name: str) -> None:
+        return None
+
+    def source_of(self, spec: Any) -> Source | None:
+        """The text that the script has run for a module, or else would."""
+        known = self.modules.get(spec.name)
+        if known and known.snapshot.value is sys.modules.get(spec.name):
+            return known.source
+        return imports.hook.pins.get(spec.name) or imports.source_of(spec)
+
+    def pins(self) -> Pins:
+        with self._lock:
+            names = sorted(self._loaded())
+            files = {path: f for name in names for path, f in self.readings[name].files.items()}
+            return Pins(tuple(self.modules[name].source for name in names), tuple(files.values()))
+
+    def key(self, name: str) -> bytes:
+        """What counts in a module's fingerprint besides its code."""
+        if name not in self.modules:
+            return b""
+        if name in self._adopted_keys:
+            return self._adopted_keys[name]
+        read = self.readings[name].files
+        files = [file.digest for path, file in read.items() if path not in self._caches]
+        return self.circumstances[name].key + b"".join(sorted(files))
+
+    def adopt(self, keys: dict[str, bytes], caches: Iterable[str]) -> None:
+        """Takes on what the launch's first seed saw, where this script could not see the same."""
+        self._adopted_keys, self._caches = keys, frozenset(caches)
+
+    def reach(self, uses: Uses) -> Reach:
+        with self._lock:
+            found = self._reaches.get((uses, self.version))
+            if found is None:
+                tracked = {n: self.modules[n] for n in self._loaded() if not naming.is_script(n)}
+                found = find_reach(uses, tracked)
+                if found.variables and self._early:
+                    self._credited |= mark_early_changes(self._early, start.executed, tracked)
+                    self._early = []
+                self._reaches.put((uses, self.version), found)
+            return found
+
+    def changes(self, reach: Reach) -> list[Change]:
+        """What a worker that imports the modules in reach would lack."""
+        with self._lock:
+            found: _Changes = {}
+            for name, keys in reach.variables.items():
+                module, imported = self.modules[name].snapshot, reach.variables.keys()
+                for holder, change in self.snapshots.changes(module, keys, imported, sampled=False):
+                    found.setdefault((holder, change.path[-1]), change)
+            return list(found.values())
+
+    def _loaded(self) -> list[str]:
+        return [n for n, each in self.modules.items() if each.snapshot.value is sys.modules.get(n)]
+
+    def _keep(
+        self, module: ModuleType, source: Source, reading: Reading, circumstances: Circumstances
+    ) -> None:
+        name = source.module
+        self.reloaded += [name] * (name in self.modules)
+        self.modules[name] = Module(source, self.snapshots.of_module(module))
+        self.readings[name], self.circumstances[name] = reading, circumstances
+        self.version += 1
+
+    def _changes_near(self, source: Source) -> _Changes:
+        """For an import within another, only in the modules that it names or that had changes."""
+        names: Iterable[str] = self._loaded()
+        if self._under_way:
+            changed = {change.module for each in self._under_way for change in each.values()}
+            names = [
+                n for n in names if n in changed or n.rpartition(".")[2].encode() in source.text
+            ]
+        return {
+            (holder, change.path[-1]): change
+            for name in names
+            if name != source.module
+            for holder, change in self.snapshots.changes(
+                self.modules[name].snapshot, None, None, sampled=True
+            )
+        }
+
+    def _credit(self, name: str, before: _Changes, after: _Changes) -> None:
+        """A worker that imports this module makes its changes itself, for its own host."""
+        for (holder, key), change in after.items():
+            earlier = before.get((holder, key))
+            if holder.members is not None and not (earlier and earlier.value is change.value):
+                holder.makers[key] = name
+                self._credited.add(change.module)
+                holder.members[key] = self.snapshots.of(change.value, anew=True)
+                if change.value is Absent:
+                    del holder.members[key]
+
+    def _circumstances(self, source: Source, changed: _Changes) -> Circumstances:
+        values = process.lasting_values()
+        counted = settings.counted(process.settings_in(values), None)
+        if values[process.ARGUMENTS] != start.arguments:
+            counted[process.ARGUMENTS] = values[process.ARGUMENTS][1:]
+        data, parts = b"", [repr(counted).encode()] if counted else []
+        touched = self._credited | {change.module for change in changed.values()}
+        if self._under_way:
+            touched = {name for name in touched if name.rpartition(".")[2].encode() in source.text}
+        if changed is not _UNWATCHED and (touched or (self._early and not self._under_way)):
+            names = names_in(compile_quietly(source))
+            names |= {part for name in names for part in name.split(".")}
+            near = (name for name in self.modules if name.rpartition(".")[2] in names)
+            reach = self.reach(Uses(names, frozenset(near)))
+            changes = [each.packed() for each in self.changes(reach)]
+            with contextlib.suppress(Exception):  # a function that needs them gets a warning
+                file = io.BytesIO()
+                Reducer(file, Catalog(), by_name=False).dump(changes)
+                if changes:
+                    data, parts = file.getvalue(), [*parts, Encoder(Catalog()).value(changes).data]
+        return Circumstances(values, data, digest(*parts) if parts else b"")
+
+    def _choose_file(self, found: DataFile) -> DataFile:
+        assert self.launch_files
+        chosen = self.launch_files.choose_file(found)
+        if chosen.digest != found.digest and chosen.content is not None:
+            _warn_of_edit(found.path)
+        return chosen
+
+
+def _warn_of_edit(path: str) -> None:
+    notices.warn(
+        f"{path} has changed since this launch first read it, and the launch keeps its first "
+        "version. Launch the run again to use the new one."
+    )
+
+
+history = History()

@@ -1,0 +1,125 @@
+"""A process's settings, command line, environment and working directory, as one table of values.
+
+Every element runs the code above `Pool()` itself, and its workers inherit the environment and the
+folder that it leaves. So of these two, only what the script has changed since is sent.
+"""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import TypeAlias
+
+from swimpool import notices
+from swimpool.capture.state import settings
+from swimpool.capture.state.arguments import WatchedArguments
+
+Values: TypeAlias = settings.Values
+
+ARGUMENTS = "@argv"
+FOLDER = "@folder"
+VARIABLE = "@$"  # and then its name; the value is None if it has been unset
+
+# What the scheduler or the peer has set for this element or this worker.
+_ELEMENTS_OWN = ("TMPDIR", "TMP", "TEMP")
+_ELEMENTS_OWN_ENDS = ("_NUM_THREADS", "_MAXIMUM_THREADS", "_VISIBLE_DEVICES", "_DEVICE_ORDINAL")
+_PRESET = "_SWIMPOOL_PRESET"
+_OURS = ("SWIMPOOL_", "_SWIMPOOL_")
+
+
+def lasting_values() -> Values:
+    """The settings and the command line."""
+    values = settings.read()
+    values[ARGUMENTS] = tuple(list.copy(sys.argv) if isinstance(sys.argv, list) else sys.argv)
+    return values
+
+
+def settings_in(values: Values) -> Values:
+    return {name: value for name, value in values.items() if name[0] != "@"}
+
+
+def changed_variables(before: dict[str, str]) -> Values:
+    now = os.environ
+    return {
+        VARIABLE + name: now.get(name)
+        for name in sorted(before.keys() | now.keys())
+        if before.get(name) != now.get(name)
+        and not (
+            name in _ELEMENTS_OWN or name.endswith(_ELEMENTS_OWN_ENDS) or name.startswith(_OURS)
+        )
+    }
+
+
+def note_preset(script: str, preset: Values) -> None:
+    """Tells this element's workers which variables its script has set, and which script that is."""
+    os.environ[_PRESET] = "=".join([script, *(name.removeprefix(VARIABLE) for name in preset)])
+
+
+class Baseline:
+    """The environment and the folder with which workers start."""
+
+    def __init__(self) -> None:
+        self.folder = _folder()
+        self._environment = dict(os.environ)
+        self._raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
+        self._last = self._raw.copy(), self.folder
+        self._changes: Values = {}
+
+    def read(self) -> Values:
+        """The values of this process."""
+        if self._last != (self._raw, folder := _folder()):
+            self._last, self._changes = (
+                (self._raw.copy(), folder),
+                changed_variables(self._environment),
+            )
+            if folder != self.folder:
+                self._changes[FOLDER] = folder.removeprefix(os.path.join(self.folder, ""))
+        return lasting_values() | self._changes if self._changes else lasting_values()
+
+    def apply(self, wanted: Values, names: Iterable[str], on_read: Callable[[str], None]) -> None:
+        """In a worker, sets the named values. `on_read` hears who reads the command line."""
+        names = set(names)
+        for name in names:
+            if name == ARGUMENTS:
+                sys.argv = WatchedArguments(wanted.get(name, ("",)), on_read)
+            elif name == FOLDER:
+                self._enter(os.path.join(self.folder, wanted.get(name, "")))
+            elif name.startswith(VARIABLE):
+                key = name.removeprefix(VARIABLE)
+                _set_variable(key, wanted.get(name, self._environment.get(key)))
+        settings.apply(wanted, (name for name in names if name[0] != "@"))
+
+    def adopt_preset(self, script: str, preset: Values) -> None:
+        """If this element runs an edited script, the launch's variables replace its own."""
+        own_script, *own = os.environ.get(_PRESET, script).split("=")
+        if own_script != script:
+            for name, value in (dict.fromkeys(own) | preset).items():
+                _set_variable(name.removeprefix(VARIABLE), value)
+            self._environment = dict(os.environ)
+
+    def _enter(self, folder: str) -> None:
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            notices.warn(
+                f"the script has changed to the folder {folder}, which workers on "
+                f"{os.uname().nodename} cannot enter ({error.strerror}). Their calls look for "
+                "relative paths in another folder. Use one that all hosts share.",
+                about=FOLDER,
+            )
+
+
+def _folder() -> str:
+    try:
+        return os.getcwd()
+    except OSError:  # it has been deleted
+        return ""
+
+
+def _set_variable(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+    if name == "TZ":
+        time.tzset()
