@@ -23,6 +23,7 @@ from swimpool.capture.pickling.bytecode import absolute, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
@@ -226,7 +227,9 @@ class Encoder:
 
     def _reduced(self, obj: Any) -> bytes:
         kind = type(obj)
-        reduction = self._rules().reducer_override(obj)
+        reduction = rule_for(kind).key(obj)
+        if reduction is NotImplemented:
+            reduction = self._rules().reducer_override(obj)
         if reduction is not NotImplemented:
             return self._reduction(obj, reduction)
         if kind is types.FunctionType or kind is CACHED_FUNCTION or issubclass(kind, type):

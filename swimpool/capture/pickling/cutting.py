@@ -20,6 +20,7 @@ from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, SCOPE, Step, array_type
@@ -110,6 +111,14 @@ class Cutter(Reducer):
             self.parts[id(obj)] = self._shelf.part(obj)
         return self.parts[id(obj)].step
 
+    def token(self, obj: Any) -> bytes | None:
+        if id(obj) not in self._shelf.tokens:
+            whole = _Whole(self._shelf)
+            whole.dump(obj)
+            token = blob_id(whole.file.getvalue()) if whole.stands_alone() else None
+            self._shelf.tokens[id(obj)] = token, obj
+        return self._shelf.tokens[id(obj)][0]
+
     def blobs(self) -> dict[BlobId, bytes]:
         return {name: data for part in self.parts.values() for name, data in part.blobs.items()}
 
@@ -132,6 +141,32 @@ class _Probe(Cutter):
     def _refer(self, obj: Any) -> Step:
         return Step(tuple)
 
+    def token(self, obj: Any) -> None:
+        return None
+
+
+class _Whole(Cutter):
+    """Pickles a value with all that it needs of the script's, to be hashed."""
+
+    def __init__(self, shelf: "Shelf") -> None:
+        super().__init__(shelf, (), by_name=False)
+        self.catalog = Catalog(shelf.catalog)
+
+    def token(self, obj: Any) -> None:
+        return None
+
+    def stands_alone(self) -> bool:
+        """Whether it can serve other functions, which have their own copies of classes."""
+        kept = {id(cls.__base__) for cls in self._classes() if rule_for(type(cls)).define}
+        if any(id(cls) not in kept and not rule_for(type(cls)).define for cls in self._classes()):
+            return False
+        functions = [each for each in self.contents.values() if type(each) is types.FunctionType]
+        withheld = {name.partition("=")[2] for name in self.catalog.withheld}
+        return all(withheld.isdisjoint(facts(each.__code__).globals) for each in functions)
+
+    def _classes(self) -> list[type]:
+        return [each for each in self.needs.values() if isinstance(each, type)]
+
 
 class Shelf:
     """Pickles the values of one `submit` or `map`, and knows their large parts by identity."""
@@ -142,13 +177,14 @@ class Shelf:
         self._latest: dict[int, Part] = {}
         self._repeated: Lru[int, Part] | None = None
         self._searching = True
+        self.tokens: dict[int, tuple[bytes | None, object]] = {}  # of the value being pickled
 
     def dump(self, root: object, *, by_name: bool) -> Cutter:
         """The pickler that holds the pickle of `root`, its parts and its needs."""
         known = [*self._latest.values(), *(self._repeated.values() if self._repeated else ())]
         cuts = {id(part.value) for part in known if part.inner is not None}
         cutter = self._try(root, cuts, by_name, small=True) or self._search(root, by_name)
-        self._latest = cutter.parts.copy()
+        self._latest, self.tokens = cutter.parts.copy(), {}
         for key, part in cutter.parts.items():
             if part.repeated:
                 self._repeated = self._repeated or Lru(MAX_REPEATED, MAX_REPEATED_BYTES)
@@ -157,7 +193,7 @@ class Shelf:
 
     def forget(self) -> None:
         """The user's code has run, and may have changed any of the values."""
-        self._latest = {}
+        self._latest, self.tokens = {}, {}
         self._repeated = None
 
     def _try(self, root: object, cuts: Iterable[int], by_name: bool, small: bool) -> Cutter | None:

@@ -9,7 +9,7 @@ import types
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture.pickling import libraries, naming
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.classes import reduce_class
 from swimpool.capture.pickling.functions import CACHED_FUNCTION, reduce_cached, reduce_function
@@ -29,12 +29,18 @@ class Reducer(pickle.Pickler):
         self.by_name = by_name
         self.needs: dict[str, Any] = {}
         self._open_classes = 0
-        self._postponed: list[Global] = []
+        self._postponed: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
         kind = type(obj)
         if kind is Step:
             return obj.function, obj.arguments
+        rule = libraries.rule_for(kind)
+        if (
+            rule is not libraries.NO_RULE
+            and (found := rule.reduce(obj, self)) is not NotImplemented
+        ):
+            return found
         if kind is types.FunctionType or kind is CACHED_FUNCTION or issubclass(kind, type):
             if obj.__module__ == stored.__name__ or naming.is_importable(obj):
                 return NotImplemented
@@ -42,7 +48,8 @@ class Reducer(pickle.Pickler):
                 return stored.attribute, ("types", _BUILTIN_TYPES[obj])
             if issubclass(kind, type) and not obj.__flags__ & _HEAP_TYPE:
                 return NotImplemented
-            return self.definition(obj)
+            found = libraries.rule_for_definition(obj).reduce(obj, self)
+            return self.definition(obj) if found is NotImplemented else found
         if kind is Global:
             self.needs[obj.name] = obj
             self.catalog.things.setdefault(obj.name, obj)  # a handle's is from another catalog
@@ -64,13 +71,23 @@ class Reducer(pickle.Pickler):
         return self.by_value(obj, name)
 
     def by_value(self, obj: Any, name: str | None) -> Reduction:
+        if define := libraries.rule_for(type(obj)).define:
+            return define(obj, name, self)
         if isinstance(obj, type):
             return reduce_class(obj, name)
         if isinstance(obj, types.FunctionType):
             return reduce_function(obj, name, self.catalog, self._due)
         return reduce_cached(obj, name)
 
-    def _due(self, used: tuple[Global, ...]) -> tuple[Global, ...]:
+    def token(self, obj: Any) -> bytes | None:
+        """Under which a worker may keep a value that is slow to build. None if it must not."""
+        return None
+
+    def when_complete(self, step: Step) -> tuple[Step, ...]:
+        """The step, unless it must wait until the functions so far have their globals."""
+        return self._due((step,))
+
+    def _due(self, used: tuple[Any, ...]) -> tuple[Any, ...]:
         """Those of a function's globals that go with it. A method's wait for its class."""
         if not self._open_classes:
             return used
@@ -84,8 +101,8 @@ class Reducer(pickle.Pickler):
         self._open_classes += 1 if mark.opens else -1
         if self._open_classes:
             return ()
-        due, self._postponed = tuple(self._postponed), []
-        return due
+        due, self._postponed = self._postponed, []
+        return tuple(sorted(due, key=lambda each: type(each) is Step))  # steps need the globals
 
     def _module(self, module: types.ModuleType) -> Reduction:
         if not naming.is_script(module.__name__):

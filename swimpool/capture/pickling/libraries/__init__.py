@@ -1,0 +1,70 @@
+"""Rules for libraries' values that `pickle` refuses, changes, or writes differently each time.
+
+Each module here has `RULES`, by class name, and is imported when a value of its library turns up.
+A rule covers the subclasses too. The functions that rebuild values are in `stored.libraries`.
+"""
+
+import functools
+import importlib
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from swimpool.capture import stored
+from swimpool.capture.pickling.steps import Reduction, Step
+
+if TYPE_CHECKING:
+    from swimpool.capture.pickling.reducer import Reducer
+
+MAX_TYPES = 1024  # whose rules are remembered
+DEFINITIONS = "<definitions>"  # the rule for functions and classes that a library makes as it runs
+
+# For each top-level module, the module here that has its rules.
+_TABLES = {
+    "_box": "numba",
+    "mpmath": "mpmath",
+    "numba": "numba",
+    "torch": "torch",
+}
+
+
+def _as_usual(*_: object) -> Any:
+    return NotImplemented
+
+
+class Rule(NamedTuple):
+    """`reduce` and `key` return a reduction, or NotImplemented to leave the value as it is."""
+
+    reduce: "Callable[[Any, Reducer], Any]" = _as_usual
+    # What the fingerprint covers, if that is not what travels.
+    key: Callable[[Any], Any] = _as_usual
+    # For a value that has a name, as the script's functions do: the reduction behind the name.
+    define: "Callable[[Any, str | None, Reducer], Reduction] | None" = None
+
+
+NO_RULE = Rule()
+
+
+def _find_rule(kind: type) -> Rule:
+    for base in kind.__mro__:
+        if rule := _rules_of(base).get(base.__name__):
+            return rule
+    return NO_RULE
+
+
+rule_for: Callable[[type], Rule] = functools.lru_cache(MAX_TYPES)(_find_rule)
+
+
+def rule_for_definition(definition: Any) -> Rule:
+    """For a function or a class that cannot be imported."""
+    return _rules_of(definition).get(DEFINITIONS, NO_RULE)
+
+
+def _rules_of(definition: Any) -> dict[str, Rule]:
+    table = _TABLES.get(str(definition.__module__).partition(".")[0])
+    return importlib.import_module(f"{__name__}.{table}").RULES if table else {}
+
+
+def imported(module: str, path: str) -> Reduction:
+    """A value that the worker finds in a module. It counts by that module's code or version."""
+    return stored.same, (Step(stored.attribute, module, path), sys.modules[module])

@@ -1,0 +1,193 @@
+"""numba's compiled functions travel as their Python code and options, and are compiled on arrival.
+
+Its own pickles hold a random id, and whatever has been compiled so far. `cache=True` stays behind,
+since numba's files do not notice that a global has changed.
+"""
+
+import sys
+import types
+from typing import Any
+
+from swimpool.capture import stored
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.functions import cell_contents
+from swimpool.capture.pickling.libraries import Rule, imported
+from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.steps import SCOPE, Reduction, Step, Unkeyed
+from swimpool.capture.stored import libraries as rebuild
+
+
+def _function(function: Any, reducer: Reducer) -> Any:
+    if type(function).__module__.startswith("numba.cuda"):
+        return NotImplemented
+    if naming.is_importable(function):
+        return imported(function.__module__, function.__qualname__)
+    return reducer.definition(function)
+
+
+def _compiled(
+    function: Any, name: str | None, reducer: Reducer, code: Any, signatures: Any, **options: Any
+) -> Reduction:
+    """In stages, since its code may call it, and since compiling needs all of its globals."""
+    token = Unkeyed(reducer.token(function))
+    stages = (
+        *_overloads([code]),
+        Step(rebuild.numba_initialize, function, code, options),
+        *reducer.when_complete(Step(rebuild.numba_compile, function, token, signatures)),
+    )
+    arguments = (SCOPE, name, token, type(function))
+    return rebuild.numba_function, arguments, stages, None, None, stored.same
+
+
+def _jit(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+    signatures = [] if function._can_compile else function.nopython_signatures
+    options = {"locals": function.locals, "targetoptions": _sorted(function.targetoptions)}
+    return _compiled(function, name, reducer, function.py_func, _listed(signatures), **options)
+
+
+def _vectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+    inner = function._dispatcher
+    signatures = [each.signature for each in inner.overloads.values()] if function._frozen else []
+    identity = function.identity
+    if identity is None and function.reorderable:
+        identity = "reorderable"
+    options = {"identity": identity, "targetoptions": _sorted(inner.targetoptions)}
+    return _compiled(function, name, reducer, inner.py_func, _listed(signatures), **options)
+
+
+def _guvectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+    builder = function.gufunc_builder
+    options = {
+        "signature": builder.signature,
+        "identity": function._identity,
+        "is_dynamic": function.is_dynamic,
+        "targetoptions": _sorted(builder.targetoptions),
+        "writable_args": builder.writable_args,
+    }
+    signatures = _listed(builder._sigs if function._frozen else ())
+    return _compiled(function, name, reducer, builder.py_func, signatures, **options)
+
+
+def _cfunc(function: Any, reducer: Reducer) -> Reduction:
+    code, compiler = function._pyfunc, function._compiler
+    if _is_importable_as(code, function):
+        return imported(code.__module__, code.__qualname__)
+    options = _sorted(compiler.targetoptions) | {"locals": compiler.locals}
+    token = Unkeyed(reducer.token(function))
+    return rebuild.numba_cfunc, (
+        token,
+        code,
+        *_listed([function._sig]),
+        options,
+        *_overloads([code]),
+    )
+
+
+def _jitclass(cls: Any, reducer: Reducer) -> Reduction:
+    plain = cls.__base__
+    if _is_importable_as(plain, cls):
+        return imported(plain.__module__, plain.__qualname__)
+    return reducer.definition(cls)
+
+
+def _define_jitclass(cls: Any, name: str | None, reducer: Reducer) -> Reduction:
+    methods = [each.py_func for each in cls.class_type.jit_methods.values()]
+    fields = tuple(cls.class_type.struct.items())
+    token = Unkeyed(reducer.token(cls))
+    return rebuild.numba_class, (SCOPE, name, token, cls.__base__, fields, *_overloads(methods))
+
+
+def _instance(instance: Any, _: Reducer) -> Reduction:
+    kind = instance._numba_type_
+    fields = {field: getattr(instance, field) for field in kind.struct}
+    return rebuild.numba_instance, (_class_of(kind),), fields, None, None, stored.set_attributes
+
+
+def _class_of(instance_type: Any) -> Any:
+    known = sys.modules["numba.core.typing.asnumbatype"].as_numba_type.lookup
+    return next(cls for cls, kind in known.items() if kind is instance_type)
+
+
+def _list(items: Any, _: Reducer) -> Any:
+    if not hasattr(items, "_typed"):  # the type of that name, for Python's own lists
+        return NotImplemented
+    if not items._typed:
+        return type(items), ()
+    return type(items).empty_list, (items._dtype,), None, iter(items)
+
+
+def _dict(items: Any, _: Reducer) -> Reduction:
+    if not items._typed:
+        return type(items), ()
+    kinds = items._dict_type.key_type, items._dict_type.value_type
+    return type(items).empty, kinds, None, None, iter(items.items())
+
+
+def _type_key(kind: Any) -> Any:
+    """Its pickle holds a serial number, which is the same everywhere only for the built-in ones."""
+    if getattr(sys.modules["numba.core.types"], kind.name, None) is kind:
+        return NotImplemented
+    return type(kind), (kind.name,)
+
+
+def _type_made_from(*attributes: str) -> Rule:
+    """For a type that may contain a jitclass, whose address is then part of its name."""
+    return Rule(lambda kind, _: (type(kind), tuple(getattr(kind, key) for key in attributes)))
+
+
+def _overloads(functions: list[Any]) -> list[Step]:
+    """Repeats `register_jitable` and `overload` for the script's functions that these call."""
+    steps = []
+    waiting = list(functions)
+    for function in waiting:
+        used = [function.__globals__.get(key) for key in facts(function.__code__).globals]
+        for value in (*used, *(value for _, value in cell_contents(function))):
+            if type(value) is not types.FunctionType or value in waiting:
+                continue
+            if not naming.is_importable(value):
+                waiting.append(value)
+                for each in _templates(value):
+                    options = (_sorted(each._jit_options), each._strict, each._inline._inline)
+                    steps.append(Step(rebuild.numba_overload, value, each._overload_func, *options))
+    return steps
+
+
+def _templates(function: Any) -> list[Any]:
+    registered = sys.modules["numba.core.typing.templates"].builtin_registry.globals
+    found = [each for value, kind in registered if value is function for each in kind.templates]
+    return [each for each in found if hasattr(each, "_overload_func")]
+
+
+def _is_importable_as(plain: Any, compiled: Any) -> bool:
+    home = plain.__module__
+    return (
+        not naming.is_script(home) and vars(sys.modules[home]).get(plain.__qualname__) is compiled
+    )
+
+
+def _listed(signatures: Any) -> tuple[Any, ...]:
+    """Each as its return type and its arguments' types."""
+    parse = sys.modules["numba.core.sigutils"].normalize_signature
+    return tuple((returned, *arguments) for arguments, returned in map(parse, signatures))
+
+
+def _sorted(options: dict[str, Any]) -> dict[str, Any]:
+    return dict(sorted(options.items()))
+
+
+RULES = {
+    "Dispatcher": Rule(_function, define=_jit),
+    "DUFunc": Rule(_function, define=_vectorize),
+    "GUFunc": Rule(_function, define=_guvectorize),
+    "CFunc": Rule(_cfunc),
+    "JitClassType": Rule(_jitclass, define=_define_jitclass),
+    "Box": Rule(_instance),
+    "List": Rule(_list),
+    "Dict": Rule(_dict),
+    "Type": Rule(key=_type_key),
+    "ClassInstanceType": Rule(lambda kind, _: (rebuild.numba_instance_type, (_class_of(kind),))),
+    "ListType": _type_made_from("item_type"),
+    "DictType": _type_made_from("key_type", "value_type"),
+    "Optional": _type_made_from("type"),
+}
