@@ -22,7 +22,8 @@ def log_probability(theta, x, y):
 
 start = [2, 1, 0] + np.random.rand(8, 3) ** 3
 with swimpool.Pool() as pool:
-    backend = emcee.backends.HDFBackend(pool.output("chain.h5"))
+    backend = emcee.backends.HDFBackend("chain.h5")
+    backend.reset(8, 3)
     sampler = emcee.EnsembleSampler(8, 3, log_probability, args=(x, y), pool=pool, backend=backend)
     sampler.run_mcmc(start, 20)
     print(sampler.get_chain().shape, sampler.get_chain(flat=True).mean(axis=0))
