@@ -16,6 +16,7 @@ from swimpool.capture import stored
 from swimpool.capture.inputs import Inputs
 from swimpool.capture.pickling import naming
 from swimpool.capture.results import open_values
+from swimpool.capture.stored import libraries
 
 MAX_CLASSES = 1024  # that are remembered, so that equal names give the same class
 MAX_REASON_CHARS = 200
@@ -219,6 +220,8 @@ class _Reader(stored.Reader):
             return _nothing
         if surveying and module.partition(".")[0] not in sys.stdlib_module_names:
             return _kind(name)  # not worth an import
+        if module == libraries.__name__:
+            return _HARMLESS.get(name) or functools.partial(_library_value, name)
         return _attribute(module, name)
 
 
@@ -260,6 +263,25 @@ def _numpy_scalar(code: str, value: object) -> Any:
     return stored.numpy_scalar(code, value) if _may_import("numpy") else value
 
 
+def _library_value(rebuild: str, *arguments: object) -> Any:
+    try:
+        return getattr(libraries, rebuild)(*arguments)
+    except Exception:  # the library is not installed here, or cannot take a stand-in
+        return _kind(rebuild)(*arguments)
+
+
+def _tensor(cls: Any, data: Any, requires_grad: bool) -> Any:
+    if isinstance(cls, _Kind):
+        return data
+    return _library_value("torch_tensor", cls, data, requires_grad)
+
+
+def _mapped_file(view: tuple[Any, ...], *_: object) -> Any:
+    return _kind("memmap")(view[0])
+
+
+# In place of the functions of `stored` and `stored.libraries` that would run or compile the
+# script's code, change this process, or open files.
 _HARMLESS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "bare_class": _class,
@@ -272,12 +294,28 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "fill_declared": _nothing,
     "fill_function": _nothing,
     "function": _function,
+    "hdf5_file": lambda path, *_: _kind("File")(path),
+    "hdf5_member": lambda file, name: _kind("Member")(file, name),
+    "jax_fill": _nothing,
+    "jax_function": lambda *_: _kind("<function>"),
     "module": _kind,
+    "numba_cfunc": lambda *_: _kind("<function>"),
+    "numba_class": _function,
+    "numba_compile": _nothing,
+    "numba_function": _function,
+    "numba_initialize": _nothing,
+    "numba_instance": lambda cls: cls(),
+    "numba_instance_type": stored.same,
+    "numba_overload": _nothing,
     "numpy_scalar": _numpy_scalar,
+    "pint_fill": _nothing,
+    "read_only_map": _mapped_file,
     "register_implementation": _nothing,
     "register_model": _nothing,
     "register_pytree": _nothing,
     "script_module": lambda _, name: _kind(name),
     "set_fields": _nothing,
     "set_global": _nothing,
+    "torch_tensor": _tensor,
+    "writable_map": _mapped_file,
 }
