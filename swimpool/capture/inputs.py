@@ -12,6 +12,7 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from swimpool.capture.pickling.files import stands_for_file
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, array_type, is_numpy_number
 
 MAX_PLAIN_CHARS = 256
@@ -77,6 +78,7 @@ def as_column(values: Any) -> Any:
     if type(values) is array_type():
         dtype = values.dtype
         is_plain = is_numpy_number(dtype.type) and dtype.isnative and dtype.metadata is None
+        is_plain = is_plain and not stands_for_file(values)
         return values if is_plain and values[:1].nbytes <= MAX_PLAIN_ROW_BYTES else None
     kind = type(values[0])
     if is_numpy_number(kind) and len(set(map(type, values))) == 1:

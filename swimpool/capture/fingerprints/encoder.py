@@ -21,9 +21,10 @@ from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling.bytecode import absolute, facts
 from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.files import stands_for_file
 from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.identity import is_value
-from swimpool.capture.pickling.libraries import rule_for
+from swimpool.capture.pickling.libraries import Hashed, rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
@@ -109,6 +110,8 @@ class Encoder:
             return self._bytes(obj)
         if kind is Handle:
             return self._handle(obj._part)
+        if kind is Hashed:
+            return _node(b"b", [b"s", obj.blob])
         key = id(obj)
         if key in self._constants:
             return self._constants[key][0]
@@ -289,5 +292,7 @@ class _Preview(Encoder):
 def _is_flat_data(obj: Any) -> bool:
     numpy = sys.modules["numpy"]
     if type(obj) is not numpy.ndarray and not isinstance(obj, numpy.generic):
+        return False
+    if stands_for_file(obj):
         return False
     return not obj.dtype.hasobject and obj.dtype.metadata is None and obj.dtype.isbuiltin != 2

@@ -18,6 +18,7 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.files import stands_for_file
 from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.identity import is_value
 from swimpool.capture.pickling.libraries import rule_for
@@ -292,7 +293,7 @@ class Shelf:
 def _is_large_buffer(value: Any) -> bool:
     if type(value) is bytearray:
         return len(value) >= LARGE_BYTES
-    return bool(value.nbytes >= LARGE_BYTES and not value.dtype.hasobject)
+    return value.nbytes >= LARGE_BYTES and not (value.dtype.hasobject or stands_for_file(value))
 
 
 def _share(some: dict[int, Any], others: dict[int, Any]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.functions import CACHED_FUNCTION
+from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.steps import ATOMS, Global, Mark, Step, Unkeyed
 
@@ -40,4 +41,4 @@ def is_value(obj: Any) -> bool:
         return any(base.__name__ in _NUMPY_VALUES for base in kind.__mro__)
     if kind.__name__ == "TypeAliasType":  # it may refer to itself
         return False
-    return kind.__module__ in _VALUE_MODULES
+    return kind.__module__ in _VALUE_MODULES or rule_for(kind).is_value

@@ -23,6 +23,8 @@ _BUILTIN_TYPES = {kind: name for name, kind in vars(types).items() if isinstance
 class Reducer(pickle.Pickler):
     """With `by_name`, the script's things are only named, and are collected in `needs`."""
 
+    for_script = False  # whether it pickles a result, and not something for a worker
+
     def __init__(self, file: Any, catalog: Catalog, *, by_name: bool) -> None:
         super().__init__(file, PROTOCOL)
         self.catalog = catalog

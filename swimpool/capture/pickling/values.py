@@ -12,6 +12,8 @@ from swimpool.capture.pickling.steps import SCOPE, Reduction
 
 
 class _Writer(Reducer):
+    for_script = True
+
     def definition(self, obj: Any) -> Reduction:
         name = naming.known_name(obj)
         return self.by_value(obj, None) if name is None else (stored.named, (SCOPE, name))

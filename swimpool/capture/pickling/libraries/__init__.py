@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swimpool.capture import stored
+from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.steps import Reduction, Step
 
 if TYPE_CHECKING:
@@ -22,8 +23,23 @@ DEFINITIONS = "<definitions>"  # the rule for functions and classes that a libra
 # For each top-level module, the module here that has its rules.
 _TABLES = {
     "_box": "numba",
+    "_ctypes": "ctypes",
+    "astropy": "astropy",
+    "ctypes": "ctypes",
+    "decimal": "contexts",
+    "gmpy2": "contexts",
+    "h5py": "h5py",
+    "jax": "jax",
+    "jaxlib": "jax",
     "mpmath": "mpmath",
     "numba": "numba",
+    "numpy": "numpy",
+    "pandas": "frames",
+    "pint": "pint",
+    "polars": "frames",
+    "scipy": "scipy",
+    "sklearn": "scipy",
+    "sympy": "sympy",
     "torch": "torch",
 }
 
@@ -40,6 +56,13 @@ class Rule(NamedTuple):
     key: Callable[[Any], Any] = _as_usual
     # For a value that has a name, as the script's functions do: the reduction behind the name.
     define: "Callable[[Any, str | None, Reducer], Reduction] | None" = None
+    is_value: bool = False  # nothing depends on whether two equal ones are the same object
+
+
+class Hashed(NamedTuple):
+    """In a key, it stands for the large bytes object that has this hash."""
+
+    blob: bytes
 
 
 NO_RULE = Rule()
@@ -68,3 +91,37 @@ def _rules_of(definition: Any) -> dict[str, Rule]:
 def imported(module: str, path: str) -> Reduction:
     """A value that the worker finds in a module. It counts by that module's code or version."""
     return stored.same, (Step(stored.attribute, module, path), sys.modules[module])
+
+
+def variable_holding(value: object, *libraries: str) -> str | None:
+    """Its `module:name`. Local modules come before the script, since workers import them too."""
+    for module in (*libraries, *users_modules()):
+        for key, each in list(getattr(sys.modules.get(module), "__dict__", {}).items()):
+            if each is value:
+                return f"{module}:{key}"
+    return None
+
+
+def users_modules() -> list[str]:
+    return _users_modules(len(sys.modules))
+
+
+@functools.lru_cache(1)
+def _users_modules(_modules_loaded: int) -> list[str]:
+    names = [name for name in sorted(sys.modules) if not naming.is_library(name)]
+    return sorted(names, key=lambda name: (naming.is_script(name), name != "__main__"))
+
+
+def with_state(value: Any, change: Callable[[Any], Any]) -> Reduction:
+    """Its usual reduction, with another state. `change` must leave the old one as it is."""
+    make, arguments, *rest = value.__reduce_ex__(4)
+    if rest and rest[0]:
+        rest[0] = change(rest[0])
+    return make, arguments, *rest
+
+
+def without(*caches: str) -> Callable[[Any], Reduction]:
+    """The key of an object that adds these attributes as it is used."""
+    return lambda value: with_state(
+        value, lambda state: {key: each for key, each in state.items() if key not in caches}
+    )

@@ -1,0 +1,36 @@
+"""The data frames of pandas and polars.
+
+pandas's arrays of times and of nullable numbers count with their caches, which even new ones have.
+Stored runs hold those fingerprints.
+"""
+
+import sys
+from typing import Any
+
+from swimpool.capture import stored
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.libraries import Rule, users_modules, without
+from swimpool.capture.pickling.steps import Reduction
+
+_PYTHON_FUNCTION = b"\x80\x05\x95"  # how a pickle begins, inside one of polars's plans
+
+
+def _plan_key(plan: Any) -> Reduction:
+    """polars pickles the functions in a plan by itself. The local modules that it names count."""
+    reduction: Reduction = plan.__reduce_ex__(4)
+    data = reduction[2]
+    if type(data) is not bytes or _PYTHON_FUNCTION not in data:
+        return reduction
+    names = [
+        name for name in users_modules() if not naming.is_script(name) and name.encode() in data
+    ]
+    return (stored.same, (reduction, *map(sys.modules.get, names))) if names else reduction
+
+
+RULES = {
+    "BaseGroupBy": Rule(key=without("_cache")),
+    "BaseGrouper": Rule(key=without("_cache")),
+    "Grouping": Rule(key=without("_cache")),
+    "Expr": Rule(key=_plan_key),
+    "LazyFrame": Rule(key=_plan_key),
+}
