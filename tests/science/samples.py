@@ -279,7 +279,10 @@ SCIPY = {
     "rotation": ("x = spatial.transform.Rotation.from_euler('z', $)", "x.apply([1, 0, 0])"),
     "ufunc": ("from scipy.special import erf, gammaln\nx = erf, gammaln, $", "x[0](x[1](x[2]))"),
     "forest": (
-        "from sklearn import ensemble as e\nx = e.RandomForestRegressor(3, random_state=$).fit(p, t)",
+        """
+        from sklearn.ensemble import RandomForestRegressor
+        x = RandomForestRegressor(3, random_state=$).fit(p, t)
+        """,
         "x.predict(p)",
     ),
     "boosting": (

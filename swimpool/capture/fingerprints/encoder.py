@@ -230,7 +230,10 @@ class Encoder:
 
     def _reduced(self, obj: Any) -> bytes:
         kind = type(obj)
-        reduction = rule_for(kind).key(obj)
+        try:
+            reduction = rule_for(kind).key(obj)
+        except (AttributeError, LookupError):  # another version of the library: all of it counts
+            reduction = NotImplemented
         if reduction is NotImplemented:
             reduction = self._rules().reducer_override(obj)
         if reduction is not NotImplemented:

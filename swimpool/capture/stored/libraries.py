@@ -101,12 +101,8 @@ def _numba_allocator(kind: Any) -> Any:
 
 
 def torch_storage(size: int) -> Any:
-    """Zeros, which take no memory until they are written."""
-    torch = module("torch")
-    if size < 1 << 20:
-        return torch.zeros(size, dtype=torch.uint8, device="cpu").untyped_storage()
-    pages = module("mmap").mmap(-1, size, flags=module("mmap").MAP_PRIVATE)
-    return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
+    """It takes memory only where its views are written."""
+    return module("torch").UntypedStorage(size, device="cpu")
 
 
 def torch_view(

@@ -6,15 +6,17 @@ since numba's files do not notice that a global has changed.
 
 import sys
 import types
+from collections.abc import Iterator
 from typing import Any
 
+from swimpool import notices
 from swimpool.capture import stored
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.libraries import Rule, imported
 from swimpool.capture.pickling.reducer import Reducer
-from swimpool.capture.pickling.steps import SCOPE, Reduction, Step, Unkeyed
+from swimpool.capture.pickling.steps import ATOMS, SCOPE, Reduction, Step, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
 
@@ -41,9 +43,39 @@ def _compiled(
 
 
 def _jit(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+    if not reducer.for_script:
+        _warn_of_changed_globals(function)
     signatures = [] if function._can_compile else function.nopython_signatures
     options = {"locals": function.locals, "targetoptions": _sorted(function.targetoptions)}
     return _compiled(function, name, reducer, function.py_func, _listed(signatures), **options)
+
+
+def _warn_of_changed_globals(function: Any) -> None:
+    """numba builds a global's value into the code that it compiles. A worker compiles anew."""
+    code, name = function.py_func, function.__qualname__
+    for key, then in _compiled_globals(function):
+        now = code.__globals__.get(key, then)
+        if key in facts(code.__code__).globals and not _are_alike(then, now):
+            notices.warn(
+                f"{key} has changed since numba compiled {name}. In the script, {name} goes on "
+                "using the old value, but workers use the new one. Pass it as an argument.",
+                f"the globals of {name}",
+            )
+
+
+def _compiled_globals(function: Any) -> Iterator[tuple[str, Any]]:
+    for compiled in list(function.overloads.values()):
+        for block in getattr(compiled.type_annotation, "blocks", {}).values():
+            for statement in block.body:
+                if type(getattr(statement, "value", None)).__name__ == "Global":
+                    yield statement.value.name, statement.value.value
+
+
+def _are_alike(then: Any, now: Any) -> bool:
+    if then is now or not (type(then) in ATOMS or hasattr(then, "dtype")):
+        return True
+    as_array = sys.modules["numpy"].asarray
+    return bool(as_array(then).tobytes() == as_array(now).tobytes())
 
 
 def _vectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
