@@ -152,3 +152,11 @@ def test_the_line_of_a_class_in_a_function_is_in_no_fingerprint(script, shared, 
     changed = script(text.format("", 4)).f
     assert key(changed) not in keys
     assert worker.run(shared.function(changed).one((), {})) == [(4, 300)]
+
+
+def test_reading_the_annotations_of_a_modules_class_changes_no_fingerprint(script, folder):
+    folder({"boxes.py": "class Box:\n    content: int"})
+    main = script("import boxes\ndef f(): return boxes.Box()")
+    before = key(main.f)
+    assert main.boxes.Box.__annotations__ == {"content": int}
+    assert key(main.f) == before

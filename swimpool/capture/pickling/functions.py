@@ -15,6 +15,9 @@ from swimpool.capture.pickling.steps import ATOMS, SCOPE, Global, Reduction, Ste
 
 CACHED_FUNCTION: type = type(functools.cache(len))
 
+# A deferred annotation holds the whole dictionary of its class, with all that Python caches there.
+_NO_CLASS_BODY: dict[str, Any] = {}
+
 
 def reduce_function(
     function: types.FunctionType,
@@ -57,8 +60,9 @@ def reduce_cached(wrapper: Any, name: str | None) -> Reduction:
 def cell_contents(function: types.FunctionType) -> tuple[tuple[int, Any], ...]:
     contents = []
     for index, cell in enumerate(function.__closure__ or ()):
+        is_class_body = function.__code__.co_freevars[index] == "__classdict__"
         try:
-            contents.append((index, cell.cell_contents))
+            contents.append((index, _NO_CLASS_BODY if is_class_body else cell.cell_contents))
         except ValueError:  # not assigned yet
             continue
     return tuple(contents)
