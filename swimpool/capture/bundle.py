@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from swimpool.capture import stored
 from swimpool.capture.fingerprints.encoder import MODULE, Encoded, Encoder
+from swimpool.capture.fingerprints.paths import explain_unpicklable, warn_of_unstable
 from swimpool.capture.header import CHANGES
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
@@ -21,8 +22,7 @@ from swimpool.capture.pickling import generators
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.cutting import Cutter, Namer, Shelf
 from swimpool.capture.pickling.parts import Handle, Part
-from swimpool.capture.pickling.steps import SCOPE, Global, Step
-from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.pickling.steps import SCOPE, Step
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState, definitions_in
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
@@ -68,17 +68,17 @@ class Bundle:
         try:
             self._pickler = self.shelf.dump((root,), by_name=False)
         except Exception as error:
-            _explain(error, catalog)
+            explain_unpicklable(error, root, catalog)
             raise
         self.shelf.forget()
         self._pickler.file.small = False
         self.data = self._pickler.file.getvalue()
         check_size(len(self.data), "function")
+        self._state = state
         self._intact = True
         self._things: dict[str, Encoded] = {}
         self._closures: dict[frozenset[str], bytes] = {}
         self.key = b"" if cache.code is None else self._fingerprint(root)
-        self._state = state
         self._state_key = self._root_state_key = b""
         if state:
             self._follow(state, self._pickler)
@@ -92,10 +92,17 @@ class Bundle:
 
     def row(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Row:
         # The tuple is made anew, so that it is never the same object as anything in it.
-        cutter = self.shelf.dump((kwargs or None, *args), by_name=True)
+        row = (kwargs or None, *args)
+        try:
+            cutter = self.shelf.dump(row, by_name=True)
+            things = [
+                each for name, each in cutter.needs.items() if name not in self._pickler.needs
+            ]
+            self._add(things)
+        except Exception as error:
+            explain_unpicklable(error, row, self._catalog)
+            raise
         self._cache.passed.check(cutter)
-        things = [thing for name, thing in cutter.needs.items() if name not in self._pickler.needs]
-        self._add(things)
         if self._state and not self._state.is_plain:
             self._follow(self._state, cutter, *[self._pickler] * bool(things))
         data, blobs = cutter.file.getvalue(), cutter.blobs()
@@ -129,11 +136,7 @@ class Bundle:
         if not self._intact:
             raise pickle.PicklingError("an earlier argument of this map could not be pickled")
         self._intact = False  # a failure leaves things in the memo that were never written
-        try:
-            self._pickler.dump(things)
-        except Exception as error:
-            _explain(error, self._catalog)
-            raise
+        self._pickler.dump(things)
         self.data = self._pickler.file.getvalue()
         check_size(len(self.data), "function")
         self._intact = True
@@ -148,7 +151,7 @@ class Bundle:
                 self._things = self._survey(encoder, encoded.needs)
                 found = digest(_PYTHON, encoded.data, self._closure(encoded.needs)), self._things
             except Exception:
-                return os.urandom(DIGEST_BYTES)
+                return self._no_key(root)
             self._cache.functions.put(name, found)
         self._things = found[1]
         return found[0]
@@ -165,7 +168,13 @@ class Bundle:
                 self._closures[encoded.needs] = self._closure(encoded.needs)
             return digest(encoded.data, self._closures[encoded.needs])
         except Exception:
-            return os.urandom(DIGEST_BYTES)
+            return self._no_key((kwargs or None, *args))
+
+    def _no_key(self, root: object) -> bytes:
+        """One that matches nothing."""
+        if self._state:  # otherwise it is no call's
+            warn_of_unstable(root, self._catalog)
+        return os.urandom(DIGEST_BYTES)
 
     def _learn(self, needs: frozenset[str]) -> None:
         """Encode things when they are pickled: by a later call the script may have changed them."""
@@ -209,7 +218,11 @@ class Bundle:
 
 def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:
     cutter = Cutter(Shelf(catalog, cache.namer), (), by_name=True)
-    cutter.dump(value)
+    try:
+        cutter.dump(value)
+    except Exception as error:
+        explain_unpicklable(error, (None, value), catalog, "put")
+        raise
     blobs, data = cutter.blobs(), cutter.file.getvalue()
     name, blobs[name] = cache.name(data)
     size = sum(map(len, blobs.values()))
@@ -220,6 +233,7 @@ def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:
         try:
             part.encoded = Encoder(catalog, cutter.parts).value(value)
         except Exception:
+            warn_of_unstable((None, value), catalog, "put")
             part.encoded = Encoded(os.urandom(DIGEST_BYTES), frozenset())
     return handle
 
@@ -227,13 +241,3 @@ def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:
 def plain_key(args: tuple[Any, ...]) -> bytes:
     """The key that `Bundle.row` gives to arguments that need nothing of the script's."""
     return digest(Encoder(_NO_THINGS).value((None, *args)).data, b"")
-
-
-def _explain(error: Exception, catalog: Catalog) -> None:
-    for thing in reversed(list(catalog.things.values())):
-        if type(thing) is Global and not can_pickle(thing.value):
-            error.add_note(
-                f"The global variable {thing.key!r} is needed by the workers, but cannot be "
-                "pickled. Make it inside the function, or in the pool's initializer."
-            )
-            return

@@ -45,16 +45,21 @@ class Reading:
     def __init__(self, module: str, choose: "Callable[[DataFile], DataFile] | None") -> None:
         self._module = module
         self._choose = choose
+        self._is_choosing = False
         self.files: dict[str, DataFile] = {}  # in the version that it got
         self.written: set[str] = set()
 
     def on_open(self, path: str) -> bytes | None:
         """Returns what to serve in place of the file, if anything."""
-        if path in self.written:
+        if path in self.written or self._is_choosing:
             return None
         found, wanted = self.note(path), pinned.get(path)
         if found and not wanted and self._choose:
-            wanted = self._choose(found)
+            self._is_choosing = True  # which opens files too
+            try:
+                wanted = self._choose(found)
+            finally:
+                self._is_choosing = False
         if wanted is None or wanted.content is None or (found and found.digest == wanted.digest):
             return None
         self.files[path] = wanted._replace(module=self._module)

@@ -108,7 +108,7 @@ class LaunchFiles:
     def choose_text(self, found: imports.Source) -> bytes:
         mine = self.module(found.path, found.text)
         chosen = self.settle(mine)
-        return found.text if chosen.digest == mine.digest else chosen.content or b""
+        return chosen.content if chosen.content and chosen.digest != mine.digest else found.text
 
     def choose_file(self, found: DataFile) -> DataFile:
         chosen = self.settle(self.file(found))

@@ -172,7 +172,7 @@ class Observer:
         if str(path).endswith(".py") and project.contains(path) and not self._is_generated(path):
             is_imported = isinstance(caller.f_locals.get("self"), imports.Loader)
             if not is_imported and (text := imports.read(path)) is not None:
-                self._on_run(self._module(Source("", path, False, text)))
+                self._on_run(self._module(Source("", path, False, text))._replace(content=None))
 
     def _on_run(self, found: Dependency) -> None:
         # It cannot be refused: the script may write such a file anew for each `map`.
