@@ -66,13 +66,21 @@ MODULES = {
     "lazy.py": "import config\nK = 1\ndef read(): return K, config.size",
     "plugin.py": "import config\n@config.register\ndef cubic(x): return x ** 3",
     "setup_run.py": "import config\nconfig.size = 3",
-    "device.py": "import os, config\nconfig.CFG['device'] = os.getpid()\ndef f(): return config.CFG",
+    "device.py": """
+        import os, config
+        config.CFG["device"] = os.getpid()
+        def f(): return config.CFG
+    """,
     "physics/__init__.py": "",
     "physics/units.py": "SCALE = 1.0",
     "physics/solver.py": "from . import units\ndef solve(x=1): return x * units.SCALE",
     "cli.py": "import sys\nWORDS = sys.argv[1:]\ndef f(): return WORDS",
     "third.py": "import decimal\nTHIRD = decimal.Decimal(1) / 3\ndef f(): return THIRD, THIRD / 7",
-    "precise.py": "import decimal\ndecimal.getcontext().prec = 40\ndef f(): return decimal.Decimal(2).sqrt()",
+    "precise.py": """
+        import decimal
+        decimal.getcontext().prec = 40
+        def f(): return decimal.Decimal(2).sqrt()
+    """,
 }
 CHECK = """
 def check(f, *args):
@@ -263,7 +271,8 @@ def test_what_the_initializer_sets_wins(run):
         config.CFG["solver"] = os.environ["MODE"] = "script's"
         def f():
             found = [config.CFG[key] for key in ("k", "seen", "solver")]
-            return config.size, config.args.rate, *found, decimal.getcontext().prec, os.environ["MODE"]
+            found += decimal.getcontext().prec, os.environ["MODE"]
+            return config.size, config.args.rate, *found
         print(*pool.submit(f).result())
     """
     script = run(above, below, pool="swimpool.Pool(1, initializer=init)")

@@ -1,13 +1,11 @@
 """The source of the script and of its local modules, and the fingerprint of a module."""
 
 import functools
-import importlib.util
 import pkgutil
 import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from importlib.machinery import ModuleSpec
 
 from swimpool.capture import start
 from swimpool.capture.pickling import naming
@@ -28,7 +26,6 @@ class _Module:
     source: Source | None = None
     package: str | None = None
     version: bytes = b""  # of an installed package, or the hash of a compiled local module
-    folders: tuple[str, ...] = ()  # where a local package's submodules are
     members: tuple[str, ...] = ()  # what `from package import *` may load
 
     @functools.cached_property
@@ -121,37 +118,17 @@ class Code:
 
     def _study(self, name: str) -> _Module:
         parent, _, last = name.rpartition(".")
-        folders = self._module(parent).folders if parent else ()
         if last == "*":
-            found = pkgutil.iter_modules(folders)
+            found = pkgutil.iter_modules(imports.local_folders(parent))
             return _Module(members=tuple(f"{parent}.{each.name}" for each in found))
-        spec = _find(name, folders)
+        spec = imports.locate(name)
         if spec is None:
             return _Module()
-        places = spec.submodule_search_locations or ()
-        folders = tuple(place for place in places if naming.is_local(name, place))
         if source := history.source_of(spec):
             self._sources[name] = source
-            return _Module(source, spec.parent, folders=folders)
+            return _Module(source, spec.parent)
         is_local = spec.has_location and naming.is_local(name, spec.origin or "")
         if is_local and (compiled := imports.read(spec.origin or "")) is not None:
-            return _Module(version=blob_id(compiled), folders=folders)
+            return _Module(version=blob_id(compiled))
         installed = not parent and name != "swimpool" and name not in sys.stdlib_module_names
-        return _Module(version=version_of(spec).encode() if installed else b"", folders=folders)
-
-
-def _find(name: str, folders: tuple[str, ...]) -> ModuleSpec | None:
-    """Where an import would find it. This runs none of the user's code."""
-    if name in sys.modules:
-        spec = naming.spec_of(sys.modules[name])
-        return spec if spec is not None and spec.name == name else None
-    if name in imports.hook.pins:
-        return imports.hook.find_spec(name)
-    if "." not in name:
-        try:
-            return importlib.util.find_spec(name)
-        except (ImportError, ValueError):
-            return None
-    finders = filter(None, map(pkgutil.get_importer, folders))
-    specs = [spec for finder in finders if (spec := finder.find_spec(name)) is not None]
-    return next((spec for spec in specs if spec.loader is not None), specs[0] if specs else None)
+        return _Module(version=version_of(spec).encode() if installed else b"")

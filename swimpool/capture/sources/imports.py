@@ -119,6 +119,31 @@ def source_of(spec: ModuleSpec) -> Source | None:
     return None if text is None else Source(spec.name, os.path.abspath(path), is_package, text)
 
 
+def locate(name: str) -> ModuleSpec | None:
+    """Where an import would find a top-level module or a local one. It runs no code of theirs."""
+    if name in sys.modules:
+        spec = naming.spec_of(sys.modules[name])
+        return spec if spec is not None and spec.name == name else None
+    if name in hook.pins:
+        return hook.find_spec(name)
+    if "." not in name:
+        try:
+            return importlib.util.find_spec(name)
+        except (ImportError, ValueError):
+            return None
+    import pkgutil
+
+    finders = filter(None, map(pkgutil.get_importer, local_folders(name.rpartition(".")[0])))
+    specs = [spec for finder in finders if (spec := finder.find_spec(name)) is not None]
+    return next((spec for spec in specs if spec.loader is not None), specs[0] if specs else None)
+
+
+def local_folders(package: str) -> list[str]:
+    spec = locate(package) if package else None
+    places = spec.submodule_search_locations if spec else None
+    return [place for place in places or () if naming.is_local(package, place)]
+
+
 def local_modules(skip: set[str] | None = None) -> list[ModuleType]:
     """Those that are loaded. The names that were looked at are added to `skip`."""
     modules, skip = sys.modules.copy(), set() if skip is None else skip

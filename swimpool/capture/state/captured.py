@@ -88,7 +88,8 @@ class CapturedState:
             return True
         now = history.changes(self.reach)
         return len(now) == len(self.changes) and all(
-            type(each.value) in ATOMS and self.changes.get(each[:2], (now,))[-1] is each.value
+            (type(each.value) in ATOMS or each.value is Absent)
+            and self.changes.get(each[:2], (now,))[-1] is each.value
             for each in now
         )
 

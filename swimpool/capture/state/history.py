@@ -166,7 +166,7 @@ class History:
             for name, keys in reach.variables.items():
                 module, imported = self.modules[name].snapshot, reach.variables.keys()
                 for holder, change in self.snapshots.changes(module, keys, imported, sampled=False):
-                    found.setdefault((holder, change.path[-1]), change)
+                    found.setdefault((holder, change.path[-1:] or change.module), change)
             return list(found.values())
 
     def _loaded(self) -> list[str]:

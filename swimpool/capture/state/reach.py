@@ -5,6 +5,7 @@ reach mentions its name. So it errs towards too much.
 """
 
 import functools
+import operator
 import sys
 import types
 from collections.abc import Iterable, Mapping
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import ANY_MODULE, absolute, facts
+from swimpool.capture.sources import imports
 from swimpool.capture.sources.imports import Source
 from swimpool.capture.state.snapshots import Snapshot
 
@@ -20,6 +22,7 @@ MAX_NAME_CHARS = 64
 
 _FINDS_ANY_VARIABLE = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
+_OWN_NAMES = operator.attrgetter("__module__", "__qualname__")
 
 
 class Uses(NamedTuple):
@@ -39,14 +42,16 @@ def uses_of(objects: Iterable[Any]) -> Uses:
     modules: set[str] = set()
     objects = list(objects)
     kinds = set(map(type, objects))
-    wanted = {kind for kind in kinds if issubclass(kind, DEFINITIONS)}
-    for each in [*kinds - wanted, *(each for each in objects if type(each) in wanted)]:
+    wanted = {kind for kind in kinds if issubclass(kind, DEFINITIONS) or _is_callable(kind)}
+    for each in [*kinds, *(each for each in objects if type(each) in wanted)]:
         if isinstance(each, types.ModuleType):
             modules.add(each.__name__)
             continue
-        modules.add(module := str(each.__module__ or "builtins"))
+        # A wrapper, such as numba's, has the module and the name of the function in it.
+        about = _OWN_NAMES(each) if isinstance(each, DEFINITIONS) else _wrapped_names(each)
+        modules.add(module := str(about[0] or "builtins"))
         if not naming.is_library(module):
-            names.add(each.__qualname__.partition(".")[0])
+            names.add(str(about[1]).partition(".")[0])
         if type(each) is types.FunctionType:
             home, package = map(each.__globals__.get, ("__name__", "__package__"))
             if not naming.is_library(str(home)):
@@ -56,6 +61,16 @@ def uses_of(objects: Iterable[Any]) -> Uses:
                     *(absolute(n, package) for n in facts(each.__code__).imports),
                 }
     return Uses(frozenset(names), frozenset(modules))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_callable(kind: type) -> bool:
+    return any("__call__" in vars(each) for each in kind.__mro__)
+
+
+def _wrapped_names(wrapper: object) -> tuple[object, object]:
+    own = getattr(wrapper, "__dict__", {})
+    return own.get("__module__"), own.get("__qualname__") or own.get("__name__")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -129,11 +144,30 @@ class Reach:
         return frozenset(n for n in tops - local if n not in sys.modules or naming.is_library(n))
 
 
+def _uses_of_unloaded(name: str, *, may_extend_path: bool) -> Uses:
+    """A module that only calls import may still read one that the script has changed."""
+    spec = imports.locate(name)
+    if spec is None:
+        return Uses(modules=frozenset([ANY_MODULE] if may_extend_path and "." not in name else []))
+    if (source := imports.source_of(spec)) is None:
+        return Uses()
+    code = compile_quietly(source)
+    found = [absolute(each, spec.parent) for each in facts(code).imports]
+    return Uses(names_in(code), frozenset([*found, name.rpartition(".")[0] or name]))
+
+
 def find_reach(uses: Uses, tracked: Mapping[str, Module]) -> Reach:
     names, modules = set(uses.names), set(uses.modules)
     done: set[tuple[str, str]] = set()
+    looked_up = {ANY_MODULE}
     while True:
-        size, finds_any = (len(names), len(modules)), not names.isdisjoint(_FINDS_ANY_VARIABLE)
+        size = len(names), len(modules)
+        for name in modules - sys.modules.keys() - looked_up:
+            looked_up.add(name)
+            more = _uses_of_unloaded(name, may_extend_path="path" in names)
+            names |= more.names
+            modules |= more.modules
+        finds_any = ANY_MODULE in modules or not names.isdisjoint(_FINDS_ANY_VARIABLE)
         if ANY_MODULE in modules:
             modules.update(tracked)
         modules.update(

@@ -43,7 +43,10 @@ class Absent:
 
 
 class Change(NamedTuple):
-    """From a module, `path` leads through members to one that is to get `value`."""
+    """From a module, `path` leads through members to one that is to get `value`.
+
+    With no path, it is enough to import the module, which makes the change.
+    """
 
     module: str
     path: Path
@@ -192,7 +195,8 @@ class Snapshots:
     ) -> Iterator[tuple[Snapshot, Change]]:
         """Those of the given variables, each with the snapshot of what holds it.
 
-        They include what the imports of other modules have changed, unless these are `imported`.
+        With `imported`, they include what the imports of other modules have changed.
+        A worker is to repeat the imports of those in it, and is sent the changes of the rest.
         """
         comparison = _Comparison(module.value.__name__, imported, self._differs, sampled)
         now = variables(module.value)
@@ -268,8 +272,11 @@ class _Comparison:
             inner: list[tuple[Snapshot, Change]] | None = []
         else:
             inner = None if then is None else self._within(then, change)
-        is_missed = maker and self._imported is not None and maker not in self._imported
-        if inner is None or is_missed:
+        if inner is not None and maker and self._imported is not None:
+            if maker in self._imported:
+                return [(holder, Change(maker, (), Absent)), *inner]
+            inner = None
+        if inner is None:
             return [] if key in _READ_ONLY else [(holder, change)]
         return inner
 

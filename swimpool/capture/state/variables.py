@@ -79,6 +79,8 @@ class Variables:
     def _apply(self, changes: Changes) -> None:
         modules = [importlib.import_module(name) for name, _, _ in changes]
         for module, (_, path, value) in zip(modules, changes, strict=True):
+            if not path:
+                continue
             for depth, (holder, key) in enumerate(_steps(module, path), 1):
                 if self._kept and self._kept.forbid(holder, key, is_last=depth == len(path)):
                     break
