@@ -196,6 +196,7 @@ class Capturer:
             facts,
             key,
             covered,
+            state.constants(),
         )
         return header, code | self._setup_blobs
 

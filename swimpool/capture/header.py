@@ -28,6 +28,7 @@ class Header(NamedTuple):
     launch: LaunchFacts | None = None
     key: bytes = b""  # under which dependencies are recorded
     covered: tuple[str, ...] = ()  # the local modules that are part of that key
+    constants: dict[str, dict[str, int]] | None = None  # checksums of what their imports computed
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

@@ -127,6 +127,7 @@ class Loader:
         values = header.values or {}
         with self.mirror.loading(values, setup.kept if setup else None):
             function, changes = load_bundle(file, scope)
+        self.mirror.expect(header.constants or {})
         if header.classes:
             vars(scope.module("__main__"))["__getattr__"] = partial(self._class, header, scope)
         loaded = _Loaded(function, scope, setup, values, changes, covered)

@@ -74,6 +74,11 @@ MODULES = {
     "physics/__init__.py": "",
     "physics/units.py": "SCALE = 1.0",
     "physics/solver.py": "from . import units\ndef solve(x=1): return x * units.SCALE",
+    "noise.py": """
+        import time, numpy
+        DATA, GRID, BEGAN = numpy.random.rand(9), numpy.linspace(0, 1, 99_999), time.time()
+        def f(): return DATA.sum() + GRID.sum()
+    """,
     "cli.py": "import sys\nWORDS = sys.argv[1:]\ndef f(): return WORDS",
     "third.py": "import decimal\nTHIRD = decimal.Decimal(1) / 3\ndef f(): return THIRD, THIRD / 7",
     "precise.py": """
@@ -291,6 +296,16 @@ def test_a_change_that_cannot_be_sent_gets_one_warning_that_names_it(run):
     assert script.out == "same\nNone\nNone\n"
     (warning,) = script.err.splitlines()
     assert "config.connection" in warning and "initializer=" in warning
+
+
+def test_a_table_that_each_import_draws_anew_gets_a_warning(run):
+    script = run(
+        "import swimpool, noise",
+        "list(pool.map(lambda _: noise.f(), range(9)))",
+        pool="swimpool.Pool(2)",
+    )
+    (warning,) = script.err.splitlines()
+    assert "noise.DATA is not the same in a worker" in warning
 
 
 def test_a_change_that_a_sampled_check_has_missed_is_told(run):

@@ -13,6 +13,7 @@ from swimpool.capture.pickling.steps import ATOMS
 from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources import syntax
 from swimpool.capture.state import process, settings
+from swimpool.capture.state.constants import Constants
 from swimpool.capture.state.history import history
 from swimpool.capture.state.process import ARGUMENTS, FOLDER, VARIABLE, Values
 from swimpool.capture.state.reach import DEFINITIONS, Reach, Uses, uses_of
@@ -74,6 +75,19 @@ class CapturedState:
         if syntax.wildcards(names) or names & _LOADS_LIBRARIES or self._extends_path():
             found["@observed"] = True  # keeps out results for which no dependencies were recorded
         return found
+
+    def constants(self) -> dict[str, Constants]:
+        """Those that it names, by module, unless they are sent."""
+        names, sent = self.reach.uses.names, {(module, *path[:1]) for module, path in self.changes}
+        found = {
+            module: {
+                k: v
+                for k, v in history.constants[module].items()
+                if k in names and (module, k) not in sent
+            }
+            for module in (() if self.is_quiet else self.reach.variables)
+        }
+        return {module: each for module, each in found.items() if each}
 
     def by_path(self) -> dict[str, object]:
         """All that counts, for a message about what differs from an earlier seed's."""

@@ -27,6 +27,7 @@ from swimpool.capture.sources.dependencies import LaunchFiles
 from swimpool.capture.sources.imports import Source
 from swimpool.capture.sources.pins import Pins
 from swimpool.capture.state import process, settings
+from swimpool.capture.state.constants import Constants, constants_of
 from swimpool.capture.state.early import mark_early_changes
 from swimpool.capture.state.reach import Module, Reach, Uses, compile_quietly, find_reach, names_in
 from swimpool.capture.state.snapshots import Absent, Change, Snapshot, Snapshots
@@ -51,6 +52,7 @@ class History:
         self.modules: dict[str, Module] = {}
         self.circumstances: dict[str, Circumstances] = {}
         self.readings: dict[str, Reading] = {}
+        self.constants: dict[str, Constants] = {}
         self.snapshots = Snapshots()
         self.reloaded: list[str] = []
         self.unwatched: list[str] = []
@@ -179,6 +181,7 @@ class History:
         self.reloaded += [name] * (name in self.modules)
         self.modules[name] = Module(source, self.snapshots.of_module(module))
         self.readings[name], self.circumstances[name] = reading, circumstances
+        self.constants[name] = constants_of(module)
         self.version += 1
 
     def _changes_near(self, source: Source) -> _Changes:

@@ -28,6 +28,8 @@ class Mirror:
         self._kept: Set[str] = frozenset()  # what the initializer has set
         self._variables: Variables | None = None
         self._depth = 0
+        self._constants: dict[str, dict[str, int]] = {}  # as this worker's imports left them
+        self._expected: dict[str, dict[str, int]] = {}
 
     def turn_to(self, values: Values, changes: "Changes", kept: "Kept | None") -> None:
         self._kept = kept.values if kept else frozenset()
@@ -64,17 +66,28 @@ class Mirror:
             yield kept
         kept.values, kept.places = _differing(before, self.baseline.read()), places
 
+    def expect(self, expected: dict[str, dict[str, int]]) -> None:
+        """Compares the script's constants with those of each module, now or once it is imported."""
+        self._expected = expected
+        for name in expected.keys() & self._constants.keys():
+            from swimpool.capture.state.constants import compare
+
+            compare(name, self._constants[name], expected[name])
+
     def choose(self, found: Source) -> bytes:
         return self.observer.choose(found) if self.observer else found.text
 
     @contextlib.contextmanager
     def importing(self, module: ModuleType, source: Source) -> Iterator[None]:
         from swimpool.capture.sources import data_files
+        from swimpool.capture.state import constants
 
         choose = self.observer.files.choose_file if self.observer else None
         with self._as_at_import(source.module), data_files.watching(module, source, choose) as read:
             yield
         self.variables.on_import(module)
+        self._constants[source.module] = constants.constants_of(module)
+        self.expect(self._expected)
         if self.observer:
             self.observer.on_import(source, read.files.values())
 

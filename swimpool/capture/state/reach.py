@@ -41,7 +41,7 @@ def uses_of(objects: Iterable[Any]) -> Uses:
     names: set[str] = set()
     modules: set[str] = set()
     objects = list(objects)
-    kinds = set(map(type, objects))
+    kinds: set[Any] = set(map(type, objects))
     wanted = {kind for kind in kinds if issubclass(kind, DEFINITIONS) or _is_callable(kind)}
     for each in [*kinds, *(each for each in objects if type(each) in wanted)]:
         if isinstance(each, types.ModuleType):
