@@ -5,23 +5,46 @@ in the one that makes the calls.
 """
 
 import functools
+import importlib
 import operator
 import sys
 from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture.state.settings import libraries, standard
+from swimpool.capture.state.settings import (
+    astropy,
+    filters,
+    libraries,
+    logs,
+    pytorch,
+    standard,
+    unlisted,
+)
 from swimpool.capture.state.settings.rows import Row, pack, same, unpack
+from swimpool.capture.state.settings.unlisted import warn_of_unlisted
+
+__all__ = [
+    "LOGGING",
+    "WARNINGS",
+    "Values",
+    "apply",
+    "awaits",
+    "counted",
+    "on_import",
+    "read",
+    "warn_of_unlisted",
+]
 
 Values = dict[str, Any]  # by the setting's name; plain data, which loads without its library
 
-LOGGING = "logging"
-WARNINGS = "warnings"  # apply it after the function's imports, which "error" could break
+LOGGING = logs.ROW.name
+WARNINGS = filters.ROW.name  # apply it after the function's imports, which "error" could break
 
-TABLE = {row.name: row for row in (*standard.ROWS, *libraries.ROWS)}
+_ROWS = *standard.ROWS, filters.ROW, logs.ROW, *libraries.ROWS, pytorch.ROW, *astropy.ROWS
+TABLE = {row.name: row for row in (*_ROWS, unlisted.ROW)}
 
-_ALWAYS_USED = frozenset({"sys", "warnings", "numpy"})
+_ALWAYS_USED = frozenset({"sys", "builtins", "numpy"})
 
 _waiting: dict[str, Values] = {}  # by the module that has yet to be imported
 
@@ -72,7 +95,7 @@ def read() -> Values:
 def apply(wanted: Values, names: Iterable[str]) -> None:
     """Gives each named setting its wanted value, or its default. This imports no library."""
     for name in sorted(names):
-        module = _row_of(name).module
+        module = _needs(name)
         waiting = _waiting.pop(module, {})
         waiting.pop(name, None)
         if _is_loaded(module):
@@ -102,20 +125,22 @@ def counted(values: Values, packages: Set[str] | None) -> Values:
     )
     found = {}
     for name in sorted(values):
-        row = _row_of(name)
-        package = row.module.partition(".")[0]
+        row, option = _split(name)
+        package = _needs(name).partition(".")[0]
         if reaches_all or package in _ALWAYS_USED or package in (packages or ()):
-            for option, value in row.counted(name.partition(":")[2], values[name]).items():
-                found[_name(row, option)] = value
+            for key, value in row.counted(option, values[name]).items():
+                found[_name(row, key)] = value
     return found
 
 
-def warn_of_unlisted(packages: Set[str]) -> None:
-    """Warns of statements in the script that set up these packages in ways that workers miss."""
+def _split(name: str) -> tuple[Row, str]:
+    row, _, option = name.partition(":")
+    return TABLE[row], option
 
 
-def _row_of(name: str) -> Row:
-    return TABLE[name.partition(":")[0]]
+def _needs(name: str) -> str:
+    row, option = _split(name)
+    return row.module if row.needs is None else row.needs(option)
 
 
 def _name(row: Row, option: str) -> str:
@@ -165,9 +190,9 @@ def _read_row(row: Row) -> Values:
 
 
 def _write(name: str, wanted: Values) -> None:
-    row, option = _row_of(name), name.partition(":")[2]
+    row, option = _split(name)
     try:
-        library = sys.modules[row.module]
+        library = importlib.import_module(row.module)
         value = unpack(wanted[name]) if name in wanted else row.defaults(library).get(option)
         row.write(library, option, value)
     except Exception as error:

@@ -1,5 +1,6 @@
 """What a row of the table of settings is, and the common ways to make one."""
 
+import contextlib
 import functools
 import operator
 import pickle
@@ -26,8 +27,10 @@ class Row(NamedTuple):
     watch: Callable[[Any], Callable[[], object]] | None = None
     # What goes into a fingerprint for an option and its value. Empty if nothing does.
     counted: Callable[[str, Any], Options] = lambda option, value: {option: value}
-    # Dotted names that a script assigns to or calls to change these settings.
-    covers: tuple[str, ...] = ()
+    # Shell patterns, between spaces, for what a script assigns to or calls to change these.
+    covers: str = ""
+    # The module that must be imported before an option is written, if that is not `module`.
+    needs: Callable[[str], str] | None = None
 
 
 class Option(NamedTuple):
@@ -38,21 +41,11 @@ class Option(NamedTuple):
 
 def row_of(name: str, module: str, options: Mapping[str, Option], **rest: Any) -> Row:
     """A row whose options each have their own getter and setter."""
-
-    def read(library: Any) -> Options:
-        found = {}
-        for key, option in options.items():
-            try:
-                found[key] = option.read(library)
-            except AttributeError:  # this version of the library lacks it
-                continue
-        return found
-
     defaults = {key: option.default for key, option in options.items()}
     return Row(
         name,
         module,
-        read,
+        functools.partial(_read_each, options),
         lambda _: defaults,
         lambda library, key, value: options[key].write(library, value),
         **rest,
@@ -69,10 +62,46 @@ def attribute(path: str, default: Any) -> Option:
     return Option(default, operator.attrgetter(path), write)
 
 
+def attributes(defaults: Options) -> dict[str, Option]:
+    return {path: attribute(path, default) for path, default in defaults.items()}
+
+
 def functions(getter: str, setter: str, default: Any) -> Option:
     """An option that is read by `library.getter()` and set by `library.setter(value)`."""
     get, put = operator.attrgetter(getter), operator.attrgetter(setter)
     return Option(default, lambda lib: get(lib)(), lambda lib, value: put(lib)(value))
+
+
+def combined(options: Mapping[str, Option]) -> Option:
+    """Options that affect each other, as one: they are all reset, and then written in order."""
+
+    def read(library: Any) -> tuple[tuple[str, Any], ...]:
+        found = _read_each(options, library).items()
+        return tuple((key, value) for key, value in found if value != options[key].default)
+
+    def write(library: Any, changed: Any) -> None:
+        for key, option in options.items():
+            if _read_each({key: option}, library) != {key: option.default}:
+                with contextlib.suppress(AttributeError):
+                    option.write(library, option.default)
+        for key, value in changed:
+            options[key].write(library, value)
+
+    return Option((), read, write)
+
+
+def _read_each(options: Mapping[str, Option], library: Any) -> Options:
+    found = {}
+    for key, option in options.items():
+        try:
+            found[key] = option.read(library)
+        except AttributeError:  # this version of the library lacks it
+            continue
+    return found
+
+
+def no_defaults(library: Any) -> Options:
+    return {}
 
 
 def never_counted(option: str, value: Any) -> Options:
