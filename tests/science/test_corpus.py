@@ -15,6 +15,8 @@ from tests.farm import Farm, wait_for
 HERE = Path(__file__).parent
 CORPUS = sorted(HERE.glob("corpus/[a-z]*"))
 ARGUMENTS = {"config_argparse": ["--damping", "0.3", "--method", "verlet"]}
+# A new seed empties the file that holds these results, so it warns and computes them again.
+NOT_KEPT = {"memmap_output": "calls can write to the memmap"}
 
 
 class Copy(Farm):
@@ -23,7 +25,8 @@ class Copy(Farm):
     def __init__(self, entry, folder):
         folder.mkdir()
         super().__init__(folder)
-        self._arguments = ARGUMENTS.get(entry.stem, [])
+        self.name = entry.stem
+        self._arguments = ARGUMENTS.get(self.name, [])
         self._starts = folder.with_suffix(".starts")
         self._starts.touch()
         if entry.is_dir():
@@ -88,5 +91,9 @@ def test_the_answer_is_the_serial_one_and_a_takeover_repeats_one_call(copies):
     wait_for(lambda: shared.ledger().answered_calls == half, "their results to be in the ledger")
     seed.kill()
     assert shared.finish([shared.start_counted(PYTHONHASHSEED=3)]) == answer
-    assert shared.starts == calls + 1
-    assert (shared.warnings(), shared.remarks()) == ([], serial.remarks())
+    assert shared.remarks() == serial.remarks()
+    if warning := NOT_KEPT.get(shared.name):
+        assert shared.warnings()
+        assert [line for line in shared.warnings() if warning not in line] == []
+    else:
+        assert (shared.warnings(), shared.starts) == ([], calls + 1)
