@@ -34,15 +34,14 @@ class Divergence:
         key = block.function_key
         if key in self._outlined or len(self._outlined) >= MAX_OUTLINES:
             return
-        subject = getattr(block, "subject", None)
-        if subject is None or self._names[name] >= MAX_OUTLINES_OF_NAME:
+        if block.subject is None or self._names[name] >= MAX_OUTLINES_OF_NAME:
             return
         self._outlined.add(key)
         self._names[name] += 1
         if OUTLINE_KEY + key in self._earlier:
             return
         with contextlib.suppress(Exception):  # a failure costs only the detail of a warning
-            roots = subject()
+            roots = block.subject()
             self._records.add(OUTLINE_KEY + key, checked_outline(roots), lasting=False)
             namesakes = (job for job in unclaimed if job.this_launch and job.name == name)
             job = next(namesakes, None)

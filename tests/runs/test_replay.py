@@ -170,10 +170,37 @@ def test_a_global_that_changes_between_maps_is_captured_each_time(farm):
 
 
 def test_a_replay_that_diverges_gets_one_warning_and_right_results(farm):
-    _, second = replayed(
+    first, second = replayed(
         farm, "for step in range(3):\n    print(pool.submit(abs, -os.getpid() - step).result())"
     )
     assert second.out.split() == [str(second.pid + step) for step in range(3)]
     assert second.err.count("warning") == 1
     assert f"asks for abs({-second.pid})" in second.err
-    assert "the same function with other arguments" in second.err
+    assert f"the same function with other arguments, such as abs({-first.pid})" in second.err
+
+
+def test_the_warning_gives_the_path_to_a_captured_value_that_differs(farm):
+    first, second = replayed(
+        farm,
+        "print(list(pool.map(f, range(3))))",
+        above="import types\nmodel = types.SimpleNamespace(size=2, cache={'pid': os.getpid()})\n"
+        "def f(x): return model.size * x",
+    )
+    assert first.out == second.out == "[0, 2, 4]\n"
+    assert (first.err.count("warning:"), second.err.count("warning:")) == (0, 1)
+    assert "f -> model -> cache['pid'] had another value under an earlier seed" in second.err
+
+
+def test_a_value_that_pickles_differently_each_time_is_named_by_the_first_seed(farm):
+    farm.write("""
+        class Restless:
+            def __getstate__(self): return {"token": os.urandom(8)}
+        model = [Restless()]
+        def f(x): return len(model)
+        with swimpool.Pool() as pool:
+            print(*pool.map(f, range(2)), pool.submit(f, 2).result())
+    """)
+    seed = farm.start()
+    assert farm.finish([seed]) == "1 1 1\n"
+    assert seed.err.count("warning:") == 1
+    assert "f -> model[0] is different each time that it is pickled" in seed.err

@@ -33,6 +33,7 @@ _checks: Counter[str] = Counter()
 class _Search(Walk):
     """Looks at all that travels."""
 
+    is_keyed = False
     max_nodes = max_items = 200_000
 
     def parts(self, value: Any, *, is_named: bool) -> Parts:

@@ -10,13 +10,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from swimpool.capture import stored
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.functions import CACHED_FUNCTION, cell_contents
+from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.reducer import Reducer
-from swimpool.capture.pickling.steps import ATOMS, PROTOCOL, Mark, Unkeyed, array_type
+from swimpool.capture.pickling.steps import ATOMS, PROTOCOL, Mark, Step, Unkeyed, array_type
 
 MAX_SHOWN_STEPS = 8
 MAX_KEY_CHARS = 40
@@ -51,6 +53,7 @@ class Node:
 class Walk:
     """Goes breadth first, so each value is met once and by its shortest path."""
 
+    is_keyed = True  # a library's value is taken apart as for its fingerprint, not for its pickle
     max_nodes = 2048
     max_items = 256  # of one container
 
@@ -88,18 +91,26 @@ class Walk:
             return _indexed(value.flat) if value.dtype.kind == "O" else ()
         if kind in (set, frozenset, Unkeyed, *_OPAQUE):
             return ()
-        reduction = self._reducer.reducer_override(value)
-        if is_definition(value):
-            return () if reduction is NotImplemented else self._of_definition(value)
-        if reduction is NotImplemented:
-            custom = copyreg.dispatch_table.get(kind)
-            reduction = custom(value) if custom else value.__reduce_ex__(PROTOCOL)
-        return () if isinstance(reduction, str) else _of_reduction(*reduction)
-
-    def _of_definition(self, value: Any) -> Parts:
-        if type(value) is types.FunctionType:
+        reduction = self._reduction(value)
+        if isinstance(reduction, str):  # it is imported by that name
+            return ()
+        if kind is types.FunctionType and reduction[0] in (stored.named, stored.function):
             return self.variables_of(value)
-        return _of_reduction(*self._reducer.by_value(value, None))
+        if reduction[0] is stored.named and kind is not Step:
+            reduction = self._reducer.by_value(value, reduction[1][1])
+        return _of_reduction(*reduction)
+
+    def _reduction(self, value: Any) -> Any:
+        kind = type(value)
+        reduction = rule_for(kind).key(value) if self.is_keyed else NotImplemented
+        if reduction is NotImplemented:
+            reduction = self._reducer.reducer_override(value)
+        if reduction is not NotImplemented:
+            return reduction
+        if is_definition(value):
+            return value.__qualname__
+        custom = copyreg.dispatch_table.get(kind)
+        return custom(value) if custom else value.__reduce_ex__(PROTOCOL)
 
     def variables_of(self, function: types.FunctionType) -> Iterator[tuple[Label, Any]]:
         code, variables = function.__code__, function.__globals__
