@@ -6,7 +6,7 @@ import inspect
 import sys
 import threading
 from pathlib import PurePath
-from types import CodeType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 from swimpool.capture.pickling import naming
@@ -17,7 +17,7 @@ MAX_PLAIN_ITEMS = 64
 
 
 class Position(NamedTuple):
-    text: str  # the script's active functions, their loop variables, and a thread's arguments
+    text: str  # the script's active functions, their loop variables, and a task's arguments
     is_exact: bool  # false if the text may be the same for another turn of a loop, or another task
 
 
@@ -32,16 +32,21 @@ def position() -> Position:
     is_exact, frame = True, inspect.currentframe()
     in_thread = threading.current_thread() is not threading.main_thread()
     while frame:
-        code, module = frame.f_code, str(frame.f_globals.get("__name__"))
-        if not naming.is_library(module):
+        if _is_users(frame):
+            code = frame.f_code
             loops = [loop for loop in _loops(code) if loop.start <= frame.f_lasti < loop.stop]
             names = [name for loop in loops for name in loop.variables]
-            names += code.co_varnames[: code.co_argcount + code.co_kwonlyargcount] * in_thread
+            if in_thread or not _is_users(frame.f_back):  # a library may be looping over tasks
+                names += code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             values = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
             words += [code.co_qualname, *filter(_is_plain, values)]
             is_exact &= all(map(_is_plain, values)) and all(loop.variables for loop in loops)
         frame = frame.f_back
     return Position(ascii(words), is_exact)
+
+
+def _is_users(frame: FrameType | None) -> bool:
+    return frame is not None and not naming.is_library(str(frame.f_globals.get("__name__")))
 
 
 def _is_plain(value: object) -> bool:
@@ -58,7 +63,8 @@ def _loops(code: CodeType) -> list[_Loop]:
     loops = []
     for at, step in enumerate(steps):
         if step.opname == "PUSH_EXC_INFO" and sys.version_info >= (3, 12):
-            break  # the rest are exception handlers, which jump back without being loops
+            # The rest are exception handlers. They may belong to any loop, or to none.
+            return [*loops, _Loop(step.offset, sys.maxsize, ())]
         if step.opname == "FOR_ITER":
             loops.append(_Loop(step.offset, step.argval, _targets(steps[at + 1 :])))
         elif "JUMP_BACKWARD" in step.opname:
