@@ -6,11 +6,11 @@ from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
 from tests.farm import wait_for
 
 
-def element(farm, job, index, cwd=None, **variables):
+def element(farm, job, index, *flags, cwd=None, **variables):
     slurm = {"ARRAY_JOB_ID": job, "JOB_ID": job + index, "ARRAY_TASK_ID": index}
     slurm |= {"SUBMIT_DIR": farm.folder, "ARRAY_TASK_COUNT": 9}
     variables |= {f"SLURM_{name}": value for name, value in slurm.items()}
-    return farm.command("sh", "commands.txt", "-j1", cwd=cwd, **variables)
+    return farm.command("sh", "commands.txt", "-j1", *flags, cwd=cwd, **variables)
 
 
 def test_a_launch_keeps_its_first_list_and_the_next_one_reuses_its_results(farm):
