@@ -106,6 +106,12 @@ class _Reader(stored.Reader):
                 return _stand_in
             if name == "fill_function":
                 return stored.same
+        elif module == f"{stored.__name__}.libraries":
+            if name == "pint_quantity":
+                return lambda _, magnitude, powers: _stand_in("Quantity")(magnitude, dict(powers))
+            return lambda *_: _stand_in(f"<{name.replace('_', ' ')}>")
+        elif module == "ctypes" and name.endswith("DLL"):  # loading one runs its code
+            return _stand_in(name)
         elif (module, name) == ("marshal", "loads"):  # code, which may be another Python's
             return stored.same
         elif module.partition(".")[0] not in (*sys.stdlib_module_names, "numpy"):

@@ -101,6 +101,13 @@ class Unreadable(StandIn):
     """In place of a value that cannot be rebuilt here. `why` gives the reason."""
 
 
+class NativeLibrary(StandIn):
+    """In place of a `ctypes.CDLL`, since loading one runs its code."""
+
+    def __getitem__(self, name: str) -> Any:
+        return _kind(name)()
+
+
 def contents(value: StandIn) -> tuple[list[Any], dict[Any, Any]]:
     """What it holds without a name, and with one."""
     return value._parts[len(value._fields) :], value._entries | vars(value)
@@ -220,6 +227,8 @@ class _Reader(stored.Reader):
             return _nothing
         if surveying and module.partition(".")[0] not in sys.stdlib_module_names:
             return _kind(name)  # not worth an import
+        if module == "ctypes" and name.endswith("DLL"):
+            return NativeLibrary
         if module == libraries.__name__:
             return _HARMLESS.get(name) or functools.partial(_library_value, name)
         return _attribute(module, name)

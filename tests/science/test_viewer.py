@@ -7,7 +7,7 @@ from swimpool.capture.viewer import StandIn
 from tests.science.test_classes import python
 
 SCRIPT = """
-import mpmath, numba, pydantic, sympy, torch, swimpool
+import ctypes, mpmath, numba, pydantic, sympy, torch, swimpool
 
 class Settings(pydantic.BaseModel):
     t: float = 2.0
@@ -21,12 +21,12 @@ class Counter:
 @numba.njit("int64(int64)")
 def double(x): return 2 * x
 
-def f(settings, kernel):
+def f(settings, kernel, native):
     ramp = Ramp(sympy.Symbol("t")) + 1
     return settings, ramp, Counter(kernel(2)), torch.arange(3.0), mpmath.matrix([1, 2])
 
 with swimpool.Pool(1, run="run") as pool:
-    pool.submit(f, Settings(), double).result()
+    pool.submit(f, Settings(), double, ctypes.CDLL(None).abs).result()
 """
 
 
@@ -34,7 +34,7 @@ def test_data_is_rebuilt_and_code_is_not(tmp_path, monkeypatch):
     python(tmp_path, SCRIPT, seed=1)
     (call,) = swimpool.results(tmp_path / "run")
     settings, ramp, counter, tensor, matrix = call.result
-    assert repr(call.args) == "(Settings(t=2.0), double)"
+    assert repr(call.args) == "(Settings(t=2.0), double, abs())"
     assert (settings.t, str(ramp), counter.n) == (2.0, "Ramp(t) + 1", 4)
     assert (tensor.tolist(), list(matrix)) == ([0, 1, 2], [1, 2])
 
