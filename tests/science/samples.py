@@ -73,6 +73,16 @@ NUMBA = {
         """,
         "(x[0](1.0).v, x[2](x[1].grown()), isinstance(x[1], Vec))",
     ),
+    "linked": (
+        """
+        link = nb.deferred_type()
+        @nb.experimental.jitclass([('v', nb.int64), ('next', nb.optional(link))])
+        class x:
+            def __init__(self, v, next): self.v, self.next = v * $, next
+        link.define(x.class_type.instance_type)
+        """,
+        "x(1, x(2, None)).next.v",
+    ),
     "typed_list": ("x = nb.typed.List([1.0, $])", "(list(x), nb.typeof(x))"),
     "typed_dict": (
         "x = nb.typed.Dict.empty(nb.int32, nb.float32[:])\nx[1] = np.ones($, 'f4')",

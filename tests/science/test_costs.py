@@ -100,6 +100,16 @@ def test_a_large_tensor_is_one_blob_and_a_row_costs_only_itself(shared, worker):
         assert torch.equal(worker.run(block)[0], view)
 
 
+def test_a_model_in_shared_memory_gets_a_warning(shared, warnings):
+    import torch
+
+    model = torch.nn.Linear(1, 1)
+    shared.function(model)
+    assert not warnings
+    shared.function(model.share_memory())
+    assert ["shared memory" in text for text in warnings] == [True]
+
+
 def test_a_tensor_can_still_grow(shared, worker):
     import torch
 

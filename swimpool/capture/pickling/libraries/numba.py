@@ -163,6 +163,11 @@ def _type_key(kind: Any) -> Any:
     return type(kind), (kind.name,)
 
 
+def _deferred_type(kind: Any, _: Reducer) -> Reduction:
+    """It lets a jitclass refer to itself."""
+    return type(kind), (), kind._define, None, None, type(kind).define
+
+
 def _type_made_from(*attributes: str) -> Rule:
     """For a type that may contain a jitclass, whose address is then part of its name."""
     return Rule(lambda kind, _: (type(kind), tuple(getattr(kind, key) for key in attributes)))
@@ -219,6 +224,7 @@ RULES = {
     "Dict": Rule(_dict),
     "Type": Rule(key=_type_key),
     "ClassInstanceType": Rule(lambda kind, _: (rebuild.numba_instance_type, (_class_of(kind),))),
+    "DeferredType": Rule(_deferred_type),
     "ListType": _type_made_from("item_type"),
     "DictType": _type_made_from("key_type", "value_type"),
     "Optional": _type_made_from("type"),

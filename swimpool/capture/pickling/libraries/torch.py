@@ -8,6 +8,7 @@ import sys
 import weakref
 from typing import Any
 
+from swimpool import notices
 from swimpool.capture.pickling.libraries import Rule, imported
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import PROTOCOL, Reduction, Step, Unkeyed
@@ -36,12 +37,19 @@ class _Span:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1"}
 
 
-def _tensor(tensor: Any, _: Reducer) -> Any:
+def _tensor(tensor: Any, reducer: Reducer) -> Any:
     kind = type(tensor)
     if kind.__reduce_ex__ not in (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__):
         return NotImplemented
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # it wraps other tensors
         return NotImplemented
+    is_weight = isinstance(tensor, torch.nn.Parameter)
+    if is_weight and not reducer.for_script and _is_shared(tensor):
+        notices.warn(
+            "a model is in shared memory, but workers get copies of it, so the script will not see "
+            "how calls change its parameters. Have the calls return their changes.",
+            "shared tensors",
+        )
     with torch._C.DisableTorchFunctionSubclass():
         data = _data(tensor.detach())
         grad = tensor.grad if tensor.is_leaf or tensor.retains_grad else None
@@ -49,6 +57,10 @@ def _tensor(tensor: Any, _: Reducer) -> Any:
         state = (grad, hooks, torch._utils._get_obj_state(tensor) or None)
         arguments = (kind, data, tensor.requires_grad)
     return rebuild.torch_tensor, arguments, state, None, None, rebuild.torch_fill
+
+
+def _is_shared(tensor: Any) -> bool:
+    return bool(tensor.is_cpu and tensor.layout is torch.strided and tensor.is_shared())
 
 
 def _data(tensor: Any) -> Step:

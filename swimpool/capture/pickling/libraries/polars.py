@@ -1,15 +1,11 @@
-"""The data frames of pandas and polars.
-
-pandas's arrays of times and of nullable numbers count with their caches, which even new ones have.
-Stored runs hold those fingerprints.
-"""
+"""polars's expressions and lazy frames, which may hold Python functions."""
 
 import sys
 from typing import Any
 
 from swimpool.capture import stored
 from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import Rule, users_modules, without
+from swimpool.capture.pickling.libraries import Rule, users_modules
 from swimpool.capture.pickling.steps import Reduction
 
 _PYTHON_FUNCTION = b"\x80\x05\x95"  # how a pickle begins, inside one of polars's plans
@@ -28,9 +24,6 @@ def _plan_key(plan: Any) -> Reduction:
 
 
 RULES = {
-    "BaseGroupBy": Rule(key=without("_cache")),
-    "BaseGrouper": Rule(key=without("_cache")),
-    "Grouping": Rule(key=without("_cache")),
     "Expr": Rule(key=_plan_key),
     "LazyFrame": Rule(key=_plan_key),
 }
