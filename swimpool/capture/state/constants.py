@@ -25,7 +25,7 @@ def compare(module: str, here: Constants, script: Mapping[str, int]) -> None:
     for key in sorted(here.keys() & script.keys()):
         if here[key] != script[key]:
             notices.warn(
-                f"{module}.{key} is not the same in a worker as in the script, because each process "
+                f"{module}.{key} is not the same in a worker as in the script, since each process "
                 f"computes it anew as it imports {module}. Does it come from random numbers, the "
                 "time or the host? If calls need the script's value, pass it as an argument."
             )
