@@ -25,6 +25,7 @@ from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.steps import SCOPE, Step
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState, definitions_in
+from swimpool.capture.state.history import history
 from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
 
 MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind
@@ -44,12 +45,13 @@ class Row(NamedTuple):
 class Cache:
     """What a pool remembers from one capture to the next. All of it is looked up by content."""
 
-    def __init__(self, code: Code | None) -> None:
+    def __init__(self, code: Code | None, *, warns: bool = True) -> None:
         self.code = code
+        self.warns = warns
         self.namer = Namer()
         self.passed = generators.Passed()
         self.parts: Lru[tuple[BlobId, str], Encoded] = Lru(MAX_REMEMBERED)
-        self.functions: Lru[BlobId, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
+        self.functions: Lru[object, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
         self.additions: Lru[object, dict[str, Encoded]] = Lru(MAX_REMEMBERED)
 
     def name(self, data: bytes) -> tuple[BlobId, bytes]:
@@ -118,7 +120,7 @@ class Bundle:
 
     def _follow(self, state: CapturedState, *cutters: Cutter) -> None:
         """Adds the changes that come into reach with these pickles, and with those in turn."""
-        if not sum(map(state.extend, cutters)):
+        if not any([*map(state.extend, cutters)]):
             return
         while changes := state.new_changes(self._pickler):
             self._add({CHANGES: [each.packed() for each in changes]})
@@ -142,7 +144,7 @@ class Bundle:
         self._intact = True
 
     def _fingerprint(self, root: object) -> bytes:
-        name = self._cache.name(self.data)[0]
+        name = self._cache.name(self.data)[0], len(history.reloaded)
         found = self._cache.functions.get(name)
         if found is None:
             try:
@@ -172,7 +174,7 @@ class Bundle:
 
     def _no_key(self, root: object) -> bytes:
         """One that matches nothing."""
-        if self._state:  # otherwise it is no call's
+        if self._cache.warns and self._state:
             warn_of_unstable(root, self._catalog)
         return os.urandom(DIGEST_BYTES)
 

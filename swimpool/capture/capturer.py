@@ -3,31 +3,29 @@
 import contextlib
 import itertools
 import os
-import pickle
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from swimpool.capture.blobs import FunctionBlob, Headers, Initializer
 from swimpool.capture.bundle import Bundle, Cache, make_handle
 from swimpool.capture.calls import Block, Function
 from swimpool.capture.describing import name_of
-from swimpool.capture.header import Header, LaunchFacts
+from swimpool.capture.header import LaunchFacts
 from swimpool.capture.initializer import function_in
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
-from swimpool.capture.pickling.steps import PROTOCOL, Global
+from swimpool.capture.pickling.steps import Global
 from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
 from swimpool.capture.pickling.values import can_pickle
-from swimpool.capture.sources import syntax
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState
-from swimpool.capture.state.history import history
-from swimpool.capture.state.process import Baseline, Values
-from swimpool.stealing.names import DIGEST_BYTES, BlobId, digest
+from swimpool.capture.state.process import Baseline, Values, lasting_values
+from swimpool.stealing.names import DIGEST_BYTES, digest
 
 MAX_RECENT_FUNCTIONS = 16
 MAX_SPARE_CLASSES = 64
@@ -36,8 +34,6 @@ _UNPICKLES = frozenset({"load", "loads", "read_pickle", "Unpickler"})
 _PICKLERS = frozenset({"pickle", "_pickle", "torch", "joblib", "dill", "cloudpickle"})
 
 _pool_numbers = itertools.count()
-
-Blobs = dict[BlobId, bytes]
 
 
 class WholeKey(bytes):
@@ -76,13 +72,8 @@ class Capturer:
         self._baseline = self._launch.baseline
         self._cache = Cache(code)
         self._catalog = Catalog()
-        self._code: tuple[object, Blobs] = None, {}
-        self._paths: tuple[list[str], list[str]] = [], []
+        self._headers = Headers(self._cache, self._baseline.folder, self._launch.facts)
         self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
-        self._setup: tuple[object, ...] | None = None
-        self._setup_key = b""
-        self._setup_blobs: Blobs = {}
-        self._setup_covers: frozenset[str] = frozenset()
         if initializer is not None:
             self._capture_initializer(initializer, tuple(initargs))
 
@@ -129,18 +120,21 @@ class Capturer:
         self._catalog.withheld = frozenset(each.name for each in assigned)
         self._catalog.things.clear()
         blob, data = self._cache.name(bundle.data)
-        self._setup_key = bundle.key
-        self._setup_blobs = bundle.blobs() | {blob: data}
-        self._setup_covers = self._covered(state)
         # A successor's pool has the same identity, so workers keep what they have set up.
         identity = next(_pool_numbers), bundle.key or blob
-        self._setup = identity, blob, [(each.module, each.key) for each in assigned], state.values
+        self._headers.initializer = Initializer(
+            (identity, blob, [(each.module, each.key) for each in assigned], state.values),
+            bundle.key,
+            bundle.blobs() | {blob: data},
+            self._headers.covered(state),
+        )
 
     def _capture(
         self, fn: Callable[..., Any], version: object, state: CapturedState
     ) -> tuple[Function, bool]:
         """Also returns whether its witness and its state are all that it depends on."""
-        state.is_quiet = self._setup is not None  # an initializer may well set what is missing
+        initializer = self._headers.initializer
+        state.is_quiet = bool(initializer.blobs)  # an initializer may well set what is missing
         bundle = Bundle(fn, Catalog(self._catalog), self._cache, state)
         if not state.is_quiet:
             state.warn()
@@ -149,10 +143,10 @@ class Capturer:
         if bundle.key and isinstance(version, WholeKey):
             key = self._launch.key_for(bytes(version), {})
         elif bundle.key:
-            version_key = b"" if version is None else fingerprint(version, self._cache)
-            key = digest(bundle.key, self._setup_key, version_key)
+            version_key = b"" if version is None else _fingerprint(version, self._cache.code)
+            key = digest(bundle.key, initializer.key, version_key)
             key = self._launch.key_for(key, {name: each.key for name, each in classes.items()})
-        name, made = name_of(fn), _FunctionBlob(self, bundle, state, key, classes)
+        name, made = name_of(fn), FunctionBlob(self._headers, bundle, state, key, classes)
         subject = lambda: {name: fn, **state.by_path()}  # noqa: E731
         return Function(name, key, bundle, made.blobs, subject), not classes
 
@@ -170,83 +164,6 @@ class Capturer:
                     found[name] = Bundle(value, Catalog(self._catalog), self._cache)
         return dict(itertools.islice(found.items(), MAX_SPARE_CLASSES))
 
-    def _covered(self, state: CapturedState) -> frozenset[str]:
-        if self._cache.code is None:
-            return frozenset()
-        imported = (
-            n for n in state.uses.modules if n not in sys.modules or not naming.is_script(n)
-        )
-        reached = map(self._cache.code.reached, imported)
-        return self._setup_covers.union(syntax.wildcards(state.uses.names), *reached)
-
-    def header(self, state: CapturedState, key: bytes) -> tuple[Header, Blobs]:
-        covered = tuple(sorted(self._covered(state)))  # first, since it may find more sources
-        if self._paths[0] != sys.path:
-            paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
-            self._paths = sys.path.copy(), paths
-        needs_code = self._cache.code or self._setup or state.reach.variables
-        code, facts = self._code_blob() if needs_code else {}, self._launch.facts
-        header = Header(
-            self._paths[1],
-            [],
-            self._setup,
-            next(iter(code), b""),
-            state.values,
-            (),
-            facts,
-            key,
-            covered,
-            state.constants(),
-        )
-        return header, code | self._setup_blobs
-
-    def name(self, data: bytes) -> tuple[BlobId, bytes]:
-        return self._cache.name(data)
-
-    def _code_blob(self) -> Blobs:
-        """One blob for all sources, since every job lists its blobs. None if there are none."""
-        code = self._cache.code or history
-        if self._code[0] != code.version:
-            pins = code.pins()
-            found = {name: each[:2] for name, each in history.circumstances.items()}
-            data = pickle.dumps((pins.as_plain(), self._baseline.folder, found), PROTOCOL)
-            self._code = code.version, dict([self._cache.name(data)] if pins.sources else [])
-        return self._code[1]
-
-
-class _FunctionBlob:
-    """Put together anew only when arguments have added to the bundle or to what is in reach."""
-
-    def __init__(
-        self,
-        capturer: Capturer,
-        bundle: Bundle,
-        state: CapturedState,
-        key: bytes,
-        classes: dict[str, Bundle],
-    ) -> None:
-        self._capturer = capturer
-        self._bundle = bundle
-        self._state = state
-        self._key = key
-        self._classes = classes
-        self._made: tuple[object, tuple[BlobId, Blobs]] | None = None
-
-    def blobs(self) -> tuple[BlobId, Blobs]:
-        version = len(self._bundle.data), self._state.uses, history.version, sys.path
-        if self._made is None or self._made[0] != version:
-            self._made = (*version[:3], sys.path.copy()), self._make()
-        return self._made[1]
-
-    def _make(self) -> tuple[BlobId, Blobs]:
-        header, blobs = self._capturer.header(self._state, self._key)
-        for name, each in self._classes.items():
-            blob, blobs[blob] = self._capturer.name(each.data)
-            blobs |= each.blobs()
-            header = header._replace(classes=(*header.classes, (name, blob, each.key)))
-        blob, data = self._capturer.name(header.pack() + self._bundle.data)
-        return blob, {**blobs, **self._bundle.blobs(), blob: data}
-
 
 def _assigned_globals(initializer: object, catalog: Catalog) -> list[Global]:
     function = function_in(initializer)
@@ -258,9 +175,10 @@ def _assigned_globals(initializer: object, catalog: Catalog) -> list[Global]:
     return [Global(module, key, variables.get(key)) for key in keys]
 
 
-def fingerprint(value: object, cache: Cache) -> bytes:
+def _fingerprint(value: object, code: Code | None, state: CapturedState | None = None) -> bytes:
+    """Of something that is not sent, and so gets no warnings."""
     try:
-        return Bundle(value, Catalog(), cache).key
+        return Bundle(value, Catalog(), Cache(code, warns=False), state).key
     except Exception:
         return os.urandom(DIGEST_BYTES)
 
@@ -269,4 +187,8 @@ def key_of(
     fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], code: Code | None
 ) -> bytes:
     """A fingerprint of a call that the script makes itself."""
-    return fingerprint((fn, args, kwargs), Cache(code))
+    if naming.is_library(str(getattr(fn, "__module__", None) or "builtins")):
+        return _fingerprint((fn, args, kwargs), code)  # such as the time, whatever the settings
+    state = CapturedState(lasting_values(), {})
+    state.is_quiet = True
+    return _fingerprint((fn, args, kwargs), code, state)

@@ -121,7 +121,7 @@ class Farm:
         if session.forked:
             return
         session.close(account)
-        history.snapshots.check_unsure()
+        history.checker.check_unsure()
         if cancel_futures:
             with session.cancelling:
                 calls = [

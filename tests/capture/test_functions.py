@@ -202,7 +202,7 @@ def test_an_unpicklable_global_is_named(script, capturer):
     main = script("import threading\nguard = threading.Lock()\ndef f(): return guard")
     with pytest.raises(TypeError) as raised:
         capturer.function(main.f)
-    assert "'guard'" in raised.value.__notes__[-1]
+    assert "f -> guard" in raised.value.__notes__[-1]
 
 
 def test_nothing_keeps_the_inputs_alive(capturer):

@@ -130,6 +130,8 @@ config.TABLE[12345] = 1                   | lambda: config.TABLE.sum()
 config.args.rate = 2                      | lambda: config.args
 config.settings.tries = 9                 | lambda: config.settings
 config.helper = lambda: N                 | config.helped
+config.ORDER["c"] = config.ORDER.pop("a") | lambda: config.ORDER
+config.total.__defaults__ = ([7],)        | config.total
 config.bump(4)                            | config.bump
 config.new = 1                            | lambda: getattr(config, "new", None)
 physics.units.SCALE = 2.0                 | physics.solver.solve
@@ -310,8 +312,8 @@ def test_a_table_that_each_import_draws_anew_gets_a_warning(run):
 
 def test_a_change_that_a_sampled_check_has_missed_is_told(run):
     below = """
-        from swimpool.capture.state import snapshots
-        snapshots.FULL_CHECKS_S = snapshots.FULL_CHECKS_SHARE = 0
+        from swimpool.capture.state import comparing
+        comparing.FULL_CHECKS_S = comparing.FULL_CHECKS_SHARE = 0
         config.TABLE[12345] = 1
         pool.submit(lambda: config.TABLE.sum())
         pool.shutdown()

@@ -320,3 +320,10 @@ def test_a_package_that_pip_installs_again_counts_by_its_content(farm):
         subprocess.run(install, cwd=farm.folder, check=True)
         peer, made = finish(farm, **array(number))
         assert (peer.out.split()[0], len(made)) == (str(factor), calls)
+
+
+def test_once_does_not_give_a_value_from_before_a_variable_was_changed(farm):
+    farm.write("K = 0\ndef read(): return K", "m.py", prelude="")
+    for number, factor in enumerate([2, 3], 1):
+        farm.write(f"import m\nm.K = {factor}\nprint(swimpool.Pool().once(m.read))")
+        assert finish(farm, **array(number))[0].out == f"{factor}\n"

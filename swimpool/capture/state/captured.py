@@ -1,11 +1,11 @@
 """The script's state at one `submit` or `map`, as far as its calls can see it."""
 
-import itertools
 from collections.abc import Iterator
 from typing import Any
 
 from swimpool import notices
 from swimpool.capture import start
+from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import generators
 from swimpool.capture.pickling.cutting import Cutter
 from swimpool.capture.pickling.identity import is_value
@@ -14,14 +14,17 @@ from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources import syntax
 from swimpool.capture.state import process, settings
 from swimpool.capture.state.constants import Constants
-from swimpool.capture.state.history import history
+from swimpool.capture.state.history import MAX_REACHES, history
+from swimpool.capture.state.members import Absent, Change, Path, variables
 from swimpool.capture.state.process import ARGUMENTS, FOLDER, VARIABLE, Values
 from swimpool.capture.state.reach import DEFINITIONS, Reach, Uses, uses_of
-from swimpool.capture.state.snapshots import Absent, Change, Path, variables
 
 _READS_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
 _READS_ANY_VARIABLE = frozenset({"environ", "getenv", "subprocess", "system", "popen"})
 _LOADS_LIBRARIES = frozenset({"CDLL", "cdll", "load_library", "dlopen", "addsitedir"})
+_NO_REACH = Reach(Uses(), {})
+
+_counted: Lru[Reach, tuple[object, Values]] = Lru(MAX_REACHES)
 
 
 class CapturedState:
@@ -31,8 +34,8 @@ class CapturedState:
         """`preset` has the environment variables that the script had set above `Pool()`."""
         self.values = values
         self._preset = preset
-        self.uses = Uses()
-        self.reach = Reach(self.uses, {})
+        self.reach = _NO_REACH
+        self.uses = _NO_REACH.uses
         self.changes: dict[tuple[str, Path], Change] = {}  # of local modules, which are sent
         self._parts: set[object] = set()
         self.is_quiet = False
@@ -43,19 +46,22 @@ class CapturedState:
 
     def extend(self, cutter: Cutter) -> bool:
         """Takes in what a pickler has met. Returns whether that was anything new."""
-        parts = [part for part in cutter.parts.values() if part.token not in self._parts]
-        self._parts = {part.token for part in cutter.parts.values()}
-        found = uses_of(
-            itertools.chain(cutter.contents.values(), *(p.contents.values() for p in parts))
-        )
+        found = uses_of(cutter.contents.values())
+        if cutter.parts:
+            for part in cutter.parts.values():
+                if part.token not in self._parts:
+                    found |= uses_of(part.contents.values())
+            self._parts = {part.token for part in cutter.parts.values()}
         if self.uses.covers(found):
             return False
-        self.uses |= found
+        self.uses = found if found.covers(self.uses) else self.uses | found
         self.reach = history.reach(self.uses)
         return True
 
     def new_changes(self, pickled: Cutter) -> list[Change]:
         """Those that have come into reach. `pickled` holds the function."""
+        if not self.reach.variables:
+            return []
         found = [*history.changes(self.reach), *self._shared_variables(pickled)]
         new = {each[:2]: each for each in found if each[:2] not in self.changes}
         sendable = {place: each for place, each in new.items() if self._can_send(each)}
@@ -64,6 +70,12 @@ class CapturedState:
 
     def counted(self) -> Values:
         """The values that belong in a fingerprint. Most functions have none."""
+        known = _counted.get(self.reach)
+        if known is None or known[0] != (self.values, self._preset):
+            _counted.put(self.reach, known := ((self.values, self._preset), self._count()))
+        return known[1]
+
+    def _count(self) -> Values:
         values, names = self.values, self.uses.names
         found = settings.counted(process.settings_in(values), self.reach.packages)
         # Workers notice who else reads the command line, but compare it with the launch's.

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from swimpool import notices
 from swimpool.capture.pickling.steps import array_type
 from swimpool.capture.state.checksums import checksum
-from swimpool.capture.state.snapshots import variables
+from swimpool.capture.state.members import variables
 
 Constants: TypeAlias = dict[str, int]  # checksums, by the variable's name
 

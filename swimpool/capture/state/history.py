@@ -27,13 +27,16 @@ from swimpool.capture.sources.dependencies import LaunchFiles
 from swimpool.capture.sources.imports import Source
 from swimpool.capture.sources.pins import Pins
 from swimpool.capture.state import process, settings
+from swimpool.capture.state.comparing import Checker, Comparison
 from swimpool.capture.state.constants import Constants, constants_of
 from swimpool.capture.state.early import mark_early_changes
+from swimpool.capture.state.members import Absent, Change
 from swimpool.capture.state.reach import Module, Reach, Uses, compile_quietly, find_reach, names_in
-from swimpool.capture.state.snapshots import Absent, Change, Snapshot, Snapshots
+from swimpool.capture.state.snapshots import Snapshot, Snapshots
 from swimpool.stealing.names import digest
 
 MAX_REACHES = 256  # that are remembered
+MAX_COMPARISONS = 16
 
 _Changes = dict[tuple[Snapshot, Any], Change]  # by what holds the member, and its key
 _UNWATCHED: _Changes = {}
@@ -53,7 +56,7 @@ class History:
         self.circumstances: dict[str, Circumstances] = {}
         self.readings: dict[str, Reading] = {}
         self.constants: dict[str, Constants] = {}
-        self.snapshots = Snapshots()
+        self.checker = Checker()
         self.reloaded: list[str] = []
         self.unwatched: list[str] = []
         self.version = 0  # grows with each import
@@ -62,6 +65,8 @@ class History:
         self._credited: set[str] = set()  # modules that the import of another has changed
         self._adopted_keys: dict[str, bytes] = {}
         self._caches: frozenset[str] = frozenset()
+        self._snapshots = Snapshots()
+        self._compared: Lru[Reach, tuple[Comparison, list[Change]]] = Lru(MAX_COMPARISONS)
         self._names: set[str] = set()
         self._counted = 0
         self._early: list[str] = []  # those that were imported unwatched, and are not yet examined
@@ -164,12 +169,15 @@ class History:
     def changes(self, reach: Reach) -> list[Change]:
         """What a worker that imports the modules in reach would lack."""
         with self._lock:
-            found: _Changes = {}
-            for name, keys in reach.variables.items():
-                module, imported = self.modules[name].snapshot, reach.variables.keys()
-                for holder, change in self.snapshots.changes(module, keys, imported, sampled=False):
-                    found.setdefault((holder, change.path[-1:] or change.module), change)
-            return list(found.values())
+            known = self._compared.get(reach)
+            if known is None or not known[0].still_holds():
+                comparison, found = Comparison(self.checker, reach.variables.keys()), {}
+                for name, keys in reach.variables.items():
+                    for holder, change in comparison.changes(self.modules[name].snapshot, keys):
+                        found[holder, change.path[-1:] or change.module] = change
+                comparison.remember()
+                self._compared.put(reach, known := (comparison, list(found.values())))
+            return known[1]
 
     def _loaded(self) -> list[str]:
         return [n for n, each in self.modules.items() if each.snapshot.value is sys.modules.get(n)]
@@ -179,7 +187,7 @@ class History:
     ) -> None:
         name = source.module
         self.reloaded += [name] * (name in self.modules)
-        self.modules[name] = Module(source, self.snapshots.of_module(module))
+        self.modules[name] = Module(source, self._snapshots.of_module(module))
         self.readings[name], self.circumstances[name] = reading, circumstances
         self.constants[name] = constants_of(module)
         self.version += 1
@@ -192,13 +200,12 @@ class History:
             names = [
                 n for n in names if n in changed or n.rpartition(".")[2].encode() in source.text
             ]
+        comparison = Comparison(Checker(only_samples=True))
         return {
             (holder, change.path[-1]): change
             for name in names
             if name != source.module
-            for holder, change in self.snapshots.changes(
-                self.modules[name].snapshot, None, None, sampled=True
-            )
+            for holder, change in comparison.changes(self.modules[name].snapshot)
         }
 
     def _credit(self, name: str, before: _Changes, after: _Changes) -> None:
@@ -208,7 +215,7 @@ class History:
             if holder.members is not None and not (earlier and earlier.value is change.value):
                 holder.makers[key] = name
                 self._credited.add(change.module)
-                holder.members[key] = self.snapshots.of(change.value, anew=True)
+                holder.members[key] = self._snapshots.of(change.value, anew=True)
                 if change.value is Absent:
                     del holder.members[key]
 

@@ -5,10 +5,9 @@ reach mentions its name. So it errs towards too much.
 """
 
 import functools
-import operator
 import sys
 import types
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,10 +18,10 @@ from swimpool.capture.sources.imports import Source
 from swimpool.capture.state.snapshots import Snapshot
 
 MAX_NAME_CHARS = 64
+MAX_REMEMBERED = 256
 
 _FINDS_ANY_VARIABLE = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
-_OWN_NAMES = operator.attrgetter("__module__", "__qualname__")
 
 
 class Uses(NamedTuple):
@@ -36,41 +35,51 @@ class Uses(NamedTuple):
         return other.names <= self.names and other.modules <= self.modules
 
 
-def uses_of(objects: Iterable[Any]) -> Uses:
+def uses_of(objects: Collection[Any]) -> Uses:
     """For all that a pickle holds, or that a value refers to."""
+    kinds = frozenset(map(type, objects))
+    wanted = _callable_kinds(kinds)
+    return _uses(kinds, frozenset([_about(each) for each in objects if type(each) in wanted]))
+
+
+@functools.lru_cache(MAX_REMEMBERED)
+def _callable_kinds(kinds: frozenset[type]) -> frozenset[type]:
+    """And modules."""
+    return frozenset(
+        kind
+        for kind in kinds
+        if issubclass(kind, types.ModuleType) or any("__call__" in vars(k) for k in kind.__mro__)
+    )
+
+
+def _about(each: Any) -> tuple[Any, ...]:
+    """Its module and its name, and for a function its code and where that runs."""
+    if type(each) is types.FunctionType:
+        home, package = map(each.__globals__.get, ("__name__", "__package__"))
+        return each.__module__, each.__qualname__, each.__code__, home, package
+    if isinstance(each, types.ModuleType):
+        return each.__name__, ""
+    if isinstance(each, DEFINITIONS):
+        return str(each.__module__ or "builtins"), each.__qualname__
+    own = getattr(each, "__dict__", {})  # a wrapper, such as numba's, has its function's names
+    return str(own.get("__module__") or "builtins"), str(
+        own.get("__qualname__") or own.get("__name__")
+    )
+
+
+@functools.lru_cache(MAX_REMEMBERED)
+def _uses(kinds: frozenset[type], found: frozenset[tuple[Any, ...]]) -> Uses:
     names: set[str] = set()
     modules: set[str] = set()
-    objects = list(objects)
-    kinds: set[Any] = set(map(type, objects))
-    wanted = {kind for kind in kinds if issubclass(kind, DEFINITIONS) or _is_callable(kind)}
-    for each in [*kinds, *(each for each in objects if type(each) in wanted)]:
-        if isinstance(each, types.ModuleType):
-            modules.add(each.__name__)
-            continue
-        # A wrapper, such as numba's, has the module and the name of the function in it.
-        about = _OWN_NAMES(each) if isinstance(each, DEFINITIONS) else _wrapped_names(each)
-        modules.add(module := str(about[0] or "builtins"))
-        if not naming.is_library(module):
-            names.add(str(about[1]).partition(".")[0])
-        if type(each) is types.FunctionType:
-            home, package = map(each.__globals__.get, ("__name__", "__package__"))
-            if not naming.is_library(str(home)):
-                names |= names_in(each.__code__)
-                modules |= {
-                    str(home),
-                    *(absolute(n, package) for n in facts(each.__code__).imports),
-                }
+    for module, name, *function in (*map(_about, kinds), *found):
+        modules.add(str(module))
+        if name and not naming.is_library(str(module)):
+            names.add(name.partition(".")[0])
+        if function and not naming.is_library(str(function[1])):
+            code, home, package = function
+            names |= names_in(code)
+            modules |= {str(home), *(absolute(each, package) for each in facts(code).imports)}
     return Uses(frozenset(names), frozenset(modules))
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_callable(kind: type) -> bool:
-    return any("__call__" in vars(each) for each in kind.__mro__)
-
-
-def _wrapped_names(wrapper: object) -> tuple[object, object]:
-    own = getattr(wrapper, "__dict__", {})
-    return own.get("__module__"), own.get("__qualname__") or own.get("__name__")
 
 
 @functools.lru_cache(maxsize=4096)
@@ -129,7 +138,7 @@ def objects_in(snapshot: Snapshot) -> list[Any]:
     return found
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reach:
     uses: Uses
     variables: dict[str, frozenset[str] | None]  # by local module; None means all of them

@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence, Set
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from swimpool.capture.state.snapshots import Absent, Path, Snapshot, Snapshots, assign, member
+from swimpool.capture.state.comparing import Checker, Comparison
+from swimpool.capture.state.members import Absent, Path, assign, member
+from swimpool.capture.state.snapshots import Snapshot, Snapshots
 
 # A module's name, the path from it, and the value if there is one.
 Changes: TypeAlias = Sequence[tuple[str, Path, tuple[Any, ...]]]
@@ -69,7 +71,7 @@ class Variables:
         finally:
             self._watch = None
         for module in taken:
-            for _, change in snapshots.changes(module, None, None, sampled=False):
+            for _, change in Comparison(Checker()).changes(module):
                 places.add(list(_steps(module.value, change.path)))
 
     def on_import(self, module: ModuleType) -> None:

@@ -1,0 +1,120 @@
+"""Puts a function's blob together, and lists the other blobs that a worker needs for it."""
+
+import os
+import pickle
+import sys
+from typing import Any, NamedTuple
+
+from swimpool.capture.bundle import Bundle, Cache
+from swimpool.capture.header import Header, LaunchFacts
+from swimpool.capture.pickling import naming
+from swimpool.capture.pickling.steps import PROTOCOL
+from swimpool.capture.sources import syntax
+from swimpool.capture.state.captured import CapturedState
+from swimpool.capture.state.history import history
+from swimpool.stealing.names import BlobId
+
+Blobs = dict[BlobId, bytes]
+
+
+class Initializer(NamedTuple):
+    for_header: tuple[Any, ...] | None = None
+    key: bytes = b""
+    blobs: Blobs = {}  # noqa: RUF012 (it is never changed)
+    covered: frozenset[str] = frozenset()
+
+
+class Headers:
+    """Those of one pool. Most are the same as the one before."""
+
+    def __init__(self, cache: Cache, folder: str, facts: LaunchFacts | None) -> None:
+        self.cache = cache
+        self.initializer = Initializer()
+        self._folder = folder
+        self._facts = facts
+        self._code: tuple[object, Blobs] = None, {}
+        self._last: tuple[object, bytes, Blobs] = None, b"", {}
+
+    def covered(self, state: CapturedState) -> frozenset[str]:
+        """The local modules that are part of a function's key."""
+        if self.cache.code is None:
+            return frozenset()
+        imported = (
+            n for n in state.uses.modules if n not in sys.modules or not naming.is_script(n)
+        )
+        reached = map(self.cache.code.reached, imported)
+        return self.initializer.covered.union(syntax.wildcards(state.uses.names), *reached)
+
+    def header(
+        self, state: CapturedState, key: bytes, classes: dict[str, Bundle]
+    ) -> tuple[bytes, Blobs]:
+        spare = [(name, *self.cache.name(each.data), each.key) for name, each in classes.items()]
+        made_from = (
+            key,
+            state.uses,
+            state.values,
+            [*state.changes],
+            spare,
+            history.version,
+            [*sys.path],
+        )
+        if (last := self._last)[0] == made_from:
+            return last[1:]
+        covered = self.covered(state)  # first, since it may find more sources
+        needs_code = self.cache.code or self.initializer.for_header or state.reach.variables
+        code = self._code_blob() if needs_code else {}
+        header = Header(
+            paths=[os.path.abspath(path) for path in sys.path if isinstance(path, str)],
+            sources=[],
+            initializer=self.initializer.for_header,
+            code=next(iter(code), b""),
+            values=state.values,
+            classes=tuple((name, blob, key) for name, blob, _, key in spare),
+            launch=self._facts,
+            key=key,
+            covered=tuple(sorted(covered)),
+            constants=state.constants(),
+        )
+        blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
+        for each in classes.values():
+            blobs |= each.blobs()
+        self._last = last = made_from, header.pack(), blobs
+        return last[1:]
+
+    def _code_blob(self) -> Blobs:
+        """One blob for all sources, if there are any, since every job lists its blobs."""
+        code = self.cache.code or history
+        if self._code[0] != code.version:
+            pins = code.pins()
+            found = {name: each[:2] for name, each in history.circumstances.items()}
+            data = pickle.dumps((pins.as_plain(), self._folder, found), PROTOCOL)
+            self._code = code.version, dict([self.cache.name(data)] if pins.sources else [])
+        return self._code[1]
+
+
+class FunctionBlob:
+    """It is put together anew only when arguments have added to the bundle or to its reach."""
+
+    def __init__(
+        self,
+        headers: Headers,
+        bundle: Bundle,
+        state: CapturedState,
+        key: bytes,
+        classes: dict[str, Bundle],
+    ) -> None:
+        self._headers = headers
+        self._bundle = bundle
+        self._state = state
+        self._key = key
+        self._classes = classes
+        self._made: tuple[object, BlobId, Blobs] = None, b"", {}
+
+    def blobs(self) -> tuple[BlobId, Blobs]:
+        """Its name, and all the blobs that it needs, itself included."""
+        version = len(self._bundle.data), self._state.uses, history.version
+        if self._made[0] != version:
+            header, blobs = self._headers.header(self._state, self._key, self._classes)
+            name, data = self._headers.cache.name(header + self._bundle.data)
+            self._made = version, name, {**blobs, **self._bundle.blobs(), name: data}
+        return self._made[1:]
