@@ -170,9 +170,10 @@ def test_a_large_shared_value_is_hashed_and_stored_once(farm, where):
     class Counting:
         total = 0
 
-        def __init__(self, real=hashlib.sha256):
+        def __init__(self, data=b"", real=hashlib.sha256):
             self.real = real()
             self.digest = self.real.digest
+            self.update(data)
 
         def update(self, data):
             Counting.total += len(data)
