@@ -16,6 +16,7 @@ from swimpool.capture import stored
 from swimpool.capture.fingerprints.encoder import MODULE, Encoded, Encoder
 from swimpool.capture.fingerprints.paths import explain_unpicklable, warn_of_unstable
 from swimpool.capture.header import CHANGES
+from swimpool.capture.inputs import are_plain
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import generators
@@ -114,7 +115,7 @@ class Bundle:
             reference.dump(Step(stored.large_value, SCOPE, name))
             data = reference.file.getvalue()
         key = b"" if self._cache.code is None else self._row_key(args, kwargs, cutter.parts)
-        if self._state_key != self._root_state_key:
+        if self._state_key != self._root_state_key and (kwargs or not are_plain(args)):
             key = digest(key, self._state_key)
         return Row(data, key, blobs)
 

@@ -50,6 +50,9 @@ def explain_unpicklable(
     """Adds a note to the error. `root` is a function, or a row: `(kwargs or None, *args)`."""
     for node in _Search(catalog).nodes(_roots(root, name)):
         if node.error and (type(node.error), _gist(node.error)) == (type(error), _gist(error)):
+            # From Python 3.14 on, pickle has added a path of its own, through our internals.
+            notes = getattr(error, "__notes__", [])
+            notes[:] = [note for note in notes if not note.startswith("when serializing")]
             error.add_note(
                 f"{node} cannot be pickled, so it cannot reach the workers "
                 f"({_type_of(node)}). {_ADVICE}, or keep it out of what the call uses."
