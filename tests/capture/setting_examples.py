@@ -254,3 +254,57 @@ def check_round_trip(example, first, second):
     assert second["reset"] == first["default"]
     assert (first["counted"] != "{}") == example.counts
     assert second["counted"] == first["counted"]
+
+
+_LAUNCH = """
+from swimpool.capture.state import settings
+CHANGES = os.path.exists("changes")
+def check(call, probe, start):
+    expected = show(probe)
+    seen = pool.submit(call, f"with {CHANGES}").result()
+    assert seen == expected, (call.__name__, seen, expected)
+    pool.submit(call, "always").result()
+    now = settings.read()
+    settings.apply(start, [name for name in now if now[name] != start.get(name, start)])
+"""
+_FUNCTIONS = """
+def probe_{n}():
+    return {probe}
+def call_{n}(tag):
+    note(f"{n} {{tag}}")
+    return show(probe_{n})
+"""
+_STEP = """
+    start = settings.read()
+    if CHANGES:
+        {change}
+    check(call_{n}, probe_{n}, start)
+"""
+
+
+def launch(farm):
+    """Runs sweep.py to its end, with a new hash seed. It must give no warning."""
+    with (farm.folder / "sweep.py").open("a") as script:  # or the run would count as finished
+        script.write(f"\nprint('launch {len(farm.elements)}')\n")
+    element = farm.start()
+    assert f"launch {len(farm.elements) - 1}" in farm.finish([element])
+    assert "swimpool: warning" not in element.err
+
+
+def check_launches(farm, imports, examples):
+    """Calls see each setting. A launch recomputes them after it has changed, and only then."""
+    fields = [{"n": n, **example._asdict()} for n, example in enumerate(examples)]
+    functions = "".join(_FUNCTIONS.format(**each) for each in fields)
+    steps = "".join(_STEP.format(**each) for each in fields)
+    farm.write(f"{imports}{_SHOW}{_LAUNCH}{functions}with swimpool.Pool() as pool:{steps}")
+
+    def runs():
+        return {example: farm.runs()[f"{n} always"] for n, example in enumerate(examples)}
+
+    launch(farm)
+    assert runs() == dict.fromkeys(examples, 1)
+    (farm.folder / "changes").touch()
+    for _ in "changed", "not changed again":
+        launch(farm)
+        wrong = [each.change for each, count in runs().items() if count != 1 + each.counts]
+        assert not wrong, wrong

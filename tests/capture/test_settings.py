@@ -12,7 +12,9 @@ from tests.capture.setting_examples import (
     HEAVY,
     LIGHT,
     LIGHT_IMPORTS,
+    check_launches,
     check_round_trip,
+    launch,
     python,
     round_trips,
 )
@@ -41,6 +43,25 @@ def trips(tmp_path_factory):
 @pytest.mark.parametrize("example", LIGHT, ids=lambda example: example.change)
 def test_a_setting_is_read_applied_elsewhere_and_reset(trips, example):
     check_round_trip(example, *trips[example])
+
+
+def test_calls_see_each_setting_and_a_change_recomputes_them(farm):
+    check_launches(farm, LIGHT_IMPORTS, [*LIGHT, ASSIGNED])
+
+
+def test_a_setting_counts_for_a_library_that_only_the_arguments_bring(farm):
+    for digits, runs in (30, 1), (40, 2), (40, 2):
+        farm.write(f"""
+            import decimal
+            decimal.getcontext().prec = {digits}
+            def third(x):
+                note("third")
+                return x / 3
+            with swimpool.Pool() as pool:
+                assert pool.submit(third, decimal.Decimal(1)).result() == decimal.Decimal(1) / 3
+            """)
+        launch(farm)
+        assert farm.runs() == {"third": runs}
 
 
 def test_every_row_has_an_example():

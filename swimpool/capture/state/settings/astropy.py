@@ -123,7 +123,8 @@ def _constants(name: str) -> Option:
         return None if state._value == newest(state) else state._value
 
     def write(astropy: Any, version: Any) -> None:
-        if version != read(astropy):
+        # The script cannot go back to the default either, once it has imported the units.
+        if version != read(astropy) and (version or "astropy.units" not in sys.modules):
             state = getattr(astropy, name)
             state.set(version or newest(state))
 
@@ -131,12 +132,13 @@ def _constants(name: str) -> Option:
 
 
 def _read_galactocentric(coordinates: Any) -> Any:
-    value = coordinates.galactocentric_frame_defaults._value
-    return value and _dumps(dict(value))
+    state = coordinates.galactocentric_frame_defaults
+    return state._value and _dumps((dict(state._value), dict(state._references or {})))
 
 
 def _write_galactocentric(coordinates: Any, data: Any) -> None:
-    coordinates.galactocentric_frame_defaults._value = data and pickle.loads(data)
+    state = coordinates.galactocentric_frame_defaults
+    state._value, state._references = pickle.loads(data) if data else (None, None)
 
 
 def _read_astrometry(_: Any) -> Any:
