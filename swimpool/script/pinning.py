@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from swimpool import notices
 from swimpool.capture import start
 from swimpool.capture.capturer import SharedLaunch
+from swimpool.capture.pickling import libraries
+from swimpool.capture.pickling.files import note_shared_pool
 from swimpool.capture.results import load_value
 from swimpool.capture.sources import imports, project, syntax
 from swimpool.capture.sources.code import Code
@@ -23,6 +25,7 @@ from swimpool.stealing.names import BlobId, blob_id, digest
 from swimpool.stealing.requests import Lead
 
 SOURCES_KEY = b"sources"
+FIRST_KEYS_KEY = b"first keys"  # whether the run had calls before there was such a record
 
 
 class Stored(NamedTuple):
@@ -42,6 +45,7 @@ class Pinning:
         """Call it before the peer starts, whose workers learn from the environment."""
         script = start.script()
         history.catch_up()
+        note_shared_pool()
         self.code = Code.scan()
         self._pins = self.code.pins()
         self._preset = process.changed_variables(start.environment())
@@ -109,6 +113,8 @@ class Pinning:
             _warn_of_loss(file.path)
         history.adopt(stored.unwatched if restarted and not lost else {}, stored.written)
         self._pins.install()
+        if memory.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not memory.salt:
+            libraries.keep_first_keys()
         files, edition = self._current_files(directory, lead.launch)
         history.launch_files = files
         reuse = Reuse(lead.recorded, files, memory.salt + edition)

@@ -57,5 +57,5 @@ def test_its_fingerprint_goes_by_content(survey, library, case):
     assert isinstance(here["keys"], list)
     assert here["keys"] == there["keys"]
     assert set(there["keys"]).isdisjoint(there["other"])
-    if not case.startswith(("series", "groups", "udf")):  # these count with their caches
+    if not case.startswith(("groups", "udf")):  # these count with their caches
         assert here["used"] == here["unused"]

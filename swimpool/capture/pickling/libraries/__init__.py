@@ -34,6 +34,7 @@ _TABLES = {
     "mpmath": "mpmath",
     "numba": "numba",
     "numpy": "numpy",
+    "pandas": "pandas",
     "pint": "pint",
     "polars": "polars",
     "scipy": "scipy",
@@ -43,19 +44,21 @@ _TABLES = {
 }
 
 
-def _as_usual(*_: object) -> Any:
+def as_usual(*_: object) -> Any:
     return NotImplemented
 
 
 class Rule(NamedTuple):
     """`reduce` and `key` return a reduction, or NotImplemented to leave the value as it is."""
 
-    reduce: "Callable[[Any, Reducer], Any]" = _as_usual
+    reduce: "Callable[[Any, Reducer], Any]" = as_usual
     # What the fingerprint covers, if that is not what travels.
-    key: Callable[[Any], Any] = _as_usual
+    key: Callable[[Any], Any] = as_usual
     # For a value that has a name, as the script's functions do: the reduction behind the name.
     define: "Callable[[Any, str | None, Reducer], Reduction] | None" = None
     is_value: bool = False  # nothing depends on whether two equal ones are the same object
+    # The first release's key, where that was right but less steady. Its runs go on using it.
+    first_key: Callable[[Any], Any] | None = None
 
 
 class Hashed(NamedTuple):
@@ -67,14 +70,27 @@ class Hashed(NamedTuple):
 NO_RULE = Rule()
 
 
-def _find_rule(kind: type) -> Rule:
+_keeps_first_keys = False
+
+
+def keep_first_keys() -> None:
+    """For a run that the first release began, whose results are stored under its fingerprints."""
+    global _keeps_first_keys
+    _keeps_first_keys = True
+    _rule_for.cache_clear()
+
+
+@functools.lru_cache(MAX_TYPES)
+def _rule_for(kind: type) -> Rule:
     for base in kind.__mro__:
         if rule := _rules_of(base).get(base.__name__):
-            return rule
+            return (
+                Rule(rule.reduce, rule.first_key) if rule.first_key and _keeps_first_keys else rule
+            )
     return NO_RULE
 
 
-rule_for: Callable[[type], Rule] = functools.lru_cache(MAX_TYPES)(_find_rule)
+rule_for: Callable[[type], Rule] = _rule_for
 
 
 def rule_for_definition(definition: Any) -> Rule:

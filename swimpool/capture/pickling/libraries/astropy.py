@@ -4,7 +4,13 @@ import sys
 from typing import Any
 
 from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import Rule, imported, variable_holding, with_state
+from swimpool.capture.pickling.libraries import (
+    Rule,
+    as_usual,
+    imported,
+    variable_holding,
+    with_state,
+)
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import Reduction
 from swimpool.capture.stored import libraries as rebuild
@@ -37,10 +43,10 @@ def _info_key(info: Any) -> Reduction:
 
 
 RULES = {
-    "IrreducibleUnit": Rule(_base_unit, _key, is_value=True),
-    "UnitBase": Rule(key=_key, is_value=True),
-    "FunctionUnitBase": Rule(key=_key, is_value=True),
-    "BaseCoordinateFrame": Rule(key=_key),
-    "Cosmology": Rule(key=_key),
-    "DataInfo": Rule(key=_info_key),
+    "IrreducibleUnit": Rule(_base_unit, _key, is_value=True, first_key=as_usual),
+    "UnitBase": Rule(key=_key, is_value=True, first_key=as_usual),
+    "FunctionUnitBase": Rule(key=_key, is_value=True, first_key=as_usual),
+    "BaseCoordinateFrame": Rule(key=_key, first_key=as_usual),
+    "Cosmology": Rule(key=_key, first_key=as_usual),
+    "DataInfo": Rule(key=_info_key, first_key=as_usual),
 }

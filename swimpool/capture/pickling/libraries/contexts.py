@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Rule
+from swimpool.capture.pickling.libraries import Rule, as_usual
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import Reduction
 from swimpool.capture.stored import libraries as rebuild
@@ -34,4 +34,4 @@ def _gmpy2(context: Any, reducer: Reducer) -> Reduction:
     return rebuild.gmpy2_context, ({key: getattr(context, key) for key in _GMPY2_OPTIONS},)
 
 
-RULES = {"Context": Rule(_decimal, _decimal_key), "context": Rule(_gmpy2)}
+RULES = {"Context": Rule(_decimal, _decimal_key, first_key=as_usual), "context": Rule(_gmpy2)}

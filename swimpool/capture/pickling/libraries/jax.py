@@ -1,7 +1,9 @@
 """JAX's transformed functions. A jitted one is compiled once in a worker, however it arrives."""
 
+import sys
 from typing import Any
 
+from swimpool.capture import stored
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.libraries import Rule, imported
 from swimpool.capture.pickling.reducer import Reducer
@@ -22,6 +24,15 @@ def _jit(function: Any, reducer: Reducer) -> Reduction:
 
 
 def _jit_key(function: Any) -> Any:
+    """Without the file and the line at which it was made."""
+    if _is_importable(function):
+        return NotImplemented
+    options = function._jit_info._asdict()
+    del options["fun_sourceinfo"], options["fun_signature"]
+    return stored.same, (function._fun, options, sys.modules["jax"])
+
+
+def _first_jit_key(function: Any) -> Any:
     if _is_importable(function) and not naming.is_library(function.__module__):
         return NotImplemented
     return function.__reduce_ex__(4)
@@ -33,4 +44,7 @@ def _custom_vjp(function: Any, _: Reducer) -> Reduction:
     return object.__new__, (type(function),), vars(function)
 
 
-RULES = {"PjitFunction": Rule(_jit, _jit_key), "custom_vjp": Rule(_custom_vjp)}
+RULES = {
+    "PjitFunction": Rule(_jit, _jit_key, first_key=_first_jit_key),
+    "custom_vjp": Rule(_custom_vjp),
+}

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Rule, with_state, without
+from swimpool.capture.pickling.libraries import Rule, as_usual, with_state, without
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import Reduction
 
@@ -42,9 +42,11 @@ def _tree_key(tree: Any) -> Reduction:
 RULES = {
     "LowLevelCallable": Rule(_callable),
     "UnivariateDistribution": Rule(_distribution),
-    "UnivariateSpline": Rule(key=_spline_key),
-    "Delaunay": Rule(key=_triangulation_key),
-    "_cs_matrix": Rule(key=without("_has_canonical_format", "_has_sorted_indices")),
-    "BinaryTree32": Rule(key=_tree_key),
-    "BinaryTree64": Rule(key=_tree_key),
+    "UnivariateSpline": Rule(key=_spline_key, first_key=as_usual),
+    "Delaunay": Rule(key=_triangulation_key, first_key=as_usual),
+    "_cs_matrix": Rule(
+        key=without("_has_canonical_format", "_has_sorted_indices"), first_key=as_usual
+    ),
+    "BinaryTree32": Rule(key=_tree_key, first_key=as_usual),
+    "BinaryTree64": Rule(key=_tree_key, first_key=as_usual),
 }
