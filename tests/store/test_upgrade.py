@@ -149,3 +149,20 @@ def test_a_late_element_finishes_the_same_launch_unless_it_has_another_python(fa
     assert takeover["term"] == 2
     energies = {call: count for call, count in calls(farm).items() if call.startswith("energy")}
     assert energies == {"energy 6": 1, "energy 7": 1}
+
+
+def test_a_run_of_the_first_release_keeps_its_keys_for_libraries_values(farm):
+    """There, a sparse matrix counted with what it had cached. In a new run it does not."""
+    restore(farm, "joblib")
+    farm.write("""
+        import scipy.sparse
+        from swimpool.capture.capturer import key_of
+        from swimpool.capture.sources.code import Code
+        with swimpool.Pool():
+            matrix = scipy.sparse.csr_matrix(([1.0], [0], [0, 1]))
+            before = key_of(len, (matrix,), {}, Code())
+            matrix.has_sorted_indices
+            print(key_of(len, (matrix,), {}, Code()) == before)
+    """)
+    assert launch(farm, "sweep.py") == launch(farm, "sweep.py") == "False\n"
+    assert launch(farm, "--fresh", "sweep.py") == "True\n"

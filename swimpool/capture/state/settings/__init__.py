@@ -45,6 +45,20 @@ _ROWS = *standard.ROWS, filters.ROW, logs.ROW, *libraries.ROWS, pytorch.ROW, *as
 TABLE = {row.name: row for row in (*_ROWS, unlisted.ROW)}
 
 _ALWAYS_USED = frozenset({"sys", "builtins", "numpy"})
+# A package may use the settings of any other, unless it is listed here with those that it uses.
+_USES = {
+    **dict.fromkeys(("numpy", "scipy", "numba", "torch", "h5py", "gmpy2", "polars"), ""),
+    **dict.fromkeys(("jax", "jaxlib"), "jax"),
+    **dict.fromkeys(("joblib", "attr", "attrs", "tqdm"), ""),
+    "astropy": "scipy locale",
+    "emcee": "scipy h5py",
+    "matplotlib": "locale",
+    "mpmath": "gmpy2",
+    "pandas": "scipy numba locale csv decimal",
+    "sklearn": "scipy pandas polars",
+    "sympy": "mpmath gmpy2 decimal",
+    "xarray": "scipy pandas",
+}
 
 _waiting: dict[str, Values] = {}  # by the module that has yet to be imported
 
@@ -119,15 +133,13 @@ def on_import(module: str) -> None:
 
 def counted(values: Values, packages: Set[str] | None) -> Values:
     """What goes into the fingerprint of a function that reaches these top-level packages."""
-    # An installed package may use any other. numpy is known not to.
-    reaches_all = packages is None or any(
-        name != "numpy" and name not in sys.stdlib_module_names for name in packages
-    )
+    reaches_all = packages is None or not packages <= _USES.keys() | sys.stdlib_module_names
+    used = _ALWAYS_USED.union(*([name, *_USES.get(name, "").split()] for name in packages or ()))
     found = {}
     for name in sorted(values):
         row, option = _split(name)
         package = _needs(name).partition(".")[0]
-        if reaches_all or package in _ALWAYS_USED or package in (packages or ()):
+        if reaches_all or package in used:
             for key, value in row.counted(option, values[name]).items():
                 found[_name(row, key)] = value
     return found
