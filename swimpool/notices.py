@@ -26,6 +26,11 @@ def warn(text: str, about: str = "") -> None:
         (_deliver or say)(text)
 
 
+def was_given(*about: str) -> bool:
+    """Whether any was about something that begins so."""
+    return any(each.startswith(about) for each in list(_given))
+
+
 def say(text: str) -> None:
     process.say(f"warning: {text}")
 

@@ -15,6 +15,7 @@ OUTLINE_KEY = b"outline:"  # then the function's key
 MAX_OUTLINES = 16  # from one script
 MAX_OUTLINES_OF_NAME = 4  # so that a function with a changing variable leaves room for others
 
+_KNOWN_CAUSES = ("no fingerprint", "writable memmap", "lost file")  # of other warnings
 _ADVICE = (
     "Does it depend on the time, the host, a set's order or unseeded randomness? pool.once(fn) "
     "records such a value, and pool.as_completed repeats an order."
@@ -66,7 +67,7 @@ class Divergence:
             return
         self._may_warn = False
         earlier = next((job for job in unclaimed if job.this_launch), None)
-        if earlier is None:
+        if earlier is None or notices.was_given(*_KNOWN_CAUSES):
             return
         if earlier.function_key == block.function_key:
             difference = "the same function with other arguments"

@@ -13,6 +13,7 @@ from joblib.parallel import FallbackToBackend
 from swimpool import process
 from swimpool.capture.describing import name_of
 from swimpool.capture.pickling.steps import Unkeyed
+from swimpool.capture.state import settings
 from swimpool.script.futures import cancel_all
 
 Batch: TypeAlias = list[Future[Any]]
@@ -57,7 +58,10 @@ class _Dispatcher(JoblibBackend):
         self._due: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         with process.signals_held():
             threading.Thread(
-                target=_serve, args=(self._due,), name="swimpool-joblib", daemon=True
+                target=_serve,
+                args=(self._due, settings.read()),
+                name="swimpool-joblib",
+                daemon=True,
             ).start()
 
     def stop_call(self) -> None:
@@ -101,7 +105,12 @@ class _Dispatcher(JoblibBackend):
             return failed
 
 
-def _serve(due: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
+def _serve(due: "queue.SimpleQueue[Callable[[], None] | None]", callers: settings.Values) -> None:
+    """Later batches are submitted from here, so it takes on the settings of the caller's thread."""
+    own = settings.read()
+    settings.apply(
+        callers, [n for n in own.keys() | callers.keys() if own.get(n) != callers.get(n)]
+    )
     while callback := due.get():
         callback()
         del callback

@@ -92,7 +92,9 @@ def test_using_libraries_changes_nothing_that_counts(tmp_path):
         (set(), ""),
         ({"math", "numpy"}, ""),
         ({"decimal"}, "decimal"),
-        ({"scipy"}, "decimal mpmath"),
+        ({"scipy", "torch"}, ""),
+        ({"sympy"}, "decimal mpmath"),
+        ({"unheard_of"}, "decimal mpmath"),
         (None, "decimal mpmath"),
     ],
 )

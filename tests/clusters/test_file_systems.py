@@ -77,3 +77,27 @@ def test_one_run_forms_and_nothing_is_lost_though_new_files_stay_invisible(farm)
     assert farm.finish([last]) == last.out == ANSWER
     assert (farm.run / "answer.txt").read_text() == str(last.pid)
     assert repeated(farm) == sorted(lost)
+
+
+@pytest.mark.timeout(400)
+@in_rig("nfs")
+def test_a_worker_on_another_mount_gets_the_launchs_version_of_a_module(farm):
+    first, second = mounted(farm)
+    farm.write("K = 2", "plugin.py", prelude="")
+    farm.write("""
+        import importlib
+        def f(x):
+            factor = importlib.import_module("plugin").K
+            note(x)
+            hold("go")
+            return factor
+        print(set(swimpool.Pool().map(f, range(6))))
+    """)
+    farm.start(SWIMPOOL_RUN=first)
+    farm.wait_for_notes(1)
+    farm.write("K = 3", "plugin.py", prelude="")
+    hidden = "unshare", "--mount", "sh", "-c", f'umount -l {first.parent} && exec "$@"', "-"
+    late = farm.start(SWIMPOOL_RUN=second, under=hidden)
+    wait_for(lambda: late.pid in {note.element for note in farm.notes()})
+    farm.open("go")
+    assert farm.finish() == "{2}\n"

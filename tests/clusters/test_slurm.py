@@ -5,6 +5,8 @@ import re
 import signal
 import sys
 
+import pytest
+
 from tests.clusters.hosts import sh
 from tests.farm import PRELUDE, wait_for
 from tests.rigs.harness import in_rig
@@ -118,3 +120,20 @@ def test_elements_that_run_one_at_a_time_and_are_each_ended_early_finish_the_run
     assert outputs(farm) == ["", "", "", "45\n"]
     assert published(farm) == "45\n"
     assert farm.runs() - farm.runs("stuck") == dict.fromkeys(map(str, range(10)), 1)
+
+
+@pytest.mark.parametrize("edit", ["# a comment", "SCALE = 3"])
+def test_an_edit_while_elements_are_queued_does_not_strand_the_run(farm, edit):
+    farm.write("SCALE = 1", "model.py", prelude="")
+    farm.write("import model" + SWEEP.replace("x * x", "model.SCALE * x * x"))
+    job = sbatch(farm, "--array=0-2%1", "--wrap", "python sweep.py")
+    farm.wait_for_notes(1)
+    [farm.run] = (farm.folder / ".swimpool").iterdir()
+    farm.wait_until_synced()
+    farm.write(f"SCALE = 1\n{edit}", "model.py", prelude="")
+    sh("scancel", f"{job}_0")
+    open_when_working(farm, 2)
+    assert exit_codes(farm, job).count("0:0") >= 2
+    assert outputs(farm) == ["", ANSWER, ""]
+    assert farm.runs() == ONCE_EACH | {"0": 2}
+    assert ("changed after this launch" in (farm.folder / "1.err").read_text()) == ("=" in edit)

@@ -167,3 +167,12 @@ def test_a_worker_takes_only_the_content_that_the_script_saw(data):
     with pytest.raises(CannotLoad) as missing:
         run_here(block)
     assert "that all hosts share" in error_text(missing.value.body)
+
+
+def test_a_map_that_every_element_empties_is_refused_in_a_shared_run(farm):
+    farm.write("""
+        import numpy
+        out = numpy.memmap("out.dat", float, "w+", shape=2)
+        print(swimpool.Pool().submit(lambda: out.__setitem__(0, 1)).exception())
+    """)
+    assert "Create it below Pool()" in farm.finish([farm.start()])

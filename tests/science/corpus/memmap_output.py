@@ -13,7 +13,7 @@ def window_mean(data, window, output, index):
 
 
 windows = [slice(start, start + 100) for start in range(0, 800, 100)]
-output = np.memmap("means.dat", dtype=float, shape=len(windows), mode="w+")
 with swimpool.Pool() as pool, parallel_config(backend=pool.joblib()):
+    output = np.memmap("means.dat", dtype=float, shape=len(windows), mode="w+")
     Parallel()(delayed(window_mean)(data, window, output, i) for i, window in enumerate(windows))
 print(output.tolist())
