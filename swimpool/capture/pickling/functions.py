@@ -7,10 +7,11 @@ from collections.abc import Callable
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import lazy, naming
+from swimpool.capture.pickling import lazy, libraries, naming
 from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.libraries import lambdified
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
 
 CACHED_FUNCTION: type = type(functools.cache(len))
@@ -38,12 +39,14 @@ def reduce_function(
         used = catalog.globals(variables, facts(code).globals)
     values = [each.value for each in used] + [value for _, value in contents]
     package = variables.get("__package__") or None
-    key = facts(code).key
+    key, attributes = facts(code).key, _attributes(function)
+    if code.co_name == lambdified.NAME and not libraries.keeps_first_keys():
+        key, attributes = lambdified.without_serial_numbers(code, attributes)
     sent = code if key is code else keyed_as(code, key)
     arguments = (SCOPE, name, sent, home, package, function.__closure__)
     now = due(tuple(each for each in used if not _is_self_contained(each.value)))
     used = tuple(each for each in used if each in now or _is_self_contained(each.value))
-    state = (_attributes(function), contents, *_submodules(values, code), *used)
+    state = (attributes, contents, *_submodules(values, code), *used)
     return stored.function, arguments, state, None, None, stored.fill_function
 
 

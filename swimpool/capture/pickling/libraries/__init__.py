@@ -80,13 +80,17 @@ def keep_first_keys() -> None:
     _rule_for.cache_clear()
 
 
+def keeps_first_keys() -> bool:
+    return _keeps_first_keys
+
+
 @functools.lru_cache(MAX_TYPES)
 def _rule_for(kind: type) -> Rule:
     for base in kind.__mro__:
         if rule := _rules_of(base).get(base.__name__):
-            return (
-                Rule(rule.reduce, rule.first_key) if rule.first_key and _keeps_first_keys else rule
-            )
+            if rule.first_key and _keeps_first_keys:
+                return rule._replace(key=rule.first_key, is_value=False)
+            return rule
     return NO_RULE
 
 

@@ -1,29 +1,34 @@
 """Native libraries are loaded again by name, and their functions are set up as in the script.
 
-What the script has done inside a library, such as calling its set-up function, stays behind.
+A worker first imports the modules that hold a library, since they may set it up. What the script
+itself has done inside a library stays behind.
 """
 
 import ctypes
 import gc
+import itertools
 import operator
 import os
 import pickle
 import sys
+import types
+from collections.abc import Iterator
 from typing import Any
 
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import Rule
+from swimpool.capture.pickling.libraries import Rule, users_modules
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import Reduction, Step
 from swimpool.capture.stored import libraries as rebuild
 
 MAX_CALLBACKS = 256  # of numba's, which are slow to find by their address
+MAX_SEARCHED_ITEMS = 64  # of a module's dict, list or object, which may hold a library
 
 _callbacks: Lru[int | None, Any] = Lru(MAX_CALLBACKS)
 
 
-def _library(library: Any, _: Reducer) -> Reduction:
+def _library(library: Any, reducer: Reducer) -> Reduction:
     path = library._name and os.fspath(library._name)
     if path and os.sep in path:
         path = os.path.abspath(path)
@@ -35,7 +40,47 @@ def _library(library: Any, _: Reducer) -> Reduction:
         and not (isinstance(value, library._FuncPtr) and _is_untouched(value, key))
     }
     uses_errno = bool(library._FuncPtr._flags_ & ctypes._FUNCFLAG_USE_ERRNO)  # type: ignore[attr-defined]
-    return type(library), (path, ctypes.DEFAULT_MODE, None, uses_errno), members
+    loaded = Step(type(library), path, ctypes.DEFAULT_MODE, None, uses_errno)
+    holders = [] if reducer.for_script else _holders(library, path or "")
+    # The modules come first, since they may load other libraries that this one needs.
+    return operator.getitem, ((*holders, loaded), -1), members
+
+
+def _holders(library: Any, path: str) -> list[object]:
+    """The modules that hold it or its functions: the user's, and those of its own package."""
+    folders = set(path.split(os.sep))
+    users = {name for name in users_modules() if not naming.is_script(name)}
+    return [
+        module
+        for name, module in sys.modules.copy().items()  # in the order in which their imports ended
+        if name in users or (name.partition(".")[0] in folders and naming.is_library(name))
+        if library._handle in map(_handle_of, _values_in(module))
+    ]
+
+
+def _values_in(module: object) -> Iterator[object]:
+    """Its variables, and what they hold directly."""
+    for key, value in [*getattr(module, "__dict__", {}).items()]:
+        if key.startswith("__") or issubclass(type(value), types.ModuleType):
+            continue
+        yield value
+        if type(value) is types.SimpleNamespace:
+            value = vars(value)
+        if type(value) in (dict, list, tuple):
+            items = value.values() if type(value) is dict else value
+            yield from [*itertools.islice(items, MAX_SEARCHED_ITEMS)]
+
+
+def _handle_of(value: Any) -> int | None:
+    """The handle of a library, or of a function's library. It is the same at every load."""
+    if issubclass(type(value), ctypes._CFuncPtr):  # type: ignore[attr-defined]
+        return next(filter(None, map(_handle_of, _kept_by(value))), None)
+    return value._handle if issubclass(type(value), ctypes.CDLL) else None
+
+
+def _kept_by(function: Any) -> list[Any]:
+    """Its library, or the Python function that it calls."""
+    return [*function._objects.values()] if type(function._objects) is dict else []
 
 
 def _is_untouched(function: Any, key: str) -> bool:
@@ -50,8 +95,7 @@ def _settings(function: Any) -> dict[str, Any]:
 
 
 def _function(function: Any, _: Reducer) -> Reduction:
-    kept = function._objects.values() if type(function._objects) is dict else ()
-    for each in kept:
+    for each in _kept_by(function):
         if isinstance(each, ctypes.CDLL) and hasattr(function, "__name__"):
             made = Step(operator.getitem, each, function.__name__)
             break

@@ -101,8 +101,8 @@ def _guvectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction
     return _compiled(function, name, reducer, builder.py_func, signatures, **options)
 
 
-def _ufunc_key(function: Any) -> Any:
-    """numba's own pickle, by which stored runs know it, less what was compiled on demand."""
+def _first_ufunc_key(function: Any) -> Any:
+    """numba's own pickle, less what was compiled on demand."""
     if naming.is_importable(function) or _overloads([function.__wrapped__]):
         return NotImplemented
     make, (packed,) = function.__reduce__()
@@ -225,8 +225,8 @@ def _sorted(options: dict[str, Any]) -> dict[str, Any]:
 
 RULES = {
     "Dispatcher": Rule(_function, define=_jit),
-    "DUFunc": Rule(_function, _ufunc_key, _vectorize),
-    "GUFunc": Rule(_function, _ufunc_key, _guvectorize),
+    "DUFunc": Rule(_function, define=_vectorize, first_key=_first_ufunc_key),
+    "GUFunc": Rule(_function, define=_guvectorize, first_key=_first_ufunc_key),
     "CFunc": Rule(_cfunc),
     "JitClassType": Rule(_jitclass, define=_define_jitclass),
     "Box": Rule(_instance),

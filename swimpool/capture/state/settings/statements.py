@@ -9,9 +9,13 @@ from typing import Any, NamedTuple
 
 Step = str | tuple[Any]  # an attribute's name, or a key in a tuple
 
+_NATIVE = ("ctypes", "CDLL", "()")  # the steps to any library that is loaded with ctypes
+
 _SETTER = re.compile(
     r"set|set_\w+|set(?!diff|xor|up|p$|attr|default$|item)\w+|configure|(en|dis)able_\w+|use_\w+"
 )
+_LOADERS = ("CDLL", "LoadLibrary", "load_library")
+_NATIVE_SETTER = re.compile(r"(^|_)(set|init|config)", re.IGNORECASE)
 _HOLDS_SETTINGS = re.compile(r"conf|cfg|setting|option|param|default|context|^rc", re.IGNORECASE)
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef
 _LOOPS = ast.For, ast.AsyncFor, ast.While
@@ -32,6 +36,13 @@ class Statement(NamedTuple):
     def dotted(self) -> str:
         parts = (step if isinstance(step, str) else str(step[0]) for step in self.steps)
         return ".".join(parts)
+
+    @property
+    def is_native(self) -> bool:
+        return self.steps[:-1] == _NATIVE
+
+    def as_native(self) -> "Statement":
+        return self._replace(steps=(*_NATIVE, self.steps[-1]))
 
 
 class Script:
@@ -162,6 +173,8 @@ class Script:
                 name.startswith("get") and _HOLDS_SETTINGS.search(name)
             ):
                 step = "()"
+            case ast.Call(loader) if _last_name(loader) in _LOADERS:
+                return _NATIVE
             case _:
                 return ()
         steps = self._steps(owner)
@@ -186,7 +199,7 @@ class Script:
 
     def _assignment(self, target: ast.expr) -> Statement | None:
         steps = () if isinstance(target, ast.Name) else self._steps(target)
-        if not steps:
+        if not steps or steps[: len(_NATIVE)] == _NATIVE:  # `argtypes` travel with the library
             return None
         is_plain = "()" not in steps and "[]" not in steps
         return Statement(target.lineno, steps, is_plain, ast.unparse(target), "")
@@ -195,6 +208,9 @@ class Script:
         if not isinstance(call, ast.Call) or len(steps := self._steps(call.func)) < 2:
             return None
         owner, name = str(steps[-2]), str(steps[-1])
+        text = f"{ast.unparse(call.func)}(...)"
+        if steps[:-1] == _NATIVE and _NATIVE_SETTER.search(name):
+            return Statement(call.lineno, steps, False, text, "")
         if not (_SETTER.fullmatch(name) or (name == "update" and _HOLDS_SETTINGS.search(owner))):
             return None
         key = ""
@@ -203,7 +219,7 @@ class Script:
                 key = first
             case [ast.Name(), _, *_] if name not in ("set", "update") and "option" not in name:
                 return None  # it changes its first argument, as `set_node_attributes(graph, ...)`
-        return Statement(call.lineno, steps, False, f"{ast.unparse(call.func)}(...)", key)
+        return Statement(call.lineno, steps, False, text, key)
 
 
 def _bound_by(node: ast.AST) -> str | None:

@@ -29,7 +29,7 @@ MAX_PLACES = 1024  # in the script, that are remembered to have been looked at
 # Most scripts have nothing that looks like this, and are not parsed.
 _MAY_HAVE_SETTINGS = (
     r"(?m)(?:^|[;:,])[ \t]*(?!self\.)\w+(?:\.\w+|\(\)|\[.*?\])+[ \t]*(?::.*|[-+*/|]{0,2})=(?!=)"
-    r"|\b(?:set\w*|update|configure|(?:en|dis)able_\w+|use_\w+)\("
+    r"|\b(?:set\w*|update|configure|(?:en|dis)able_\w+|use_\w+|CDLL|LoadLibrary|load_library)\("
 )
 _NOT_SETTINGS = (
     # The process's own affairs, and what is sent in other ways
@@ -75,12 +75,21 @@ class _Progress:
             self._pending -= made
             repeated = {each.steps for each in self._script.run_in_calls(frames)} if made else ()
             for each in sorted(made, key=lambda each: each.line):
-                if not naming.is_library(str(each.steps[0])):
-                    continue
-                if each.is_assignment:
+                is_library = naming.is_library(str(each.steps[0]))
+                if each.is_assignment and is_library:
                     self.carried[_option(each)] = each
-                elif each.steps not in repeated:
+                elif each.steps not in repeated and is_library:
                     self.missed.append(each)
+                elif each.steps not in repeated and _calls_native(each):
+                    self.missed.append(each.as_native())
+
+
+def _calls_native(statement: "Statement") -> bool:
+    """Whether it calls a ctypes function that a local module holds."""
+    module, ctypes = str(statement.steps[0]), sys.modules.get("ctypes")
+    if statement.is_assignment or ctypes is None or module not in sys.modules:
+        return False
+    return isinstance(_follow(statement.steps, module), ctypes._CFuncPtr)
 
 
 def _script_frames() -> Iterator[types.FrameType]:
@@ -128,8 +137,9 @@ def warn_of_unlisted(packages: Set[str]) -> None:
     progress.advance()
     for each in [each for each in progress.missed if each.steps[0] in packages]:
         progress.missed.remove(each)
+        owner = "a native library" if each.is_native else each.steps[0]
         notices.warn(
-            f"{progress.path}, line {each.line}: {each.text} changes a setting of {each.steps[0]} "
+            f"{progress.path}, line {each.line}: {each.text} changes a setting of {owner} "
             "in the script only. Workers are new processes, so calls will not see it. Make the "
             "setting in a function, and pass that to the pool as initializer=.",
             about=f"{each.dotted} {each.key}",
