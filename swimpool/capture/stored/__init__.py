@@ -293,7 +293,8 @@ def unseal(data: bytes | memoryview) -> Any:
 
 def large_bytes(scope: Scope, blob: bytes, kind: type) -> object:
     data = scope.blob(blob)
-    return data.decode("utf-8", "surrogatepass") if kind is str else kind(data)
+    # Even bytes are copied: NumPy uses those in a pickle as the memory of a writable array.
+    return data.decode("utf-8", "surrogatepass") if kind is str else kind(memoryview(data))
 
 
 def large_array(scope: Scope, blob: bytes, dtype: Any, shape: tuple[int, ...], order: str) -> Any:
