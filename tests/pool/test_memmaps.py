@@ -128,6 +128,27 @@ def test_writes_that_would_be_lost_are_refused(pool, out, fate, monkeypatch):
         pool.submit(fill, out, 0, 1).result()
 
 
+def test_a_system_without_proc_sends_copies(pool, out, data, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PROC", str(tmp_path / "proc"))
+    files.note_shared_pool()
+    assert pool.submit(where, data).result()[2] == ITEMS - 1
+    assert pool.submit(np.sum, out).result() == 0
+    with pytest.raises(ValueError, match="only on Linux"):
+        pool.submit(fill, out, 0, 1).result()
+    with open(tmp_path / "out") as file:
+        assert files.path_of(file.fileno(), file.name) == str(tmp_path.resolve() / "out")
+
+
+@pytest.mark.parametrize("view", [np.ma.masked_array, lambda a: a.view(np.recarray)])
+def test_a_write_to_a_copy_does_not_reach_later_calls(pool, view):
+    def halve(array):
+        array /= 2
+        return float(array[0])
+
+    array = view(np.ones(ITEMS))
+    assert [pool.submit(halve, array).result() for _ in range(5)] == [0.5] * 5
+
+
 def test_another_host_does_not_write(out, monkeypatch):
     block = block_of(out[0])
     monkeypatch.setattr(libraries, "file_identity", lambda path: ("another kernel", 1, 1))

@@ -41,6 +41,19 @@ def test_numba_compiles_once_in_a_worker_and_again_after_a_change(script, shared
     assert [call(shared, worker, main.probe, made) for _ in range(2)] == [(0, 5), (1, 5)]
 
 
+@pytest.mark.parametrize("jit", ["numba.njit", "jax.jit"])
+def test_a_function_that_is_made_anew_is_compiled_anew(farm, jit):
+    farm.write("scale = 1", "config.py", prelude="")
+    farm.write(f"""
+        import config, {jit.partition(".")[0]}
+        with swimpool.Pool(1) as pool:
+            for config.scale in (2, 3):
+                print(pool.submit({jit}(lambda a: a * config.scale), 1).result())
+    """)
+    element = farm.start(SWIMPOOL_RUN=None)
+    assert (element.wait(), element.out) == (0, "2\n3\n")
+
+
 def test_a_kept_kernel_does_not_raise_another_functions_class(script, shared, worker):
     main = script("""
         import numba
@@ -64,6 +77,22 @@ def test_a_global_that_changed_after_compiling_gets_a_warning(script, shared, wa
     main.SCALE = 3
     shared.function(main.kernel)
     assert ["SCALE" in text and "kernel" in text for text in warnings] == [True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@numba.vectorize(['f8(f8)'])\ndef ufunc(a): return a * SCALE",
+        "@numba.guvectorize(['f8, f8[:]'], '()->()')\ndef ufunc(a, out): out[0] = a * SCALE",
+    ],
+)
+def test_a_ufuncs_global_that_changed_gets_a_warning(script, shared, warnings, text):
+    main = script(NUMBA + text)
+    shared.function(main.ufunc)
+    assert not warnings
+    main.SCALE = 3
+    shared.function(main.ufunc)
+    assert ["SCALE" in text and "ufunc" in text for text in warnings] == [True]
 
 
 def test_a_compiled_ufunc_of_the_script_is_refused(script, shared):

@@ -7,8 +7,10 @@ shares no mutable object with the rest of the pickle.
 import functools
 import io
 import itertools
+import os
 import pickle
 import types
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,7 +27,7 @@ from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, SCOPE, Step, array_type
-from swimpool.stealing.names import BlobId, blob_id
+from swimpool.stealing.names import BlobId, blob_id, digest
 
 MAX_REPEATED = 64  # large values that are kept because they came more than once
 MAX_REPEATED_BYTES = 512 << 20
@@ -34,6 +36,9 @@ SAMPLE_BYTES = 64
 SEARCH_DEPTHS = (6, 3, 2, 1)  # small parts are reused most, but large ones share least
 MAX_SEARCH_WIDTH = 64  # a container with more items is cut out whole
 MAX_PROBES = 256
+MAX_IDENTITIES = 256  # of compiled functions and the like; a forgotten one is compiled again
+
+_identities: Lru[int, tuple[weakref.ref[Any], bytes]] = Lru(MAX_IDENTITIES)
 
 
 class Namer:
@@ -116,7 +121,7 @@ class Cutter(Reducer):
         if id(obj) not in self._shelf.tokens:
             whole = _Whole(self._shelf)
             whole.dump(obj)
-            token = blob_id(whole.file.getvalue()) if whole.stands_alone() else None
+            token = digest(_identity(obj), whole.file.getvalue()) if whole.stands_alone() else None
             self._shelf.tokens[id(obj)] = token, obj
         return self._shelf.tokens[id(obj)][0]
 
@@ -288,6 +293,14 @@ class Shelf:
         return Part(
             value, Step(load, SCOPE, blob, *details), blob, blobs, repeated, contents, inner
         )
+
+
+def _identity(obj: object) -> bytes:
+    """Tells apart two that pickle alike. Each compiles in what its modules hold at the time."""
+    found = _identities.get(id(obj))
+    if found is None or found[0]() is not obj:
+        _identities.put(id(obj), found := (weakref.ref(obj), os.urandom(16)))
+    return found[1]
 
 
 def _is_large_buffer(value: Any) -> bool:

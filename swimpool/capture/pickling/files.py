@@ -15,6 +15,7 @@ from swimpool.p2p.wire import MAX_VALUE_BYTES
 SETTLED_SECONDS = 2  # a file's times may be this coarse, so a newer one could change unnoticed
 MAX_DEVICES = 64
 MAX_HASHES = 256
+PROC = "/proc/self"
 
 THIS_PROCESS = os.urandom(16)  # in a fingerprint, it keeps other processes from reusing results
 
@@ -31,19 +32,36 @@ class Mapping(NamedTuple):
     path: str  # which does not exist if the file was deleted
 
 
+def _table(name: str) -> list[bytes]:
+    """The lines of one of Linux's tables about this process. Other systems have none."""
+    try:
+        with open(f"{PROC}/{name}", "rb") as file:
+            return file.read().splitlines()
+    except OSError:
+        return []
+
+
+def knows_mappings() -> bool:
+    return os.path.exists(f"{PROC}/maps")
+
+
 def mappings() -> list[Mapping]:
     """The ones that are shared with the file, and not private copies."""
-    with open("/proc/self/maps", "rb") as file:
-        rows = [
-            line.split(None, 5)
-            for line in file.read().splitlines()
-            if line.split(None, 2)[1].endswith(b"s")
-        ]
     found = []
-    for addresses, _, offset, _, _, *path in rows:
-        start, stop = (int(each, 16) for each in addresses.split(b"-"))
-        found.append(Mapping(start, stop, int(offset, 16), os.fsdecode(b"".join(path))))
+    for line in _table("maps"):
+        addresses, permissions, offset, _, _, *path = line.split(None, 5)
+        if permissions.endswith(b"s"):
+            start, stop = (int(each, 16) for each in addresses.split(b"-"))
+            found.append(Mapping(start, stop, int(offset, 16), os.fsdecode(b"".join(path))))
     return found
+
+
+def path_of(descriptor: int, name: str) -> str | None:
+    """Where a file that was opened as `name` is now. The script may have changed its folder."""
+    for path in map(os.path.realpath, (name, f"{PROC}/fd/{descriptor}")):
+        if os.path.exists(path) and os.path.samestat(os.stat(path), os.fstat(descriptor)):
+            return path
+    return None
 
 
 def note_shared_pool() -> None:
@@ -86,5 +104,4 @@ def hashed(what: object, version: object, compute: Callable[[], bytes]) -> bytes
 def _is_in_memory(device: int) -> bool:
     """There, writes through a map need not change a file's times."""
     number = f"{os.major(device)}:{os.minor(device)}".encode()
-    with open("/proc/self/mountinfo", "rb") as file:
-        return any(line.split()[2] == number and b" - tmpfs " in line for line in file)
+    return any(line.split()[2] == number and b" - tmpfs " in line for line in _table("mountinfo"))

@@ -152,7 +152,7 @@ def torch_fill(tensor: Any, state: tuple[Any, ...]) -> None:
 def mpmath_context(cls: Any, options: dict[str, Any]) -> Any:
     context = cls()
     for key, value in options.items():
-        if getattr(context, key) != value:  # setting the digits would round the bits
+        if getattr(context, key, None) != value:  # setting the digits would round the bits
             setattr(context, key, value)
     return context
 

@@ -1,6 +1,5 @@
 """An HDF5 file that is open for reading is opened again by name, as are its groups and datasets."""
 
-import os
 import pickle
 from typing import Any
 
@@ -25,8 +24,8 @@ def _file(file: Any, reducer: Reducer) -> Reduction:
             f"the HDF5 file {file.filename} is open for writing, and HDF5 allows only one writer. "
             'Open it with mode "r", or have the calls return their data and write it in the script.'
         )
-    path = os.readlink(f"/proc/self/fd/{file.id.get_vfd_handle()}")
-    if not os.path.exists(path):
+    path = files.path_of(file.id.get_vfd_handle(), file.filename)
+    if path is None:
         raise pickle.PicklingError(f"the HDF5 file {file.filename} has been deleted. {_READ}")
     version, stamp = files.version(path), rebuild.file_stamp(path)
     if stamp[0] > MAX_HASHED_BYTES:

@@ -13,7 +13,7 @@ from swimpool.capture.stored import libraries as rebuild
 mpmath = sys.modules["mpmath"]
 
 _GLOBAL = ("mp", "iv", "fp")
-_OPTIONS = ("prec", "dps", "pretty", "trap_complex")
+_OPTIONS = ("prec", "dps", "rounding", "pretty", "trap_complex")
 
 
 def _context(context: Any, _: Reducer) -> Any:

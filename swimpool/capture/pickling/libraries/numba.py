@@ -43,17 +43,16 @@ def _compiled(
 
 
 def _jit(function: Any, name: str | None, reducer: Reducer) -> Reduction:
-    if not reducer.for_script:
-        _warn_of_changed_globals(function)
+    _warn_of_changed_globals(function, reducer)
     signatures = [] if function._can_compile else function.nopython_signatures
     options = {"locals": function.locals, "targetoptions": _sorted(function.targetoptions)}
     return _compiled(function, name, reducer, function.py_func, _listed(signatures), **options)
 
 
-def _warn_of_changed_globals(function: Any) -> None:
+def _warn_of_changed_globals(dispatcher: Any, reducer: Reducer) -> None:
     """numba builds a global's value into the code that it compiles. A worker compiles anew."""
-    code, name = function.py_func, function.__qualname__
-    for key, then in _compiled_globals(function):
+    code, name = dispatcher.py_func, dispatcher.py_func.__qualname__
+    for key, then in () if reducer.for_script else _compiled_globals(dispatcher):
         now = code.__globals__.get(key, then)
         if key in facts(code.__code__).globals and not _are_alike(then, now):
             notices.warn(
@@ -63,8 +62,8 @@ def _warn_of_changed_globals(function: Any) -> None:
             )
 
 
-def _compiled_globals(function: Any) -> Iterator[tuple[str, Any]]:
-    for compiled in list(function.overloads.values()):
+def _compiled_globals(dispatcher: Any) -> Iterator[tuple[str, Any]]:
+    for compiled in list(dispatcher.overloads.values()):
         for block in getattr(compiled.type_annotation, "blocks", {}).values():
             for statement in block.body:
                 if type(getattr(statement, "value", None)).__name__ == "Global":
@@ -80,6 +79,7 @@ def _are_alike(then: Any, now: Any) -> bool:
 
 def _vectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
     inner = function._dispatcher
+    _warn_of_changed_globals(inner, reducer)
     signatures = [each.signature for each in inner.overloads.values()] if function._frozen else []
     identity = function.identity
     if identity is None and function.reorderable:
@@ -90,6 +90,7 @@ def _vectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
 
 def _guvectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
     builder = function.gufunc_builder
+    _warn_of_changed_globals(builder.nb_func, reducer)
     options = {
         "signature": builder.signature,
         "identity": function._identity,

@@ -37,6 +37,9 @@ def _as_file(array: Any) -> Any:
         return NotImplemented
     address = array.__array_interface__["data"][0]
     mapping = next((each for each in files.mappings() if each.start <= address < each.stop), None)
+    if mapping is None and _mode(array) != "c" and not files.knows_mappings():
+        advice = "Have the calls return their data"
+        return _copy(array, "a memmap is sent as its file only on Linux", advice)
     if mapping is None:
         return _copy(array, 'it was opened with mode "c", so its changes are not in its file')
     path = mapping.path
