@@ -6,8 +6,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from swimpool.capture.random_states import global_generators, set_state, state_of
 from swimpool.capture.sources.code import Code
-from swimpool.script.generators import global_generators, set_state, state_of
 from swimpool.script.once import Once
 from swimpool.script.records import Records
 from swimpool.stealing.entries import Recorded

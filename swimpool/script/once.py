@@ -19,8 +19,8 @@ from swimpool.capture.fingerprints.paths import own_hash
 from swimpool.capture.fingerprints.walk import Parts, Walk
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.steps import ATOMS
+from swimpool.capture.random_states import global_generators, has_state, set_state, state_of
 from swimpool.capture.sources.code import Code
-from swimpool.script.generators import global_generators, is_generator, set_state, state_of
 from swimpool.script.position import position
 from swimpool.script.records import Records
 from swimpool.stealing.names import digest
@@ -48,7 +48,7 @@ class _Captures(Walk):
     """Stops at random generators, and looks for them in the user's modules too."""
 
     def parts(self, value: Any, *, is_named: bool) -> Parts:
-        if is_generator(value):
+        if has_state(value):
             return ()
         if type(value) is types.FunctionType and not naming.is_library(value.__module__ or ""):
             return self.variables_of(value)
@@ -190,7 +190,7 @@ def _survey(value: object, name: str, generators: dict[str, Any]) -> bytes:
     hashes = []
     for node in _Captures().nodes({name: value}):
         hashes.append(own_hash(node))
-        if is_generator(node.value):
+        if has_state(node.value):
             generators[ascii(node.path)] = node.value
     return digest(*hashes)
 

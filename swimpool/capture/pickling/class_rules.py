@@ -14,7 +14,8 @@ from collections.abc import Callable
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import jax_rules, naming, pydantic_rules
+from swimpool.capture.pickling import libraries, naming
+from swimpool.capture.pickling.libraries import pydantic
 from swimpool.capture.pickling.steps import Plan, Step, Unkeyed
 
 
@@ -104,7 +105,7 @@ RULES: dict[str, Callable[[Any, Any, Plan], None]] = {
     "copyreg": _copyreg,
     "ctypes": _ctypes,
     "functools": _singledispatch,
-    "jax._src.tree_util": jax_rules.amend_class,
-    "pydantic": pydantic_rules.amend_class,
+    "jax._src.tree_util": lambda *arguments: libraries.load("jax").amend_class(*arguments),
+    "pydantic": pydantic.amend_class,
     "sympy.core": _sympy,
 }

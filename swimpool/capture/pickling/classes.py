@@ -11,8 +11,9 @@ import types
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.pickling import class_rules, pydantic_rules
+from swimpool.capture.pickling import class_rules
 from swimpool.capture.pickling.annotations import DEFERRED, DEFERRED_KEYS, annotations_of
+from swimpool.capture.pickling.libraries import pydantic
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Mark, Plan, Reduction, Step, Unkeyed
 
 _IN_BODY = ("__slots__", "__orig_bases__")
@@ -25,7 +26,7 @@ _ENUM_SETTINGS = ("_missing_", "_boundary_", "_numeric_repr_")
 def reduce_class(cls: type, name: str | None) -> Reduction:
     body = {"__module__": cls.__module__, "__qualname__": cls.__qualname__}
     body |= {key: vars(cls)[key] for key in _IN_BODY if key in vars(cls)}
-    pydantic_rules.complete(cls)
+    pydantic.complete(cls)
     plan = Plan(name, type(cls), body, own_attributes(cls))
     class_rules.amend(cls, plan)
     if plan.recipe is not None:

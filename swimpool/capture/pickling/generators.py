@@ -12,12 +12,12 @@ from collections.abc import Collection
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture import stored
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.cutting import Cutter
 from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.steps import Global
+from swimpool.capture.random_states import global_generators
 from swimpool.stealing.names import digest
 
 MAX_PASSED = 256  # generators among recent arguments, whose states are remembered
@@ -31,11 +31,6 @@ _CLASSES = {
     ("scipy", "QMCEngine"),
     ("torch", "Generator"),
 }
-_GLOBAL = (
-    ("numpy.random", "rand.__self__"),
-    ("random", "random.__self__"),
-    ("torch", "default_generator"),
-)
 _HOLDERS = ("BaseEstimator", "rv_generic")  # library classes whose subclasses count as theirs
 _ADVICE = (
     "Give each call a generator of its own, as in pool.map(f, xs, rng.spawn(len(xs))), or pass "
@@ -46,8 +41,8 @@ _ADVICE = (
 def is_generator(value: object) -> bool:
     """Whether it is a random generator that travels as a copy. The global ones do not."""
     kind: type = type(value)
-    return _is_generator_type(kind) and not any(
-        place[0] in sys.modules and stored.attribute(*place) is value for place in _GLOBAL
+    return _is_generator_type(kind) and all(
+        value is not each for each in global_generators().values()
     )
 
 

@@ -16,7 +16,7 @@ from swimpool.capture.pickling.annotations import reduce_annotation
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.class_rules import forget_cached_hash
 from swimpool.capture.pickling.lazy import LAZY_IMPORT, reduce_lazy_import
-from swimpool.capture.pickling.pydantic_rules import is_model, reduce_pydantic
+from swimpool.capture.pickling.libraries.pydantic import is_model, reduce_pydantic
 
 _BUILTIN_ERRORS = frozenset(
     kind

@@ -1,7 +1,8 @@
 """Rules for libraries' values that `pickle` refuses, changes, or writes differently each time.
 
-Each module here has `RULES`, by class name, and is imported when a value of its library turns up.
-A rule covers the subclasses too. The functions that rebuild values are in `stored.libraries`.
+The modules in `_TABLES` have `RULES`, by class name, and are imported when a value of their library
+turns up. A rule covers the subclasses too. The functions that rebuild values are in
+`stored.libraries`.
 """
 
 import functools
@@ -94,7 +95,7 @@ def _rule_for(kind: type) -> Rule:
     return NO_RULE
 
 
-rule_for: Callable[[type], Rule] = _rule_for
+rule_for: Callable[[type], Rule] = _rule_for  # mypy does not know that a class is hashable
 
 
 def rule_for_definition(definition: Any) -> Rule:
@@ -104,7 +105,12 @@ def rule_for_definition(definition: Any) -> Rule:
 
 def _rules_of(definition: Any) -> dict[str, Rule]:
     table = _TABLES.get(str(definition.__module__).partition(".")[0])
-    return importlib.import_module(f"{__name__}.{table}").RULES if table else {}
+    return load(table).RULES if table else {}
+
+
+def load(name: str) -> Any:
+    """One of the modules here."""
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 def imported(module: str, path: str) -> Reduction:

@@ -16,7 +16,8 @@ def global_generators() -> dict[str, Any]:
     return found
 
 
-def is_generator(value: object) -> bool:
+def has_state(value: object) -> bool:
+    """Whether it is a generator whose state can be read and set here."""
     kinds = [_loaded("numpy.random", name) for name in ("Generator", "BitGenerator", "RandomState")]
     kinds += [_loaded("torch", "Generator"), random.Random]
     bases = type(value).__mro__
