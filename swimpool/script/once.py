@@ -6,6 +6,9 @@ have no fingerprint. So each call also leaves a receipt, by which a later seed o
 it from its position in the script and its arguments.
 """
 
+import contextlib
+import os
+import pickle
 import threading
 import types
 from collections import Counter, defaultdict, deque
@@ -15,18 +18,22 @@ from typing import Any, NamedTuple, TypeVar
 from swimpool import notices
 from swimpool.capture.capturer import key_of
 from swimpool.capture.describing import name_of
+from swimpool.capture.fingerprints.encoder import Encoder
 from swimpool.capture.fingerprints.paths import own_hash
-from swimpool.capture.fingerprints.walk import Parts, Walk
+from swimpool.capture.fingerprints.walk import Node, Parts, Walk
 from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.steps import ATOMS
+from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.parts import Handle
+from swimpool.capture.pickling.steps import ATOMS, array_type
 from swimpool.capture.random_states import global_generators, has_state, set_state, state_of
 from swimpool.capture.sources.code import Code
 from swimpool.script.position import position
 from swimpool.script.records import Records
-from swimpool.stealing.names import digest
+from swimpool.stealing.names import DIGEST_BYTES, digest
 
 RECEIPT_KEY = b"once:"  # then the key of the value
 DRAWS_KEY = b"draws:"  # likewise: the states in which the call left random generators
+MAX_SURVEYED = 20_000  # objects in a function or an argument
 
 T = TypeVar("T")
 
@@ -34,7 +41,7 @@ T = TypeVar("T")
 class _Call(NamedTuple):
     fingerprint: bytes
     place: bytes  # its position in the script, the function's name and the arguments
-    captured: bytes  # a rough hash of what the function holds, less generators and locks
+    captured: bytes  # a hash of what the function holds, less generators and locks
 
 
 class _Receipt(NamedTuple):
@@ -47,8 +54,10 @@ class _Receipt(NamedTuple):
 class _Captures(Walk):
     """Stops at random generators, and looks for them in the user's modules too."""
 
+    max_nodes = max_items = MAX_SURVEYED
+
     def parts(self, value: Any, *, is_named: bool) -> Parts:
-        if has_state(value):
+        if has_state(value) or _is_data(value):
             return ()
         if type(value) is types.FunctionType and not naming.is_library(value.__module__ or ""):
             return self.variables_of(value)
@@ -99,7 +108,7 @@ class Once:
         return value
 
     def _identity(self, value: object, name: str, generators: dict[str, Any]) -> bytes:
-        """An argument's fingerprint, or a rough hash if it has none or holds a generator."""
+        """An argument's fingerprint, or its survey if it has none or holds a generator."""
         count = len(generators)
         rough = _survey(value, name, generators)
         if len(generators) > count:
@@ -186,13 +195,37 @@ def _marks(call: _Call) -> list[tuple[bytes, ...]]:
 
 
 def _survey(value: object, name: str, generators: dict[str, Any]) -> bytes:
-    """A rough hash of the value. The generators in it are added to `generators`."""
-    hashes = []
-    for node in _Captures().nodes({name: value}):
-        hashes.append(own_hash(node))
+    """A hash of the value, less the generators in it and whatever cannot be pickled.
+
+    The generators are added to `generators`. A value with too many objects matches no other.
+    """
+    hashes, walk = [], _Captures()
+    for node in walk.nodes({name: value}):
+        hashes.append(_hash(node))
         if has_state(node.value):
             generators[ascii(node.path)] = node.value
-    return digest(*hashes)
+    return digest(*hashes) if walk.room else os.urandom(DIGEST_BYTES)
+
+
+def _hash(node: Node) -> bytes:
+    with contextlib.suppress(Exception):  # such as a set that holds a lock
+        if type(node.value) is pickle.PickleBuffer:
+            return digest(bytes(node.value.raw()))
+        if _is_data(node.value):
+            return Encoder(Catalog()).value(node.value).data
+    return own_hash(node)
+
+
+def _is_data(value: Any) -> bool:
+    """Whether it is hashed whole, and not part by part."""
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return ATOMS.issuperset(map(type, value))
+    if kind is dict:
+        return ATOMS.issuperset(map(type, (*value, *value.values())))
+    if kind is array_type():
+        return bool(value.dtype.kind != "O")
+    return kind in (str, bytes, bytearray, set, frozenset, Handle)
 
 
 def _code_of(fn: object) -> bytes:

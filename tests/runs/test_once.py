@@ -71,6 +71,22 @@ def test_a_loop_in_another_order_gets_no_other_turns_value(farm, loop):
     assert "warning" not in second.err
 
 
+def test_arguments_with_no_fingerprint_are_told_apart_by_all_their_data(farm):
+    body = """
+def ending(n): return [0] * 30_000 + [n]
+def unseen(n): return np.roll(ending(n), 2)
+for make in (
+    unseen, lambda n: unseen(n).view([("n", int)]), lambda n: np.ma.array(unseen(n)), ending,
+    lambda n: [[each] for each in ending(n)], lambda n: {(n,)},
+):
+    for box in [[lock, make(ord(name))] for name in names]:
+        digest = hashlib.md5(pickle.dumps(box[1])).hexdigest()
+        print(pool.once(lambda box: hashlib.md5(pickle.dumps(box[1])).hexdigest(), box) == digest)
+"""
+    _, second = replayed(farm, NAMES + body, ABOVE + "import hashlib, pickle")
+    assert second.out.split() == ["True"] * 12
+
+
 def test_a_value_that_went_to_the_wrong_turn_is_reported(farm):
     loop = f"for turn in range(len(names)):\n    name = names[turn]\n    {SHOW}"
     _, second = replayed(farm, NAMES + loop, ABOVE)

@@ -59,12 +59,12 @@ class Walk:
 
     def __init__(self, catalog: Catalog | None = None) -> None:
         self.catalog = Catalog(catalog)
+        self.room = self.max_nodes  # once there is none, the rest is not visited
         self._reducer = Reducer(io.BytesIO(), self.catalog, by_name=True)
 
     def nodes(self, roots: Mapping[str, object]) -> Iterator[Node]:
         waiting = deque(Node(value, (name,)) for name, value in roots.items())
         seen: dict[int, object] = {}  # the values are held, so that their ids are not reused
-        room = self.max_nodes
         while waiting:
             node = waiting.popleft()
             if type(node.value) not in ATOMS:
@@ -73,9 +73,9 @@ class Walk:
                 seen[id(node.value)] = node.value
                 try:
                     parts = self.parts(node.value, is_named=node.named is node)
-                    for label, part in itertools.islice(parts, min(room, self.max_items)):
+                    for label, part in itertools.islice(parts, min(self.room, self.max_items)):
                         waiting.append(Node(part, (*node.path, label), node))
-                        room -= 1
+                        self.room -= 1
                 except Exception as error:
                     node.error = error
             yield node
