@@ -76,10 +76,10 @@ def output_of(element):
 @pytest.mark.timeout(400)
 def test_the_answer_is_the_serial_one_and_a_takeover_repeats_one_call(copies):
     serial, private, shared = copies
+    alone = private.start_counted(SWIMPOOL_RUN=None, SWIMPOOL_MAX_WORKERS=2)
     answer = output_of(serial.start_serially())
     assert answer
-
-    assert output_of(private.start_counted(SWIMPOOL_RUN=None, SWIMPOOL_MAX_WORKERS=2)) == answer
+    assert output_of(alone) == answer
     assert (private.warnings(), private.remarks()) == ([], serial.remarks())
     calls = private.starts
     assert calls >= 4

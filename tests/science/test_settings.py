@@ -15,8 +15,8 @@ from tests.capture.setting_examples import (
 
 
 @pytest.fixture(scope="module")
-def trips(tmp_path_factory):
-    return round_trips(tmp_path_factory.mktemp("settings"), HEAVY_IMPORTS, HEAVY)
+def trips(computed_once):
+    return computed_once("settings", lambda folder: round_trips(folder, HEAVY_IMPORTS, HEAVY))
 
 
 @pytest.mark.parametrize("example", HEAVY, ids=lambda example: example.change)

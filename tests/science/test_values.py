@@ -21,16 +21,11 @@ CASES = [
 each_case = pytest.mark.parametrize(("library", "case"), CASES)
 
 
-@pytest.fixture(scope="module")
-def survey(tmp_path_factory):
-    folder = functools.cache(tmp_path_factory.mktemp)
-
-    @functools.cache
-    def run(library, mode):
-        seed = {"calls": "1", "keys": "2"}[mode]
+def run_survey(library, folder):
+    def run(mode, seed):
         done = subprocess.run(
             [sys.executable, "-m", "tests.science.survey", library, mode],
-            cwd=folder(library),
+            cwd=folder,
             env=os.environ | {"PYTHONHASHSEED": seed, "PYTHONPATH": str(ROOT)},
             capture_output=True,
             text=True,
@@ -38,12 +33,17 @@ def survey(tmp_path_factory):
         assert done.returncode == 0, done.stderr
         return json.loads(done.stdout)
 
-    return run
+    return {"calls": run("calls", "1"), "keys": run("keys", "2")}
+
+
+@pytest.fixture
+def survey(computed_once, library):
+    return computed_once(library, functools.partial(run_survey, library))
 
 
 @each_case
-def test_it_works_as_in_the_script(survey, library, case):
-    found = survey(library, "calls")[case]
+def test_it_works_as_in_the_script(survey, case):
+    found = survey["calls"][case]
     assert found["captured"] == found["argument"] == found["serial"]
     if case.startswith("hdf5"):
         assert "Read what is needed into an array" in found["result"]
@@ -52,8 +52,8 @@ def test_it_works_as_in_the_script(survey, library, case):
 
 
 @each_case
-def test_its_fingerprint_goes_by_content(survey, library, case):
-    here, there = survey(library, "calls")[case], survey(library, "keys")[case]
+def test_its_fingerprint_goes_by_content(survey, case):
+    here, there = survey["calls"][case], survey["keys"][case]
     assert isinstance(here["keys"], list)
     assert here["keys"] == there["keys"]
     assert set(there["keys"]).isdisjoint(there["other"])
