@@ -160,6 +160,18 @@ def test_a_stored_result_holds_the_dummies_of_the_script_that_reads_it(shared, w
     assert load_value(body) == sympy.Dummy("d", dummy.dummy_index + 999) + 1
 
 
+def test_lambdify_counts_by_the_order_of_its_dummies_and_not_their_numbers(shared):
+    import sympy
+
+    a, b, k = sympy.Dummy("a"), sympy.Dummy("b"), sympy.Symbol("k")
+
+    def key(*arguments):
+        function = sympy.lambdify(arguments, sympy.Sum(a**k, (k, 0, b)), "math")
+        return shared.function(function).one((), {}).function_key
+
+    assert key(a, b) == key(a, b) != key(b, a)
+
+
 def test_a_writable_hdf5_file_is_refused(shared, tmp_path):
     import h5py
 
