@@ -74,6 +74,7 @@ class Headers:
             key=key,
             covered=tuple(sorted(covered)),
             constants=state.constants(),
+            registrars=state.reach.registrars,
         )
         blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
         for each in classes.values():

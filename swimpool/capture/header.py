@@ -29,6 +29,9 @@ class Header(NamedTuple):
     key: bytes = b""  # under which dependencies are recorded
     covered: tuple[str, ...] = ()  # the local modules that are part of that key
     constants: dict[str, dict[str, int]] | None = None  # checksums of what their imports computed
+    registrars: tuple[
+        str, ...
+    ] = ()  # local modules to import first, for what they add to libraries
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

@@ -126,6 +126,8 @@ class Loader:
             scope = setup.new_scope()
         values = header.values or {}
         with self.mirror.loading(values, setup.kept if setup else None):
+            for module in header.registrars:
+                importlib.import_module(module)
             function, changes = load_bundle(file, scope)
         self.mirror.expect(header.constants or {})
         if header.classes:

@@ -8,7 +8,6 @@ from swimpool.capture.sources import imports
 from swimpool.capture.sources.imports import Source
 
 arguments = tuple(sys.argv)
-executed: list[tuple[CodeType, int]] = []  # the script's code that was under way, and how far
 
 first_path = sys.path[0] if sys.path else ""
 
@@ -20,12 +19,18 @@ def watch() -> None:
     script()
     imports.install(_history)
     if imports.local_modules():
-        frame: FrameType | None = sys._getframe()
-        while frame:
-            if frame.f_globals.get("__name__") == "__main__":
-                executed.append((frame.f_code, frame.f_lasti))
-            frame = frame.f_back
         _history()
+
+
+def executed() -> list[tuple[CodeType, int]]:
+    """The script's code that is under way in this thread, and how far it has got."""
+    found = []
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        if frame.f_globals.get("__name__") == "__main__":
+            found.append((frame.f_code, frame.f_lasti))
+        frame = frame.f_back
+    return found
 
 
 def script() -> Source | None:
@@ -66,5 +71,5 @@ def folder() -> str:
 def _history() -> imports.Watcher:
     from swimpool.capture.state.history import history
 
-    history.catch_up()
+    history.take_in_unwatched()
     return history

@@ -87,7 +87,9 @@ class Pinning:
         edited = [
             source.path
             for source in pins.sources
-            if not _same_code(source.text, own.get(source.module) or imports.read(source.path))
+            if not syntax.is_same_code(
+                source.text, own.get(source.module) or imports.read(source.path)
+            )
         ]
         edited += [
             file.path
@@ -171,12 +173,6 @@ def _editions(directory: RunDirectory, launch: str) -> list[str]:
 
 def _changed(files: LaunchFiles, known: Iterable[Dependency]) -> list[Dependency]:
     return [each for each in known if files.as_it_is(each).digest != each.digest]
-
-
-def _same_code(text: bytes, other: bytes | None) -> bool:
-    if other is None or text == other:
-        return text == other
-    return syntax.parse(text).digest == syntax.parse(other).digest
 
 
 def _warn_of_loss(name: str) -> None:

@@ -86,6 +86,61 @@ MODULES = {
         decimal.getcontext().prec = 40
         def f(): return decimal.Decimal(2).sqrt()
     """,
+    "nested.py": "import derived",
+    "derived.py": "import model\nTOL = model.f()",
+    "app/__init__.py": """
+        import swimpool
+        from . import options
+        options.LEVELS["pid"] = __import__("os").getpid()
+        __scale = 1
+        def load(**more): options.LEVELS.update(more)
+        def f(): return __scale, options.LEVELS["k"]
+    """,
+    "app/options.py": "LEVELS = {'k': 1}",
+    "filled/__init__.py": "import os\nfrom . import table\ntable.PID = os.getpid()",
+    "filled/table.py": "PID = 0",
+    "kinds.py": """
+        import functools
+        @functools.singledispatch
+        def kind(x): return "any"
+        def use_math():
+            global backend
+            import math as backend
+        def pi(): return backend.pi
+    """,
+    "whole_numbers.py": "import kinds\nkinds.kind.register(int, lambda x: 'whole')",
+    "replaced.py": """
+        import sys, types
+        sys.modules[__name__] = types.ModuleType(__name__)
+        vars(sys.modules[__name__]).update(globals(), size=1)
+    """,
+    "codec.py": """
+        import codecs
+        def _install():
+            codecs.register(lambda name: codecs.lookup("utf-16") if name == "wide" else None)
+        _install()
+    """,
+    "patches.py": "import fractions\nfractions.Fraction.half = lambda self: self / 2",
+    "waits.py": "import config\nconfig.began.set()\nconfig.changed.wait()",
+    "changes.py": "import config\nconfig.began.wait()\nconfig.size = 3\nconfig.changed.set()",
+    "odd.py": """
+        import importlib.util, sys, weakref
+        class Proxy:
+            def __call__(self): pass
+            def __getattribute__(self, name): raise RuntimeError(name)
+        class Options:
+            def __getattr__(self, name): raise KeyError(name)
+        class Unhashable(type):
+            def __eq__(self, other): raise RuntimeError
+        proxy, options, instance = Proxy(), Options(), Unhashable("Odd", (), {})()
+        dead = weakref.proxy(lambda: None)
+        spec = importlib.util.find_spec("broken")
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        spec.loader.exec_module(lazy := importlib.util.module_from_spec(spec))
+        globals()[1] = 2
+        def f(): return getattr(1, "real")
+    """,
+    "broken.py": "raise ImportError",
 }
 CHECK = """
 def check(f, *args):
@@ -222,6 +277,49 @@ CASES = {
         "import config; from config import STEPS as S; S.append(5); import swimpool",
         "check(lambda: config.STEPS)",
     ),
+    "a change that a nested import reads through another module": (
+        "import swimpool, config, model; config.CFG['k'] = 2; import nested, derived",
+        "check(lambda: derived.TOL)",
+    ),
+    "a package that imports swimpool": (
+        "import app; app.__scale = 2; app.load(k=3); import swimpool",
+        "check(app.f)",
+    ),
+    "what a package does to its own modules": (
+        "import swimpool, filled",
+        "assert pool.submit(lambda: filled.table.PID == os.getpid()).result(); print('same')",
+    ),
+    "a module in a zip file": (
+        "import swimpool, zipfile\n"
+        "with zipfile.ZipFile('z.zip', 'w') as file: file.writestr('zipped.py', 'size = 1')\n"
+        "sys.path.append('z.zip'); import zipped; zipped.size = 2",
+        "check(lambda: zipped.size)",
+    ),
+    "a module that replaces itself": (
+        "import swimpool, replaced; replaced.size = 2",
+        "check(lambda: replaced.size)",
+    ),
+    "cases of singledispatch": (
+        "import swimpool, kinds, whole_numbers",
+        "check(kinds.kind, 1); kinds.kind.register(str, lambda x: 'text'); check(kinds.kind, '')",
+    ),
+    "a late import into a variable": (
+        "import swimpool, kinds; kinds.use_math()",
+        "check(kinds.pi)",
+    ),
+    "a codec": ("import codec, swimpool", "check(lambda: 'a'.encode('wide'))"),
+    "a patched library": (
+        "import swimpool, fractions, patches",
+        "check(lambda x: x.half(), fractions.Fraction(1))",
+    ),
+    "imports in two threads": (
+        "import swimpool, config, threading\n"
+        "config.began, config.changed = threading.Event(), threading.Event()\n"
+        "other = threading.Thread(target=__import__, args=['changes']); other.start()\n"
+        "import waits; other.join()",
+        "check(config.area)",
+    ),
+    "objects that defy a look": ("import swimpool, odd, config", "check(odd.f)"),
     "a module that reads the command line": ("import cli, swimpool", "check(cli.f)"),
     "a command line that is replaced for an import": (
         "import swimpool; sys.argv[1:] = ['y']; import cli; sys.argv[1:] = ['z']",
@@ -361,3 +459,22 @@ def test_a_call_can_unpickle_a_class_of_the_scripts_that_it_does_not_name(run):
         check(f, pickle.dumps(State()))
     """
     assert run("import swimpool", below).out == "same\n"
+
+
+def test_the_work_of_importing_a_package_grows_with_its_size(farm, run):
+    for number in range(50):
+        text = f"from . import part{number - 1}" if number else "TABLE = {}"
+        farm.write(text + "\nimport large.part0", f"large/part{number}.py", prelude="")
+    farm.write("from . import part49", "large/__init__.py", prelude="")
+    below = """
+        from swimpool.capture.state.comparing import Comparison
+        looks, look = [], Comparison.changes
+        Comparison.changes = lambda *args: looks.append(1) or look(*args)
+        import large
+        for number in range(50):
+            open(f"flat{number}.py", "w").close()
+            __import__("importlib").invalidate_caches()
+            __import__(f"flat{number}")
+        print(len(looks))
+    """
+    assert int(run("import swimpool", below).out) <= 2 * 100

@@ -71,6 +71,12 @@ KINDS = {
         "import c; c.K = @; import m; c.K = 0",
         "return m.K * x",
     ),
+    "a module that patches a library": (
+        {"m.py": "import fractions\nfractions.Fraction.scaled = lambda self: @ * self"},
+        "",
+        "import fractions, m",
+        "return fractions.Fraction(x).scaled()",
+    ),
     "import_module": ({"m.py": "K = @"}, "", "", "return importlib.import_module('m').K * x"),
     "a path that the call extends": (
         {"far/m.py": "K = @"},
@@ -204,6 +210,28 @@ def test_an_edit_during_a_launch_neither_strands_it_nor_mixes_versions(farm, kin
         assert peer.out == "3 6 9\n"
     else:
         assert (peer.out, calls) == ("2 4 6\n", ["2", "3"])
+
+
+def test_a_module_that_extends_another_library_is_neither_imported_nor_counted(farm):
+    farm.open("go")
+    body = "return x, 'plots' in sys.modules"
+    farm.write(SWEEP.format(above="", below="import plots", body=body), prelude="")
+    for number, calls in [(1, 4), (2, 0)]:
+        plots = f"import atexit, csv\ncsv.register_dialect('d{number}')\natexit.register(int)"
+        farm.write(plots, "plots.py", prelude="")
+        peer, made = finish(farm, **array(number))
+        assert ("True" in peer.out, len(made)) == (False, calls)
+
+
+def test_a_script_that_rewrites_a_module_is_told_that_the_launch_keeps_the_first(farm):
+    farm.write("K = 1", "m.py", prelude="")
+    text = """
+        with swimpool.Pool() as pool:
+            open("m.py", "w").write("K = 2")
+            import m
+    """
+    farm.write(text)
+    assert "m.py has changed since this launch first read it" in finish(farm)[0].err
 
 
 def test_a_comment_during_a_launch_needs_no_restart(farm):

@@ -43,7 +43,7 @@ class Reading:
     """What one module has read."""
 
     def __init__(self, module: str, choose: "Callable[[DataFile], DataFile] | None") -> None:
-        self._module = module
+        self.module = module
         self._choose = choose
         self._is_choosing = False
         self.files: dict[str, DataFile] = {}  # in the version that it got
@@ -62,7 +62,7 @@ class Reading:
                 self._is_choosing = False
         if wanted is None or wanted.content is None or (found and found.digest == wanted.digest):
             return None
-        self.files[path] = wanted._replace(module=self._module)
+        self.files[path] = wanted._replace(module=self.module)
         return wanted.content
 
     def note(self, path: str) -> DataFile | None:
@@ -70,11 +70,11 @@ class Reading:
             return None
         if len(self.files) >= MAX_FILES:
             notices.warn(
-                f"the module {self._module} reads more than {MAX_FILES} files as it is imported, "
+                f"the module {self.module} reads more than {MAX_FILES} files as it is imported, "
                 "and an edit of the others goes unnoticed. After one, launch with --fresh."
             )
             return None
-        found = self.files[path] = DataFile.as_it_is(path, self._module)
+        found = self.files[path] = DataFile.as_it_is(path, self.module)
         return found
 
     def add_named(self, module: ModuleType, source: Source) -> None:

@@ -110,6 +110,20 @@ def install(watcher: Callable[[], Watcher], *, watches_libraries: bool = False) 
         sys.meta_path.insert(sys.meta_path.index(PathFinder), hook)
 
 
+def when_imported(spec: ModuleSpec, then: Callable[[], None]) -> None:
+    """For an import that began before the hook was there. Python marks its end on the spec."""
+
+    class Finishing(ModuleSpec):
+        def __setattr__(self, name: str, value: object) -> None:
+            super().__setattr__(name, value)
+            if name == "_initializing" and not value:
+                object.__setattr__(self, "__class__", ModuleSpec)
+                then()
+
+    if type(spec) is ModuleSpec:
+        spec.__class__ = Finishing
+
+
 def source_of(spec: ModuleSpec) -> Source | None:
     """That of a local module which is written in Python, as its file holds it now."""
     path = spec.origin or ""

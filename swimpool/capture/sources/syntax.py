@@ -5,7 +5,7 @@ import os
 import pathlib
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
@@ -69,6 +69,10 @@ def parse(text: bytes, package: str | None = None) -> Parsed:
     return Parsed(digest(dumped), tuple(absolute(name, package) for name in found))
 
 
+def is_same_code(text: bytes, other: bytes | None) -> bool:
+    return text == other or (other is not None and parse(text).digest == parse(other).digest)
+
+
 def wildcards(names: set[str] | frozenset[str]) -> list[str]:
     """What code that uses these names may load, besides what its import statements tell."""
     if any(map(names.issuperset, _RUNS_FILES)):
@@ -90,9 +94,34 @@ def likely_imports(source: bytes, package: str | None) -> tuple[str, ...]:
 
 def files_read(text: bytes, variables: Mapping[str, Any]) -> list[str]:
     """The paths in calls such as `h5py.File(PATH)` that a module made as it was imported."""
-    tree = _tree(text) if _TOP_LEVEL_READ.search(text) else None
-    paths = (_path(each, variables) for call in _calls(tree) for each in _read_by(call))
+    import ast
+
+    nodes = run_at_import(text) if _TOP_LEVEL_READ.search(text) else []
+    calls = (node for node in nodes if isinstance(node, ast.Call))
+    paths = (_path(each, variables) for call in calls for each in _read_by(call))
     return [os.path.abspath(path) for path in paths if path]
+
+
+def run_at_import(text: bytes, *, follow_calls: bool = False) -> "list[ast.AST]":
+    """The nodes outside of functions and of `if __name__ == ...`.
+
+    With `follow_calls`, also those in the module's functions that these call.
+    """
+    import ast
+
+    tree, bodies = _tree(text), {}
+    nodes: list[ast.AST] = [tree] if tree else []
+    for node in nodes:
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
+            bodies[node.name] = node.body
+            nodes += node.decorator_list
+        elif isinstance(node, ast.If) and "__name__" in ast.unparse(node.test):
+            nodes += node.orelse
+        elif not isinstance(node, ast.Lambda):
+            nodes += ast.iter_child_nodes(node)
+        if follow_calls and isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            nodes += bodies.pop(node.func.id, ())
+    return nodes
 
 
 def _tree(text: bytes) -> "ast.Module | None":
@@ -102,19 +131,6 @@ def _tree(text: bytes) -> "ast.Module | None":
         warnings.simplefilter("ignore")  # the import has given them
         return ast.parse(text)
     return None
-
-
-def _calls(tree: "ast.Module | None") -> "Iterator[ast.Call]":
-    """Those outside of functions and of `if __name__ == ...`."""
-    import ast
-
-    waiting: list[ast.AST] = [tree] if tree else []
-    for node in waiting:
-        if isinstance(node, ast.Call):
-            yield node
-        is_guard = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
-        if not (is_guard or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)):
-            waiting += ast.iter_child_nodes(node)
 
 
 def _read_by(call: "ast.Call") -> "list[ast.expr]":

@@ -114,7 +114,7 @@ class CapturedState:
             return True
         now = history.changes(self.reach)
         return len(now) == len(self.changes) and all(
-            (type(each.value) in ATOMS or each.value is Absent)
+            (type(each.value) in ATOMS or each.value is Absent or not each.path)
             and self.changes.get(each[:2], (now,))[-1] is each.value
             for each in now
         )
@@ -122,9 +122,11 @@ class CapturedState:
     def warn(self) -> None:
         """Of what the function would find otherwise in a worker."""
         settings.warn_of_unlisted(self.reach.packages or self.uses.modules)
-        for module, key, value in self._variables_in_reach():
-            if generators.is_generator(value) and key in self.reach.uses.names:
-                generators.warn_of_captured(f"{module}.{key}")
+        for module in self.reach.variables:
+            found = vars(history.modules[module].snapshot.value)
+            for key in sorted(found.keys() & self.reach.uses.names):
+                if generators.is_generator(found[key]):
+                    generators.warn_of_captured(f"{module}.{key}")
 
     def _can_send(self, change: Change) -> bool:
         if change.value is Absent or can_pickle(change.value):
@@ -153,17 +155,14 @@ class CapturedState:
 
     def _shared_variables(self, pickled: Cutter) -> Iterator[Change]:
         """After `from model import PARAMS`, the script's copy and the module's must stay one."""
-        for module, key, value in self._variables_in_reach():
-            if (id(value) in pickled.contents or id(value) in pickled.parts) and not is_value(
-                value
-            ):
-                yield Change(module, (key,), value)
-
-    def _variables_in_reach(self) -> Iterator[tuple[str, str, Any]]:
-        for module, keys in self.reach.variables.items():
-            found = variables(history.modules[module].snapshot.value)
-            for key in sorted(found if keys is None else found.keys() & keys):
-                yield module, key, found[key]
+        sent = pickled.contents.keys() | pickled.parts.keys()
+        for name, keys in self.reach.variables.items():
+            module = history.modules[name].snapshot.value
+            if sent.isdisjoint(map(id, [*vars(module).values()])):
+                continue
+            for key, value in sorted(variables(module).items()):
+                if (keys is None or key in keys) and id(value) in sent and not is_value(value):
+                    yield Change(name, (key,), value)
 
 
 def definitions_in(cutter: Cutter) -> dict[int, Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from swimpool.capture.pickling.generators import is_generator
 from swimpool.capture.pickling.steps import PROTOCOL
+from swimpool.capture.state.members import attributes
 
 SAMPLED_BYTES = 64 << 10
 SAMPLES = 1024  # of an array's items
@@ -30,7 +31,7 @@ def is_definition(value: object) -> bool:
     kind = type(value)
     if issubclass(kind, _DEFINITIONS):
         return True
-    return callable(value) and "__wrapped__" in getattr(value, "__dict__", ())
+    return callable(value) and "__wrapped__" in attributes(value)
 
 
 def checksum(value: Any, *, sampled: bool = False) -> Checksum:

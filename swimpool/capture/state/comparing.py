@@ -3,15 +3,25 @@
 import gc
 import itertools
 import operator
+import sys
 import time
 import types
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Mapping, Set
 from typing import Any
 
 from swimpool import notices
 from swimpool.capture.pickling.steps import ATOMS
 from swimpool.capture.state.checksums import checksum
-from swimpool.capture.state.members import DICTS, READ_ONLY, Absent, Change, Path, members
+from swimpool.capture.state.members import (
+    DICTS,
+    READ_ONLY,
+    Absent,
+    Change,
+    Path,
+    attributes,
+    members,
+    variables,
+)
 from swimpool.capture.state.snapshots import Snapshot
 
 # Large values get a full checksum at each capture while that has taken no more than this, and
@@ -74,7 +84,7 @@ class Comparison:
         self._replaced: dict[Snapshot, bool] = {}  # of those that were taken apart, and visited
         self._variables: list[tuple[dict[str, Any], Set[str] | None]] = []
         self._holders: list[object] = []
-        self._tables: list[dict[Any, Any]] = []
+        self._tables: list[Mapping[Any, Any]] = []
         self._checked: list[tuple[Snapshot, Change, bool]] = []
         self._contents: list[object] = []
 
@@ -82,12 +92,13 @@ class Comparison:
         """Those of the given variables, or of all."""
         now, then = vars(module.value), module.members or {}
         self._variables.append((now, keys))
-        known = {key for key, value in now.copy().items() if _is_variable(key, value)}
+        name = now["__name__"]
+        known = {k for k, v in variables(module.value).items() if not _is_submodule(v, name, k)}
         known |= then.keys() | module.makers.keys()
         return [
             found
             for key in sorted(known if keys is None else known & keys)
-            for found in self._member(module, module.value.__name__, (key,), now.get(key, Absent))
+            for found in self._member(module, name, (key,), now.get(key, Absent))
         ]
 
     def remember(self) -> None:
@@ -103,10 +114,10 @@ class Comparison:
 
     def _look(self) -> Iterator[object]:
         """All that the visited objects hold directly. This runs no Python code for each."""
-        variables = (
+        values = (
             now.values() if keys is None else map(now.get, keys) for now, keys in self._variables
         )
-        return itertools.chain(gc.get_referents(*self._holders), *self._tables, *variables)
+        return itertools.chain(gc.get_referents(*self._holders), *self._tables, *values)
 
     def _member(self, holder: Snapshot, module: str, path: Path, now: Any) -> list[Found]:
         key, change = path[-1], Change(module, path, now)
@@ -149,16 +160,17 @@ class Comparison:
         return found
 
     def _watch(self, value: Any) -> None:
-        table = value if type(value) in DICTS else getattr(value, "__dict__", None)
+        table = value if type(value) in DICTS else attributes(value)
         if isinstance(table, types.MappingProxyType):  # a class's
             (table,) = gc.get_referents(table)
-        self._holders += [value, table, *(getattr(value, "__closure__", None) or ())]
-        self._tables += [] if table is None else [table]
+        cells = value.__closure__ if type(value) is types.FunctionType else None
+        self._holders += [value, table, *(cells or ())]
+        self._tables.append(table)
 
 
-def _is_variable(key: str, value: object) -> bool:
-    """A submodule appears in its package when it is imported, which is no change."""
-    return key[:2] != "__" and not isinstance(value, types.ModuleType)
+def _is_submodule(value: object, package: str, key: str) -> bool:
+    """One appears in its package when it is imported, which is no change."""
+    return value is sys.modules.get(f"{package}.{key}", Absent)
 
 
 def _keeps_its_shape(value: object, old: list[Any], new: list[Any]) -> bool:

@@ -33,6 +33,7 @@ def compare(module: str, here: Constants, script: Mapping[str, int]) -> None:
 
 def _is_numeric(value: Any) -> bool:
     """Whole numbers and text are left out, since they may be a process's id or a host's name."""
-    if type(value) in (list, tuple):
+    kind = type(value)
+    if kind is list or kind is tuple:
         return bool(value) and type(value[0]) is float
-    return isinstance(value, float) or (type(value) is array_type() and value.dtype.kind in "iufc")
+    return issubclass(kind, float) or (kind is array_type() and value.dtype.kind in "iufc")

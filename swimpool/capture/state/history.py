@@ -8,10 +8,12 @@ worker for the time of that import.
 import contextlib
 import io
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterable, Iterator
-from types import ModuleType
+from dataclasses import dataclass, field
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from swimpool import notices
@@ -21,7 +23,7 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.reducer import Reducer
-from swimpool.capture.sources import data_files, imports, project
+from swimpool.capture.sources import data_files, imports, project, syntax
 from swimpool.capture.sources.data_files import DataFile, Reading
 from swimpool.capture.sources.dependencies import LaunchFiles
 from swimpool.capture.sources.imports import Source
@@ -50,6 +52,19 @@ class Circumstances(NamedTuple):
     key: bytes = b""
 
 
+@dataclass(eq=False)
+class _Import:
+    """One that is under way."""
+
+    name: str
+    before: _Changes
+    thread: int = field(default_factory=threading.get_ident)
+    is_alone: bool = True  # no other thread imports meanwhile, so the changes are its own
+    # A worker cannot import a submodule without its package. So what a package's import does to
+    # its own submodules is no change, and their snapshots wait for its end.
+    submodules: list[tuple[ModuleType, Source]] = field(default_factory=list)
+
+
 class History:
     def __init__(self) -> None:
         self.modules: dict[str, Module] = {}
@@ -61,7 +76,8 @@ class History:
         self.unwatched: list[str] = []
         self.version = 0  # grows with each import
         self.launch_files: LaunchFiles | None = None  # once this script leads a shared run
-        self._under_way: list[_Changes] = []  # as each import began
+        self._under_way: list[_Import] = []
+        self._looks: dict[str, tuple[Comparison, _Changes]] = {}  # the latest at each module
         self._credited: set[str] = set()  # modules that the import of another has changed
         self._adopted_keys: dict[str, bytes] = {}
         self._caches: frozenset[str] = frozenset()
@@ -70,13 +86,23 @@ class History:
         self._names: set[str] = set()
         self._counted = 0
         self._early: list[str] = []  # those that were imported unwatched, and are not yet examined
+        self._executed: list[tuple[CodeType, int]] = []  # of the script, before those were found
         self._reaches: Lru[tuple[Uses, int], Reach] = Lru(MAX_REACHES)
         self._lock = threading.RLock()
+        os.register_at_fork(after_in_child=self._lock._at_fork_reinit)  # type: ignore[attr-defined]
         script = start.script()
         project.include(os.curdir, os.path.dirname(script.path) if script else os.curdir)
 
     def catch_up(self) -> None:
-        """Takes in the modules that were imported unwatched, as they are now."""
+        """Takes in all modules that have no snapshot yet, as they are now."""
+        self.take_in_unwatched()
+        if self._under_way or self._looks:
+            with self._lock:
+                self._looks.clear()  # they keep values alive
+                for each in self._under_way:
+                    self._snap(each.submodules)
+
+    def take_in_unwatched(self) -> None:
         if len(sys.modules) == self._counted:
             return
         self._counted = len(sys.modules)
@@ -88,11 +114,14 @@ class History:
                 if getattr(spec, "_initializing", False):
                     self._counted = 0  # it is the one that imports swimpool
                     self._names.discard(spec.name)
+                    imports.when_imported(spec, self.take_in_unwatched)
                 elif not naming.is_script(spec.name) and (source := imports.source_of(spec)):
                     data_files.include_folder_of(source)
                     reading = Reading(spec.name, None)
                     reading.add_named(module, source)
-                    self._keep(module, source, reading, self._circumstances(source, _UNWATCHED))
+                    self._keep(module, reading, self._circumstances(source, _UNWATCHED))
+                    self._snap([(module, source)])
+                    self._executed = start.executed()
                     self._early.append(spec.name)
                     self.unwatched.append(spec.name)
 
@@ -107,22 +136,37 @@ class History:
     @contextlib.contextmanager
     def importing(self, module: ModuleType, source: Source) -> Iterator[None]:
         name, choose = source.module, self._choose_file if self.launch_files else None
+        is_listed = sys.modules.get(name) is module
+        if self.launch_files and name in imports.hook.pins:
+            _warn_if_edited(source)
         with self._lock:
-            if name in self.modules:  # a reload reads its files anew
+            if name in self.readings:  # a reload reads its files anew
                 choose = None
                 for path in self.readings[name].files:
                     data_files.pinned.pop(path, None)
-            before = self._changes_near(source)
-            circumstances = self._circumstances(source, before)
-            self._under_way.append(before)
+            current = _Import(name, self._changes_near(source))
+            circumstances = self._circumstances(source, current.before)
+            self._under_way.append(current)
+            if any(each.thread != current.thread for each in self._under_way):
+                for each in self._under_way:
+                    each.is_alone = False
         try:
             with data_files.watching(module, source, choose) as reading:
                 yield
         finally:
-            self._under_way = [each for each in self._under_way if each is not before]
+            with self._lock:
+                self._under_way.remove(current)
+                self._snap(current.submodules)
+        if is_listed and issubclass(type(sys.modules.get(name)), ModuleType):
+            module = sys.modules[name]  # it may have put another in its place
         with self._lock:
-            self._credit(name, before, self._changes_near(source))
-            self._keep(module, source, reading, circumstances)
+            if current.is_alone:
+                self._credit(name, current.before, self._changes_near(source))
+            self._keep(module, reading, circumstances)
+            if package := next((e for e in self._under_way if name.startswith(e.name + ".")), None):
+                package.submodules.append((module, source))
+            else:
+                self._snap([(module, source)])
 
     def after_library(self, name: str) -> None:
         return None
@@ -161,7 +205,7 @@ class History:
                 tracked = {n: self.modules[n] for n in self._loaded() if not naming.is_script(n)}
                 found = find_reach(uses, tracked)
                 if found.variables and self._early:
-                    self._credited |= mark_early_changes(self._early, start.executed, tracked)
+                    self._credited |= mark_early_changes(self._early, self._executed, tracked)
                     self._early = []
                 self._reaches.put((uses, self.version), found)
             return found
@@ -176,37 +220,47 @@ class History:
                     for holder, change in comparison.changes(self.modules[name].snapshot, keys):
                         found[holder, change.path[-1:] or change.module] = change
                 comparison.remember()
-                self._compared.put(reach, known := (comparison, list(found.values())))
+                # With the module itself as the value, its code counts in the fingerprint.
+                imported = [Change(n, (), self.modules[n].snapshot.value) for n in reach.registrars]
+                self._compared.put(reach, known := (comparison, [*found.values(), *imported]))
             return known[1]
 
     def _loaded(self) -> list[str]:
         return [n for n, each in self.modules.items() if each.snapshot.value is sys.modules.get(n)]
 
-    def _keep(
-        self, module: ModuleType, source: Source, reading: Reading, circumstances: Circumstances
-    ) -> None:
-        name = source.module
-        self.reloaded += [name] * (name in self.modules)
-        self.modules[name] = Module(source, self._snapshots.of_module(module))
+    def _keep(self, module: ModuleType, reading: Reading, circumstances: Circumstances) -> None:
+        name = reading.module
+        self.reloaded += [name] * (name in self.readings)
         self.readings[name], self.circumstances[name] = reading, circumstances
         self.constants[name] = constants_of(module)
-        self.version += 1
+
+    def _snap(self, waiting: list[tuple[ModuleType, Source]]) -> None:
+        """Takes their snapshots, and empties the list."""
+        for module, source in waiting:
+            self.modules[source.module] = Module(source, self._snapshots.of_module(module))
+            self._looks.pop(source.module, None)
+            self.version += 1
+        waiting.clear()
 
     def _changes_near(self, source: Source) -> _Changes:
         """For an import within another, only in the modules that it names or that had changes."""
-        names: Iterable[str] = self._loaded()
+        names = self._loaded()
         if self._under_way:
-            changed = {change.module for each in self._under_way for change in each.values()}
-            names = [
-                n for n in names if n in changed or n.rpartition(".")[2].encode() in source.text
-            ]
-        comparison = Comparison(Checker(only_samples=True))
-        return {
-            (holder, change.path[-1]): change
-            for name in names
-            if name != source.module
-            for holder, change in comparison.changes(self.modules[name].snapshot)
-        }
+            changed = {change.module for each in self._under_way for change in each.before.values()}
+            names = [*changed.union(_named(names, source))]
+        found: _Changes = {}
+        for name in names:
+            if name != source.module:
+                found |= self._changes_in(name)
+        return found
+
+    def _changes_in(self, name: str) -> _Changes:
+        if name not in self._looks or not self._looks[name][0].still_holds():
+            comparison = Comparison(Checker(only_samples=True))
+            found = comparison.changes(self.modules[name].snapshot)
+            comparison.remember()
+            self._looks[name] = comparison, {(holder, c.path[-1]): c for holder, c in found}
+        return self._looks[name][1]
 
     def _credit(self, name: str, before: _Changes, after: _Changes) -> None:
         """A worker that imports this module makes its changes itself, for its own host."""
@@ -218,6 +272,8 @@ class History:
                 holder.members[key] = self._snapshots.of(change.value, anew=True)
                 if change.value is Absent:
                     del holder.members[key]
+                self.modules[change.module].forget_uses()
+                self._looks = {n: look for n, look in self._looks.items() if not look[1]}
 
     def _circumstances(self, source: Source, changed: _Changes) -> Circumstances:
         values = process.lasting_values()
@@ -225,15 +281,15 @@ class History:
         if values[process.ARGUMENTS] != start.arguments:
             counted[process.ARGUMENTS] = values[process.ARGUMENTS][1:]
         data, parts = b"", [repr(counted).encode()] if counted else []
-        touched = self._credited | {change.module for change in changed.values()}
-        if self._under_way:
-            touched = {name for name in touched if name.rpartition(".")[2].encode() in source.text}
+        touched = changed or (_named(self._credited, source) if self._under_way else self._credited)
         if changed is not _UNWATCHED and (touched or (self._early and not self._under_way)):
             names = names_in(compile_quietly(source))
             names |= {part for name in names for part in name.split(".")}
             near = (name for name in self.modules if name.rpartition(".")[2] in names)
             reach = self.reach(Uses(names, frozenset(near)))
-            changes = [each.packed() for each in self.changes(reach)]
+            changes = [
+                each.packed() for each in self.changes(reach) if each.path or each.value is Absent
+            ]
             with contextlib.suppress(Exception):  # a function that needs them gets a warning
                 file = io.BytesIO()
                 Reducer(file, Catalog(), by_name=False).dump(changes)
@@ -247,6 +303,17 @@ class History:
         if chosen.digest != found.digest and chosen.content is not None:
             _warn_of_edit(found.path)
         return chosen
+
+
+def _named(modules: Iterable[str], source: Source) -> list[str]:
+    words = set(re.findall(r"\w+", source.text.decode(errors="replace")))
+    return [name for name in modules if name.rpartition(".")[2] in words]
+
+
+def _warn_if_edited(source: Source) -> None:
+    now = imports.read(source.path)
+    if now is not None and not syntax.is_same_code(source.text, now):
+        _warn_of_edit(source.path)
 
 
 def _warn_of_edit(path: str) -> None:

@@ -7,7 +7,9 @@ changed entry can be sent without its neighbours, which may be a host's name or 
 import collections
 import copyreg
 import enum
+import gc
 import types
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from swimpool.capture.pickling import naming
@@ -19,6 +21,7 @@ MAX_MEMBERS = 256  # a larger container is not taken apart
 DICTS = (dict, collections.defaultdict, collections.OrderedDict)
 _NAMESPACES = ("SimpleNamespace", "Namespace")
 _FUNCTION_PARTS = ("__defaults__", "__kwdefaults__")
+_CASES = "registry"  # of a `singledispatch` function
 READ_ONLY = ("__class__", "__bases__")
 
 Path = tuple[Any, ...]
@@ -55,6 +58,8 @@ def members(value: Any) -> dict[Any, Any] | None:
     if kind is list or kind is tuple:
         return dict(enumerate(value)) if len(value) <= MAX_MEMBERS else None
     if kind is types.FunctionType:
+        if _dispatches(value) and not naming.is_library(str(value.__module__)):
+            return {"__wrapped__": value.__wrapped__, _CASES: _cases(value)}
         if naming.is_library(str(value.__globals__.get("__name__"))):
             return None
         parts: dict[Any, Any] = {
@@ -63,13 +68,26 @@ def members(value: Any) -> dict[Any, Any] | None:
         return {**parts, **vars(value), **dict(cell_contents(value))}
     if issubclass(kind, type):
         return None if naming.is_library(str(value.__module__)) else _class_members(value)
-    if _is_plain_instance(kind) and len(vars(value)) <= MAX_MEMBERS:
-        return {"__class__": kind, **vars(value)}
+    if _is_plain_instance(kind) and len(attributes(value)) <= MAX_MEMBERS:
+        return {"__class__": kind, **attributes(value)}
     return None
 
 
+def attributes(value: object) -> Mapping[Any, Any]:
+    """Its `__dict__`, without waking a lazy module or asking a proxy for what it stands for."""
+    try:
+        found = object.__getattribute__(value, "__dict__")
+    except Exception:
+        return {}
+    return found if isinstance(found, dict | types.MappingProxyType) else {}
+
+
 def variables(module: types.ModuleType) -> dict[str, Any]:
-    return {key: value for key, value in vars(module).items() if key[:2] != "__"}
+    return {
+        key: value
+        for key, value in {**attributes(module)}.items()
+        if type(key) is str and not key[:2] == key[-2:] == "__"
+    }
 
 
 def member(holder: Any, key: Any) -> Any:
@@ -79,11 +97,17 @@ def member(holder: Any, key: Any) -> Any:
         return dict(cell_contents(holder)).get(key, Absent)
     if key in (*READ_ONLY, *_FUNCTION_PARTS):
         return getattr(holder, key)
+    if key == _CASES and _dispatches(holder):
+        return _cases(holder).copy()
     return vars(holder).get(key, Absent)
 
 
 def assign(holder: Any, key: Any, value: Any) -> None:
-    if isinstance(holder, type) or (isinstance(holder, types.FunctionType) and type(key) is str):
+    if key == _CASES and _dispatches(holder):
+        _cases(holder).clear()
+        for kind, case in value.items():
+            holder.register(kind, case)
+    elif isinstance(holder, type) or (isinstance(holder, types.FunctionType) and type(key) is str):
         if value is not Absent:
             setattr(holder, key, value)
         elif member(holder, key) is not Absent:
@@ -96,6 +120,16 @@ def assign(holder: Any, key: Any, value: Any) -> None:
             table.pop(key, None)
         else:
             table[key] = value
+
+
+def _dispatches(value: object) -> bool:
+    is_function = type(value) is types.FunctionType
+    return is_function and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"  # type: ignore[attr-defined]
+
+
+def _cases(function: Any) -> dict[type, Any]:
+    cases: dict[type, Any] = gc.get_referents(function.registry)[0]  # which is a read-only view
+    return cases
 
 
 def _class_members(cls: type) -> dict[Any, Any]:

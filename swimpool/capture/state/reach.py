@@ -7,18 +7,21 @@ reach mentions its name. So it errs towards too much.
 import functools
 import sys
 import types
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import ANY_MODULE, absolute, facts
-from swimpool.capture.sources import imports
+from swimpool.capture.sources import imports, syntax
 from swimpool.capture.sources.imports import Source
+from swimpool.capture.state.members import attributes
+from swimpool.capture.state.registrations import Registration, registrations
 from swimpool.capture.state.snapshots import Snapshot
 
 MAX_NAME_CHARS = 64
 MAX_REMEMBERED = 256
+MAX_UNLOADED = 1024  # modules whose uses are remembered
 
 _FINDS_ANY_VARIABLE = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
 DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
@@ -57,11 +60,11 @@ def _about(each: Any) -> tuple[Any, ...]:
     if type(each) is types.FunctionType:
         home, package = map(each.__globals__.get, ("__name__", "__package__"))
         return each.__module__, each.__qualname__, each.__code__, home, package
-    if isinstance(each, types.ModuleType):
-        return each.__name__, ""
-    if isinstance(each, DEFINITIONS):
+    if issubclass(type(each), types.ModuleType):
+        return str(attributes(each).get("__name__")), ""
+    if issubclass(type(each), DEFINITIONS):
         return str(each.__module__ or "builtins"), each.__qualname__
-    own = getattr(each, "__dict__", {})  # a wrapper, such as numba's, has its function's names
+    own = attributes(each)  # a wrapper, such as numba's, has its function's names
     return str(own.get("__module__") or "builtins"), str(
         own.get("__qualname__") or own.get("__name__")
     )
@@ -105,6 +108,14 @@ class Module:
     def code(self) -> types.CodeType:
         return compile_quietly(self.source)
 
+    @functools.cached_property
+    def registrations(self) -> frozenset[Registration]:
+        return registrations(self.source, attributes(self.snapshot.value))
+
+    def forget_uses(self) -> None:
+        """For when its snapshot has changed."""
+        self._uses.clear()
+
     def uses(self, key: str) -> Uses:
         """What using one of its variables may use in turn."""
         if key not in self._uses:
@@ -135,13 +146,14 @@ def objects_in(snapshot: Snapshot) -> list[Any]:
         inner = [part for part in (each.members or {}).values() if part not in met]
         met.update(inner)
         waiting += inner
-    return found
+    return [each for each in found if isinstance(type(each), Hashable)]
 
 
 @dataclass(frozen=True, eq=False)
 class Reach:
     uses: Uses
     variables: dict[str, frozenset[str] | None]  # by local module; None means all of them
+    registrars: tuple[str, ...] = ()  # local modules whose import extends a library that is in use
 
     @functools.cached_property
     def packages(self) -> frozenset[str] | None:
@@ -158,19 +170,30 @@ def _uses_of_unloaded(name: str, *, may_extend_path: bool) -> Uses:
     spec = imports.locate(name)
     if spec is None:
         return Uses(modules=frozenset([ANY_MODULE] if may_extend_path and "." not in name else []))
-    if (source := imports.source_of(spec)) is None:
-        return Uses()
-    code = compile_quietly(source)
-    found = [absolute(each, spec.parent) for each in facts(code).imports]
-    return Uses(names_in(code), frozenset([*found, name.rpartition(".")[0] or name]))
+    source = imports.source_of(spec)
+    return _uses_of_text(source, spec.parent) if source else Uses()
+
+
+@functools.lru_cache(MAX_UNLOADED)
+def _uses_of_text(source: Source, package: str | None) -> Uses:
+    names = names_in(compile_quietly(source))
+    found = [*syntax.likely_imports(source.text, package), source.module.rpartition(".")[0]]
+    return Uses(names, frozenset(filter(None, found + syntax.wildcards(names)[:1])))
 
 
 def find_reach(uses: Uses, tracked: Mapping[str, Module]) -> Reach:
     names, modules = set(uses.names), set(uses.modules)
     done: set[tuple[str, str]] = set()
     looked_up = {ANY_MODULE}
+    registrars: set[str] = set()
     while True:
         size = len(names), len(modules)
+        packages = {name.partition(".")[0] for name in modules}
+        for name in tracked.keys() - registrars:
+            if any(each.concerns(packages, names) for each in tracked[name].registrations):
+                registrars.add(name)
+                modules.add(name)
+                names |= names_in(tracked[name].code)
         for name in modules - sys.modules.keys() - looked_up:
             looked_up.add(name)
             more = _uses_of_unloaded(name, may_extend_path="path" in names)
@@ -194,4 +217,5 @@ def find_reach(uses: Uses, tracked: Mapping[str, Module]) -> Reach:
         if size == (len(names), len(modules)):
             found = Uses(frozenset(names), frozenset(modules))
             keys = None if finds_any else found.names
-            return Reach(found, dict.fromkeys(sorted(modules & tracked.keys()), keys))
+            in_order = tuple(name for name in tracked if name in registrars)
+            return Reach(found, dict.fromkeys(sorted(modules & tracked.keys()), keys), in_order)

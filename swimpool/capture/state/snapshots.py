@@ -12,7 +12,7 @@ from typing import Any
 from swimpool.capture.pickling.generators import is_generator
 from swimpool.capture.pickling.steps import ATOMS
 from swimpool.capture.state.checksums import checksum, is_definition
-from swimpool.capture.state.members import members, variables
+from swimpool.capture.state.members import attributes, members, variables
 
 MAX_DEPTH = 12
 MAX_PARTS = 4096  # of one variable
@@ -23,9 +23,6 @@ class Snapshot:
 
     def __init__(self, value: object) -> None:
         self._get: Callable[[], Any] = lambda: value
-        if hasattr(type(value), "nbytes"):  # the script may want its memory back
-            with contextlib.suppress(TypeError):
-                self._get = weakref.ref(value)
         self.members: dict[Any, Snapshot] | None = None
         self.makers: dict[Any, str] = {}  # of members that another module's import has changed
         self.sums: Sums | None = None
@@ -34,6 +31,9 @@ class Snapshot:
     @property
     def value(self) -> Any:
         return self._get()
+
+    def hold_weakly(self) -> None:
+        self._get = weakref.ref(self.value)
 
 
 class Snapshots:
@@ -55,21 +55,27 @@ class Snapshots:
         return self._take(value, MAX_DEPTH)
 
     def _take(self, value: Any, depth: int) -> Snapshot:
-        if type(value) in ATOMS:
-            return Snapshot(value)
         if (known := self._known.get(id(value))) and known.value is value:
             return known
-        snapshot = self._known[id(value)] = Snapshot(value)
+        snapshot = Snapshot(value)
+        with contextlib.suppress(Exception):  # what defies a look is known by its identity alone
+            if type(value) not in ATOMS:
+                self._known[id(value)] = snapshot
+                self._fill(snapshot, value, depth)
+                if hasattr(type(value), "nbytes"):  # the script may want its memory back
+                    snapshot.hold_weakly()
+        return snapshot
+
+    def _fill(self, snapshot: Snapshot, value: Any, depth: int) -> None:
         parts = members(value) if depth and self._room > 0 else None
         if parts is not None:
             self._room -= len(parts)
             snapshot.members = {key: self._take(part, depth - 1) for key, part in parts.items()}
         elif is_definition(value):
-            wrapped = getattr(value, "__dict__", {}).get("__wrapped__")
-            snapshot.links = [value, wrapped] if wrapped else [value]
+            wrapped = attributes(value).get("__wrapped__")
+            snapshot.links = [value] if wrapped is None else [value, wrapped]
         elif not is_generator(value):  # that the script draws from one does not concern calls
             snapshot.sums = Sums(value, snapshot.links)
-        return snapshot
 
 
 class Sums:
