@@ -70,11 +70,12 @@ class Headers:
             code=next(iter(code), b""),
             values=state.values,
             classes=tuple((name, blob, key) for name, blob, _, key in spare),
-            launch=self._facts,
+            launch=self._facts and tuple(self._facts),
             key=key,
             covered=tuple(sorted(covered)),
             constants=state.constants(),
             registrars=state.reach.registrars,
+            preset_read=state.preset_read() if self._facts else (),
         )
         blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
         for each in classes.values():

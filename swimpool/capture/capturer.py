@@ -24,7 +24,7 @@ from swimpool.capture.pickling.unchanged import still_holds, surroundings, witne
 from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState
-from swimpool.capture.state.process import Baseline, Values, lasting_values
+from swimpool.capture.state.process import Baseline, lasting_values
 from swimpool.stealing.names import DIGEST_BYTES, digest
 
 MAX_RECENT_FUNCTIONS = 16
@@ -45,7 +45,6 @@ class SharedLaunch:
     """What a capture needs to know in a shared run. The defaults are a private one's."""
 
     baseline: Baseline = field(default_factory=Baseline)
-    preset: Values = field(default_factory=dict)  # the variables that were set above `Pool()`
     facts: LaunchFacts | None = None
     # Gives the key under which results may be reused, from a function's key and its spare classes'.
     key_for: Callable[[bytes, dict[str, bytes]], bytes] = lambda key, _: key
@@ -101,7 +100,8 @@ class Capturer:
         return make_handle(value, Catalog(self._catalog), self._cache)
 
     def _state(self) -> CapturedState:
-        return CapturedState(self._baseline.read(), self._launch.preset)
+        launch = self._launch.facts
+        return CapturedState(self._baseline.read(), launch.preset if launch else {})
 
     def _is_unchanged(self, known: _Recent, seen: list[object]) -> bool:
         return (

@@ -7,15 +7,23 @@ of built-in values, to which a field may be added at the end, with a default.
 import io
 import pickle
 import sys
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from swimpool.capture import stored
 from swimpool.capture.pickling.steps import PROTOCOL
 
 CHANGES = "changes"  # the key of a pickle that holds changes to local modules
+SOURCES_VARIABLE = "_SWIMPOOL_SOURCES"  # where this element finds the files of its run's launches
 
-# The folder of its files, the script's arguments and digest, and the variables that it has set.
-LaunchFacts: TypeAlias = tuple[str | None, tuple[str, ...], str, dict[str, Any]]
+
+class LaunchFacts(NamedTuple):
+    """What the workers of a shared run know of its launch. A header has it as a plain tuple."""
+
+    folder: str | None  # of its files, below the folder in SOURCES_VARIABLE
+    arguments: tuple[str, ...]
+    began_s: float
+    preset: dict[str, Any]  # the environment variables that the script has set above `Pool()`
+    preset_by: str  # a digest of the code that has set them
 
 
 class Header(NamedTuple):
@@ -25,13 +33,12 @@ class Header(NamedTuple):
     code: bytes = b""  # a blob with the pins, and the circumstances of the script's imports
     values: dict[str, Any] | None = None  # of the script's process
     classes: tuple[tuple[str, bytes, bytes], ...] = ()  # name, blob and key of those sent in case
-    launch: LaunchFacts | None = None
+    launch: tuple[Any, ...] | None = None  # see `LaunchFacts`
     key: bytes = b""  # under which dependencies are recorded
     covered: tuple[str, ...] = ()  # the local modules that are part of that key
     constants: dict[str, dict[str, int]] | None = None  # checksums of what their imports computed
-    registrars: tuple[
-        str, ...
-    ] = ()  # local modules to import first, for what they add to libraries
+    registrars: tuple[str, ...] = ()  # local modules to import first, since they extend libraries
+    preset_read: tuple[str, ...] = ()  # those of the launch's variables that the function may read
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

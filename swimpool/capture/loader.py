@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from swimpool import process
 from swimpool.capture import stored
 from swimpool.capture.errors import pack_error
-from swimpool.capture.header import Header, load_bundle
+from swimpool.capture.header import SOURCES_VARIABLE, Header, LaunchFacts, load_bundle
 from swimpool.capture.inputs import Inputs, items, unpack
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling.steps import Step
@@ -157,13 +157,15 @@ class Loader:
         from swimpool.capture.sources.dependencies import LaunchFiles
         from swimpool.capture.sources.observer import Covered, Observer
 
-        (folder, arguments, script, preset), mirror = header.launch, self.mirror
-        if mirror.observer is None or mirror.observer.launch != header.launch:
-            mirror.baseline.adopt_preset(script, preset)
-            files = LaunchFiles(folder, mirror.baseline.folder, arguments)
+        launch, mirror = LaunchFacts(*header.launch), self.mirror
+        if mirror.observer is None or mirror.observer.launch != launch:
+            mirror.baseline.adopt_preset(launch.preset_by, launch.preset)
+            folder = launch.folder and os.path.join(os.environ[SOURCES_VARIABLE], launch.folder)
+            files = LaunchFiles(folder, mirror.baseline.folder, launch.arguments)
             project.include(mirror.baseline.folder, *header.paths[:1])
-            mirror.observer = mirror.observer or Observer()
-            mirror.observer.launch, mirror.observer.files = header.launch, files
+            mirror.observer = mirror.observer or Observer(launch, files)
+            mirror.observer.launch, mirror.observer.files = launch, files
+        mirror.baseline.compare_preset({name: launch.preset[name] for name in header.preset_read})
         covered = Covered(header.key, frozenset(header.covered))
         mirror.observer.begin(covered)
         return covered

@@ -15,7 +15,7 @@ OUTLINE_KEY = b"outline:"  # then the function's key
 MAX_OUTLINES = 16  # from one script
 MAX_OUTLINES_OF_NAME = 4  # so that a function with a changing variable leaves room for others
 
-_KNOWN_CAUSES = ("no fingerprint", "writable memmap", "lost file")  # of other warnings
+_KNOWN_CAUSES = ("no fingerprint", "writable memmap", "changed file")  # of other warnings
 _ADVICE = (
     "Does it depend on the time, the host, a set's order or unseeded randomness? pool.once(fn) "
     "records such a value, and pool.as_completed repeats an order."

@@ -1,17 +1,20 @@
 """Holds the seed's script to the code with which its launch began."""
 
 import os
+import re
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from swimpool import notices
 from swimpool.capture import start
 from swimpool.capture.capturer import SharedLaunch
+from swimpool.capture.header import SOURCES_VARIABLE, LaunchFacts
 from swimpool.capture.pickling import libraries
 from swimpool.capture.pickling.files import note_shared_pool
 from swimpool.capture.results import load_value
-from swimpool.capture.sources import imports, project, syntax
+from swimpool.capture.sources import data_files, imports, project, syntax
 from swimpool.capture.sources.code import Code
 from swimpool.capture.sources.data_files import DataFile
 from swimpool.capture.sources.dependencies import Dependency, Kind, LaunchFiles
@@ -27,6 +30,8 @@ from swimpool.stealing.requests import Lead
 SOURCES_KEY = b"sources"
 FIRST_KEYS_KEY = b"first keys"  # whether the run had calls before there was such a record
 
+_SETS_VARIABLES = re.compile(rb"environ|putenv|dotenv")
+
 
 class Stored(NamedTuple):
     """What a launch's first seed records of itself. It holds only built-in values."""
@@ -38,19 +43,22 @@ class Stored(NamedTuple):
     preset: process.Values
     unwatched: dict[str, bytes]  # keys of the modules that it imported before swimpool
     written: list[str]  # files that its imports wrote, which those of later seeds may only read
+    began_s: float
 
 
 class Pinning:
-    def __init__(self) -> None:
+    def __init__(self, directory: RunDirectory | None) -> None:
         """Call it before the peer starts, whose workers learn from the environment."""
-        script = start.script()
+        self._directory = directory
+        if directory:  # each host may have mounted it elsewhere
+            os.environ[SOURCES_VARIABLE] = directory.sources
         history.catch_up()
         note_shared_pool()
         self.code = Code.scan()
         self._pins = self.code.pins()
         self._preset = process.changed_variables(start.environment())
-        self._identity = syntax.parse(script.text).digest.hex() if script else ""
-        process.note_preset(self._identity, self._preset)
+        self._preset_by = _digest_of_presetting_code()
+        process.note_preset(self._preset_by, self._preset)
         self._baseline = process.Baseline()
 
     def listing(self) -> tuple[tuple[str, BlobId], ...]:
@@ -61,9 +69,10 @@ class Pinning:
             *((os.path.join(".", files.file(f).name), f.digest) for f in self._pins.files),
         )
 
-    def outdated_launch(self, directory: RunDirectory) -> str:
+    def outdated_launch(self) -> str:
         """The latest, if its calls have used a file that is not the same any more."""
-        if not os.path.isdir(directory.sources):
+        directory = self._directory
+        if directory is None or not os.path.isdir(directory.sources):
             return ""
         from swimpool.store.terms import Terms
 
@@ -73,11 +82,11 @@ class Pinning:
         files = self._files(_editions(directory, claim.launch.id)[-1])
         return claim.launch.id if _changed(files, files.read_all()) else ""
 
-    def edits(self, lead: Lead, directory: RunDirectory | None) -> tuple[list[str], Stored, Pins]:
+    def edits(self, lead: Lead) -> tuple[list[str], Stored, Pins]:
         """What differs here from the launch and can be put back, and the launch's own."""
         found = (Stored(*load_value(e.value)) for e in lead.recorded if e.key == SOURCES_KEY)
         stored = next(found, None) or self._own()
-        pins = self._here(stored)
+        pins, directory = self._here(stored), self._directory
         files = self._files(_editions(directory, lead.launch)[-1] if directory else None)
         observed = (each for each in files.read_all() if each.kind == Kind.FILE)
         more = (DataFile(files.path(e), e.digest, e.content, "") for e in observed)
@@ -104,24 +113,30 @@ class Pinning:
             pins,
         )
 
-    def begin(
-        self, lead: Lead, directory: RunDirectory | None, memory: Memory, *, restarted: bool
-    ) -> SharedLaunch:
+    def begin(self, lead: Lead, memory: Memory, *, restarted: bool) -> SharedLaunch:
         """From here on the script imports the scanned source, and its functions get their keys."""
         stored = Stored._make(memory.for_launch(SOURCES_KEY, lambda: tuple(self._own())))
-        theirs = {file.path: file.digest for file in self._here(stored).files}
+        pins = self._here(stored)
+        theirs = {file.path: file.digest for file in pins.files}
         lost = [f for f in self._pins.files if theirs.get(f.path, f.digest) != f.digest]
         for file in lost:
             _warn_of_loss(file.path)
+        imported = history.pins()
+        used, known = ({each.path for part in both for each in part} for both in (imported, pins))
+        data_files.warn_of_added(used - known - set(stored.written), stored.began_s)
+        data_files.warn_of_removed(pins.files, used)
         history.adopt(stored.unwatched if restarted and not lost else {}, stored.written)
         self._pins.install()
         if memory.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not memory.salt:
             libraries.keep_first_keys()
-        files, edition = self._current_files(directory, lead.launch)
+        files, edition = self._current_files(lead.launch)
         history.launch_files = files
         reuse = Reuse(lead.recorded, files, memory.salt + edition)
-        shared = files.folder, start.arguments[1:], self._identity, stored.preset
-        return SharedLaunch(self._baseline, stored.preset, shared, reuse.key_for)
+        folder = files.folder and os.path.relpath(files.folder, os.environ[SOURCES_VARIABLE])
+        facts = LaunchFacts(
+            folder, start.arguments[1:], stored.began_s, stored.preset, self._preset_by
+        )
+        return SharedLaunch(self._baseline, facts, reuse.key_for)
 
     def _own(self) -> Stored:
         return Stored(
@@ -132,6 +147,7 @@ class Pinning:
             self._preset,
             {name: history.key(name) for name in history.unwatched},
             sorted(path for reading in history.readings.values() for path in reading.written),
+            time.time(),
         )
 
     def _here(self, stored: Stored) -> Pins:
@@ -144,11 +160,9 @@ class Pinning:
     def _files(self, folder: str | None) -> LaunchFiles:
         return LaunchFiles(folder, self._baseline.folder, start.arguments[1:])
 
-    def _current_files(
-        self, directory: RunDirectory | None, launch: str
-    ) -> tuple[LaunchFiles, bytes]:
+    def _current_files(self, launch: str) -> tuple[LaunchFiles, bytes]:
         """A file that has changed and cannot be put back begins a new edition, with new keys."""
-        if directory is None:
+        if (directory := self._directory) is None:
             return self._files(None), b""
         editions = _editions(directory, launch)
         files = self._files(editions[-1])
@@ -161,6 +175,14 @@ class Pinning:
             for each in known:
                 files.settle(files.as_it_is(each) if each in lost else each)
         return files, f"{launch} {len(editions)}".encode() if len(editions) > 1 else b""
+
+
+def _digest_of_presetting_code() -> str:
+    """Of the script, and of the modules that may set environment variables, with their files."""
+    script, imported = start.script(), history.pins()
+    setters = {each.module: each for each in imported.sources if _SETS_VARIABLES.search(each.text)}
+    code = [syntax.parse(each.text).digest for each in (script, *setters.values()) if each]
+    return digest(*code, *(f.digest for f in imported.files if f.module in setters)).hex()
 
 
 def _editions(directory: RunDirectory, launch: str) -> list[str]:
@@ -178,5 +200,6 @@ def _changed(files: LaunchFiles, known: Iterable[Dependency]) -> list[Dependency
 def _warn_of_loss(name: str) -> None:
     notices.warn(
         f"{name} has changed during this launch, and its earlier version cannot be put back. So "
-        "that the two are not mixed, calls are computed again with the new one."
+        "that the two are not mixed, calls are computed again with the new one.",
+        about=f"changed file: {name}",
     )

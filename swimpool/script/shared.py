@@ -67,7 +67,7 @@ class SharedSession(Session):
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
-            pinning = Pinning()
+            pinning = Pinning(self.site.directory)
             self.code = pinning.code
             lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
         except BaseException:
@@ -87,9 +87,7 @@ class SharedSession(Session):
         self._replay = Replay(lead.jobs, self.memory)
         self._lead = Lead(lead.term, (), (), lead.launch)
         self._may_reuse = bool(lead.jobs)
-        self.launch = pinning.begin(
-            lead, self.site.directory, self.memory, restarted=bool(handover)
-        )
+        self.launch = pinning.begin(lead, self.memory, restarted=bool(handover))
         self.memory.settle_random_states()
         self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
         leftovers.watch(self.memory, self.site.last_finish(lead.term), joined_s)
@@ -122,7 +120,7 @@ class SharedSession(Session):
         self.channel.send(configure)
         lead, peer = self._wait_to_lead(), self.channel.peer
         if settings.restarts and start.script():
-            edited, stored, pins = pinning.edits(lead, self.site.directory)
+            edited, stored, pins = pinning.edits(lead)
             if edited and pins.script:
                 fds = peer.socket.fileno(), *self.site.fds
                 restart.restart(
@@ -161,7 +159,6 @@ class SharedSession(Session):
         self, element: Element | None, settings: Settings, pinning: Pinning
     ) -> Configure:
         run, binding = self.run, choose_binding(settings.bind)
-        directory = self.site.directory
         sharing = Sharing(
             run.name,
             self.site.prepare(),
@@ -175,7 +172,7 @@ class SharedSession(Session):
             settings.forward_output,
             run.join,
             settings.alone,
-            pinning.outdated_launch(directory) if directory and run.launch is None else "",
+            pinning.outdated_launch() if run.launch is None else "",
         )
         launch = Launch(
             run.launch or os.urandom(8).hex(),

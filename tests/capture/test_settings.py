@@ -6,6 +6,7 @@ import textwrap
 import pytest
 
 from swimpool.capture.state import settings
+from swimpool.capture.state.reach import Reach, Uses
 from tests.capture.setting_examples import (
     ASSIGNED,
     CONSTANTS,
@@ -104,6 +105,12 @@ def test_a_setting_counts_for_functions_that_may_use_it(packages, rows):
     counted = settings.counted(values, packages)
     assert counted.items() >= always.items()
     assert [name.partition(":")[0] for name in counted if name not in always] == rows.split()
+
+
+@pytest.mark.parametrize(("names", "counts"), [({"plot"}, True), ({"mean"}, False)])
+def test_the_plots_of_pandas_reach_matplotlib(names, counts):
+    reach = Reach(Uses(frozenset(names), frozenset({"pandas"})), {})
+    assert ("matplotlib" in reach.packages) == counts
 
 
 def test_a_setting_waits_for_its_library(tmp_path):

@@ -124,6 +124,24 @@ KINDS = {
         "os.environ['FACTOR'] = '@'",
         "return int(os.getenv('FACTOR')) * x",
     ),
+    "a variable that a module sets": (
+        {"m.py": "import os\nos.environ.setdefault('FACTOR', '@')"},
+        "",
+        "import m",
+        "return int(os.getenv('FACTOR')) * x",
+    ),
+    "one that it sets from a file": (
+        {"m.py": "import os\nos.environ.setdefault('FACTOR', open('.env').read())", ".env": "@"},
+        "",
+        "import m",
+        "return int(os.getenv('FACTOR')) * x",
+    ),
+    "pkgutil.get_data": (
+        {"p/__init__.py": "import pkgutil\nK = int(pkgutil.get_data('p', 'k'))", "p/k": "@"},
+        "",
+        "import p",
+        "return p.K * x",
+    ),
     "a native library": (LIBRARY, "", "", "return ctypes.CDLL('./k.so').k() * x"),
     "a module's native library": (
         LIBRARY | {"m.py": "import ctypes\nlib = ctypes.CDLL('./k.so')"},
@@ -212,6 +230,59 @@ def test_an_edit_during_a_launch_neither_strands_it_nor_mixes_versions(farm, kin
         assert (peer.out, calls) == ("2 4 6\n", ["2", "3"])
 
 
+OVERRIDE = "import os\nK = int(open('k.txt').read()) if os.path.exists('k.txt') else 2"
+OPTIONAL = "K = 2\ntry:\n    from local import K\nexcept ImportError:\n    pass"
+
+
+@pytest.mark.parametrize("joins", [True, False], ids=["a worker", "a new seed"])
+@pytest.mark.parametrize(
+    ("module", "name", "before", "after", "warning"),
+    [
+        (OVERRIDE, "k.txt", None, "3", "k.txt was added or changed during this launch"),
+        (OVERRIDE, "k.txt", "3", None, "k.txt was removed during this launch"),
+        (OPTIONAL, "local.py", None, "K = 3", "local.py was added or changed during this launch"),
+        ("K = 2", "k.env", "2", "3", "variable FACTOR the same value in all elements"),
+    ],
+    ids=["a new file", "a removed file", "a new module", "a variable from the script's file"],
+)
+def test_an_edit_that_cannot_be_undone_gets_a_warning(
+    farm, joins, module, name, before, after, warning
+):
+    farm.write(module, "m.py", prelude="")
+    farm.write("2", "k.env", prelude="")
+    below = "import m; os.environ['FACTOR'] = open('k.env').read()"
+    farm.write(SWEEP.format(above="", below=below, body="return m.K, os.getenv('FACTOR')"))
+    if before:
+        farm.write(before, name, prelude="")
+    seed = start(farm, **ELEMENT)
+    farm.wait_for_notes(3)
+    farm.wait_until_synced()
+    assert "warning" not in seed.err
+    if after:
+        farm.write(after, name, prelude="")
+    else:
+        (farm.folder / name).unlink()
+    if not joins:
+        seed.kill()
+    late = start(farm, **ELEMENT)
+    farm.wait_for_notes(4)
+    farm.open("go")
+    farm.finish()
+    assert warning in late.err
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if " sets" in kind])
+def test_the_workers_of_an_edited_element_get_the_launchs_variables(farm, kind):
+    write(farm, kind, 2)
+    start(farm, **ELEMENT)
+    farm.wait_for_notes(3)
+    write(farm, kind, 3)
+    late = start(farm, **ELEMENT)
+    assert farm.wait_for_notes(4)[-1].element == late.pid
+    farm.open("go")
+    assert (farm.finish(), "warning" in late.err) == ("2 4 6\n", False)
+
+
 def test_a_module_that_extends_another_library_is_neither_imported_nor_counted(farm):
     farm.open("go")
     body = "return x, 'plots' in sys.modules"
@@ -251,7 +322,7 @@ def test_a_worker_that_finds_another_library_is_benched_by_its_name(farm):
     seed = start(farm, **ELEMENT)
     farm.wait_for_notes(3)
     write(farm, "a native library", 3)
-    start(farm, **ELEMENT).says("k.so is not the same on this host")
+    start(farm, **ELEMENT).says("k.so is not what it was when the launch first used it")
     farm.open("go")
     assert (seed.wait(), seed.out) == (0, "2 4 6\n")
 
@@ -336,12 +407,15 @@ def test_a_module_that_caches_a_table_as_it_is_imported_keeps_its_results(farm):
     assert (peer.out, calls, "warning" in peer.err) == ("2 4 6\n", ["2", "3"], False)
 
 
-def test_a_package_that_pip_installs_again_counts_by_its_content(farm):
+@pytest.mark.parametrize("target", ["site-packages", "deps"])
+def test_a_package_that_pip_installs_again_counts_by_its_content(farm, target):
     farm.write('[project]\nname = "mine"\nversion = "0.1"', "source/pyproject.toml", prelude="")
-    farm.write(SWEEP.format(above="", below="import mine", body="return mine.K * x"), prelude="")
+    below = "import mine; assert 'swimpool' not in type(mine.__loader__).__module__  # not local"
+    above = f"import sys; sys.path.append({target!r})"
+    farm.write(SWEEP.format(above=above, below=below, body="return mine.K * x"), prelude="")
     farm.open("go")
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--upgrade"]
-    install += ["--no-build-isolation", "--no-compile", "--target", "site-packages", "./source"]
+    install += ["--no-build-isolation", "--no-compile", "--target", target, "./source"]
     for number, (factor, calls) in enumerate([(2, 4), (2, 0), (3, 3)], 1):
         farm.write(f"K = {factor}", "source/mine/__init__.py", prelude="")
         shutil.rmtree(farm.folder / "source/build", ignore_errors=True)

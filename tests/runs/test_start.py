@@ -46,7 +46,10 @@ def test_staggered_peers_share_the_work_and_give_one_output(farm):
 
     late = farm.start()
     assert (late.wait(), late.out) == (0, "")
-    assert late.err == f"swimpool: the run has finished already; its output is {farm.run}/stdout\n"
+    assert late.err == (
+        f"swimpool: the run has finished already; its output is {farm.run}/stdout. "
+        f"This runs it again: swimpool launch --run {farm.run} sweep.py\n"
+    )
     assert farm.runs() == ONCE_EACH
 
 

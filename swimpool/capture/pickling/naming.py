@@ -4,7 +4,9 @@ Those of the script are called `module:qualname`. One that cannot be found under
 name, such as a class made in a function, has `#n` added, counted in the order of capture.
 """
 
+import contextlib
 import functools
+import io
 import itertools
 import os
 import sys
@@ -16,6 +18,7 @@ from typing import Any
 MAX_KEPT_DEFINITIONS = 256  # local classes kept alive for results that are still to come
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_SITE_FOLDERS = frozenset({"site-packages", "dist-packages"})
 _HOST_MODULES = ("swimpool", "sitecustomize", "usercustomize")
 
 _rebuilt: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
@@ -29,9 +32,27 @@ def is_local(name: str, path: str) -> bool:
     """Whether a module's file is the user's own, and not part of the installation."""
     return not (
         name.partition(".")[0] in _HOST_MODULES
-        or path.startswith(_STANDARD_LIBRARY)
-        or not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
+        or _is_in_installation(path)
+        or any((path + os.sep).startswith(_installed_in(str(each))) for each in sys.path)
     )
+
+
+def _is_in_installation(path: str) -> bool:
+    return path.startswith(_STANDARD_LIBRARY) or not _SITE_FOLDERS.isdisjoint(path.split(os.sep))
+
+
+@functools.lru_cache(maxsize=1024)
+def _installed_in(folder: str) -> tuple[str, ...]:
+    """The packages and files that `pip install --target` has put in a folder of `sys.path`."""
+    folder = os.path.join(os.path.abspath(folder), "")
+    found: set[bytes] = set()
+    with contextlib.suppress(OSError):
+        for name in () if _is_in_installation(folder) else os.listdir(folder):
+            if name.endswith(".dist-info"):
+                with io.FileIO(os.path.join(folder, name, "RECORD")) as record:
+                    paths = (line.partition(b",")[0] for line in record.readall().splitlines())
+                found.update(b"".join(path.partition(b"/")[:2]) for path in paths if path)
+    return tuple(folder + os.fsdecode(each) for each in found - {b"../", b"bin/"})
 
 
 def spec_of(module: object) -> ModuleSpec | None:

@@ -12,7 +12,7 @@ import io
 import os
 import sys
 import tokenize  # noqa: F401 (it keeps the real `open`, so that showing source is not reading data)
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -140,6 +140,31 @@ def include_folder_of(source: Source) -> None:
     """Makes the folder from which it was imported a part of the project."""
     levels = source.module.count(".") + source.is_package + 1
     project.include(os.path.join(source.path, *[os.pardir] * levels))
+
+
+def warn_of_added(paths: Iterable[str], began_s: float) -> None:
+    """For files that an import has used, though not in the first seed of the launch."""
+    for path in sorted(paths):
+        with contextlib.suppress(OSError):
+            if max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > began_s:
+                _warn_of_other_input(path, "added or changed")
+
+
+def warn_of_removed(expected: Iterable[DataFile], read: Iterable[str]) -> None:
+    """A module that first asks whether a file exists cannot be served the launch's version."""
+    names = set(map(os.path.basename, read))
+    for file in expected:
+        if os.path.basename(file.path) not in names and not os.path.exists(file.path):
+            _warn_of_other_input(file.path, "removed")
+
+
+def _warn_of_other_input(path: str, what: str) -> None:
+    notices.warn(
+        f"{path} was {what} during this launch, and a module looks for it as it is imported. So "
+        "results may come from both versions of that module. If that is not meant, launch the "
+        "run again with --fresh.",
+        about=f"changed file: {path}",
+    )
 
 
 def _replace(old: object, new: object) -> None:

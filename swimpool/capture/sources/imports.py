@@ -54,7 +54,12 @@ class Loader(SourceFileLoader):
             super().exec_module(module)
 
     def get_data(self, path: str) -> bytes:
-        return self.source.text if path == self.path else super().get_data(path)
+        if path == self.path:
+            return self.source.text
+        if path.endswith(".pyc"):
+            return super().get_data(path)
+        with open(path, "rb") as file:  # for `pkgutil.get_data`, which is thereby watched
+            return file.read()
 
     def get_code(self, fullname: str) -> CodeType | None:
         if self._may_use_cache():

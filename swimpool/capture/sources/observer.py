@@ -10,6 +10,7 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from swimpool import notices
+from swimpool.capture.header import LaunchFacts
 from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import ANY_MODULE
 from swimpool.capture.sources import imports, project, versions
@@ -36,9 +37,9 @@ class Covered:
 class Observer:
     """A module or a library stays loaded, so it counts for every later function too."""
 
-    def __init__(self) -> None:
-        self.launch: object = None
-        self.files: LaunchFiles
+    def __init__(self, launch: LaunchFacts, files: LaunchFiles) -> None:
+        self.launch = launch
+        self.files = files
         self.function = Covered(b"", frozenset())
         self._began_at = 0.0
         self._found: dict[tuple[str, str], Dependency] = {}
@@ -133,9 +134,9 @@ class Observer:
     def _check(self, found: Dependency) -> None:
         if (self.files.as_pinned(found) or self.files.settle(found)).digest != found.digest:
             raise ImportError(
-                f"{found} is not the same on this host as when the launch first used it, and one "
-                "launch does not mix two versions. Put it back, or launch the run again: what "
-                "does not depend on it is reused."
+                f"{found} is not what it was when the launch first used it, and one launch does "
+                "not mix two versions. Put it back, or launch the run again: what does not "
+                "depend on it is reused."
             )
 
     def _module(self, source: Source) -> Dependency:

@@ -88,6 +88,11 @@ class CapturedState:
             found["@observed"] = True  # keeps out results for which no dependencies were recorded
         return found
 
+    def preset_read(self) -> tuple[str, ...]:
+        """The variables that count and are not sent, since each element sets them itself."""
+        counted = () if self.is_quiet or not self._preset else self.counted()
+        return tuple(name for name in counted if name in self._preset and name not in self.values)
+
     def constants(self) -> dict[str, Constants]:
         """Those that it names, by module, unless they are sent."""
         names, sent = self.reach.uses.names, {(module, *path[:1]) for module, path in self.changes}

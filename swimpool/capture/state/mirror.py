@@ -90,6 +90,13 @@ class Mirror:
         self.expect(self._expected)
         if self.observer:
             self.observer.on_import(source, read.files.values())
+            began_s = self.observer.launch.began_s
+            if source.module in self.circumstances:
+                data_files.warn_of_added(read.files.keys() - data_files.pinned.keys(), began_s)
+                expected = (f for f in data_files.pinned.values() if f.module == source.module)
+                data_files.warn_of_removed(expected, read.files)
+            elif self._depth:  # the script's import of the outer module did without this one
+                data_files.warn_of_added([source.path], began_s)
 
     def after_library(self, name: str) -> Callable[[str], None] | None:
         if name == "multiprocessing.spawn":

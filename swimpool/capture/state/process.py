@@ -50,9 +50,9 @@ def changed_variables(before: dict[str, str]) -> Values:
     }
 
 
-def note_preset(script: str, preset: Values) -> None:
-    """Tells this element's workers which variables its script has set, and which script that is."""
-    os.environ[_PRESET] = "=".join([script, *(name.removeprefix(VARIABLE) for name in preset)])
+def note_preset(set_by: str, preset: Values) -> None:
+    """Tells this element's workers which variables its script has set, and a digest of its code."""
+    os.environ[_PRESET] = "=".join([set_by, *(name.removeprefix(VARIABLE) for name in preset)])
 
 
 class Baseline:
@@ -89,13 +89,24 @@ class Baseline:
                 _set_variable(key, wanted.get(name, self._environment.get(key)))
         settings.apply(wanted, (name for name in names if name[0] != "@"))
 
-    def adopt_preset(self, script: str, preset: Values) -> None:
-        """If this element runs an edited script, the launch's variables replace its own."""
-        own_script, *own = os.environ.get(_PRESET, script).split("=")
-        if own_script != script:
+    def adopt_preset(self, set_by: str, preset: Values) -> None:
+        """If this element runs edited code, the launch's variables replace its own."""
+        own_code, *own = os.environ.get(_PRESET, set_by).split("=")
+        if own_code != set_by:
             for name, value in (dict.fromkeys(own) | preset).items():
                 _set_variable(name.removeprefix(VARIABLE), value)
             self._environment = dict(os.environ)
+
+    def compare_preset(self, preset: Values) -> None:
+        """The same code may set a variable for its host, or from a file that has been edited."""
+        for name, value in preset.items():
+            key = name.removeprefix(VARIABLE)
+            if self._environment.get(key) != value:
+                notices.warn(
+                    f"the code above Pool() has not given the environment variable {key} the same "
+                    "value in all elements, and each call sees its own element's. If all calls "
+                    "need one value, set it below Pool(), or pass it as an argument."
+                )
 
     def _enter(self, folder: str) -> None:
         try:

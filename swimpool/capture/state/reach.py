@@ -24,6 +24,7 @@ MAX_REMEMBERED = 256
 MAX_UNLOADED = 1024  # modules whose uses are remembered
 
 _FINDS_ANY_VARIABLE = frozenset({"getattr", "vars", "globals", "eval", "exec", "__dict__"})
+_PLOTS = frozenset({"plot", "hist", "boxplot"})  # methods that draw with matplotlib
 DEFINITIONS = (type, types.FunctionType, types.BuiltinFunctionType, types.ModuleType)
 
 
@@ -161,6 +162,8 @@ class Reach:
         if ANY_MODULE in self.uses.modules:
             return None
         tops = {name.partition(".")[0] for name in self.uses.modules} - {"swimpool", "__main__", ""}
+        if not tops.isdisjoint({"pandas", "xarray"}) and not _PLOTS.isdisjoint(self.uses.names):
+            tops.add("matplotlib")
         local = {name.partition(".")[0] for name in self.variables}
         return frozenset(n for n in tops - local if n not in sys.modules or naming.is_library(n))
 
