@@ -175,7 +175,9 @@ def _write(fd: int, data: bytes) -> None:
         try:
             left = left[os.write(fd, left) :]
         except BlockingIOError:
-            select.select([], [fd], [])
+            writable = select.poll()  # `select` refuses descriptors from 1,024 up
+            writable.register(fd, select.POLLOUT)
+            writable.poll()
         except OSError as error:
             raise OSError(error.errno, f"cannot write the output: {error.strerror}") from None
 
