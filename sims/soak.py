@@ -1,8 +1,9 @@
-"""Runs many seeds of a scenario: `python -m swimpool.sims.soak --seeds 0:10000`."""
+"""Runs many seeds of a scenario, from a random one unless it is given them."""
 
 import argparse
 import multiprocessing
 import os
+import random
 import sys
 import time
 from collections import Counter
@@ -12,12 +13,19 @@ from swimpool.sims.run import simulate
 from swimpool.sims.spec import SCENARIOS, Spec
 
 PROGRESS_EVERY_S = 10.0
+DEFAULT_COUNT = 10_000
+RANDOM_SEEDS = 10**9
 
 
 def _seeds(text: str) -> range:
+    if text.isdecimal() and int(text):
+        start = random.randrange(RANDOM_SEEDS)
+        return range(start, start + int(text))
     first, colon, stop = text.partition(":")
     if not (colon and first.isdecimal() and stop.isdecimal() and int(first) < int(stop)):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a range of seeds. Write it as 0:10000.")
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a range of seeds. Write it as 0:10000, or give only how many."
+        )
     return range(int(first), int(stop))
 
 
@@ -42,12 +50,15 @@ def _try_all(specs: list[Spec], jobs: int) -> Iterator[tuple[str, str | None]]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m swimpool.sims.soak", description=__doc__)
-    parser.add_argument("--seeds", type=_seeds, default=range(10_000), metavar="FIRST:STOP")
+    parser.add_argument(
+        "--seeds", type=_seeds, default=str(DEFAULT_COUNT), metavar="COUNT|FIRST:STOP"
+    )
     parser.add_argument("--scenario", choices=SCENARIOS, default="chaos", metavar="NAME")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="processes")
     args = parser.parse_args(argv)
     if args.jobs < 1:
         parser.error(f"--jobs is {args.jobs}. Give 1 or more.")
+    print(f"--scenario {args.scenario} --seeds {args.seeds.start}:{args.seeds.stop}", flush=True)
     specs = [Spec(args.scenario, seed) for seed in args.seeds]
     endings: Counter[str] = Counter()
     violations = 0

@@ -55,6 +55,7 @@ class Succession:
         self._directory = DirectoryElection(out, config, membership, allegiance)
         self._open = OpenElection(out, membership, allegiance, now)
         self._last_term = 0  # that this peer held
+        self._ledger_read: LedgerRead | None = None
         self.desk = Desk()
         self.disk = DiskWatch()
         self.seed: Seed | None = None
@@ -64,6 +65,9 @@ class Succession:
 
     def poll(self, now: float) -> None:
         self.deadline = math.inf
+        read, self._ledger_read, held = self._ledger_read, None, self._directory.held
+        if read and held and held.term == read.term:
+            self._take_office(Office(held.term, self._out.me, held.launch), read.ledger, now)
         if seed := self.seed:
             if end := seed.end:
                 self._end_run(seed, end)
@@ -99,9 +103,8 @@ class Succession:
         return reading
 
     def on_ledger_read(self, read: LedgerRead, now: float) -> None:
-        held = self._directory.held
-        if held and held.term == read.term:
-            self._take_office(Office(held.term, self._out.me, held.launch), read.ledger, now)
+        """The term begins at the next poll, unless the same batch of events ends the script."""
+        self._ledger_read = read
 
     def on_office(self, sender: Member, message: Office | RollCall, now: float) -> None:
         office = message if isinstance(message, Office) else message.office

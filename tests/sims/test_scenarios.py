@@ -91,7 +91,16 @@ def test_a_schedule_cannot_harm_what_it_has_not_started():
 
 def test_the_soak_runs_its_seeds_in_several_processes(capsys):
     assert soak.main(["--seeds", "0:5", "--jobs", "2"]) == 0
-    assert capsys.readouterr().out.startswith("5 seeds in ")
+    assert capsys.readouterr().out.startswith("--scenario chaos --seeds 0:5\n5 seeds in ")
+
+
+def test_the_soak_starts_from_a_random_seed_and_prints_it(capsys, monkeypatch):
+    tried = []
+    monkeypatch.setattr(soak, "_try", lambda spec: tried.append(spec.seed) or ("finished", None))
+    for _ in range(2):
+        soak.main(["--seeds", "3", "--jobs", "1"])
+        assert f"--seeds {tried[-3]}:{tried[-1] + 1}\n" in capsys.readouterr().out
+    assert len(set(tried)) == 6
 
 
 def test_the_soak_explains_a_bad_range(capsys):

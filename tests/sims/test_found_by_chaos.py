@@ -1,0 +1,35 @@
+"""Bugs that the soak has found. They are scripted, since a seed's run changes with the core."""
+
+from swimpool.sims.workload import Workload
+from swimpool.sims.world import World
+from swimpool.stealing.io import LedgerRead
+from tests.sims.worlds import assert_finishes, working
+
+
+def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
+    world = working(2, calls=6, generations=3)
+    edited = world.start(edited=True)
+    world.run_until(lambda: len(edited.peer.membership.live) == 2)
+    for element in world.elements[:2]:
+        element.hang_disk()
+    assert_finishes(world)
+    assert world.audit.finishers == [edited]
+
+
+def test_a_script_that_dies_before_it_could_lead_does_not_count_against_the_run():
+    world = World(Workload(calls=4))
+    world.busy_s = 0.05
+    element = world.start()
+    deliver = element.deliver
+
+    def die_with_the_ledger(event):
+        deliver(event)
+        if isinstance(event, LedgerRead):
+            element.evict(warned=False)
+
+    element.deliver = die_with_the_ledger
+    world.run_until(lambda: not element.alive)
+    world.start()
+    world.run_until(lambda: world.seed)
+    assert world.seed.peer.succession.seed.ledger.script_deaths == 0
+    assert_finishes(world)
