@@ -26,16 +26,19 @@ class Limits:
     stagger_s: float = 0.15  # the head start of one address over the next
 
 
-def claim_limits() -> Limits:
-    """Raise this process's limit on open files, and share out what it gets."""
+def claim_limits(reserved_files: int = 0) -> Limits:
+    """Raise this process's limit on open files, and share out those that are not reserved."""
     files, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = WANTED_FILES if hard == resource.RLIM_INFINITY else min(WANTED_FILES, hard)
+    wanted = WANTED_FILES + reserved_files
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
     if files == resource.RLIM_INFINITY or files >= wanted:
         files = wanted
     else:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
             files = wanted
+    files = max(files - reserved_files, files // 8)  # a peer with no streams could not take part
     return Limits(
         streams=files // 2,
         closing_streams=files // 8,
