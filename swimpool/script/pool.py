@@ -87,7 +87,7 @@ class _Calls(Executor):
         try:
             from swimpool.script.joblib import JoblibBackend
         except ImportError as error:
-            error.add_note("pool.joblib() needs joblib>=1.5: pip install 'swimpool[joblib]'")
+            error.add_note("pool.joblib() needs joblib 1.5 or later: pip install 'joblib>=1.5'")
             raise
         return JoblibBackend(self, self._backend.width)
 
