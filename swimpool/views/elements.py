@@ -1,5 +1,6 @@
 """The elements of the latest launch that could not work, grouped by their cause."""
 
+import contextlib
 import re
 import time
 from collections import Counter
@@ -18,6 +19,7 @@ MAX_LINES = 30  # from the end of a cause
 MAX_LABELS = 8  # in a heading
 SILENT_S = 30.0  # an element with an empty log is taken to be starting for this long
 FRESH_S = 2.0  # `status --watch` reads the notes this often
+FAILED_AT_POOL = "could not work"
 
 _TRACEBACK = re.compile(r'^[ |]*File ".*", line \d+', re.MULTILINE)
 _latest: dict[tuple[str, object], tuple[float, list["Group"]]] = {}
@@ -25,7 +27,7 @@ _latest: dict[tuple[str, object], tuple[float, list["Group"]]] = {}
 
 @dataclass(slots=True)
 class Group:
-    what: str  # such as "could not work"
+    what: str  # what befell them
     cause: str  # of the first. The others' differ at most in numbers, or above the last line.
     count: int = 0
     labels: list[str] = field(default_factory=list)
@@ -51,7 +53,8 @@ def idle_elements(name: str, state: object = None) -> list[Group]:
     """Those of the run with this name. A recent answer is given again, if `state` is the same."""
     read_at, groups = _latest.get((name, state), (-FRESH_S, []))
     if state is None or time.monotonic() >= read_at + FRESH_S:
-        groups = [] if network_name(name) else _read(Run(name))
+        with contextlib.suppress(OSError):  # which the caller has its own words for
+            groups = [] if network_name(name) else _read(Run(name))
         _latest[name, state] = time.monotonic(), groups
     return groups
 
@@ -88,7 +91,7 @@ def _current_launches(run: Run) -> list[str]:
 
 def _what(note: Note) -> str:
     if note.has_cause:
-        return "could not work"
-    if _TRACEBACK.search(note.text):
+        return FAILED_AT_POOL
+    if _TRACEBACK.search(note.text) or note.text.rpartition("\n")[2].startswith("swimpool: "):
         return "failed before joining the run"
     return "had not reached Pool()" + ", with nothing in the log" * (not note.text)
