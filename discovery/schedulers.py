@@ -262,6 +262,7 @@ _TABLE = (
         local_ranks=("SLURM_STEP_TASKS_PER_NODE", _on_this_node),
     ),
 )
+INDEX_VARIABLES = tuple(row.index for row in _TABLE)
 
 
 def detect(environ: Mapping[str, str]) -> Element | None:
