@@ -15,6 +15,7 @@ MAX_LINE_BYTES = 64 << 10
 HEAD_BYTES = 8 << 20  # that a worker may print at full speed
 REFILL_BYTES_PER_S = 1 << 10  # and how fast that allowance returns
 TAIL_BYTES = 16 << 10
+LEAST_TAIL_BYTES = 2 << 10  # of a worker that dies with no allowance left
 
 
 class StdoutCopy:
@@ -39,13 +40,12 @@ class StdoutCopy:
     def _copy(self) -> None:
         self._directory.files.make_folder(self._folder)
         self._store(b"")
-        sources = [self._pipe, self._stop]
-        while True:
-            ready = select.select(sources, [], [])[0]
-            if self._stop in ready:
-                break
+        sources = select.poll()  # `select` refuses descriptors from 1,024 up
+        sources.register(self._pipe, select.POLLIN)
+        sources.register(self._stop, select.POLLIN)
+        while self._stop not in dict(sources.poll()):
             if not self._pass_on():
-                sources.remove(self._pipe)
+                sources.unregister(self._pipe)
         # A child of the script may print for ever; what the script wrote fits in the pipe.
         for _ in range(32):
             if not self._pass_on():
@@ -69,7 +69,10 @@ class StdoutCopy:
 
 
 class CallPrints:
-    """Passes on what one worker prints, in whole lines. Of a flood it keeps the head and tail."""
+    """Passes on what a worker prints, in whole lines. Of a flood it keeps the head and tail.
+
+    It goes on to serve the worker's replacement, so that a crash brings no new allowance.
+    """
 
     def __init__(self, write: Callable[[bytes], None]) -> None:
         self._write = write
@@ -95,16 +98,17 @@ class CallPrints:
         self._withheld += len(lines)
         self._tail = (self._tail + lines)[-TAIL_BYTES:]
         if self._allowance > 4 * TAIL_BYTES:
-            self._allowance -= len(self._tail)
-            self._write_tail()
+            self._write_tail(TAIL_BYTES)
 
-    def close(self) -> None:
+    def end_worker(self, *, last: bool) -> None:
+        """Writes its last words. If more workers may follow, they count against the allowance."""
         if self._partial:
             self.feed(b"\n")
-        self._write_tail()
+        self._write_tail(TAIL_BYTES if last else max(LEAST_TAIL_BYTES, int(self._allowance)))
 
-    def _write_tail(self) -> None:
-        tail = self._tail
+    def _write_tail(self, size_bytes: int) -> None:
+        tail = self._tail[-size_bytes:]
+        self._allowance = max(0.0, self._allowance - len(tail))
         if self._withheld > len(tail):
             tail = tail[tail.find(b"\n", 0, -1) + 1 :]
             note = f"swimpool: left out {self._withheld - len(tail):,} bytes that calls printed\n"

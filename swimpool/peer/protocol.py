@@ -70,7 +70,7 @@ class Farewell:
     """The peer's last message."""
 
     parting: Parting
-    error: str = ""  # why it could not start
+    error: str = ""  # why this peer cannot work, if that is why it leaves
 
 
 ToPeer: TypeAlias = Configure | Evict | Request

@@ -20,16 +20,17 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
     reader = MessageReader(sock)
 
     async def run(me: Member, configure: Configure) -> None:
-        config, outside, log = configure.config(Storage.NONE), None, Log()
-        if configure.sharing:
-            from swimpool.peer.outside import Outside
+        config, outside = configure.config(Storage.NONE), None
+        try:
+            log = Log()
+            if configure.sharing:
+                from swimpool.peer.outside import Outside
 
-            try:
                 outside = Outside(me, configure, configure.sharing, stdout, log)
-            except (OSError, ValueError) as error:
-                send_messages(sock, [TO_SCRIPT.pack(Farewell(Parting.DISMISSED, str(error)))])
-                return
-            me, config = outside.me, outside.config
+                me, config = outside.me, outside.config
+        except (OSError, ValueError, RuntimeError) as error:  # the last is a thread's refusal
+            send_messages(sock, [TO_SCRIPT.pack(Farewell(Parting.DISMISSED, str(error)))])
+            return
         gc.freeze()
         gc.enable()
         shell = Shell(me, config, configure.allowance, Link(sock, reader), log, outside)

@@ -50,7 +50,7 @@ class Shell:
         self._peer = Peer(me, config, Random(), trio.current_time())
         self._timer = trio.CancelScope()
         self._exit: io.Exit | None = None
-        self._refusal = ""
+        self._cause = ""  # why this peer cannot work
         self._unpolled = False
         self._sending = outside.sending if outside else contextlib.nullcontext
         self._congested = False
@@ -132,7 +132,7 @@ class Shell:
             if isinstance(effect, Lead) and self._outside:
                 alone = not self._peer.membership.live
                 if refusal := self._outside.home.on_lead(effect.term, alone):
-                    self._refusal, self._exit = refusal, io.Exit(Parting.DISMISSED)
+                    self._cause, self._exit = refusal, io.Exit(Parting.DISMISSED)
                     return
             self._script.queue(TO_SCRIPT.pack(effect))
         elif isinstance(effect, io.Say):
@@ -191,7 +191,9 @@ class Shell:
                 with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
-        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._refusal)
+        if (broken := self._peer.crew.roster.broken) and not exit.end:
+            self._cause = f"this peer cannot start a worker. The last {broken}"
+        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._cause)
         self._script.queue(TO_SCRIPT.pack(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()

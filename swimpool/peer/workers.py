@@ -1,6 +1,7 @@
 """Feeds and buries a peer's worker processes."""
 
 import contextlib
+import errno
 import math
 import os
 import signal
@@ -17,7 +18,7 @@ from swimpool.packing import Message
 from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
-from swimpool.peer.spawning import WorkerProcess, worker_environment
+from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
 from swimpool.stealing import io
 from swimpool.stealing.entries import Outcome, Recorded
 from swimpool.stealing.names import BlobId, blob_size
@@ -28,19 +29,22 @@ INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVIC
 SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
 SPARE_BLOBS = 256
 MAX_TRACEBACK_BYTES = 8 << 10
+MAX_LAST_LINE_BYTES = 500
 EXIT_S = 1.0  # for an idle worker to run its exit handlers
+PROCESS_LIMIT_ADVICE = " Raise `ulimit -u`, or lower SWIMPOOL_MAX_WORKERS."
 
 # Takes what workers print. Without it they write to the script's own stdout and stderr.
 OnPrints: TypeAlias = Callable[[bytes], None] | None
 
 
 class _Worker:
-    def __init__(self, number: int, started: WorkerProcess, on_prints: OnPrints) -> None:
+    def __init__(self, number: int, started: WorkerProcess, prints: CallPrints | None) -> None:
         self.number = number
         self.pid, self.mark, self.cells = started.pid, started.mark, started.cells
         self.nudge, self.notes, self.printed = started.nudge, started.notes, started.printed
         self.link = Link(started.socket)
-        self.prints = CallPrints(on_prints) if on_prints else None
+        self.prints = prints
+        self.early_prints = b""  # the end of what it printed before it was ready
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
         self.ready = False
@@ -52,15 +56,17 @@ class _Worker:
             if not self.prints or not (data := os.read(self.printed, READ_BYTES)):
                 return False
             self.prints.feed(data)
+            if not self.ready:
+                self.early_prints = (self.early_prints + data)[-MAX_LAST_LINE_BYTES:]
         return True
 
-    def dismiss(self) -> None:
+    def dismiss(self, *, last: bool) -> None:
         """Its task then closes it: a descriptor must outlive whatever waits on it."""
         self.scope.cancel()
         if self.prints:
             for _ in range(32):  # a child that it left behind may print for ever
                 self.read_prints()
-            self.prints.close()
+            self.prints.end_worker(last=last)
 
     def close(self) -> None:
         if self.prints:
@@ -94,6 +100,8 @@ class Workers:
         self._pump = pump
         self._workers: dict[int, _Worker] = {}
         self._fed: list[Link] = []
+        self._spare_prints: list[CallPrints] = []  # of dead workers, for their replacements
+        self._closing = False
         self._last_failure = b""
         self._say = say
         self._warnings: set[str] = set()
@@ -127,6 +135,7 @@ class Workers:
 
     async def close(self, gently: bool) -> None:
         """Ends every worker, and all that their calls have started."""
+        self._closing = True
         for worker in self._workers.values():
             if gently and worker.ready and not worker.chunks:
                 worker.link.hang_up()
@@ -137,7 +146,7 @@ class Workers:
                 await trio.sleep(0.001)
                 self.reap()
         for worker in self._workers.values():
-            worker.dismiss()
+            worker.dismiss(last=True)
         self._workers.clear()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
@@ -156,11 +165,18 @@ class Workers:
         number, environment = order.worker, self._environment(order)
         started, self._first = self._first, None  # the first order is always for a plain worker
         try:
-            started = started or WorkerProcess(self._me, environment, shared=bool(self._on_prints))
+            if not started:
+                make_room(len(self._workers) + 1)
+                started = WorkerProcess(self._me, environment, shared=bool(self._on_prints))
         except OSError as error:
-            self._handle(io.WorkerDied(number, 0, f"could not be started: {error}"))
+            advice = PROCESS_LIMIT_ADVICE * (error.errno == errno.EAGAIN)
+            self._handle(io.WorkerDied(number, 0, f"could not be started: {error}.{advice}"))
         else:
-            worker = self._workers[number] = _Worker(number, started, self._on_prints)
+            prints = None
+            if self._on_prints:
+                spare = self._spare_prints
+                prints = spare.pop() if spare else CallPrints(self._on_prints)
+            worker = self._workers[number] = _Worker(number, started, prints)
             self._nursery.start_soon(self._serve, worker)
 
     async def _serve(self, worker: _Worker) -> None:
@@ -249,8 +265,12 @@ class Workers:
         ours = (f'  File "{os.path.dirname(process.__file__)}/', '  File "<string>", line 1 in <m')
         lines = traceback.decode(errors="replace").splitlines()
         how = "\n".join([f"{how}.", *(line for line in lines if not line.startswith(ours))]).strip()
+        worker.dismiss(last=self._closing)
+        if worker.prints:
+            self._spare_prints.append(worker.prints)
+        if not worker.ready and (printed := worker.early_prints.decode(errors="replace").strip()):
+            how += f"\nThe last line that it printed: {printed.splitlines()[-1]}"
         self._handle(io.WorkerDied(worker.number, worker.cells[wire.REACHED], how))
-        worker.dismiss()
 
 
 def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:

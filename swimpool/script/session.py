@@ -8,7 +8,7 @@ from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 
 from swimpool.capture.calls import Block
-from swimpool.peer.protocol import ToScript
+from swimpool.peer.protocol import Farewell, ToScript
 from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
 from swimpool.script.progress import Tally
@@ -54,6 +54,7 @@ class Session:
         self._routes: dict[JobId, tuple[Job, IntervalMap[_Route]]] = {}
         self._numbers = itertools.count()
         self._broken: BaseException | None = None
+        self._cause = ""  # why the peer cannot work, if it has said so
         self._over = False  # every sink has had its last news
 
     def start(self) -> None:
@@ -158,6 +159,8 @@ class Session:
                 if known := self._routes.get(span.job):
                     for _, _, route in known[1].within(span.start, span.stop):
                         route.sink.started()
+        elif isinstance(message, Farewell):
+            self._cause = message.error
 
     def _deliver(self, accepted: Accepted) -> None:
         job_id = accepted.result.job
@@ -176,8 +179,9 @@ class Session:
     def _on_close(self, status: int) -> None:
         self._break(
             BrokenExecutor(
-                f"the pool's peer process has ended (status {status}); if it said why, that is on "
-                "stderr. Make a new Pool."
+                self._cause
+                or f"the pool's peer process has ended (status {status}); if it said why, that is "
+                "on stderr. Make a new Pool."
             )
         )
 
