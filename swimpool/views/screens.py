@@ -12,6 +12,8 @@ from rich.table import Table
 from rich.text import Text
 
 from swimpool.store.summary import PeerSummary, Summary
+from swimpool.views.elements import Group as Elements
+from swimpool.views.elements import idle_elements
 from swimpool.views.runs import shown_path
 from swimpool.views.standing import Standing
 from swimpool.views.state import State
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 MAX_PEERS = 24  # rows, unless hosts are named
 MAX_HOSTS = 8
+MAX_CAUSES = 4  # of elements' failures in `status`; `failures` has all
 MAX_BAR_CELLS = 48
 MAX_HOST_CELLS = 32
 PIPE_CELLS = 160  # a pipe or a file has no width
@@ -80,6 +83,8 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
         parts += ["", _text(f"waiting: {reason}", "yellow")]
     for warning in summary.warnings if summary else ():
         parts += ["", _text(f"warning: {warning}", "yellow")]
+    for elements in idle_elements(standing.run, standing.state)[:MAX_CAUSES]:
+        parts += ["", *_elements(elements, whole=rows is None)]
     for group in benched(standing):
         who = f"{counted(group['peers'], 'peer')} on {_hosts(dict.fromkeys(group['hosts'], 1))}"
         parts += ["", _line(f"benched: {who} could not load a function or its arguments", "yellow")]
@@ -91,10 +96,12 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
     return Group(*parts)
 
 
-def failures(found: "Failures") -> RenderableType:
+def failures(found: "Failures", idle: Sequence[Elements] = ()) -> RenderableType:
     parts: list[RenderableType] = []
     if found.script:
         parts += [Text.assemble(("The run has failed: ", "bold red"), _text(found.script)), ""]
+    for elements in idle:
+        parts += [*_elements(elements, whole=True), ""]
     for groups, noun, verb in (
         (found.calls, "call", "of {} failed"),
         (found.benched, "peer", "could not load {}"),
@@ -148,6 +155,13 @@ def _traceback(text: str) -> RenderableType:
 
 def _last(traceback: str) -> Text:
     return _line("  " + traceback.rstrip().rpartition("\n")[2])
+
+
+def _elements(group: Elements, *, whole: bool) -> Iterator[RenderableType]:
+    where = f", on {_hosts(group.hosts)}" if group.hosts else ""
+    yield Text.assemble(_line(group.heading, "bold red"), _line(where))
+    if group.cause:
+        yield _traceback(group.cause) if whole else _last(group.cause)
 
 
 def _hosts(counts: Mapping[str, int]) -> str:

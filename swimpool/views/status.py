@@ -4,6 +4,7 @@ from typing import Any
 
 from swimpool.stealing.needs import host_key
 from swimpool.store.summary import PeerSummary
+from swimpool.views.elements import idle_elements
 from swimpool.views.standing import Standing
 from swimpool.views.state import State
 
@@ -34,6 +35,7 @@ def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
         "resume": standing.resume,
         "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
         "benched": benched(standing),
+        "elements": [group.as_fields() for group in idle_elements(standing.run, standing.state)],
         "waiting": waiting(standing),
         "warnings": list(summary.warnings) if summary else [],
         "reused": reused.calls if reused else summary and 0,
