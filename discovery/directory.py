@@ -1,11 +1,13 @@
 """The run directory: its layout, its format version, and who may use it."""
 
 import contextlib
+import errno
 import os
 import re
 import stat
 
 from swimpool.discovery.files import Files, RunDirectoryError
+from swimpool.discovery.identity import Identity
 
 FORMAT = 1
 SECRET_BYTES = 32
@@ -49,6 +51,11 @@ class RunDirectory:
                 "the next peer makes a new one, and no result is lost."
             )
         return secret
+
+    def bind(self, secret: bytes) -> None:
+        """From now on `files` writes only while this is the run that has that secret."""
+        plain = Files(self.files.say, persistent=True)
+        self.files.confirm = Identity(self.path, self.inner("credentials"), secret, plain).confirm
 
     def check(self) -> None:
         """Raises unless this is a run that is safe to read. It changes nothing."""
@@ -100,7 +107,7 @@ class RunDirectory:
     def _check_owner(self, path: str, *, reading: bool = False) -> None:
         """Whoever can write the directory can make every peer and every reader run their code."""
         info = self.files.patiently("examine", path, lambda: os.stat(path))
-        if info.st_uid != os.geteuid():
+        if not self.files.patiently("examine", path, lambda: is_ours(path, info.st_uid)):
             advice = (
                 "Reading a run can execute what it holds, so ask its owner for an export."
                 if reading
@@ -112,3 +119,22 @@ class RunDirectory:
                 f"others can write to {path}, so they could run code as you. Use a new folder, "
                 "or close this one with chmod 700."
             )
+
+
+def is_ours(folder: str, owner: int) -> bool:
+    """Whether the folder's owner is this user, as its file system sees it.
+
+    A server may give every new file an owner of its own choice, as an EFS access point does. A
+    file that is made in the folder, and has no name or loses it at once, shows which.
+    """
+    if owner == os.geteuid():
+        return True
+    import tempfile
+
+    try:
+        with tempfile.TemporaryFile(prefix=".draft-", dir=folder) as probe:
+            return os.fstat(probe.fileno()).st_uid == owner
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
+            return False
+        raise

@@ -7,14 +7,14 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from swimpool.discovery.writes import write_at
+from swimpool.discovery.writes import Write
 
 FIRST_PAUSE_S = 0.02
 LAST_PAUSE_S = 1.0
 QUIET_S = 2.0  # a new file's absence is not worth a message before this
 REPEAT_S = 30.0
 _FINAL = {errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.ELOOP}
-_FULL = {errno.ENOSPC, errno.EDQUOT}
+FULL = {errno.ENOSPC, errno.EDQUOT}
 
 T = TypeVar("T")
 
@@ -28,6 +28,7 @@ class Files:
         """If `persistent`, even errors that look final are waited out: there is work at stake."""
         self.say = say
         self._persistent = persistent
+        self.confirm: Callable[[], None] = lambda: None  # see `RunDirectory.bind`
 
     def patiently(self, doing: str, path: str, action: Callable[[], T]) -> T:
         """Repeats an action until it works, and says what it is waiting for."""
@@ -38,6 +39,7 @@ class Files:
             except RunDirectoryError:
                 raise
             except OSError as error:
+                self.confirm()
                 if error.errno in _FINAL and not self._persistent:
                     raise RunDirectoryError(
                         f"cannot {doing} {path}: {error.strerror}. Set SWIMPOOL_RUN to a folder "
@@ -46,7 +48,7 @@ class Files:
                 now, absent = time.monotonic(), isinstance(error, FileNotFoundError)
                 if now >= (began + QUIET_S * absent if said_at is None else said_at + REPEAT_S):
                     said_at = now
-                    self.say(f"cannot {doing} {path}: {_explain(error)}")
+                    self.say(f"cannot {doing} {path}: {_explain(error, path)}")
                 if absent:
                     _refresh(path)
                 time.sleep(pause_s)
@@ -58,6 +60,7 @@ class Files:
 
     def make_folder(self, path: str, mode: int = 0o700) -> None:
         def make() -> None:
+            self.confirm()
             with contextlib.suppress(FileExistsError):
                 os.makedirs(path, mode)
             os.listdir(path)
@@ -72,6 +75,11 @@ class Files:
                 return file.read(limit)
 
         return self.patiently("read", path, read)
+
+    def write_at(self, path: str, data: bytes, offset: int, *, sync: bool = True) -> None:
+        self.patiently(
+            "write", path, lambda: Write(path, [data], offset, self.confirm).finish(sync=sync)
+        )
 
     def create_once(self, path: str, data: bytes) -> bool:
         """Makes the file, whole, unless it exists. Returns whether it holds `data`.
@@ -92,12 +100,18 @@ class Files:
                 _check_links(draft)  # some file systems say this for "exists"
 
         try:
-            self.patiently("write", draft, lambda: write_at(draft, data, 0))
+            self.write_at(draft, data, 0)
             self.patiently("create", path, link)
+            return self.read(path, len(data)) == data
         finally:
             with contextlib.suppress(OSError):
-                os.unlink(draft)
-        return self.read(path, len(data)) == data
+                if not _leads_to(path, draft):
+                    os.unlink(draft)
+
+
+def _leads_to(path: str, draft: str) -> bool:
+    """BeeGFS can be set to make a symbolic link where a hard one is asked for."""
+    return os.path.islink(path) and os.readlink(path).endswith(os.path.basename(draft))
 
 
 def _check_links(draft: str) -> None:
@@ -124,9 +138,11 @@ def _refresh(path: str) -> None:
             return
 
 
-def _explain(error: OSError) -> str:
+def _explain(error: OSError, path: str) -> str:
+    if isinstance(error, FileNotFoundError) and os.path.islink(path):
+        return "it is a link to a file that is missing. If that lasts, use another run directory."
     if isinstance(error, FileNotFoundError):
         return "this host does not see it. A new file can take a minute to show; still trying."
-    if error.errno in _FULL:
+    if error.errno in FULL:
         return f"{error.strerror}. Free some space: the run waits for that, and loses nothing."
     return f"{error.strerror or error}; still trying."

@@ -10,7 +10,6 @@ from dataclasses import dataclass, replace
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import CONTACTS, MeetingPlace
 from swimpool.discovery.records import frame, read_record
-from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member, PeerId
 
@@ -61,9 +60,20 @@ class Rendezvous(MeetingPlace):
     def _write(self, entry: Presence) -> None:
         # In place: the folder then stays as it is, and a full quota does not end the lease.
         self._mine, data = entry, frame([_CODEC.encode(entry)])
-        self._directory.files.patiently(
-            "write", self._path, lambda: write_at(self._path, data, 0, sync=False)
-        )
+        self._directory.files.write_at(self._path, data, 0, sync=False)
+
+
+def has_entered(directory: RunDirectory, peer: PeerId) -> bool:
+    """Whether a peer that has made itself heard uses this directory, and not a copy of it.
+
+    It writes its file before it calls anyone. Nobody can have looked the name up before that, so
+    no cache says that it is absent.
+    """
+    try:
+        os.stat(os.path.join(directory.peers, peer.hex()))
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return True
 
 
 def read_lease(directory: RunDirectory, seed: PeerId) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 STEP_BYTES = 2 << 20  # after so many the disk is set to work, while the next are prepared
 
@@ -10,11 +10,19 @@ STEP_BYTES = 2 << 20  # after so many the disk is set to work, while the next ar
 class Write:
     """Data that a file has taken, and the disk perhaps not yet."""
 
-    def __init__(self, path: str, pieces: Iterable[bytes], offset: int) -> None:
+    def __init__(
+        self, path: str, pieces: Iterable[bytes], offset: int, confirm: Callable[[], None]
+    ) -> None:
+        """`confirm` raises if the path must not be written any more."""
         # Afresh, since a handle can go stale. It then hears of every failure to store this data.
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
+        try:
+            self._fd = os.open(path, os.O_WRONLY)
+        except FileNotFoundError:
+            confirm()
+            self._fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         self._start = self.end = offset
         try:
+            confirm()  # after opening: whatever becomes of the path now, this is the right file
             for piece in pieces:
                 self._add(memoryview(piece))
         except BaseException:
@@ -40,7 +48,7 @@ class Write:
 
 
 def write_at(path: str, data: bytes, offset: int, *, sync: bool = True) -> None:
-    Write(path, [data], offset).finish(sync=sync)
+    Write(path, [data], offset, lambda: None).finish(sync=sync)
 
 
 def uncache(fd: int, offset: int, length: int) -> None:

@@ -11,8 +11,9 @@ from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Lane
 from swimpool.stealing import io
-from swimpool.stealing.terms import Claim, Ending, Launch
-from swimpool.store.outputs import publish, sync_outputs
+from swimpool.stealing.terms import Claim, Launch
+from swimpool.store.outputs import sync_outputs
+from swimpool.store.publishing import publish, staging_of
 from swimpool.store.reading import LedgerReader
 from swimpool.store.stored import SpillOf, Stamp
 from swimpool.store.summary import Summary, write_summary
@@ -74,7 +75,7 @@ class Disk:
 
     def summarize(self, summary: Summary, *, last: bool) -> None:
         if last or self._claims.busy_since is None:
-            self._claims.add(partial(write_summary, self._directory, summary))
+            self._claims.add(partial(self._summarize, summary))
 
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
@@ -95,9 +96,13 @@ class Disk:
         self._post(io.Contacts(tuple(self._rendezvous.contacts())))
         self._contacts_due = False
 
+    def _summarize(self, summary: Summary) -> None:
+        self._directory.files.confirm()
+        write_summary(self._directory, summary)
+
     def _claim(self, claim: Claim) -> None:
-        if claim.end and claim.end.how is Ending.FINISHED:
-            sync_outputs(self._directory, claim.end.output_term)
+        if staging := staging_of(self._directory, claim):
+            sync_outputs(self._directory, staging)
         if size := self._terms.claim(claim):
             path = self._terms.path(claim.term)
             self._appenders[claim.term] = Appender(self._directory.files, path, size)
@@ -109,13 +114,12 @@ class Disk:
         self._report_term(self._terms.refresh())
 
     def _report_term(self, term: int) -> None:
-        if not term:
+        claim = self._terms.read_or_guess(term, self._launch) if term else None
+        self._directory.files.confirm()  # or that may be another run's claim
+        if not claim:
             self._post(io.TermRead(None))
             return
-        claim = self._terms.read_or_guess(term, self._launch)
-        if claim.end and claim.end.how is Ending.FINISHED:
-            directory = self._directory
-            publish(directory.files, directory.outputs(claim.end.output_term), directory.path)
+        publish(self._directory, claim)
         if claim.end or claim.seed == NOBODY:
             self._post(io.TermRead(claim, 0, True))
         else:
@@ -127,6 +131,7 @@ class Disk:
         last = request.term - 1 if request.term else self._terms.highest
         reader = LedgerReader(self._directory, self._terms, self._launch, request.launch, last)
         ledger, inherited = reader.read()
+        self._directory.files.confirm()
         self._post(io.LedgerRead(request.term, ledger))
         if request.term:
             self._appenders[request.term].append([inherited])

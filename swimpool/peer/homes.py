@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, TypeAlias
 import trio
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.discovery.files import Files, RunDirectoryError
 from swimpool.discovery.meeting import CONTACTS
+from swimpool.discovery.rendezvous import has_entered
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.transport import Transport
-from swimpool.p2p.wire import Loss, Member, StreamLost
+from swimpool.p2p.wire import Loss, Member, PeerId, StreamLost
 from swimpool.peer.disk import Disk
 from swimpool.peer.lanes import Lane, Log
 from swimpool.peer.prints import StdoutCopy
@@ -32,13 +33,26 @@ Post: TypeAlias = Callable[[io.Event], None]  # may be called from any thread
 
 class DirectoryHome:
     def __init__(
-        self, path: str, me: Member, launch: Launch, stdout: int, log: Log, post: Post
+        self,
+        path: str,
+        me: Member,
+        launch: Launch,
+        stdout: int,
+        log: Log,
+        post: Post,
+        secret: bytes = b"",
     ) -> None:
         self._log = log
         self._post = post
         self._stdout = stdout
         self._copy: StdoutCopy | None = None
         self._directory = RunDirectory(path, Files(log.say, persistent=True))
+        if secret:
+            self._directory.bind(secret)
+        self.failure = ""  # why this peer had to leave
+        self._closed = False
+        self._heard = {me.id}
+        self._checks = Lane(self._on_error)
         self._disk = Disk(self._directory, me, launch, post, self._on_error)
         self.name = f"the run in {path}"
         self.output = f"its output is {self._directory.stdout}"
@@ -58,6 +72,29 @@ class DirectoryHome:
     def on_lost(self, lost: StreamLost) -> None:
         pass
 
+    def check_peer(self, peer: PeerId, refuse: Callable[[str], None]) -> None:
+        """Calls `refuse` with this directory's path if the peer was started on a copy of it.
+
+        A copy has the same credentials and lists the same peers, so nothing else keeps it out.
+        """
+
+        def check() -> None:
+            if not has_entered(self._directory, peer):
+                self._directory.files.confirm()
+                token.run_sync_soon(refuse, self._directory.path)
+
+        if peer not in self._heard:
+            self._heard.add(peer)
+            token = trio.lowlevel.current_trio_token()
+            self._checks.add(check)
+
+    def on_refused(self, seed: Member, original: str) -> None:
+        self._leave(
+            f"{self._directory.path} is a copy of a run that is still at work, in {original} on "
+            f"{seed.host}, so this element leaves. To make the copy a run of its own, delete "
+            f"{self._directory.inner('credentials')} and start again."
+        )
+
     def on_lead(self, term: int, alone: bool) -> str:
         self._copy = StdoutCopy(self._stdout, self._directory, term)
         return ""
@@ -69,6 +106,7 @@ class DirectoryHome:
         copy.finish(lambda: self._post(finish))
 
     async def close(self) -> None:
+        self._closed = True
         copied, token = trio.Event(), trio.lowlevel.current_trio_token()
         if self._copy:
             self._copy.finish(lambda: token.run_sync_soon(copied.set))
@@ -77,8 +115,14 @@ class DirectoryHome:
             await copied.wait()
 
     def _on_error(self, error: Exception) -> None:
-        self._log.say(f"this peer cannot use {self._directory.path}, and leaves: {error}")
-        self._post(io.Evicted(warned=True))
+        known = isinstance(error, RunDirectoryError)
+        self._leave(str(error) if known else f"cannot use {self._directory.path}: {error}")
+
+    def _leave(self, why: str) -> None:
+        if not self.failure and not self._closed:
+            self.failure = why
+            self._log.say(why)
+            self._post(io.Evicted(warned=True))
 
 
 class NetworkHome:
@@ -92,7 +136,7 @@ class NetworkHome:
         self._log = log
         self._post = post
         self._found = 0
-        self.refusal = ""
+        self.refusal = self.failure = ""
         self._trying: set[tuple[str, int]] = set()
         self._unanswered: dict[tuple[str, int], str] = {}
         self._lane = Lane(lambda error: log.say(f"mDNS failed: {error}"))
@@ -134,6 +178,12 @@ class NetworkHome:
             self.refusal = f"peer {lost.peer} at {lost.detail}"
         elif self._mdns and lost.loss in (Loss.GONE, Loss.REFUSED):
             self._mdns.forget(lost.peer)
+
+    def check_peer(self, peer: PeerId, refuse: Callable[[str], None]) -> None:
+        pass
+
+    def on_refused(self, seed: Member, original: str) -> None:
+        pass
 
     def on_lead(self, term: int, alone: bool) -> str:
         """Returns why the script must not begin, if there is a reason."""

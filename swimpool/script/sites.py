@@ -9,14 +9,17 @@ import sys
 from pathlib import Path
 from typing import TypeAlias
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.discovery.files import FULL, Files
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
-from swimpool.stealing.terms import Ending
+from swimpool.stealing.terms import Claim, Ending
 from swimpool.store import fresh
-from swimpool.store.outputs import publish
+from swimpool.store.manifest import write_manifest
+from swimpool.store.moving import Obstructed, merge
+from swimpool.store.outputs import Staging
+from swimpool.store.publishing import staging_of
 from swimpool.store.terms import Terms
 
 
@@ -27,12 +30,15 @@ class DirectorySite:
         # peer's exit breaks no `print`.
         self._printed, self._printing = os.pipe()
         self._real_stdout: int | None = None
-        self._term = 0
+        self._secret = b""
+        self._terms = Terms(self.directory)
         self.peer_fds: tuple[int, ...] = (self._printed,)
         self.fds: tuple[int, ...] = (self._printed, self._printing)  # that a restart must keep
 
     def prepare(self) -> bytes:
-        return self.directory.prepare()
+        self._secret = self.directory.prepare()
+        self.directory.bind(self._secret)
+        return self._secret
 
     def abandon(self) -> None:
         os.close(self._printed)
@@ -40,6 +46,13 @@ class DirectorySite:
 
     def begin(self, term: int, first_of_launch: bool) -> None:
         self._term, path = term, self.directory.path
+        if not self._secret:  # the script was restarted with the launch's code
+            self.prepare()
+        claim = self._terms.read(term)
+        self.directory.files.confirm()
+        if claim is None:
+            raise OSError(f"{self._terms.path(term)} is damaged. Start the script again.")
+        self._staging = Staging(self.directory, term, claim.seed.id)
         if first_of_launch:
             command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
             process.say(
@@ -59,11 +72,11 @@ class DirectorySite:
 
     def last_finish(self, before: int) -> int:
         """The last term in which the run finished, or 0."""
-        claims = filter(None, map(Terms(self.directory).read, range(before - 1, 0, -1)))
-        return next((c.term for c in claims if c.end and c.end.how is Ending.FINISHED), 0)
+        claim = self._last_finish(before)
+        return claim.term if claim else 0
 
     def output(self, name: str) -> Path:
-        return _private_path(self.directory.files, self.directory.outputs(self._term), name)
+        return _private_path(self.directory.files, self._staging.files, name)
 
     def read_body(self, place: Place) -> bytes:
         from swimpool.store.reading import read_body
@@ -75,10 +88,19 @@ class DirectorySite:
             os.dup2(self._real_stdout, 1)
 
     def before_finish(self) -> None:
-        _flush_files(self.directory.outputs(self._term))
+        """Raises OSError if the output is not whole."""
+        _flush_files(self._staging.files)
+        claim = self._last_finish(self._term)
+        earlier = staging_of(self.directory, claim) if claim else None
+        for warning in write_manifest(self.directory, self._staging, earlier):
+            notices.warn(warning)
 
     def after_end(self, finished: bool) -> None:
         _cancel_pending(self.directory)
+
+    def _last_finish(self, before: int) -> Claim | None:
+        claims = filter(None, map(self._terms.read, range(before - 1, 0, -1)))
+        return next((c for c in claims if c.end and c.end.how is Ending.FINISHED), None)
 
 
 class NetworkSite:
@@ -128,7 +150,12 @@ class NetworkSite:
 
     def after_end(self, finished: bool) -> None:
         if finished:
-            publish(self._files, self._folder, self._top)
+            try:
+                self._files.patiently("move", self._folder, lambda: merge(self._folder, self._top))
+            except Obstructed as error:
+                process.say(f"{error} Then move the rest of the output out of {self._folder}.")
+                self.after_end(finished=False)
+                os._exit(1)
             with contextlib.suppress(OSError):
                 os.rmdir(self._folder)
         if self._launch_folder:
@@ -154,6 +181,15 @@ def _flush_files(folder: str) -> None:
     """Files that the script left open would be flushed only after they are published."""
     kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
     for file in [found for found in gc.get_objects() if type(found) in kinds]:
-        with contextlib.suppress(AttributeError, ValueError):
+        try:
             if str(file.name).startswith(folder):
                 file.flush()
+        except (AttributeError, ValueError):
+            pass  # it has no name, or is closed
+        except OSError as error:
+            # Waiting would not help: a text file has dropped what it could not write.
+            advice = "Free some space and start" if error.errno in FULL else "Start"
+            raise OSError(
+                f"cannot write the rest of the output {os.path.relpath(file.name, folder)}: "
+                f"{error.strerror}. {advice} the script again."
+            ) from None

@@ -5,8 +5,8 @@ dies on the way leaves a note that points to its log, even if Python never ran. 
 writes the cause itself.
 
 A note is `_swimpool/elements/<launch>/<element>`, and holds the host, the name of the log, and the
-cause, with a line break after each of the first two. Nothing here raises or waits for the disk to
-recover, since nothing depends on a note.
+cause, with a line break after each of the first two. Nothing here raises or waits for free space,
+since nothing depends on a note.
 """
 
 import contextlib
@@ -85,6 +85,7 @@ def _write(directory: RunDirectory, launch: str | None, label: str, log: str, ca
     host = os.uname().nodename
     head = os.fsencode(f"{host}\n{os.path.basename(log)}\n")
     with contextlib.suppress(OSError):
+        directory.files.confirm()
         for folder in (directory.inner("elements"), _folder(directory, launch)):
             with contextlib.suppress(FileExistsError):
                 os.mkdir(folder, 0o700)

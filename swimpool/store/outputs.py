@@ -1,11 +1,22 @@
-"""A script writes in a folder of its own term. Only the one that finishes the run is published."""
+"""Where a script's stdout and files wait until the run finishes. Each script has its own place."""
 
-import contextlib
-import errno
 import os
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+
+
+class Staging:
+    """The folders of the script that began in a term.
+
+    The script holds plain paths, and may use them after its run was deleted and begun again. So
+    their name includes its peer's id, which no other run has.
+    """
+
+    def __init__(self, directory: RunDirectory, term: int, peer: bytes) -> None:
+        self.printed = directory.outputs(term)
+        self.folder = f"{self.printed}.{peer.hex()}"
+        self.files = os.path.join(self.folder, "files")
+        self.published = f"{self.printed}.published"  # the name of `folder` afterwards
 
 
 def newest_output_term(directory: RunDirectory) -> int:
@@ -17,45 +28,21 @@ def newest_output_term(directory: RunDirectory) -> int:
     return max((int(name) for name in names if name.isdecimal()), default=0)
 
 
-def sync_outputs(directory: RunDirectory, term: int) -> None:
+def sync_outputs(directory: RunDirectory, staging: Staging) -> None:
     """A full quota may show only here, and must keep the run from counting as finished."""
 
     def sync() -> None:
-        for folder, _, names in os.walk(directory.outputs(term)):
+        for folder, _, names in (*os.walk(staging.printed), *os.walk(staging.folder)):
             for path in (os.path.join(folder, name) for name in names):
                 if os.path.isfile(path):
-                    fd = os.open(path, os.O_RDONLY)
-                    try:
-                        os.fsync(fd)
-                    finally:
-                        os.close(fd)
+                    sync_file(path)
 
-    directory.files.patiently("sync", directory.outputs(term), sync)
+    directory.files.patiently("sync", staging.folder, sync)
 
 
-def publish(files: Files, folder: str, top: str) -> None:
-    """Moves the outputs into place. Any peer may do so, at once or after another was killed."""
-
-    def move_all() -> None:
-        with contextlib.suppress(FileNotFoundError):
-            # Whoever waits for the run's stdout then finds the other files too.
-            for name in sorted(os.listdir(folder), key=lambda name: name == "stdout"):
-                _move(folder, name, top)
-
-    files.patiently("publish", folder, move_all)
-
-
-def _move(folder: str, name: str, top: str) -> None:
-    source, target = os.path.join(folder, name), os.path.join(top, name)
-    with contextlib.suppress(FileNotFoundError):  # another peer has moved it
-        try:
-            os.replace(source, target)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.EISDIR, errno.ENOTDIR):
-                raise
-            # An earlier launch's folder is in the way. Only one peer can move it to this name.
-            aside = os.path.join(f"{folder}.replaced", name)
-            os.makedirs(os.path.dirname(aside), exist_ok=True)
-            if not os.path.lexists(aside):
-                os.rename(target, aside)
-            os.replace(source, target)
+def sync_file(path: str) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(fd)
+    finally:
+        os.close(fd)

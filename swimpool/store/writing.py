@@ -23,7 +23,8 @@ class Appender:
         path, offset = self._path, self._size
 
         def write() -> Write:
-            return Write(path, frame_pieces(map(CODEC.pieces, items), offset), offset)
+            pieces = frame_pieces(map(CODEC.pieces, items), offset)
+            return Write(path, pieces, offset, self._files.confirm)
 
         def sync() -> None:
             (unsynced.pop() if unsynced else write()).finish()  # a failed sync loses the data

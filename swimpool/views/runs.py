@@ -8,8 +8,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from swimpool.discovery.directory import OURS, RunDirectory
-from swimpool.discovery.files import Files, RunDirectoryError
+from swimpool.discovery.directory import OURS, RunDirectory, is_ours
+from swimpool.discovery.files import FULL, Files, RunDirectoryError
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.launchers import records
 from swimpool.process import say
@@ -37,6 +37,11 @@ class _ReadersFiles(Files):
             except RunDirectoryError:
                 raise
             except OSError as error:
+                if error.errno in FULL:
+                    raise RunDirectoryError(
+                        f"cannot {doing} {path}: {error.strerror}. Free some space, and give this "
+                        "command again."
+                    ) from None
                 if time.monotonic() >= give_up_at or isinstance(error, PermissionError):
                     raise RunDirectoryError(
                         f"cannot {doing} {path}: {error.strerror or error}. The run directory is "
@@ -160,8 +165,9 @@ def _candidates() -> list[str]:
 
 
 def _is_our_run(path: str) -> bool:
+    inner = os.path.join(path, OURS)
     try:
-        return os.stat(os.path.join(path, OURS)).st_uid == os.geteuid()
+        return is_ours(inner, os.stat(inner).st_uid)
     except OSError:
         return False
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.launchers import records
 from swimpool.stealing.terms import Claim
+from swimpool.store import publishing
 from swimpool.store.summary import PeerSummary, Summary, read_summary
+from swimpool.views.elements import FAILED_AT_POOL, idle_elements
 from swimpool.views.runs import NetworkRun, Run
 from swimpool.views.state import State
 from swimpool.views.text import counted, natural
@@ -106,6 +108,8 @@ class Watcher:
         self._pulse = self._feel(claim)
         self._quiet_since = self._hope_at = time.monotonic()
         self._seen_alive = False
+        self._touched: int | None = None
+        self._touched_at = 0.0
         self._found_quiet_s = 0.0
         if patience_s is None and last and last.unix_s:
             # Another host's clock. It only shortens the wait, and a renewal always counts.
@@ -118,7 +122,7 @@ class Watcher:
         in_office = claim is not None and claim.end is None
         awaited = None if in_office else self._run.awaited(claim)
         if claim and claim.end and not awaited:
-            return self._verdict(claim)
+            return self._unpublished(claim, now) or self._verdict(claim)
         if (pulse := self._feel(claim)) != self._pulse:
             self._pulse, self._seen_alive = pulse, pulse is not None
             self._quiet_since = self._hope_at = time.monotonic()
@@ -148,6 +152,21 @@ class Watcher:
         if self._run.find_hidden_term():
             return self.look()
         return self._verdict(claim, awaited, counts, unanswered="no answer yet" * busy)
+
+    def _unpublished(self, claim: Claim, now: float) -> Standing | None:
+        """How it stands between the script's end and the moment when its output is in place."""
+        directory = self._run.directory
+        if (touched := publishing.last_touched(directory, claim)) is None:
+            return None
+        goes_on = self._touched not in (None, touched)
+        if touched != self._touched:
+            self._touched, self._touched_at = touched, now
+        if now < self._touched_at + max(HUSH_S, min(self._patience_s or 0.0, TAKEOVER_S)):
+            note = "the script has ended; waiting for its output to be put in place"
+            return self._running(claim, note=note, sure=goes_on)
+        note = "the script has ended, but not all of its output has been put in place"
+        resume, summary = publishing.completing_command(directory), self._shown_summary(claim)
+        return Standing(self._run.name, State.INCOMPLETE, note, summary, resume=resume)
 
     def _patience(self, office: Claim | None, counts: tuple[int, int] | None) -> float:
         """How long it takes to be sure that nobody will take the lead."""
@@ -205,6 +224,8 @@ class Watcher:
         else:
             state = State.INCOMPLETE
             note = "no element has reached Pool()"
+            if any(group.what == FAILED_AT_POOL for group in idle_elements(self._run.name)):
+                note = "no element could begin the run"
             if os.path.isdir(self._run.directory.logs):
                 note += f"; their logs are in {self._run.directory.logs}"
         if state is State.INCOMPLETE and (trouble := unanswered or self._scheduler.trouble):
@@ -278,6 +299,18 @@ def watch(
         if standing.state is not State.RUNNING:
             return
         time.sleep(every_s)
+
+
+def wait(run: Run | NetworkRun, patience_s: float, every_s: float) -> Iterator[Standing]:
+    """Like `watch`, but it completes the output of a run whose last element died too soon."""
+    for standing in watch(run, patience_s, every_s):
+        if standing.state is State.INCOMPLETE and isinstance(run, Run):
+            claim = run.claim()
+            if claim and not publishing.is_published(run.directory, claim):
+                publishing.publish(run.directory, claim)
+                yield from watch(run, patience_s, every_s)
+                return
+        yield standing
 
 
 def _without_seed(pending: int, running: int) -> str:

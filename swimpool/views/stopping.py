@@ -8,6 +8,7 @@ from swimpool.launchers import records
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending
 from swimpool.store.outputs import newest_output_term
+from swimpool.store.publishing import publish
 from swimpool.views.runs import NO_LAUNCH, NetworkRun, Run
 
 
@@ -17,6 +18,8 @@ def stop_run(run: Run) -> End | None:
     run.directory.files.make_folder(run.directory.terms)
     while True:
         last = run.likely_claim()
+        if last:
+            publish(run.directory, last)  # nobody looks back at a finish that is not the last claim
         earlier = last.end if last and not run.awaited(last) else None
         if earlier or run.terms.claim(_stopping(run, last, me)):
             records.cancel_pending(run.directory, everything=True)

@@ -21,6 +21,7 @@ from swimpool.views.standing import Watcher
 from swimpool.views.status import is_on
 from tests.cli.asking import READERS, Terminal, ask, ask_json, plain
 from tests.cli.written import Written, member
+from tests.discovery.owners import give_away
 from tests.farm import wait_for
 
 HOSTILE = "\x1b]0;owned\x07[red]<b>"
@@ -278,7 +279,7 @@ def test_a_bad_directory_gets_one_line_and_is_left_as_it_is(written, monkeypatch
         case "another folder":
             path = path.parent
         case "another user's":
-            monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+            give_away(monkeypatch, path)
         case "open to all":
             path.chmod(0o777)
         case _:

@@ -8,6 +8,7 @@ import pytest
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
+from tests.discovery.owners import give_away
 from tests.farm import wait_for
 
 SWEEP = """
@@ -230,7 +231,7 @@ def test_a_directory_that_others_can_write_is_refused(farm):
 
 
 def test_a_directory_of_another_user_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "geteuid", lambda: tmp_path.stat().st_uid + 1)
+    give_away(monkeypatch, tmp_path)
     with pytest.raises(OSError, match="belongs to another user"):
         RunDirectory(str(tmp_path), Files(print)).prepare()
 
