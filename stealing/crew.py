@@ -17,9 +17,11 @@ from swimpool.stealing.io import (
     Halted,
     Loaded,
     Outbox,
+    WorkerContinued,
     WorkerDied,
     WorkerEvent,
     WorkerReady,
+    WorkerStopped,
 )
 from swimpool.stealing.messages import Range
 from swimpool.stealing.mishaps import Mishaps
@@ -63,7 +65,8 @@ class Crew:
     def in_hand(self) -> Iterator[Range]:
         """What this peer holds outside its deque."""
         for slot in self._slots.values():
-            yield from slot.ranges
+            if slot.stopped_at is None:
+                yield from slot.ranges
             yield from slot.staged
         yield from self._mishaps.held()
 
@@ -128,6 +131,10 @@ class Crew:
             case WorkerDied():
                 self.roster.on_death(event)
                 self._on_death(slot, event, now)
+            case WorkerStopped():
+                self._on_stopped(slot, event, now)
+            case WorkerContinued():
+                self._on_continued(slot, now)
 
     def poll(self, now: float) -> None:
         self._mishaps.poll(now)
@@ -211,6 +218,22 @@ class Crew:
     ) -> Result:
         me = self._out.me.id
         return Result(done.job.id, done.start, done.stop, outcome, body, me, seconds, None, now)
+
+    def _on_stopped(self, slot: Slot, event: WorkerStopped, now: float) -> None:
+        """Queues a copy of the calls that it has begun. It keeps them too, since it may wake."""
+        self._unstage(slot)
+        self._requeue(slot.pop_from(event.reached))
+        self._requeue(list(slot.ranges))
+        slot.stopped_at, slot.halted = now, bool(slot.chunks)
+
+    def _on_continued(self, slot: Slot, now: float) -> None:
+        """Drops the copies that still wait here. If the calls are done, the seed will say so."""
+        assert slot.stopped_at is not None
+        slot.timed_from += now - slot.stopped_at
+        slot.stopped_at = None
+        for begun in slot.ranges:
+            self.queue.remove(begun.job.id, begun.start, begun.stop, begun.hop)
+        self._reporter.moved([begun.held_by(self._out.me.id) for begun in slot.ranges], now)
 
     def _on_death(self, slot: Slot, event: WorkerDied, now: float) -> None:
         self._unstage(slot)

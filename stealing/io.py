@@ -102,8 +102,29 @@ class WorkerDied:
     how: str
 
 
+@dataclass(frozen=True, slots=True)
+class WorkerStopped:
+    """It is suspended, and has been halted. Its next news, if any, is `WorkerContinued`."""
+
+    worker: int
+    reached: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerContinued:
+    worker: int
+
+
 WorkerEvent: TypeAlias = (
-    WorkerReady | Halted | Loaded | CallsDone | CannotLoad | ChunkEnded | WorkerDied
+    WorkerReady
+    | Halted
+    | Loaded
+    | CallsDone
+    | CannotLoad
+    | ChunkEnded
+    | WorkerDied
+    | WorkerStopped
+    | WorkerContinued
 )
 
 # The run directory. Any of these may take minutes, and none fails: the shell tries again.
@@ -212,6 +233,7 @@ class Exit:
 
     parting: Parting
     end: End | None = None
+    cause: str = ""  # why this peer cannot work, if that is why it leaves
 
 
 DiskEffect: TypeAlias = ReadTerm | ClaimTerm | ReleaseLease | ReadLedger | Append | Spill

@@ -36,6 +36,7 @@ from swimpool.stealing.starts import Starts
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
 WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
 MAX_WARNINGS = 32  # from one launch
+MAX_TIMED_FUNCTIONS = 1024
 
 
 @dataclass(slots=True)
@@ -83,6 +84,7 @@ class Ledger:
         self.script_deaths = 0  # seeds in a row that died with no progress between them
         self.first_peers: set[PeerId] = set()
         self.longest_life_s = 0.0  # of any peer of this launch
+        self.longest_call_s: dict[str, float] = {}  # of those that returned, by function name
         self._forgetful = forgetful
         self._retired: set[JobId] = set()
         self._with_starts: dict[JobId, JobState] = {}
@@ -159,6 +161,8 @@ class Ledger:
         self.failed_calls += calls * (result.outcome is not Outcome.RETURNED)
         self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
         self._unwant(state, result.start, result.stop)
+        if state.job and state.asked and result.outcome is Outcome.RETURNED:
+            self._time(state.job.name, result.seconds / (result.stop - result.start))
         indices = range(result.start, result.stop)
         state.starts.on_done(indices)
         for index in indices if state.retries else ():
@@ -231,6 +235,13 @@ class Ledger:
         if state is None:
             state = self.jobs[job] = JobState()
         return state
+
+    def _time(self, name: str, seconds: float) -> None:
+        longest_s = self.longest_call_s
+        if seconds > longest_s.get(name, -1.0):
+            longest_s[name] = seconds
+            if len(longest_s) > MAX_TIMED_FUNCTIONS:
+                del longest_s[next(iter(longest_s))]
 
     def _inherit(self, result: Result, unix_s: float) -> None:
         if accepted := self.accept(result):

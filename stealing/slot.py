@@ -17,6 +17,7 @@ class Slot:
     ready: bool = False  # neither starting nor being killed
     killed: bool = False
     retired: bool = False  # another has taken its place
+    stopped_at: float | None = None  # while it is stopped, its calls count as not held here
 
     # A chunk that is set aside for the worker, while its blobs come and its start is recorded.
     staged: list[Range] = field(default_factory=list)
@@ -49,7 +50,8 @@ class Slot:
     @property
     def timeout_at(self) -> float:
         """Only once its chunk has turned out slow is it known which call the worker is in."""
-        if self.ends_soon or self.killed or not self.ranges or not self.ranges[-1].job.needs:
+        exempt = self.ends_soon or self.killed or self.stopped_at is not None
+        if exempt or not self.ranges or not self.ranges[-1].job.needs:
             return math.inf
         return self.timed_from + self.ranges[-1].job.needs.timeout_s
 

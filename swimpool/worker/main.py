@@ -54,8 +54,10 @@ def _erase_and_write(write: Callable[[str], int], text: str) -> int:
 
 
 def _answer_nudges(runner: Runner, shared: bool) -> None:
+    nudges = select.poll()
+    nudges.register(NUDGE_FD, select.POLLIN)
     while True:
-        if shared and not select.select([NUDGE_FD], [], [], LOOK_EVERY_S)[0]:
+        if shared and not nudges.poll(1000 * LOOK_EVERY_S):
             runner.look()
         elif os.read(NUDGE_FD, 64):
             runner.flush()
