@@ -31,7 +31,7 @@ UNITS = (("hours", 3600, 5 * 3600), ("minutes", 60, 1200), ("seconds", 1, 0))  #
 
 def require_matplotlib() -> None:
     if find_spec("matplotlib") is None:
-        raise ImportError("a plot needs matplotlib. Install it with: pip install 'swimpool[plot]'")
+        raise ImportError("a plot needs matplotlib. Install it with: pip install matplotlib")
 
 
 def draw(timeline: Timeline) -> Figure:

@@ -188,7 +188,7 @@ def test_a_run_with_no_peer_yet_has_a_report(written, tmp_path):
     [
         ("sweep.py", "such as report.html"),
         ("no/r.html", "is missing"),
-        ("r.html", "swimpool[plot]"),
+        ("r.html", "pip install matplotlib"),
     ],
 )
 def test_a_page_that_cannot_be_made_gets_one_line(written, tmp_path, monkeypatch, name, words):

@@ -75,7 +75,7 @@ def test_a_plot_without_matplotlib_says_what_to_install(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = sim(f"--plot {tmp_path}/run.png")
     assert result.exit_code == 1
-    assert "pip install 'swimpool[plot]'" in result.output
+    assert "pip install matplotlib" in result.output
 
 
 def test_the_plot_is_written(tmp_path):
