@@ -46,6 +46,8 @@ class Requeuer:
         self._rng = rng
         self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
         self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
+        # Jobs that have lost a holder. Their starts are recorded first, whenever they are placed.
+        self._watched: set[JobId] = set()
         self._present = 0
         self.fitness = Fitness(out, config, ledger, sessions)
         self.out_of_time_since = math.inf  # no live peer has had time for any pending call
@@ -72,10 +74,14 @@ class Requeuer:
             self._short_of_time.discard(job_id)
             state = self._ledger.jobs.get(job_id)
             if state and state.job:
-                watch = WATCHED_CHUNKS if after_death else 0
+                if after_death:
+                    self._watched.add(job_id)
+                watch = WATCHED_CHUNKS if job_id in self._watched else 0
                 for start, stop in self._orphans(job_id, state):
                     self._place(Range(state.job, start, stop, hop, watch), state, last_in_line, now)
         orphaned.clear()
+        if len(self._watched) > 2 * len(self._ledger.jobs):
+            self._watched &= self._ledger.jobs.keys()
         if looks_again:
             self.fitness.forget_reasons(before=now)
         if self._waiting:
