@@ -301,7 +301,9 @@ def watch(
         time.sleep(every_s)
 
 
-def wait(run: Run | NetworkRun, patience_s: float, every_s: float) -> Iterator[Standing]:
+def watch_and_publish(
+    run: Run | NetworkRun, patience_s: float, every_s: float
+) -> Iterator[Standing]:
     """Like `watch`, but it completes the output of a run whose last element died too soon."""
     for standing in watch(run, patience_s, every_s):
         if standing.state is State.INCOMPLETE and isinstance(run, Run):
