@@ -6,10 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from swimpool.discovery.schedulers import GPU_VARIABLES, Element, listed_gpus
+from swimpool import notices
+from swimpool.discovery.gpus import find_gpus
+from swimpool.discovery.schedulers import Element
 
 MEMORY_VARIABLE = "_SWIMPOOL_MEMORY"  # in MiB, from `swimpool launch`
-_CUDA, _ROCM = GPU_VARIABLES
+# With one of these, an OpenMP library binds the process to one CPU as it loads.
+_BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
+_MASK = "the CPU affinity mask"
 
 _Root: TypeAlias = str | os.PathLike[str]  # the folder that holds dev, proc and sys
 
@@ -26,21 +30,58 @@ class Allowance:
 def allowance(
     element: Element | None, environ: Mapping[str, str], *, root: _Root = "/"
 ) -> Allowance:
+    """Also warns of CPUs and GPUs that were granted and cannot be used."""
     cpus, source = worker_count(element, root=root)
-    is_amd = os.path.exists(os.path.join(root, "dev/kfd"))
-    variable = _ROCM if is_amd and (_ROCM in environ or _CUDA not in environ) else _CUDA
-    if variable in environ:
-        gpus = listed_gpus(environ[variable])
-    else:  # under a scheduler, the GPUs that it has not named are another job's
-        gpus = element.gpus if element else tuple(map(str, range(_installed_gpus(root))))
+    if source == _MASK:
+        _warn_of_idle_cpus(cpus, element, environ, root)
+    gpus, variable = find_gpus(element, environ, root)
     return Allowance(cpus, source, _memory_bytes(element, environ, root), gpus, variable)
 
 
-def _installed_gpus(root: _Root) -> int:
+def _warn_of_idle_cpus(
+    usable: int, element: Element | None, environ: Mapping[str, str], root: _Root
+) -> None:
+    """The mask is not widened again: the library would then bind every worker to the same CPU."""
+    binding = [name for name in _BINDING_VARIABLES if environ.get(name)]
+    if element and element.cpus:
+        granted = element.cpus
+    elif binding:  # otherwise the mask is the user's own choice, as with taskset
+        granted = _parents_cpus()
+    else:
+        return
+    ceilings = [_quota_cpus(root, folder) for folder in _cgroups(root, "cpu")]
+    ceilings += [_cpuset_size(root, folder) for folder in _cgroups(root, "cpuset")]
+    granted = min(granted, *filter(None, [*ceilings, os.cpu_count() or 1]))
+    if usable >= granted:
+        return
+    if binding:
+        remedy = f"Unset {' and '.join(binding)}, by which an OpenMP library narrows it at import."
+    elif "OMPI_COMM_WORLD_SIZE" in environ:
+        remedy = "Give mpirun the option --bind-to none."
+    else:
+        remedy = (
+            "Look for an import or a call of os.sched_setaffinity above Pool() that narrows it, "
+            "or for an option of the scheduler that binds tasks to CPUs."
+        )
+    notices.warn(
+        f"the CPU affinity mask allows only {usable} of the {granted} CPUs that this script was "
+        f"given, so the rest stay idle. {remedy}",
+        about="affinity",
+    )
+
+
+def _parents_cpus() -> int:
     try:
-        return sum(bool(re.fullmatch(r"nvidia\d+", name)) for name in os.listdir(f"{root}/dev"))
+        return len(os.sched_getaffinity(os.getppid()))
     except OSError:
         return 0
+
+
+def _cpuset_size(root: _Root, folder: str) -> int:
+    """Counts a list such as "0-3,8"."""
+    text = _read(root, f"{folder}/cpuset.cpus.effective") or _read(root, f"{folder}/cpuset.cpus")
+    spans = re.findall(r"(\d+)(?:-(\d+))?", text)
+    return sum(int(last or first) - int(first) + 1 for first, last in spans)
 
 
 def _memory_bytes(element: Element | None, environ: Mapping[str, str], root: _Root) -> int:
@@ -77,7 +118,7 @@ def _usable_cpus() -> tuple[int, str]:
     if hasattr(os, "sched_getaffinity"):  # macOS has none
         allowed = len(os.sched_getaffinity(0))
         if allowed != machine:
-            return allowed, "the CPU affinity mask"
+            return allowed, _MASK
     return machine, "this machine's CPUs"
 
 

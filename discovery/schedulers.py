@@ -15,8 +15,6 @@ from typing import TypeAlias
 MAX_AD_CHARS = 1 << 20
 MAX_LAUNCH_CHARS = 64
 FIRST_SPECIAL_STEP = 0xFFFFFFF0  # Slurm numbers its batch and interactive steps from here
-GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES")
-_NO_GPU = ("", "-1", "10000", "NoDevFiles")  # the ways in which schedulers hide every device
 
 
 @dataclass(frozen=True)
@@ -29,8 +27,9 @@ class Element:
     submit_dir: str | None
     cpus: int | None  # this process's own share
     cpus_source: str  # the variable that gave `cpus`, or ""
-    gpus: tuple[str, ...]
     end_time: float | None  # Unix time
+    local_rank: int = 0  # its place among the ranks on this host
+    local_ranks: int = 1
 
 
 class _Facts:
@@ -134,10 +133,14 @@ def _condor_cluster(facts: _Facts) -> str | None:
 
 
 def _open_mpi_job(facts: _Facts) -> str | None:
-    # Up to version 4 the namespace has only 16 bits that vary, but there is a random key. That
-    # key is not for others' eyes, so only a checksum goes into the name.
+    # The namespace repeats: up to version 4 only 16 bits of it vary, and from 5 on it is mpirun's
+    # host and pid, which are the same in each container. Version 4 has a random key as well. In
+    # version 5 each host's PMIx server has a random port, which serves if there is only one host.
     namespace = facts.text("PMIX_NAMESPACE")
     key = facts.text("OMPI_MCA_orte_precondition_transports")
+    if not key and facts.count("OMPI_COMM_WORLD_LOCAL_SIZE") == facts.count("OMPI_COMM_WORLD_SIZE"):
+        key = facts.text("PMIX_SERVER_URI2")
+    # The key is not for others' eyes, so only a checksum goes into the name.
     return f"{namespace or 'mpi'}-{_checksum(key)}" if key else namespace or None
 
 
@@ -157,6 +160,7 @@ class _Row:
     duration_s: str = ""
     ranks: str = ""  # only a starter of ranks has this: their number
     local_ranks: tuple[str, _Counter] = ("", _Facts.count)
+    local_rank: str = ""
 
 
 # Where variables of several rows are set, an array beats a plain job, and then the earlier row
@@ -244,6 +248,7 @@ _TABLE = (
         launch=_open_mpi_job,
         ranks="OMPI_COMM_WORLD_SIZE",
         local_ranks=("OMPI_COMM_WORLD_LOCAL_SIZE", _Facts.count),
+        local_rank="OMPI_COMM_WORLD_LOCAL_RANK",
     ),
     _Row(
         "mpirun",  # MPICH and its relatives, of which only Intel's names the launch
@@ -252,6 +257,7 @@ _TABLE = (
         launch=lambda f: f.text("I_MPI_HYDRA_UUID") or None,
         ranks="PMI_SIZE",
         local_ranks=("MPI_LOCALNRANKS", _Facts.count),
+        local_rank="MPI_LOCALRANKID",
     ),
     _Row(
         "slurm",  # srun
@@ -260,6 +266,7 @@ _TABLE = (
         launch=lambda f: f.joined("SLURM_JOB_ID", "SLURM_STEP_ID"),
         ranks="SLURM_STEP_NUM_TASKS",
         local_ranks=("SLURM_STEP_TASKS_PER_NODE", _on_this_node),
+        local_rank="SLURM_LOCALID",
     ),
 )
 INDEX_VARIABLES = tuple(row.index for row in _TABLE)
@@ -277,6 +284,7 @@ def detect(environ: Mapping[str, str]) -> Element | None:
     launches = (_launch(row, facts) for row in arrays + starters)
     indices = (facts.number(row.index) for row in arrays + starters[:1])
     cpus, cpus_source = _own_cpus(job, starters, facts)
+    local_rank, local_ranks = _place_on_host(starters, facts)
     return Element(
         scheduler=job.name,
         launch=next(filter(None, launches), None),
@@ -284,8 +292,9 @@ def detect(environ: Mapping[str, str]) -> Element | None:
         submit_dir=next(filter(None, map(facts.folder, job.submit_dirs)), None),
         cpus=cpus,
         cpus_source=cpus_source,
-        gpus=listed_gpus(next(filter(None, map(facts.text, GPU_VARIABLES)), "")),
         end_time=_end_time(job, facts),
+        local_rank=local_rank,
+        local_ranks=local_ranks,
     )
 
 
@@ -310,7 +319,7 @@ def _first_count(sources: list[tuple[str, _Counter]], facts: _Facts) -> tuple[in
 def _own_cpus(job: _Row, starters: list[_Row], facts: _Facts) -> tuple[int | None, str]:
     ranks, ranks_source = _first_count([row.local_ranks for row in starters], facts)
     node, node_source = _first_count(list(job.node_cpus), facts)
-    if not node and ranks > 1:  # with no allocation, the ranks divide the machine
+    if not node and ranks:  # with no allocation, the ranks divide the machine
         node, node_source = os.cpu_count() or 1, ranks_source
     share = max(1, node // (ranks or 1)) if node else 0
     task = facts.count(job.task_cpus)
@@ -319,10 +328,12 @@ def _own_cpus(job: _Row, starters: list[_Row], facts: _Facts) -> tuple[int | Non
     return share or None, node_source
 
 
-def listed_gpus(text: str) -> tuple[str, ...]:
-    """The devices that a value of one of the GPU_VARIABLES names."""
-    names = (name.strip() for name in text.split(","))
-    return tuple(dict.fromkeys(name for name in names if name not in _NO_GPU))
+def _place_on_host(starters: list[_Row], facts: _Facts) -> tuple[int, int]:
+    for row in starters:
+        rank, (ranks, _) = facts.number(row.local_rank), _first_count([row.local_ranks], facts)
+        if rank is not None and rank < ranks:
+            return rank, ranks
+    return 0, 1
 
 
 def _end_time(job: _Row, facts: _Facts) -> float | None:

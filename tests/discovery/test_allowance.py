@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 
@@ -137,16 +138,40 @@ def test_memory_is_the_smaller_of_the_allocation_and_the_cgroup_limit(tmp_path, 
     assert allowance(job(**variables), variables, root=tmp_path).memory_bytes == mib << 20
 
 
-def test_gpus_are_those_named_or_else_on_a_workstation_those_installed(tmp_path):
-    def gpus(element, **variables):
-        found = allowance(element, variables, root=tmp_path)
-        return found.gpu_variable[:4], found.gpus
+SLURM_8 = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "8"}
+ONE_RANK_HERE = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
 
-    write(tmp_path, {f"dev/nvidia{name}": "" for name in ("0", "3", "ctl", "-uvm")})
-    assert gpus(None) == ("CUDA", ("0", "1"))
-    assert gpus(job()) == ("CUDA", ())
-    assert gpus(None, CUDA_VISIBLE_DEVICES="-1") == ("CUDA", ())
-    both = {"CUDA_VISIBLE_DEVICES": "0, 1", "ROCR_VISIBLE_DEVICES": "4,5"}
-    assert gpus(job(), **both) == ("CUDA", ("0", "1"))
-    write(tmp_path, {"dev/kfd": ""})
-    assert gpus(job(), **both) == ("ROCR", ("4", "5"))
+
+@pytest.mark.parametrize(
+    ("variables", "cpuset", "words"),
+    [
+        (SLURM_8, "", "only 2 of the 8 CPUs .* above Pool"),
+        (SLURM_8, "0-3,8", "only 2 of the 5 CPUs"),
+        (SLURM_8 | {"OMP_PROC_BIND": "true"}, "", "Unset OMP_PROC_BIND"),
+        ({"KMP_AFFINITY": "compact"}, "", "only 2 of the 128 CPUs .* Unset KMP_AFFINITY"),
+        (ONE_RANK_HERE, "", "only 2 of the 128 CPUs .* --bind-to none"),
+        (ONE_RANK_HERE, "4-5", None),
+        (SLURM_8 | {"SLURM_CPUS_PER_TASK": "2"}, "", None),
+        ({}, "", None),
+    ],
+)
+def test_a_mask_that_leaves_granted_cpus_idle_is_reported(
+    tmp_path, monkeypatch, warnings, variables, cpuset, words
+):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(128 if pid else 2)))
+    cgroup_v2(tmp_path, "/job", {})
+    write(tmp_path, {"sys/cg/job/cpuset.cpus.effective": cpuset})
+    assert allowance(detect(variables), variables, root=tmp_path).cpus == 2
+    assert [bool(re.search(words, text)) for text in warnings] == [True] * bool(words)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU cannot be narrowed")
+def test_status_repeats_that_an_import_has_narrowed_the_mask(farm):
+    farm.write("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "library.py")
+    farm.write("import library\nwith swimpool.Pool() as pool: print(pool.submit(abs, -1).result())")
+    peer = farm.start(SLURM_JOB_ID=5, SLURM_CPUS_PER_TASK=2, SWIMPOOL_MAX_WORKERS=None)
+    assert farm.finish([peer]) == "1\n"
+    status = farm.command("status", farm.run)
+    status.wait()
+    for text in (peer.err, status.out):
+        assert "mask allows only 1 of the 2 CPUs" in " ".join(text.split())

@@ -127,12 +127,13 @@ def test_open_mpi_launches_differ_even_in_one_namespace():
     assert len(launches) == 2
 
 
-@pytest.mark.parametrize(
-    ("listed", "gpus"),
-    [("0, 2,0", ("0", "2")), ("GPU-8a", ("GPU-8a",)), ("", ()), ("-1", ()), ("NoDevFiles", ())],
-)
-def test_gpus_are_the_visible_ones(listed, gpus):
-    assert detect(env(SBATCH) | {"CUDA_VISIBLE_DEVICES": listed}).gpus == gpus
+def test_open_mpi_5_on_one_host_goes_by_its_server_too():
+    def launches(*variables):
+        servers = (f"PMIX_SERVER_URI2=77.0;tcp4://127.0.0.1:{port}" for port in (40001, 40002))
+        return {detect(env(OPEN_MPI, *variables, server)).launch for server in servers}
+
+    assert len(launches("OMPI_COMM_WORLD_LOCAL_SIZE=4")) == 2
+    assert launches() == {"77"}, "on several hosts, each has a server of its own"
 
 
 def test_the_end_comes_from_a_time_or_a_duration():
@@ -154,7 +155,7 @@ def test_htcondor_is_read_from_its_ads(tmp_path, process, total, launch, label):
     (tmp_path / "machine").write_text("TotalCpus = 64.0\nCpus = 2\n")
     ads = {"_CONDOR_JOB_AD": f"{tmp_path}/job", "_CONDOR_MACHINE_AD": f"{tmp_path}/machine"}
     source = "_CONDOR_MACHINE_AD:Cpus"
-    assert detect(ads) == Element("htcondor", launch, label, "/my project", 2, source, (), None)
+    assert detect(ads) == Element("htcondor", launch, label, "/my project", 2, source, None)
 
 
 def test_an_ad_that_is_no_ad_is_ignored(tmp_path):
