@@ -1,10 +1,12 @@
 """`pool.joblib()`: joblib's calls become the pool's, one for one."""
 
 import copy
+import os
 import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from numbers import Integral
 from typing import Any, TypeAlias
 
 from joblib import ParallelBackendBase, parallel_config
@@ -14,6 +16,8 @@ from swimpool import process
 from swimpool.capture.describing import name_of
 from swimpool.capture.pickling.steps import Unkeyed
 from swimpool.capture.state import settings
+from swimpool.discovery.allowance import worker_count
+from swimpool.discovery.schedulers import detect
 from swimpool.script.futures import cancel_all
 
 Batch: TypeAlias = list[Future[Any]]
@@ -24,6 +28,7 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
 
     default_n_jobs = -1
     supports_retrieve_callback = True
+    supports_inner_max_num_threads = True
 
     def __init__(self, calls: Executor, width: int) -> None:
         super().__init__()
@@ -36,7 +41,17 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
         return self._width if n_jobs is None or n_jobs < 0 else n_jobs
 
     def configure(self, n_jobs: int = 1, parallel: object = None, **_: object) -> int:
-        raise FallbackToBackend(_Dispatcher(self._calls, self._width))
+        calls: Any = self._calls
+        if (threads := self.inner_max_num_threads) is not None:
+            calls = calls.options(cpus=_cpus_for(threads))
+        raise FallbackToBackend(_Dispatcher(calls, self._width))
+
+
+def _cpus_for(threads: object) -> int:
+    """A call has as many threads as CPUs. This is only a limit, so it must not outgrow the peer."""
+    if not isinstance(threads, Integral) or threads < 1:
+        raise ValueError(f"inner_max_num_threads must be a whole number above 0, not {threads!r}")
+    return min(int(threads), worker_count(detect(os.environ))[0])
 
 
 class _Dispatcher(JoblibBackend):

@@ -12,6 +12,7 @@ from joblib import Parallel, delayed
 import swimpool
 from swimpool.capture.capturer import key_of
 from swimpool.capture.sources.code import Code
+from swimpool.discovery.allowance import worker_count
 from swimpool.script.joblib import JoblibBackend
 from tests.farm import wait_for
 
@@ -160,6 +161,22 @@ def test_a_view_brings_its_options(pool):
         slept, timed_out = Parallel()(delayed(time.sleep)(seconds) for seconds in (0, 60))
     assert slept is None
     assert isinstance(timed_out, TimeoutError)
+
+
+@pytest.mark.parametrize("limit", [1, 2, 10_000])
+def test_inner_max_num_threads_sets_the_threads_of_each_call_up_to_the_peers_cpus(pool, limit):
+    backend = pool.options(cpus=2).joblib() if limit == 1 else pool.joblib()
+    with joblib.parallel_config(backend=backend, inner_max_num_threads=limit):
+        threads = Parallel()([delayed(os.getenv)("OMP_NUM_THREADS")])
+    assert threads == [str(min(limit, worker_count(None)[0]))]
+
+
+def test_a_bad_inner_max_num_threads_is_named(pool):
+    with (
+        joblib.parallel_config(backend=pool.joblib(), inner_max_num_threads=0),
+        pytest.raises(ValueError, match="inner_max_num_threads must be"),
+    ):
+        pids()
 
 
 def test_a_pool_that_closes_midway_raises_and_does_not_hang():
