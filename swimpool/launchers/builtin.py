@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable
 from typing import ClassVar
 
-from swimpool.launchers.programs import job_id, run
+from swimpool.launchers.programs import Refusal, job_id, run
 from swimpool.launchers.protocol import JobArray
 
 
@@ -70,6 +70,10 @@ class BuiltIn:
         """What `submit` would do."""
         raise NotImplementedError
 
+    def accepted(self, array: JobArray, job: str) -> int:
+        """How many of the elements that `submit` asked for were granted."""
+        return array.count
+
 
 class Batch(BuiltIn):
     """A scheduler that takes one command, with a text on its standard input."""
@@ -79,10 +83,19 @@ class Batch(BuiltIn):
     def request(self, array: JobArray) -> tuple[list[str], str]:
         raise NotImplementedError
 
+    def advice(self, array: JobArray, refusal: str) -> str | None:
+        """What to do about a refusal whose own words do not tell."""
+        return None
+
     def describe(self, array: JobArray) -> str:
         command, text = self.request(array)
         return f"{shlex.join(command)} <<'END'\n{text}END"
 
     def submit(self, array: JobArray) -> str:
         command, text = self.request(array)
-        return job_id(self.id_pattern, run(command, text), command[0])
+        try:
+            return job_id(self.id_pattern, run(command, text), command[0])
+        except Refusal as refusal:
+            if advice := self.advice(array, str(refusal)):
+                raise Refusal(f"{refusal}\n{advice}") from None
+            raise

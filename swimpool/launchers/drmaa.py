@@ -1,6 +1,7 @@
 """Any scheduler that has a DRMAA 1 library."""
 
 import contextlib
+import re
 import shlex
 from collections.abc import Iterator
 from typing import Any
@@ -12,6 +13,8 @@ from swimpool.launchers.protocol import JobArray
 
 PENDING = ("queued_active", "system_on_hold", "user_on_hold", "user_system_on_hold")
 RUNNING = ("running", "system_suspended", "user_suspended", "user_system_suspended")
+# SGE, UGE and the like, and the Open and Gridware Cluster Schedulers, which descend from it.
+GRID_ENGINE = r"^(\S*GE|[OG]CS\b)|Grid Engine|Cluster Scheduler"
 # Arguments cannot hold the index, so the element looks for it.
 INDEX = (
     "${SGE_TASK_ID:-${SLURM_ARRAY_TASK_ID:-${LSB_JOBINDEX:-"
@@ -62,7 +65,7 @@ def _status(drmaa: Any, session: Any, element: str) -> str:
 def _native(array: JobArray, system: str) -> str:
     """DRMAA has no words of its own for resources."""
     asked = [array.at_once, array.cpus, array.gpus, array.memory_mib, array.time_s, array.queue]
-    if "GE" in system.partition(" ")[0] or "Grid Engine" in system:
+    if re.search(GRID_ENGINE, system):
         words = ["-shell", "n", "-w", "w", *gridengine.resources(array)]
     elif any(asked):
         raise ValueError(
@@ -80,7 +83,7 @@ def _session() -> Iterator[tuple[Any, Any]]:
     try:
         import drmaa
     except ImportError:
-        raise OSError("--on drmaa needs an extra: pip install 'swimpool[drmaa]'") from None
+        raise OSError("--on drmaa needs the drmaa package: pip install drmaa") from None
     except (RuntimeError, OSError) as error:
         raise OSError(
             f"the DRMAA library does not load ({error}). Set DRMAA_LIBRARY_PATH to your "

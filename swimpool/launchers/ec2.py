@@ -11,6 +11,7 @@ from typing import Any
 from swimpool.launchers import jobscript
 from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.protocol import JobArray
+from swimpool.launchers.visibility import cancel_as_they_appear, may_be_unlisted
 from swimpool.process import say
 
 MAX_USER_DATA_BYTES = 16384
@@ -19,7 +20,7 @@ OURS = ("UserData", "MinCount", "MaxCount", "InstanceInitiatedShutdownBehavior")
 
 
 class Ec2(BuiltIn):
-    """Its id for a job is the region and the reservation."""
+    """Its id for a job is the region, the reservation and the number of instances in it."""
 
     ignores = ("gpus", "memory", "queue")  # the instance type decides
     supervised = False
@@ -33,20 +34,34 @@ class Ec2(BuiltIn):
             reservation = ec2.run_instances(**parameters, UserData=_user_data(array))
             if (started := len(reservation["Instances"])) < array.count:
                 say(f"EC2 had room for only {started} of {array.count} instances")
-            return f"{ec2.meta.region_name}/{reservation['ReservationId']}"
+            return f"{ec2.meta.region_name}/{reservation['ReservationId']}/{started}"
+
+    def accepted(self, array: JobArray, job: str) -> int:
+        return _parse(job)[2]
 
     def state(self, array: JobArray, job: str) -> tuple[int, int]:
-        region, _, reservation = job.partition("/")
+        region, reservation, started = _parse(job)
         with _client(region) as ec2:
             states = list(_instances(ec2, array, reservation).values())
-        return states.count("pending"), states.count("running")
+        unlisted = max(0, started - len(states)) if may_be_unlisted(array) else 0
+        return states.count("pending") + unlisted, states.count("running")
 
     def cancel(self, array: JobArray, job: str) -> None:
-        region, _, reservation = job.partition("/")
-        with _client(region) as ec2:
+        region, reservation, started = _parse(job)
+
+        def cancel_listed() -> bool:
             states = _instances(ec2, array, reservation)
             if pending := [name for name, state in states.items() if state == "pending"]:
                 ec2.terminate_instances(InstanceIds=pending)
+            return len(states) >= started
+
+        with _client(region) as ec2:
+            cancel_as_they_appear(array, cancel_listed)
+
+
+def _parse(job: str) -> tuple[str, str, int]:
+    region, reservation, *started = job.split("/")
+    return region, reservation, int(started[0]) if started else 0  # older records have no number
 
 
 def _parameters(array: JobArray) -> dict[str, Any]:
@@ -129,7 +144,7 @@ def _client(region: str | None) -> Iterator[Any]:
         import boto3
         from botocore.exceptions import BotoCoreError, ClientError
     except ImportError:
-        raise OSError("--on ec2 needs an extra: pip install 'swimpool[ec2]'") from None
+        raise OSError("--on ec2 needs boto3: pip install boto3") from None
     try:
         with contextlib.closing(boto3.client("ec2", region_name=region)) as client:
             yield client

@@ -2,28 +2,38 @@
 
 import getpass
 import re
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from swimpool.launchers.builtin import Batch, clock, given, log_pattern, native, ranges, stub
 from swimpool.launchers.programs import run
 from swimpool.launchers.protocol import JobArray
 
+# Each site chooses the names. The first that it keeps count of is asked for.
 MEMORY_RESOURCES = ("m_mem_free", "mem_free", "virtual_free", "h_vmem")
+GPU_RESOURCES = ("gpu", "gpus", "ngpus", "gpu_card", "NVIDIA_GPUS", "cuda")
+
+
+class _Consumable(NamedTuple):
+    kind: str  # INT, MEMORY, RSMAP...
+    is_per_slot: bool
 
 
 def resources(array: JobArray) -> list[str]:
     words = ["-r", "y"]  # or an element whose host fails could not be requeued
     words += given(
-        (array.at_once, "-tc {}"),
-        (array.gpus, "-l gpu={}"),
-        (clock(array.time_s), "-l h_rt={}"),
-        (array.queue, "-q {}"),
+        (array.at_once, "-tc {}"), (clock(array.time_s), "-l h_rt={}"), (array.queue, "-q {}")
     )
-    cpus = array.cpus or 1
-    if cpus > 1 and "-pe" not in native(array):
-        words += ["-pe", _one_host_environment(), str(cpus)]
+    slots = array.cpus or 1
+    if chosen := re.search(r"(?:^| )-pe \S+ (\d*)", " ".join(native(array))):
+        slots = int(chosen[1] or 0) or slots  # of a range, the least
+    elif slots > 1:
+        words += ["-pe", _one_host_environment(), str(slots)]
+    consumables = _consumables() if array.gpus or array.memory_mib else {}
+    if array.gpus:
+        words += ["-l", _gpus(array.gpus, slots, consumables)]
     if array.memory_mib:
-        words += ["-l", _memory(array.memory_mib, cpus)]
+        words += ["-l", _memory(array.memory_mib, slots, consumables)]
     return words
 
 
@@ -42,12 +52,33 @@ def _one_host_environment() -> str:
     )
 
 
-def _memory(memory_mib: int, cpus: int) -> str:
-    """Asks for the resource that this site keeps count of, which is usually for each slot."""
-    rows = map(str.split, run(["qconf", "-sc"]).splitlines())
-    consumable = {row[0]: row[5] for row in rows if len(row) > 5 and row[5] != "NO"}
-    name = next((name for name in MEMORY_RESOURCES if name in consumable), "mem_free")
-    return f"{name}={-(-memory_mib // cpus) if consumable.get(name) == 'YES' else memory_mib}M"
+def _consumables() -> dict[str, _Consumable]:
+    rows = (line.split() for line in run(["qconf", "-sc"]).splitlines())
+    return {
+        row[0]: _Consumable(kind=row[2], is_per_slot=row[5] == "YES")
+        for row in rows
+        if len(row) > 5 and row[5] != "NO"
+    }
+
+
+def _memory(memory_mib: int, slots: int, consumables: dict[str, _Consumable]) -> str:
+    name = next(filter(consumables.get, MEMORY_RESOURCES), "mem_free")
+    if name in consumables and consumables[name].is_per_slot:
+        memory_mib = -(-memory_mib // slots)
+    return f"{name}={memory_mib}M"
+
+
+def _gpus(gpus: int, slots: int, consumables: dict[str, _Consumable]) -> str:
+    name = next(filter(consumables.get, GPU_RESOURCES), "gpu")
+    if name not in consumables or not consumables[name].is_per_slot:
+        return f"{name}={gpus}"
+    if gpus % slots and consumables[name].kind == "RSMAP":  # named devices, which do not divide
+        raise ValueError(
+            f"this Grid Engine grants `{name}` for each slot, so {slots} CPUs take a multiple of "
+            f"{slots} GPUs, not {gpus}. Change --cpus or --gpus."
+        )
+    # Rounded down, or three slots would need a little more than one GPU.
+    return f"{name}={gpus * 10**6 // slots / 10**6:.12g}"
 
 
 class GridEngine(Batch):

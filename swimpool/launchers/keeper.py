@@ -4,6 +4,7 @@ import shlex
 import time
 
 from swimpool.launchers import records
+from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.programs import explain
 from swimpool.launchers.progress import Progress
@@ -31,7 +32,7 @@ class Keeper:
         self._progress = progress
         self._live = [first]
         self._submissions = 1
-        self._left = plan.wanted.count - first.array.count
+        self._left = plan.wanted.count - self._accepted(first)
         self._refusals = self._barren_rounds = self._silences = 0
         self._gave_up = False
 
@@ -105,7 +106,7 @@ class Keeper:
     def _submit(self, count: int) -> None:
         self._submissions += 1
         try:
-            self._live.append(self._plan.submit(self._launcher, self._submissions, count))
+            record = self._plan.submit(self._launcher, self._submissions, count)
         except OSError as error:
             self._refusals += 1
             self._gave_up = self._refusals >= MAX_REFUSALS
@@ -113,6 +114,13 @@ class Keeper:
             if self._gave_up:
                 say(f"{self._plan.on} refused {MAX_REFUSALS} submissions in a row; no more follow")
         else:
+            self._live.append(record)
+            count = self._accepted(record)
             self._left -= count
             self._refusals = 0
             say(f"submitted {count} more; {self._left} of {self._plan.wanted.count} are left")
+
+    def _accepted(self, record: records.Record) -> int:
+        if isinstance(self._launcher, BuiltIn):
+            return self._launcher.accepted(record.array, record.job)
+        return record.array.count

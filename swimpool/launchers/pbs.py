@@ -3,7 +3,7 @@
 import os
 import re
 
-from swimpool.launchers.builtin import Batch, clock, given, indices, native, stub
+from swimpool.launchers.builtin import Batch, clock, given, indices, native, ranges, stub
 from swimpool.launchers.programs import query, run
 from swimpool.launchers.protocol import JobArray
 
@@ -21,15 +21,6 @@ class _Family(Batch):
         limits = given((clock(array.time_s), "-l walltime={}"), (array.queue, "-q {}"))
         return command + limits + native(array)
 
-    def state(self, array: JobArray, job: str) -> tuple[int, int]:
-        states = _elements(array, job).values()
-        return sum(state in PENDING for state in states), sum(state in RUNNING for state in states)
-
-    def cancel(self, array: JobArray, job: str) -> None:
-        pending = [name for name, state in _elements(array, job).items() if state in PENDING]
-        for start in range(0, len(pending), IDS_AT_ONCE):
-            run(["qdel", *pending[start : start + IDS_AT_ONCE]])
-
 
 class Pbs(_Family):
     def request(self, array: JobArray) -> tuple[list[str], str]:
@@ -42,13 +33,56 @@ class Pbs(_Family):
         words += ["-J", indices(array)]
         return self._qsub(array, *words), stub(array, "$PBS_ARRAY_INDEX")
 
+    def advice(self, array: JobArray, refusal: str) -> str | None:
+        if not array.at_once or "illegal -J value" not in refusal:
+            return None
+        return (
+            "Up to version 20, PBS cannot limit how many elements of an array run at once. "
+            f"Use --keep {array.at_once} in place of --at-once."
+        )
+
+    def state(self, array: JobArray, job: str) -> tuple[int, int]:
+        states = _elements(array, job).values()
+        return sum(state in PENDING for state in states), sum(state in RUNNING for state in states)
+
+    def cancel(self, array: JobArray, job: str) -> None:
+        pending = [name for name, state in _elements(array, job).items() if state in PENDING]
+        for start in range(0, len(pending), IDS_AT_ONCE):
+            run(["qdel", *pending[start : start + IDS_AT_ONCE]])
+
 
 class Torque(_Family):
+    """It makes subjobs in order, and only 300 idle ones at a time (its `idle_slot_limit`).
+
+    Each that starts or is deleted brings the next into being.
+    """
+
     def request(self, array: JobArray) -> tuple[list[str], str]:
         node = given((array.cpus, "ppn={}"), (array.gpus, "gpus={}"))
         words = given((":".join(node), "-l nodes=1:{}"), (array.memory_mib, "-l mem={}mb"))
         words += ["-t", indices(array)]
         return self._qsub(array, *words), stub(array, "$PBS_ARRAYID")
+
+    def state(self, array: JobArray, job: str) -> tuple[int, int]:
+        elements = _elements(array, job)
+        running = sum(state in RUNNING for state in elements.values())
+        return len(_pending_indices(array, elements)), running
+
+    def cancel(self, array: JobArray, job: str) -> None:
+        # The server goes through a range in order, so one request also reaches the subjobs that
+        # it makes on the way. Further rounds catch any that it made too late.
+        before = None
+        while (pending := _pending_indices(array, _elements(array, job))) and pending != before:
+            run(["qdel", "-t", ",".join(ranges(pending)), job])
+            before = pending
+
+
+def _pending_indices(array: JobArray, elements: dict[str, str]) -> list[int]:
+    """Torque's idle subjobs, and those that it has yet to make."""
+    found = ((re.search(r"[\[-](\d+)", name), state) for name, state in elements.items())
+    states = {int(index[1]): state for index, state in found if index}
+    idle = [index for index, state in states.items() if state in PENDING]
+    return [*idle, *range(max(states) + 1, array.count + 1)] if idle else []
 
 
 def _elements(array: JobArray, job: str) -> dict[str, str]:

@@ -3,7 +3,7 @@
 import os
 
 from swimpool.launchers.builtin import Batch, given, indices, log_pattern, minutes, native, stub
-from swimpool.launchers.programs import Refusal, run
+from swimpool.launchers.programs import run
 from swimpool.launchers.protocol import JobArray
 
 LIVE_STATES = "PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED"
@@ -28,16 +28,13 @@ class Slurm(Batch):
         command += [f"--job-name={array.name}", f"--array={indices(array)}"]
         return command, stub(array, "$SLURM_ARRAY_TASK_ID")
 
-    def submit(self, array: JobArray) -> str:
-        try:
-            return super().submit(array)
-        except Refusal as refusal:
-            if "Invalid job array specification" not in str(refusal):
-                raise
-            raise Refusal(
-                f"{refusal}\n{array.count} elements may be more than this site's MaxArraySize "
-                "allows. Lower -n, or add --keep to submit them a few at a time."
-            ) from None
+    def advice(self, array: JobArray, refusal: str) -> str | None:
+        if "Invalid job array specification" not in refusal:
+            return None
+        return (
+            f"{array.count} elements may be more than this site's MaxArraySize allows. Lower -n, "
+            "or add --keep to submit them a few at a time."
+        )
 
     def state(self, array: JobArray, job: str) -> tuple[int, int]:
         number, selection = _select(array, job)

@@ -3,8 +3,13 @@
     standin.py FOLDER SCHEDULER COMMAND [ARGUMENT]...
 
 Each takes the vendor's syntax, as far as it is used, and refuses anything else. Elements start in
-the root folder with a bare environment. While FOLDER has a file `refuse`, submissions fail with its
-text; while it has `hold`, nothing starts.
+the root folder with a bare environment. Files in FOLDER change what they do:
+
+    refuse     submissions fail with its text
+    hold       nothing starts
+    unlisted   bjobs knows no job, as when a query port lags, and adds a line to it each time
+    version    the version of LSF or PBS
+    per_task   LSF has RESOURCE_RESERVE_PER_TASK
 """
 
 import contextlib
@@ -19,6 +24,22 @@ import time
 
 FOLDER, SCHEDULER, COMMAND, *ARGUMENTS = sys.argv[1:]
 BARE = {"PATH": "/usr/bin:/bin"}
+IDLE_SLOT_LIMIT = 300  # Torque's
+
+
+def has(name):
+    return os.path.exists(f"{FOLDER}/{name}")
+
+
+def version(default):
+    if not has("version"):
+        return default
+    with open(f"{FOLDER}/version") as file:
+        return file.read()
+
+
+def is_before(*numbers):
+    return tuple(map(int, version("99").split("."))) < numbers
 
 
 def fail(text, status=1):
@@ -44,7 +65,7 @@ def jobs():
 def check_door():
     with open(f"{FOLDER}/attempts", "a") as file:
         file.write(json.dumps([COMMAND, *ARGUMENTS]) + "\n")
-    if os.path.exists(f"{FOLDER}/refuse"):
+    if has("refuse"):
         with open(f"{FOLDER}/refuse") as file:
             fail(file.read())
 
@@ -61,6 +82,9 @@ def enqueue(number, count, at_once, line, variables):
     """`line` and `variables` are functions of the index."""
     with jobs() as known:
         known[number]["states"] = {str(index): "pending" for index in range(1, int(count) + 1)}
+        if SCHEDULER == "torque":
+            unmade = list(known[number]["states"])[IDLE_SLOT_LIMIT:]
+            known[number]["states"] |= dict.fromkeys(unmade, "unmade")
     if os.fork():
         return
     os.setsid()
@@ -79,27 +103,38 @@ def enqueue(number, count, at_once, line, variables):
                 command = ["sh", "-c", f"cd /\n{line(index)}"]
                 pid = os.posix_spawn("/bin/sh", command, BARE | variables(index), setsid=True)
                 running[pid], states[index] = index, "running"
+                make_next(states)
                 known[number].setdefault("pids", {})[index] = pid
         time.sleep(0.1)
     os._exit(0)
 
 
+def make_next(states):
+    if index := next((index for index, state in states.items() if state == "unmade"), None):
+        states[index] = "pending"
+
+
 def listing(number, unknown, status=1):
+    """Only LSF remembers a job that has ended."""
     with jobs() as known:
         job = known.get(number)
-    if not job or set(job["states"].values()) == {"done"}:
+    if not job or (set(job["states"].values()) == {"done"} and SCHEDULER != "lsf"):
         fail(unknown, status)
-    return job["name"], job["states"].items()
+    return job["name"], [pair for pair in job["states"].items() if pair[1] != "unmade"]
 
 
 def kill(number, indices):
     """Without indices, the whole job."""
     with jobs() as known:
-        job = known[number]
-        for index in map(str, indices or job["states"]):
-            if job["states"][index] == "running":
-                os.killpg(job["pids"][index], 9)
-            job["states"][index] = "done"
+        states = known[number]["states"]
+        for index in map(str, indices or states):
+            if states[index] == "running":
+                os.killpg(known[number]["pids"][index], 9)
+            elif states[index] == "pending":
+                make_next(states)
+            elif states[index] == "unmade":
+                continue
+            states[index] = "done"
 
 
 def expand(spans):
@@ -107,12 +142,31 @@ def expand(spans):
     return [index for span in ends for index in range(int(span[0]), int(span[-1]) + 1)]
 
 
+def lsf_lsid():
+    print(f"IBM Spectrum LSF Standard {version('10.1.0.13')}, Apr 15 2022")
+
+
+def lsf_bparams():
+    need("-a", *ARGUMENTS)
+    print(f"\tRESOURCE_RESERVE_PER_TASK = {'Y' if has('per_task') else 'N'}")
+
+
+def lsf_reserved(pattern, tasks):
+    """How much of a resource each element takes."""
+    found = re.search(rf"{pattern}(\d+)(?:MB)?(/host)?", " ".join(ARGUMENTS))
+    if found and found[2] and is_before(10, 1, 0, 9):
+        fail("Bad resource requirement syntax. Job not submitted.", 255)
+    return found and int(found[1]) * (tasks if has("per_task") and not found[2] else 1)
+
+
 def lsf_bsub():
-    options = dict(getopt.getopt(ARGUMENTS, "J:o:n:R:M:W:q:P:")[0])
+    words = ["-G" if word == "-gpu" else word for word in ARGUMENTS]
+    options = dict(getopt.getopt(words, "J:o:n:R:M:W:q:P:G:")[0])
+    reserved = [lsf_reserved(name, int(options.get("-n", 1))) for name in ("num=", "mem=")]
     name, count, at_once = need(r"([\w.-]+)\[1-(\d+)\](?:%(\d+))?", options["-J"]).groups()
     need(r"(\d+:)?\d+", options.get("-W", "1"))
     need(r"\d+[KMG]B", options.get("-M", "1MB"))
-    script, number = sys.stdin.read(), create(name=name)
+    script, number = sys.stdin.read(), create(name=name, reserved=reserved)
     ours = {"LSB_JOBID": number, "LSB_DJOB_NUMPROC": options.get("-n", "1")}
     enqueue(number, count, at_once, lambda _: script, lambda i: ours | {"LSB_JOBINDEX": i})
     queue = f"queue <{options['-q']}>" if "-q" in options else "default queue <normal>"
@@ -121,6 +175,10 @@ def lsf_bsub():
 
 def lsf_bjobs():
     number = need(r"-noheader -o jobindex stat job_name (\d+)", " ".join(ARGUMENTS))[1]
+    if has("unlisted"):
+        with open(f"{FOLDER}/unlisted", "a") as file:
+            print(number, file=file)
+        fail(f"Job <{number}> is not found", 255)
     name, states = listing(number, f"Job <{number}> is not found", 255)
     for index, state in states:
         print(index, {"pending": "PEND", "running": "RUN"}.get(state, "DONE"), f"{name}[{index}]")
@@ -131,16 +189,16 @@ def lsf_bkill():
     kill(number, spans and expand(spans))
 
 
-def qsub(version, letters, flag, resources, variables):
+def qsub(banner, letters, flag, resources, variables):
     if ARGUMENTS == ["--version"]:
-        print(version, file=sys.stdout if SCHEDULER == "pbs" else sys.stderr)
+        print(banner, file=sys.stdout if SCHEDULER == "pbs" else sys.stderr)
         return
     pairs = getopt.getopt(ARGUMENTS, f"N:S:j:o:r:l:q:A:{letters}")[0]
     options = dict(pairs)
     asked = [need(rf"walltime=\d+:\d\d:\d\d|{resources}", v)[0] for k, v in pairs if k == "-l"]
     cpus = [*re.findall(r"(?:ncpus|ppn)=(\d+)", " ".join(asked)), "1"][0]
     count, at_once = need(r"1-(\d+)(?:%(\d+))?", options.get(flag, "1-1")).groups()
-    if SCHEDULER == "pbs" and flag in options and count == "1":
+    if SCHEDULER == "pbs" and flag in options and (count == "1" or (at_once and is_before(21))):
         fail("qsub: illegal -J value", 2)
     script, number = sys.stdin.read(), create(name=options["-N"], plain=flag not in options)
 
@@ -155,7 +213,7 @@ def qsub(version, letters, flag, resources, variables):
 
 def pbs_qsub():
     chunk = r"select=1(:(ncpus=\d+|ngpus=\d+|mem=\d+mb))+"
-    qsub("pbs_version = 22.05.11", "J:", "-J", chunk, ("PBS_ARRAY_INDEX", "NCPUS"))
+    qsub(f"pbs_version = {version('22.05.11')}", "J:", "-J", chunk, ("PBS_ARRAY_INDEX", "NCPUS"))
 
 
 def torque_qsub():
@@ -182,7 +240,14 @@ def pbs_qdel():
         kill(number, index and [index])
 
 
-torque_qstat, torque_qdel = pbs_qstat, pbs_qdel
+torque_qstat = pbs_qstat
+
+
+def torque_qdel():
+    if ARGUMENTS[0] != "-t":
+        return pbs_qdel()
+    spans, number = need(r"-t ([\d,-]+) (\d+)\[\]\.head", " ".join(ARGUMENTS)).groups()
+    return kill(number, expand(spans))
 
 
 def hpcpack_job():

@@ -4,12 +4,14 @@ import base64
 import json
 import os
 import shutil
+from collections import Counter
 
 import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import records
+from swimpool.launchers import ec2 as launcher
+from swimpool.launchers import keeper, records, visibility
 from tests.launchers.conftest import directory_at, output_of, state
 from tests.launchers.test_contract import ARGUMENTS, REPORT
 
@@ -91,6 +93,46 @@ def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
     assert state(directory) == (0, 1), "running instances are not cancelled"
     ec2.terminate_instances(InstanceIds=instances)
     assert state(directory) == (0, 0)
+
+
+def test_keep_waits_for_unlisted_instances_and_counts_only_those_that_started(
+    ec2, farm, monkeypatch
+):
+    """moto starts one instance, whatever is asked for. Each is listed late, and then ends."""
+    questions, real, alive = Counter(), launcher._instances, []
+
+    def late(client, array, reservation):
+        questions[reservation] += 1
+        found = real(client, array, reservation)
+        if questions[reservation] > 4:
+            client.terminate_instances(InstanceIds=list(found))
+        alive.append(sum(count <= 4 for count in questions.values()))
+        return found if questions[reservation] > 3 else {}
+
+    monkeypatch.setattr(launcher, "_instances", late)
+    for name in ("POLL_S", "LAST_PAUSE_S"):
+        monkeypatch.setattr(keeper, name, 0.001)
+    monkeypatch.setattr(keeper, "MAX_BARREN_ROUNDS", 100)
+    arguments = ["-n", "3", "--keep", "2", "--run", "run", str(farm.write(""))]
+    result = CliRunner().invoke(main, ["launch", *OPTIONS, *arguments])
+    assert result.exit_code == 4, result.output
+    assert "room for only 1 of 2" in result.output
+    assert len(questions) == 3
+    assert max(alive) == 2
+    assert min(questions.values()) > 4, "none was written off before it had ended"
+
+
+def test_an_instance_that_is_listed_late_is_still_cancelled(ec2, farm, monkeypatch):
+    [instance], _ = launch(ec2, "-n", "1", "--run", "run", str(farm.write("")))
+    [record] = records.read(directory_at(farm.run))
+    answers = iter([{}, {}, {instance: "pending"}])
+    with monkeypatch.context() as patch:
+        patch.setattr(launcher, "_instances", lambda *_: next(answers))
+        patch.setattr(visibility, "POLL_S", 0)
+        launcher.Ec2().cancel(record.array, record.job)
+    assert state(directory_at(farm.run)) == (0, 0)
+    older = record.job.rpartition("/")[0]  # as the first release wrote it
+    assert launcher.Ec2().state(record.array, older) == (0, 0)
 
 
 def test_with_no_shared_folder_only_our_variables_travel(ec2, cluster, farm, monkeypatch):

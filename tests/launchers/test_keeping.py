@@ -32,6 +32,19 @@ def test_a_lost_element_is_replaced_and_the_output_is_shown_once(keep, cluster, 
     assert len(cluster.attempts()) == 2
 
 
+def test_a_job_that_is_listed_late_is_not_submitted_again(keep, cluster, farm):
+    unlisted = cluster.desk / "unlisted"
+    for path in (unlisted, cluster.desk / "hold"):
+        path.touch()
+    keeper = keep(5)
+    wait_for(lambda: len(unlisted.read_text().split()) > 3 or not keeper.alive, "some questions")
+    assert len(cluster.attempts()) == 1
+    farm.open("calls")
+    for path in (unlisted, cluster.desk / "hold"):
+        path.unlink()
+    assert (keeper.wait(), keeper.out) == (0, OUTPUT)
+
+
 def test_killing_the_keeper_harms_nothing(keep, farm):
     keeper = keep(5)
     farm.wait_for_notes(1)

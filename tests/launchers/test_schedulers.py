@@ -5,7 +5,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from click.testing import CliRunner
 
+from swimpool.cli import main
 from swimpool.launchers import records
 from tests.farm import wait_for
 from tests.launchers.conftest import OUTPUT, SQUARES, directory_at, output_of, sh, wait_for_state
@@ -81,16 +83,62 @@ def test_slurm_refuses_too_large_an_array_and_takes_it_by_keep(cluster, farm):
     assert (kept.wait(), kept.out) == (0, OUTPUT)
 
 
+def add_parallel_environment(farm):
+    path = farm.folder / "pe"
+    path.write_text(PARALLEL_ENVIRONMENT)
+    sh("qconf", "-Ap", path)
+    sh("qconf", "-aattr", "queue", "pe_list", "threads", "all.q")
+
+
+@in_rig("gridengine")
+def test_grid_engine_takes_no_more_gpus_than_were_asked_for(cluster, farm, monkeypatch):
+    import drmaa
+
+    add_parallel_environment(farm)
+    complexes = farm.folder / "complexes"
+    complexes.write_text(f"{sh('qconf', '-sc')}\ngpu gpu INT <= YES YES 0 0\n")  # for each slot
+    sh("qconf", "-Mc", complexes)
+    sh("qconf", "-mattr", "exechost", "complex_values", "gpu=4", "node1")
+    monkeypatch.chdir(farm.folder)
+    monkeypatch.setattr(drmaa.Session, "drmsInfo", "OCS 9.0.10")
+    farm.write('note("")\nhold("never")')
+    for options in (["--cpus", "4"], ["--option", "-pe threads 3"], ["--cpus", "2", "--on=drmaa"]):
+        result = CliRunner().invoke(main, ["launch", "-n1", "--gpus=1", *options, "sweep.py"])
+        assert result.exit_code == 0, result.output
+    farm.wait_for_notes(3)
+    free = re.search(r"hc:gpu=(\S+)", sh("qhost", "-F", "gpu"))[1]
+    assert float(free) == pytest.approx(1, abs=1e-4)
+
+
+@in_rig("slurm", RIG_GPUS=4)
+def test_slurm_s_gpus_reach_elements_and_ranks_and_no_two_share_one(cluster, farm):
+    farm.write("""
+    from swimpool.discovery.allowance import allowance
+    from swimpool.discovery.schedulers import detect
+    note(" ".join(allowance(detect(os.environ), os.environ).gpus), sys.argv[1])
+    hold(sys.argv[1])
+    """)
+
+    def shares(log):
+        found = sorted(note.what.split() for note in farm.wait_for_notes(2, log))
+        farm.open(log)
+        return found
+
+    cluster.launch("-n", 2, "--gpus", 2, "sweep.py", "array")
+    assert shares("array") == [["0", "1"], ["2", "3"]]
+    farm.spawn("srun", "-n2", "--gres=gpu:4", "python", "sweep.py", "together")
+    assert shares("together") == [["0", "2"], ["1", "3"]]
+    farm.spawn("srun", "-n2", "--gpus-per-task=2", "python", "sweep.py", "each")
+    assert shares("each") == [["0", "1"], ["2", "3"]]
+
+
 @in_rig("gridengine")
 def test_grid_engine_gives_cpus_through_a_parallel_environment(cluster, farm):
     farm.write("print(os.environ['NSLOTS'])")
     refused = cluster.start("-n", 1, "--cpus", 2, "sweep.py")
     assert refused.wait() == 1
     assert "--option '-pe smp 4'" in refused.err
-    path = farm.folder / "pe"
-    path.write_text(PARALLEL_ENVIRONMENT)
-    sh("qconf", "-Ap", path)
-    sh("qconf", "-aattr", "queue", "pe_list", "threads", "all.q")
+    add_parallel_environment(farm)
     directory = cluster.launch("-n", 1, "--cpus", 2, "--queue", "all.q", "sweep.py")
     wait_for_state(directory, (0, 0))
     assert [log.read_text() for log in Path(directory.logs).iterdir()] == ["2\n"]

@@ -1,6 +1,7 @@
 #!/bin/bash
 # slurm.sh COMMAND...: a Slurm cluster of one node, node1.
 #   RIG_CPUS=16       the CPUs that Slurm believes the node has
+#   RIG_GPUS=0        its GPUs, which are only names
 #   RIG_KILL_WAIT=5   seconds between SIGTERM and SIGKILL
 source "$(dirname "$0")/common.sh"
 prepare() { packages munge slurm-client slurmctld slurmd; }
@@ -16,7 +17,8 @@ export SLURM_CONF=$RIG_DIR/slurm.conf
 mkdir "$RIG_DIR"/{controller,node}
 cat >"$SLURM_CONF" <<END
 ClusterName=rig
-NodeName=node1 CPUs=${RIG_CPUS:-16} RealMemory=4096
+NodeName=node1 CPUs=${RIG_CPUS:-16} RealMemory=4096 Gres=gpu:${RIG_GPUS:-0}
+GresTypes=gpu
 PartitionName=main Nodes=ALL Default=YES State=UP MaxTime=INFINITE
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
@@ -41,6 +43,10 @@ TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
 END
+for ((n = 0; n < ${RIG_GPUS:-0}; n++)); do
+    ln -s /dev/null "$RIG_DIR/gpu$n"
+    echo "Name=gpu File=$RIG_DIR/gpu$n"
+done >"$RIG_DIR/gres.conf"
 # Without this, slurmd looks for cgroups even though it uses none.
 echo "CgroupPlugin=cgroup/v1" >"$RIG_DIR/cgroup.conf"
 
