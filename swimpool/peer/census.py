@@ -5,6 +5,7 @@ from collections import deque
 
 from swimpool.p2p.swim.membership import State
 from swimpool.p2p.wire import PeerId
+from swimpool.stealing.overdue import OverdueCalls, is_running, numbered
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.seed import Seed
 from swimpool.store.summary import MAX_BENCHED, PeerSummary, Summary
@@ -16,7 +17,8 @@ MAX_RUNNING_SHOWN = 4  # for each peer
 
 
 class Census:
-    def __init__(self, peer: Peer) -> None:
+    def __init__(self, peer: Peer, overdue: OverdueCalls) -> None:
+        self._overdue = overdue
         self._peer = peer
         self._term = 0
         self._samples: deque[tuple[float, int]] = deque(maxlen=MAX_SAMPLES)
@@ -54,6 +56,8 @@ class Census:
             waiting=tuple(seed.requeuer.fitness.reasons()),
             warnings=tuple(ledger.warnings),
             reused=ledger.reused,
+            overdue=tuple(self._overdue.oldest.values()),
+            overdue_calls=self._overdue.count,
         )
 
     def _rate(self, term: int, done: int, now: float) -> float:
@@ -74,13 +78,10 @@ class Census:
 
 
 def _running(seed: Seed) -> dict[PeerId, list[str]]:
-    """A call goes by its number in its job: the peer does not unpickle arguments."""
     found: dict[PeerId, list[str]] = {}
     for job, started in seed.ledger.started():
-        span = started.span
-        holds = seed.recovery.holders.within(span.job, span.start, span.stop)
-        if span.stop - span.start == 1 and any(hold.peer == started.peer for _, _, hold in holds):
+        if is_running(seed, started):
             calls = found.setdefault(started.peer, [])
             if len(calls) < MAX_RUNNING_SHOWN:
-                calls.append(f"{job.name} #{span.start}" if job.count > 1 else job.name)
+                calls.append(numbered(job, started.span))
     return found

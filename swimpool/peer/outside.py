@@ -9,6 +9,7 @@ import trio
 from swimpool.discovery.meeting import network_name
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.transport.limits import claim_limits
 from swimpool.p2p.transport.transport import Transport, listen
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
 from swimpool.peer.asides import CODEC, Inquire, Printed, Referral
@@ -16,8 +17,10 @@ from swimpool.peer.census import Census
 from swimpool.peer.homes import DirectoryHome, Home, NetworkHome
 from swimpool.peer.lanes import Log
 from swimpool.peer.protocol import Configure, Sharing
+from swimpool.peer.spawning import FILES_PER_WORKER
 from swimpool.stealing import io
 from swimpool.stealing.config import Storage
+from swimpool.stealing.overdue import OverdueCalls
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Ending, Parting
@@ -44,7 +47,14 @@ class Outside:
         self._forwarding = sharing.forward_output
         self._token = trio.lowlevel.current_trio_token()
         self._transport = Transport(
-            me, sockets, credentials, CODEC, self._on_network, log.say, on_batch=self._on_batch
+            me,
+            sockets,
+            credentials,
+            CODEC,
+            self._on_network,
+            log.say,
+            on_batch=self._on_batch,
+            limits=claim_limits(reserved_files=FILES_PER_WORKER * self.config.workers),
         )
         self.sending = self._transport.batch
         # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
@@ -71,12 +81,13 @@ class Outside:
         self,
         nursery: trio.Nursery,
         peer: Peer,
+        overdue: OverdueCalls,
         handle: Callable[[io.Event], None],
         pump: Callable[[], None],
     ) -> None:
         """`handle` takes an event, and `pump` is called after a batch of them."""
         self._peer, self._handle, self._pump = peer, handle, pump
-        self._census = Census(peer)
+        self._census = Census(peer, overdue)
         self.home.start(nursery, self._transport)
         nursery.start_soon(self._transport.run)
         for event in self._early:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 from swimpool.discovery.allowance import Allowance
 from swimpool.packing import Packer
 from swimpool.stealing.config import Config, Storage
+from swimpool.stealing.entries import Span
 from swimpool.stealing.requests import Reply, Request
 from swimpool.stealing.terms import Launch, Parting
 
@@ -66,6 +67,19 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Overdue:
+    """The oldest of the calls that are overdue now. The script answers each with `Described`."""
+
+    calls: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Described:
+    call: Span
+    text: str  # with its arguments, which only the script unpickles
+
+
+@dataclass(frozen=True, slots=True)
 class Farewell:
     """The peer's last message."""
 
@@ -73,8 +87,8 @@ class Farewell:
     error: str = ""  # why this peer cannot work, if that is why it leaves
 
 
-ToPeer: TypeAlias = Configure | Evict | Request
-ToScript: TypeAlias = Reply | Farewell
+ToPeer: TypeAlias = Configure | Evict | Described | Request
+ToScript: TypeAlias = Reply | Overdue | Farewell
 
 TO_PEER: Packer[ToPeer] = Packer(ToPeer)
 TO_SCRIPT: Packer[ToScript] = Packer(ToScript)

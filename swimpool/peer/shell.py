@@ -16,7 +16,16 @@ from swimpool.p2p.wire import Member
 from swimpool.packing import Message
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link, Shortcut
-from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
+from swimpool.peer.monitor import Monitor
+from swimpool.peer.protocol import (
+    TO_PEER,
+    TO_SCRIPT,
+    Configure,
+    Described,
+    Evict,
+    Farewell,
+    Overdue,
+)
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
 from swimpool.stealing import io
@@ -48,9 +57,9 @@ class Shell:
         self._log = log
         self._outside = outside
         self._peer = Peer(me, config, Random(), trio.current_time())
+        self._monitor = Monitor(self._peer, config.shared, log.say, self._tell_script)
         self._timer = trio.CancelScope()
         self._exit: io.Exit | None = None
-        self._cause = ""  # why this peer cannot work
         self._unpolled = False
         self._sending = outside.sending if outside else contextlib.nullcontext
         self._congested = False
@@ -75,8 +84,10 @@ class Shell:
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
+            nursery.start_soon(self._monitor.run, self._workers)
             if self._outside:
-                self._outside.start(nursery, self._peer, self._handle, self._on_news)
+                overdue = self._monitor.overdue
+                self._outside.start(nursery, self._peer, overdue, self._handle, self._on_news)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
@@ -120,6 +131,10 @@ class Shell:
         elif self._peer.deadline < self._timer.deadline or self._outside:
             self._timer.deadline = self._peer.deadline
 
+    def _tell_script(self, message: Overdue) -> None:
+        self._script.queue(TO_SCRIPT.pack(message))
+        self._script.push()
+
     def _set_congested(self, is_so: bool) -> None:
         if is_so != self._congested:
             self._congested = is_so
@@ -132,7 +147,7 @@ class Shell:
             if isinstance(effect, Lead) and self._outside:
                 alone = not self._peer.membership.live
                 if refusal := self._outside.home.on_lead(effect.term, alone):
-                    self._cause, self._exit = refusal, io.Exit(Parting.DISMISSED)
+                    self._exit = io.Exit(Parting.DISMISSED, cause=refusal)
                     return
             self._script.queue(TO_SCRIPT.pack(effect))
         elif isinstance(effect, io.Say):
@@ -150,6 +165,8 @@ class Shell:
                         self._handle(io.Evicted(warned=True))
                     case Finish() if self._outside:
                         self._outside.home.on_finish(request)
+                    case Described(call, text):
+                        self._monitor.overdue.describe(call, text)
                     case Configure():
                         raise ValueError("a peer is configured once")
                     case _:
@@ -183,6 +200,12 @@ class Shell:
                 else:
                     self._handle_soon(io.Evicted(warned=True))
 
+    def _cause(self, exit: io.Exit) -> str:
+        """Why this peer cannot work, if that is why it leaves."""
+        if (broken := self._peer.crew.roster.broken) and not exit.end:
+            return f"this peer cannot start a worker. The last {broken}"
+        return exit.cause
+
     async def _close(self, exit: io.Exit) -> None:
         gently = exit.parting is not Parting.EVICTED or not self._outside
         async with trio.open_nursery() as nursery:
@@ -191,9 +214,7 @@ class Shell:
                 with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
-        if (broken := self._peer.crew.roster.broken) and not exit.end:
-            self._cause = f"this peer cannot start a worker. The last {broken}"
-        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._cause)
+        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._cause(exit))
         self._script.queue(TO_SCRIPT.pack(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()

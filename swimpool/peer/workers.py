@@ -19,6 +19,7 @@ from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
+from swimpool.peer.suspension import StopDetector
 from swimpool.stealing import io
 from swimpool.stealing.entries import Outcome, Recorded
 from swimpool.stealing.names import BlobId, blob_size
@@ -48,6 +49,8 @@ class _Worker:
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
         self.ready = False
+        self.stop_detector = StopDetector(self.pid)
+        self.stopped = False
         self.scope = trio.CancelScope()
 
     def read_prints(self) -> bool:
@@ -59,6 +62,13 @@ class _Worker:
             if not self.ready:
                 self.early_prints = (self.early_prints + data)[-MAX_LAST_LINE_BYTES:]
         return True
+
+    def halt(self) -> int:
+        """Lets it start no more calls. Returns the serial number that it has reached."""
+        self.cells[wire.HALT] = 1
+        with contextlib.suppress(OSError):  # the system call also orders the two accesses
+            os.write(self.nudge, b".")
+        return self.cells[wire.REACHED]
 
     def dismiss(self, *, last: bool) -> None:
         """Its task then closes it: a descriptor must outlive whatever waits on it."""
@@ -116,14 +126,18 @@ class Workers:
         elif isinstance(effect, io.KillWorker):
             families.kill_family(worker.pid)
         else:
-            worker.cells[wire.HALT] = 1
-            with contextlib.suppress(OSError):  # the system call also orders the two accesses
-                os.write(worker.nudge, b".")
-            self._handle(io.Halted(worker.number, worker.cells[wire.REACHED]))
+            self._handle(io.Halted(worker.number, worker.halt()))
 
     def push(self) -> None:
         while self._fed:
             self._fed.pop().push()
+
+    def look_for_stops(self) -> None:
+        """Call now and then. An idle worker holds nothing up until it is given a call."""
+        for worker in self._workers.values():
+            if worker.chunks or not worker.ready:
+                self._set_stopped(worker, worker.stop_detector.look())
+        self._pump()
 
     def reap(self) -> None:
         """Call on SIGCHLD. Orphans of calls come here too."""
@@ -194,6 +208,8 @@ class Workers:
                 await trio.sleep_forever()
 
     def _take(self, worker: _Worker, messages: deque[Message]) -> None:
+        if worker.stopped:
+            self._set_stopped(worker, False)
         while messages:
             match wire.NEWS.unpack(messages.popleft()):
                 case wire.Done(count, raised, body, seconds):
@@ -214,6 +230,19 @@ class Workers:
                 case wire.Ready():
                     worker.ready = True
                     self._handle(io.WorkerReady(worker.number))
+
+    def _set_stopped(self, worker: _Worker, is_so: bool) -> None:
+        """A private run waits for it: the user is at hand, and may be debugging it."""
+        if is_so == worker.stopped:
+            return
+        worker.stopped, shared = is_so, bool(self._on_prints)
+        if is_so:
+            fate = "other workers may take over its calls" if shared else "its calls wait for it"
+            self._say(f"a worker is stopped, and {fate}. `kill -CONT {worker.pid}` wakes it.")
+        if shared and is_so:
+            self._handle(io.WorkerStopped(worker.number, worker.halt()))
+        elif shared:
+            self._handle(io.WorkerContinued(worker.number))
 
     def _warn(self, text: str) -> None:
         """Once for all of this peer's workers."""

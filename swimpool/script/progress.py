@@ -25,6 +25,7 @@ class Tally:
     def __init__(self) -> None:
         self.submitted = self.over = 0
         self.busy = threading.Event()  # set with each submission
+        self.overdue = False  # some call is, so the time to go is anybody's guess
         self.closed = False
         self.on_rest: Callable[[], None] = lambda: None
 
@@ -64,7 +65,7 @@ def _watch(tally: Tally, display: "_Bar | _Lines") -> None:
             done, total, now = tally.over - base, tally.submitted - base, time.monotonic()
             if done < total:
                 active = now
-                display.show(done, total, now - began)
+                display.show(done, total, now - began, tally.overdue)
             elif tally.busy.is_set():
                 active = now
             if tally.over == tally.submitted:
@@ -73,9 +74,11 @@ def _watch(tally: Tally, display: "_Bar | _Lines") -> None:
         base = tally.over
 
 
-def _figures(done: int, total: int, elapsed_s: float) -> str:
+def _figures(done: int, total: int, elapsed_s: float, overdue: bool) -> str:
     text = f"{done:,}/{total:,} calls"
-    if done:
+    if overdue:
+        text += ", at least one overdue"
+    elif done:
         rate = done / elapsed_s
         text += f", {rate:,.0f}/s" if rate >= 10 else f", {60 * rate:.3g}/min"
         text += f", {_duration((total - done) / rate)} to go"
@@ -98,10 +101,10 @@ class _Lines:
     def hide(self) -> None:
         pass
 
-    def show(self, done: int, total: int, elapsed_s: float) -> None:
+    def show(self, done: int, total: int, elapsed_s: float, overdue: bool) -> None:
         if elapsed_s >= self._next_s:
             self._next_s += min(self._next_s, LAST_LINE_S)
-            process.say(_figures(done, total, elapsed_s))
+            process.say(_figures(done, total, elapsed_s, overdue))
 
 
 class _Bar:
@@ -126,7 +129,7 @@ class _Bar:
                 self._drawn = False
                 process.write_all(2, b"\r")  # it erases the line first
 
-    def show(self, done: int, total: int, elapsed_s: float) -> None:
+    def show(self, done: int, total: int, elapsed_s: float, overdue: bool) -> None:
         if elapsed_s < BAR_AFTER_S or not _in_foreground():
             return
         from rich.console import Console
@@ -136,7 +139,7 @@ class _Bar:
         console = Console(stderr=True)
         if console.is_dumb_terminal:
             return
-        figures = _figures(done, total, elapsed_s)
+        figures = _figures(done, total, elapsed_s, overdue)
         row = Table.grid(padding=(0, 1))
         width = min(40, console.width - len(figures) - 2)
         row.add_row(*[ProgressBar(total, done, width)] * (width >= 5), figures[: console.width - 1])

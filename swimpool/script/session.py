@@ -8,7 +8,8 @@ from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 
 from swimpool.capture.calls import Block
-from swimpool.peer.protocol import Farewell, ToScript
+from swimpool.capture.describing import describe_call
+from swimpool.peer.protocol import Described, Farewell, Overdue, ToScript
 from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
 from swimpool.script.progress import Tally
@@ -159,6 +160,12 @@ class Session:
                 if known := self._routes.get(span.job):
                     for _, _, route in known[1].within(span.start, span.stop):
                         route.sink.started()
+        elif isinstance(message, Overdue):
+            self.tally.overdue = bool(message.calls)
+            for call in message.calls:
+                if known := self._routes.get(call.job):
+                    text = describe_call(known[0].name, known[0].inputs, call.start)
+                    self.channel.send(Described(call, text))
         elif isinstance(message, Farewell):
             self._cause = message.error
 

@@ -12,6 +12,7 @@ from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member
 from swimpool.stealing.entries import Benched
+from swimpool.stealing.overdue import OverdueCall
 from swimpool.stealing.requests import Reused
 from swimpool.stealing.terms import Claim
 from swimpool.store.terms import Terms
@@ -46,6 +47,8 @@ class Summary:
     waiting: tuple[str, ...] = ()  # why some calls can run on no live peer
     warnings: tuple[str, ...] = ()
     reused: Reused | None = None
+    overdue: tuple[OverdueCall, ...] = ()  # the oldest
+    overdue_calls: int = 0  # all of them
 
     @property
     def workers(self) -> int:

@@ -17,8 +17,17 @@ from swimpool.views.elements import idle_elements
 from swimpool.views.runs import shown_path
 from swimpool.views.standing import Standing
 from swimpool.views.state import State
-from swimpool.views.status import benched, is_on, listed_peers, waiting
-from swimpool.views.text import counted, duration, natural, one_line, printable, rate, reuse_line
+from swimpool.views.status import benched, is_on, listed_peers, overdue, waiting
+from swimpool.views.text import (
+    counted,
+    duration,
+    natural,
+    one_line,
+    overdue_line,
+    printable,
+    rate,
+    reuse_line,
+)
 
 if TYPE_CHECKING:
     from swimpool.views.failures import Failures
@@ -27,6 +36,7 @@ if TYPE_CHECKING:
 MAX_PEERS = 24  # rows, unless hosts are named
 MAX_HOSTS = 8
 MAX_CAUSES = 4  # of elements' failures in `status`; `failures` has all
+MAX_OVERDUE = 4
 MAX_BAR_CELLS = 48
 MAX_HOST_CELLS = 32
 PIPE_CELLS = 160  # a pipe or a file has no width
@@ -79,6 +89,10 @@ def status(standing: Standing, hosts: tuple[str, ...], rows: int | None = None) 
         parts += _progress(standing, summary, colour)
     if standing.led:
         parts += _peers(standing, hosts, rows or (None if hosts else MAX_PEERS))
+    if summary and (late := overdue(standing)[:MAX_OVERDUE]):
+        parts += ["", *(_line(f"overdue: {overdue_line(call)}", "yellow") for call in late)]
+        if more := summary.overdue_calls - len(late):
+            parts.append(Text(f"and {more:,} more", "dim"))
     for reason in waiting(standing):
         parts += ["", _text(f"waiting: {reason}", "yellow")]
     for warning in summary.warnings if summary else ():

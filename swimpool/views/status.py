@@ -1,8 +1,10 @@
 """What `swimpool status` tells, as plain values. The names are those of its JSON."""
 
+from dataclasses import asdict
 from typing import Any
 
 from swimpool.stealing.needs import host_key
+from swimpool.stealing.overdue import OverdueCall
 from swimpool.store.summary import PeerSummary
 from swimpool.views.elements import idle_elements
 from swimpool.views.standing import Standing
@@ -37,6 +39,7 @@ def as_fields(standing: Standing, hosts: tuple[str, ...]) -> dict[str, Any]:
         "benched": benched(standing),
         "elements": [group.as_fields() for group in idle_elements(standing.run, standing.state)],
         "waiting": waiting(standing),
+        "overdue": [asdict(call) | {"element": call.element or None} for call in overdue(standing)],
         "warnings": list(summary.warnings) if summary else [],
         "reused": reused.calls if reused else summary and 0,
         "reused_since": reused and reused.oldest_unix_s,
@@ -47,6 +50,10 @@ def waiting(standing: Standing) -> list[str]:
     """Why some calls can run on no live peer."""
     unended = standing.state in (State.RUNNING, State.INCOMPLETE)
     return list(standing.summary.waiting) if standing.summary and unended else []
+
+
+def overdue(standing: Standing) -> tuple[OverdueCall, ...]:
+    return standing.summary.overdue if standing.summary and standing.led else ()
 
 
 def benched(standing: Standing) -> list[dict[str, Any]]:

@@ -2,6 +2,10 @@
 
 import re
 import time
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from swimpool.stealing.overdue import OverdueCall
 
 # Control characters, what reorders a line, and surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -44,6 +48,14 @@ def reuse_line(calls: int, oldest_unix_s: float) -> str:
     return (
         f"reused {counted(calls, 'result')} of earlier launches, up to {age(oldest_unix_s)} old. "
         "With --fresh, `swimpool launch` and `swimpool sh` compute everything again."
+    )
+
+
+def overdue_line(overdue: "OverdueCall") -> str:
+    where = overdue.host + f" (element {overdue.element})" * bool(overdue.element)
+    return (
+        f"{overdue.call} has run for {duration(round(overdue.seconds))} on {where}, while the "
+        f"longest of its kind took {duration(overdue.longest_s)}"
     )
 
 
