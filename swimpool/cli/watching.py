@@ -82,12 +82,12 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
     """Wait until a run ends, and show how it did."""
     from swimpool.views.runs import find_run, shown_path
-    from swimpool.views.standing import PATIENCE_S, watch
+    from swimpool.views.standing import PATIENCE_S, watch_and_publish
     from swimpool.views.text import one_line
 
     found, announced = find_run(run), False
     patience_s = PATIENCE_S if patience_s is None else patience_s
-    for standing in _explained(watch(found, patience_s, LOOK_EVERY_S)):
+    for standing in _explained(watch_and_publish(found, patience_s, LOOK_EVERY_S)):
         if standing.led and not announced:
             announced = True
             say(f"waiting for {one_line(shown_path(found.name))} to end")

@@ -25,4 +25,11 @@ class Referral:
     seed: Member | None
 
 
-CODEC: Codec[object] = Codec(Message | Printed | Inquire | Referral | Summary)
+@dataclass(frozen=True, slots=True)
+class OtherDirectory:
+    """From the seed, to a peer that was started on a copy of its run directory."""
+
+    path: str  # the seed's
+
+
+CODEC: Codec[object] = Codec(Message | Printed | Inquire | Referral | OtherDirectory | Summary)

@@ -2,6 +2,7 @@
 
 import socket
 from collections.abc import Callable
+from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -13,7 +14,8 @@ from swimpool.discovery.meeting import CONTACTS
 from swimpool.discovery.rendezvous import has_entered
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.transport import Transport
-from swimpool.p2p.wire import Loss, Member, PeerId, StreamLost
+from swimpool.p2p.wire import Loss, Member, StreamLost
+from swimpool.peer.asides import OtherDirectory
 from swimpool.peer.disk import Disk
 from swimpool.peer.lanes import Lane, Log
 from swimpool.peer.prints import StdoutCopy
@@ -40,15 +42,14 @@ class DirectoryHome:
         stdout: int,
         log: Log,
         post: Post,
-        secret: bytes = b"",
+        secret: bytes,
     ) -> None:
         self._log = log
         self._post = post
         self._stdout = stdout
         self._copy: StdoutCopy | None = None
         self._directory = RunDirectory(path, Files(log.say, persistent=True))
-        if secret:
-            self._directory.bind(secret)
+        self._directory.bind(secret)
         self.failure = ""  # why this peer had to leave
         self._closed = False
         self._heard = {me.id}
@@ -58,7 +59,7 @@ class DirectoryHome:
         self.output = f"its output is {self._directory.stdout}"
 
     def start(self, nursery: trio.Nursery, transport: Transport) -> None:
-        pass
+        self._transport, self._token = transport, trio.lowlevel.current_trio_token()
 
     def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
         self._disk.carry_out(effect)
@@ -72,21 +73,14 @@ class DirectoryHome:
     def on_lost(self, lost: StreamLost) -> None:
         pass
 
-    def check_peer(self, peer: PeerId, refuse: Callable[[str], None]) -> None:
-        """Calls `refuse` with this directory's path if the peer was started on a copy of it.
+    def check_peer(self, peer: Member) -> None:
+        """The seed sends away a peer that was started on a copy of this directory.
 
         A copy has the same credentials and lists the same peers, so nothing else keeps it out.
         """
-
-        def check() -> None:
-            if not has_entered(self._directory, peer):
-                self._directory.files.confirm()
-                token.run_sync_soon(refuse, self._directory.path)
-
-        if peer not in self._heard:
-            self._heard.add(peer)
-            token = trio.lowlevel.current_trio_token()
-            self._checks.add(check)
+        if peer.id not in self._heard:
+            self._heard.add(peer.id)
+            self._checks.add(partial(self._check_peer, peer))
 
     def on_refused(self, seed: Member, original: str) -> None:
         self._leave(
@@ -107,12 +101,18 @@ class DirectoryHome:
 
     async def close(self) -> None:
         self._closed = True
-        copied, token = trio.Event(), trio.lowlevel.current_trio_token()
+        copied = trio.Event()
         if self._copy:
-            self._copy.finish(lambda: token.run_sync_soon(copied.set))
+            self._copy.finish(lambda: self._token.run_sync_soon(copied.set))
         await self._disk.close()
         if self._copy:
             await copied.wait()
+
+    def _check_peer(self, peer: Member) -> None:
+        if not has_entered(self._directory, peer.id):
+            self._directory.files.confirm()
+            refusal = OtherDirectory(self._directory.path)
+            self._token.run_sync_soon(self._transport.send, peer, refusal)
 
     def _on_error(self, error: Exception) -> None:
         known = isinstance(error, RunDirectoryError)
@@ -179,7 +179,7 @@ class NetworkHome:
         elif self._mdns and lost.loss in (Loss.GONE, Loss.REFUSED):
             self._mdns.forget(lost.peer)
 
-    def check_peer(self, peer: PeerId, refuse: Callable[[str], None]) -> None:
+    def check_peer(self, peer: Member) -> None:
         pass
 
     def on_refused(self, seed: Member, original: str) -> None:

@@ -12,7 +12,7 @@ from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.limits import claim_limits
 from swimpool.p2p.transport.transport import Transport, listen
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
-from swimpool.peer.asides import CODEC, Inquire, Printed, Referral
+from swimpool.peer.asides import CODEC, Inquire, OtherDirectory, Printed, Referral
 from swimpool.peer.census import Census
 from swimpool.peer.homes import DirectoryHome, Home, NetworkHome
 from swimpool.peer.lanes import Log
@@ -63,7 +63,9 @@ class Outside:
         self._pump: Callable[[], None] = lambda: None
         self.home: Home
         if name is None:
-            self.home = DirectoryHome(sharing.run, me, configure.launch, stdout, log, self._post)
+            self.home = DirectoryHome(
+                sharing.run, me, configure.launch, stdout, log, self._post, sharing.secret
+            )
         else:
             self.home = NetworkHome(name, sharing.join, me, log, self._post)
             self.home.enter()
@@ -149,6 +151,12 @@ class Outside:
             if isinstance(event, Received):
                 self._on_aside(event.sender, event.message)
             return
+        elif isinstance(event.message, OtherDirectory):
+            if isinstance(event, Received):
+                self.home.on_refused(event.sender, event.message.path)
+            return
+        elif isinstance(event, Received) and self._peer.succession.seed:
+            self.home.check_peer(event.sender)
         self._handle(event)
 
     def _on_aside(self, sender: Member, message: Printed | Inquire) -> None:

@@ -1,5 +1,6 @@
 """What the script and the calls print in a shared run."""
 
+import contextlib
 import os
 import select
 import threading
@@ -7,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.writes import write_at
+from swimpool.discovery.identity import RunGone
 from swimpool.process import write_all
 
 READ_BYTES = 64 << 10
@@ -38,7 +39,8 @@ class StdoutCopy:
         os.write(self._stopper, b".")
 
     def _copy(self) -> None:
-        self._directory.files.make_folder(self._folder)
+        with contextlib.suppress(RunGone):
+            self._directory.files.make_folder(self._folder)
         self._store(b"")
         sources = select.poll()  # `select` refuses descriptors from 1,024 up
         sources.register(self._pipe, select.POLLIN)
@@ -62,9 +64,8 @@ class StdoutCopy:
         return bool(data)
 
     def _store(self, data: bytes) -> None:
-        self._directory.files.patiently(
-            "write", self._path, lambda: write_at(self._path, data, self._size, sync=False)
-        )
+        with contextlib.suppress(RunGone):  # the seed's next renewal finds that too, and it leaves
+            self._directory.files.write_at(self._path, data, self._size, sync=False)
         self._size += len(data)
 
 

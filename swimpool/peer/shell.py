@@ -202,7 +202,11 @@ class Shell:
 
     def _cause(self, exit: io.Exit) -> str:
         """Why this peer cannot work, if that is why it leaves."""
-        if (broken := self._peer.crew.roster.broken) and not exit.end:
+        if exit.end:
+            return ""
+        if self._outside and self._outside.home.failure:
+            return self._outside.home.failure
+        if broken := self._peer.crew.roster.broken:
             return f"this peer cannot start a worker. The last {broken}"
         return exit.cause
 
