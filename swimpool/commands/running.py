@@ -9,6 +9,7 @@ import time
 
 from swimpool import process
 from swimpool.capture.errors import BulkyError
+from swimpool.commands.parts import Parts
 from swimpool.commands.reading import as_bytes
 from swimpool.peer.families import kill_family
 
@@ -39,9 +40,10 @@ class CommandFailed(BulkyError):
 def sh(folder: str | None, command: str) -> bytes:
     """Returns its stdout. Its stderr is passed on as it comes."""
     shell = shutil.which("bash") or "/bin/sh"
+    parts = Parts(command, shell)
     try:
         child = subprocess.Popen(
-            [os.path.basename(shell), "-c", "--", as_bytes(command)],
+            [os.path.basename(shell), "-c", "--", parts.preamble() + as_bytes(command)],
             executable=shell,
             cwd=folder,
             stdin=subprocess.DEVNULL,
@@ -52,8 +54,9 @@ def sh(folder: str | None, command: str) -> bytes:
         raise CommandFailed(f"could not be started: {error}", None, b"", b"") from None
     with child:
         stdout, stderr = _collect(child, command)
-    status = child.returncode
+    status, failures = child.returncode, parts.failures()
     if status == 0:
+        parts.warn(failures, stderr)
         return stdout
     if -status in _EVICTING or status - 128 in _EVICTING:
         time.sleep(EVICTION_GRACE_S)
