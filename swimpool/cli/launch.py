@@ -1,7 +1,6 @@
 """`swimpool launch`."""
 
 import os
-import re
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -25,13 +24,6 @@ class _LaunchCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[_TYPED] = list(args)
         return super().parse_args(ctx, args)
-
-
-class _Script(click.Path):
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if re.fullmatch(r"python[\d.]*", os.path.basename(value)):
-            self.fail(f"Leave out {value!r}: elements use swimpool's own Python.", param, ctx)
-        return super().convert(value, param, ctx)
 
 
 def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | None], int | None]:
@@ -96,6 +88,19 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
 )
 @click.option("--hostfile", metavar="FILE", help="For ssh: a file with one host on each line.")
 @click.option(
+    "--setup",
+    metavar="COMMAND",
+    multiple=True,
+    help="Each element first runs this in bash, as in --setup 'module load gcc'. May be repeated.",
+)
+@click.option(
+    "--wrapper",
+    metavar="COMMAND",
+    default="",
+    help="Put before each element's Python, as in --wrapper 'apptainer exec image.sif'.",
+)
+@click.option("--python", metavar="PATH", help="The elements' Python.  [default: swimpool's own]")
+@click.option(
     "--run",
     metavar="DIR",
     envvar="SWIMPOOL_RUN",
@@ -112,10 +117,13 @@ def _in_units(reader: str) -> Callable[[click.Context, click.Parameter, str | No
     is_flag=True,
     help="SCRIPT is a file of shell commands, and ARGUMENTS are options of `swimpool sh`.",
 )
-@click.argument("script", type=_Script(exists=True, dir_okay=False))
+@click.option("-m", "is_module", is_flag=True, help="SCRIPT is a module, as for `python -m`.")
+@click.argument("script")
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
 def launch(script: str, arguments: tuple[str, ...], **settings: Any) -> None:
     """Run SCRIPT as a job array, with this shell's folder, environment and Python.
+
+    SCRIPT is a Python file or the name of a console script.
 
     It submits the array, prints the run directory and returns. With --keep, or on this machine, it
     stays and shows the script's output. Its status is then 0 if the run finished, 4 if it is
@@ -139,12 +147,20 @@ def _launch(
     fresh: bool,
     dry_run: bool,
     is_list: bool,
+    is_module: bool,
+    setup: tuple[str, ...],
+    wrapper: str,
+    python: str | None,
     **resources: Any,
 ) -> int:
     from swimpool.launchers import registry
     from swimpool.launchers.planning import Request, plan_script
     from swimpool.launchers.protocol import JobArray
+    from swimpool.launchers.startup import Command, Startup
 
+    if is_list and is_module:
+        raise click.UsageError("Give either -m for a module, or --sh for a file of commands.")
+    startup = Startup(os.path.expanduser(python) if python else None, setup, wrapper.strip())
     listed = _hosts(hosts, hostfile)
     on = on or ("ssh" if listed else registry.detect())
     if listed and on != "ssh":
@@ -159,8 +175,10 @@ def _launch(
     options = tuple(context.meta[_TYPED][: -len(command)])
     if is_list and "--fresh" in command[1:]:  # it means the same after the file
         fresh, command = True, (command[0], *_without_fresh(command[1:]))
-    request = Request(on, run, wanted, (*_without_fresh(options), *command), names_run, fresh)
-    plan = _plan_list(request, command) if is_list else plan_script(request, command)
+    typed = (*_without_fresh(options), *command)
+    request = Request(on, run, wanted, startup, typed, names_run, fresh)
+    script = Command(command[0], command[1:], is_module)
+    plan = _plan_list(request, command) if is_list else plan_script(request, script)
     if plan is None:
         return 0
     first = min(count, keep or count)
@@ -195,11 +213,13 @@ def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
 
 def _plan_list(request: "Request", words: tuple[str, ...]) -> "Plan | None":
     from swimpool.cli.sh import options_of, sh
-    from swimpool.commands.launching import element_command, plan_list
+    from swimpool.commands.launching import plan_list, sh_arguments
 
-    command = element_command(words[0], words[1:])
+    if not os.path.exists(words[0]):
+        raise click.UsageError(f"File {words[0]!r} does not exist.")
+    arguments = sh_arguments(words[0], words[1:])
     try:
-        flags = sh.make_context("swimpool sh", list(command[2:])).params
+        flags = sh.make_context("swimpool sh", list(arguments)).params
     except click.UsageError as error:
         raise click.UsageError(
             f"{error.format_message()}\nOptions of `swimpool launch` come before --sh, and those "
@@ -207,7 +227,7 @@ def _plan_list(request: "Request", words: tuple[str, ...]) -> "Plan | None":
         ) from None
     if flags["run"] is not None:
         raise click.UsageError("Put --run before --sh.")
-    return plan_list(request, words[0], command, flags["version"], options_of(flags))
+    return plan_list(request, words[0], arguments, flags["version"], options_of(flags))
 
 
 def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:

@@ -10,19 +10,26 @@ from swimpool.launchers.checks import check_file
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.planning import Request, make_plan
 from swimpool.launchers.protocol import JobArray
+from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.script.options import Options
 from swimpool.stealing.needs import NO_NEEDS
 
 
-def element_command(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
+def sh_arguments(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
+    return f"./{path}" if path[0] == "-" else path, *flags
+
+
+def _element_command(startup: Startup, arguments: tuple[str, ...]) -> Command:
     """The very script of `swimpool sh`, so that elements of a plain array can join these."""
+    if startup.python or startup.wrapper:  # which may not see this installation
+        return Command("swimpool", ("sh", *arguments), is_program=True)
     program = getattr(sys.modules["__main__"], "__file__", sys.argv[0])
-    return os.path.abspath(program), "sh", f"./{path}" if path[0] == "-" else path, *flags
+    return Command(os.path.abspath(program), ("sh", *arguments))
 
 
 def plan_list(
-    request: Request, path: str, command: tuple[str, ...], version: str, options: Options
+    request: Request, path: str, arguments: tuple[str, ...], version: str, options: Options
 ) -> Plan | None:
     """By default the run is the one that `swimpool sh` keeps for this file. None if it is empty."""
     check_file(path)
@@ -30,6 +37,7 @@ def plan_list(
         say(f"there are no commands in {path}")
         return None
     _check_fit(options, request.wanted)
+    command = _element_command(request.startup, arguments)
     plan = make_plan(request, command, path, places.run_of_file(path))
     if plan.by_mdns:  # then there is no ledger to share
         return plan

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -149,7 +148,7 @@ def _on_each(
 def _starter(array: JobArray, elements: list[tuple[int, str]], sharers: int) -> str:
     """It brings the job script along, so that a run by mDNS needs no shared folder."""
     text = jobscript.load(array.script)
-    needed = [os.getcwd(), sys.executable]
+    needed = jobscript.needed_paths(text)
     if not jobscript.needs_no_folder(text):
         needed.append(os.path.dirname(os.path.dirname(array.script)))  # in the run directory
     end = f"END_{os.urandom(16).hex()}"

@@ -1,73 +1,79 @@
 """The shell script that every element runs. No scheduler ever parses the user's arguments."""
 
+import json
 import os
-import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from shlex import join, quote
 
+from swimpool.discovery.directory import RunDirectory
+from swimpool.launchers import startup as starting
+from swimpool.launchers.startup import Command, Startup
+from swimpool.launchers.variables import exportable, functions
 from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_FOLDER_VARIABLE
+from swimpool.store import elements
 
 KILL_AFTER_S = 30
 
-# These describe a job that the submitting shell is in, and would pass for the element's own.
-_OF_A_JOB = re.compile(
-    r"""_SWIMPOOL_.* | SLURM_(?!CONF$|CONF_SERVER$|CLUSTERS$|JWT$).* | SLURMD_.* | SRUN_DEBUG
-    | SGE_(TASK|O|JOB|STD...|CWD|HGR)_.* | JOB_(ID|NAME|SCRIPT) | NSLOTS | NHOSTS | NQUEUES
-    | PE_HOSTFILE | RESTARTED | LSB_(JOB|DJOB_|MCPU_|HOSTS|RESTART|EFFECTIVE_).* | LS_SUBCWD
-    | PBS_(JOB|ARRAY|O_|NUM_|NODE|NP|GPUFILE|WALLTIME|TASKNUM|ENVIRONMENT).* | NCPUS
-    | _CONDOR_(JOB_|MACHINE_AD|SCRATCH_DIR|SLOT|ANCESTOR_|CHIRP_).* | BATCH_SYSTEM
-    | CCP_(JOB|TASK|NUMCPUS|NODES|WORKDIR).* | AWS_BATCH_.* | OMPI_COMM_.* | PMIX?_.*
-    | (CUDA|ROCR)_VISIBLE_DEVICES""",
-    re.VERBOSE,
-)
-# These belong to the login host or to its shell, which may not even let them be set.
-_OF_A_HOST = re.compile(
-    r"HOST(NAME)?|DISPLAY|SSH_.*|XDG_(RUNTIME_DIR|SESSION_.*)|DBUS_.*|KRB5CCNAME"
-    r"|(OLD)?PWD|_|SHLVL|SHELLOPTS|BASHOPTS|BASH_VERSINFO|E?UID|PPID|OPTIND|IFS"
-)
 _SCHEDULER_FIRST = ("TMPDIR", "TMP", "TEMP")
-
-
-def inherited(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if not _OF_A_JOB.fullmatch(name)}
-
-
-def python(command: Sequence[str]) -> list[str]:
-    return [sys.executable, *["--"] * command[0].startswith("-"), *command]
+_NEEDS = "# Each host needs "
 
 
 def render(
-    command: Sequence[str],
+    startup: Startup,
+    command: Command,
     variables: Mapping[str, str],
     log_prefix: str,
     label_prefix: str = "",
     enforced_s: int | None = None,
     ended_mark: str | None = None,
+    noted_in: tuple[RunDirectory, str] | None = None,
 ) -> str:
-    """The script takes the element's index and, optionally, an address to bind to."""
+    """The script takes the element's index and, optionally, an address to bind to.
+
+    `noted_in` has the run directory and the launch, for the note that the element has started.
+    """
+    logs, needed = os.path.dirname(log_prefix), [os.getcwd()]
+    if os.path.isabs(startup.interpreter) and not starting.needs_bash(startup):
+        needed.append(startup.interpreter)  # otherwise it may appear only in the later steps
     lines = [
         "#!/bin/sh",
-        f"(umask 077 && mkdir -p {quote(os.path.dirname(log_prefix))})",
+        _NEEDS + json.dumps(needed),
+        f"(umask 077 && mkdir -p {quote(logs)})",
         f'exec >>{quote(log_prefix)}"$1".out 2>&1',
-        f"cd {quote(os.getcwd())} || exit 1",
     ]
+    label = f'"{label_prefix}$1"'
+    if noted_in:
+        log = f'{quote(os.path.basename(log_prefix))}"$1".out'
+        lines.append(elements.start_in_shell(*noted_in, label, log))
+    lines.append(f"cd {quote(os.getcwd())} || exit 1")
     if ended_mark:  # with no run directory to tell it, a late element would begin the run again
         lines.append(
             f"[ ! -e {quote(ended_mark)} ] || {{ echo 'swimpool: the run has ended'; exit 0; }}"
         )
-    for name, value in variables.items():
-        if name.isascii() and name.isidentifier() and not _OF_A_HOST.fullmatch(name):
-            unless_set = f'[ -n "${name}" ] || ' * (name in _SCHEDULER_FIRST)
-            lines.append(f"{unless_set}export {name}={quote(value)}")
+    for name, value in exportable(variables).items():
+        unless_set = f'[ -n "${name}" ] || ' * (name in _SCHEDULER_FIRST)
+        lines.append(f"{unless_set}export {name}={quote(value)}")
     lines += [
-        f'export {LABEL_VARIABLE}="{label_prefix}$1"',
+        f"export {LABEL_VARIABLE}={label}",
         '[ -z "$2" ] || export SWIMPOOL_BIND="$2"',
-        # By exec, so that a signal for the job's shell reaches the script.
-        f"exec {f'timeout -k {KILL_AFTER_S} {enforced_s} ' * bool(enforced_s)}"
-        f"{join(python(command))} </dev/null",
     ]
+    # By exec, so that a signal for the job's shell reaches the script.
+    start = "exec " + f"timeout -k {KILL_AFTER_S} {enforced_s} " * bool(enforced_s)
+    script = starting.bash_script(startup, command, functions(variables), logs)
+    end = f"END_{os.urandom(16).hex()}"
+    by_bash = f"{start}{join(starting.bash(startup))} <<'{end}'\n{script}{end}"
+    if starting.needs_bash(startup):
+        lines.append(by_bash)
+    else:
+        if functions(variables):  # only bash can export them, and only bash has a use for them
+            lines.append(f"! command -v bash >/dev/null || {by_bash}")
+        lines.append(f"{start}{join(starting.python_words(startup, command))} </dev/null")
     return "\n".join(lines) + "\n"
+
+
+def needed_paths(text: str) -> list[str]:
+    """What a host must have before it can run this script."""
+    return list(json.loads(text.split("\n", 2)[1].removeprefix(_NEEDS)))
 
 
 def needs_no_folder(text: str) -> bool:

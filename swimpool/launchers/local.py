@@ -1,20 +1,24 @@
 """Peers on this machine, standing in for the elements of an array."""
 
 import contextlib
+import ctypes  # noqa: F401 (a forked child needs it, and must not import beside our threads)
 import os
-import shlex
 import signal
 import subprocess
+import tempfile
 import time
+from typing import Any
 
 from swimpool import process
 from swimpool.discovery.allowance import worker_count
 from swimpool.discovery.schedulers import detect
-from swimpool.launchers import jobscript
+from swimpool.launchers import early_stderr, jobscript, startup
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.progress import Progress
+from swimpool.launchers.variables import functions
 from swimpool.process import say, write_all
 from swimpool.script.settings import LABEL_VARIABLE
+from swimpool.store import elements
 from swimpool.store.following import StdoutFollower
 from swimpool.views.state import State
 
@@ -61,16 +65,31 @@ class LocalArray:
         while self.pending > 0 and len(self._running) < self._at_once:
             self.pending -= 1
             label = str(len(self.elements) + 1)
-            with open(f"{self._array.log_prefix}{label}.out", "wb") as log:
-                element = self.elements[label] = subprocess.Popen(
-                    jobscript.python(self._plan.command),
-                    env={**self._environment, LABEL_VARIABLE: label},
-                    stdin=subprocess.DEVNULL,
-                    stdout=None if self._plan.by_mdns else log,  # there is no copy to follow
-                    process_group=0,
-                    preexec_fn=lambda: process.die_with_parent(signal.SIGTERM),
-                )
+            element = self.elements[label] = self._start(label)
             self._running[element] = time.monotonic()
+
+    def _start(self, label: str) -> "subprocess.Popen[bytes]":
+        plan, log = self._plan, f"{self._array.log_prefix}{label}.out"
+        environment = {**self._environment, LABEL_VARIABLE: label}
+        with contextlib.ExitStack() as files:
+            streams: dict[str, Any] = {"env": environment}
+            if not plan.by_mdns:  # which has no copy of stdout to follow, and no notes
+                elements.note_start(plan.directory, plan.launch, label, log)
+                streams = files.enter_context(early_stderr.copied_to(log, environment))
+                streams["stdout"] = files.enter_context(open(log, "ab"))
+            words, script = startup.python_words(plan.startup, plan.command), None
+            if startup.needs_bash(plan.startup):
+                words, logs = startup.bash(plan.startup), plan.directory.logs
+                text = startup.bash_script(plan.startup, plan.command, functions(os.environ), logs)
+                script = files.enter_context(tempfile.TemporaryFile())
+                os.pwrite(script.fileno(), os.fsencode(text), 0)
+            return subprocess.Popen(
+                words,
+                stdin=script or subprocess.DEVNULL,
+                process_group=0,
+                preexec_fn=lambda: process.die_with_parent(signal.SIGTERM),
+                **streams,
+            )
 
     def signal(self, number: int) -> None:
         self.pending = 0
@@ -112,6 +131,7 @@ def run_locally(plan: Plan, at_once: int) -> int:
             progress.show(follower)
             time.sleep(POLL_S)
         progress.show(follower, progress.end())
+    early_stderr.drain()
     progress.sum_up(with_reuse=False)  # the seed has said that on this stderr
 
     claim = progress.claim()
@@ -123,9 +143,9 @@ def run_locally(plan: Plan, at_once: int) -> int:
         return 128 + signals[0] if signals else max(statuses.values())
     if not claim and not signals:
         if not any(statuses.values()) and not progress.was_open:
-            say(f"no peer became the seed. Does {plan.command[0]} make a swimpool.Pool()?")
+            say(f"no peer became the seed. Does {plan.command.target} make a swimpool.Pool()?")
         return max(statuses.values()) or State.INCOMPLETE
-    say(f"the run is incomplete. This resumes it: {shlex.join(plan.again)}")
+    say(f"the run is incomplete. This resumes it: {plan.resume_line}")
     return 128 + signals[0] if signals else State.INCOMPLETE
 
 

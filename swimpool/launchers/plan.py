@@ -9,10 +9,12 @@ from dataclasses import dataclass
 
 from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.directory import RunDirectory
-from swimpool.launchers import jobscript, records
+from swimpool.launchers import jobscript, records, resuming
 from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.programs import explain
 from swimpool.launchers.protocol import JobArray, Launcher
+from swimpool.launchers.startup import Command, Startup
+from swimpool.launchers.variables import inherited
 from swimpool.process import say
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
 from swimpool.store import fresh
@@ -24,7 +26,8 @@ class Plan:
     on: str
     run: str  # the value of SWIMPOOL_RUN
     directory: RunDirectory  # for a run by mDNS, a folder that holds only logs and records
-    command: tuple[str, ...]  # the script and its arguments
+    startup: Startup
+    command: Command
     again: tuple[str, ...]  # the command line that resumes the run
     wanted: JobArray  # with no names yet
     work: str = ""  # see `Record.work`
@@ -37,11 +40,18 @@ class Plan:
     @property
     def element_line(self) -> str:
         """What each element runs, as one would type it."""
-        return f"SWIMPOOL_RUN={shlex.quote(self.run)} {shlex.join(jobscript.python(self.command))}"
+        startup, run = self.startup, f"SWIMPOOL_RUN={shlex.quote(self.run)}"
+        python = shlex.join([startup.interpreter, *self.command.words])
+        return "\n".join([*startup.setup, " ".join(filter(None, [run, startup.wrapper, python]))])
+
+    @property
+    def resume_line(self) -> str:
+        return resuming.join(self.again)
 
     def prepare(self) -> None:
         """Makes the run directory ready for this launch's elements."""
         self.directory.prepare()
+        resuming.note(self.directory, self.launch, os.getcwd(), self.again)
         if self.is_fresh and not self.by_mdns:
             fresh.request(self.directory, self.launch)
 
@@ -72,7 +82,7 @@ class Plan:
 
     def variables(self, scheduler_counts_cpus: bool) -> dict[str, str]:
         """The environment of an element."""
-        found = jobscript.inherited(os.environ)
+        found = inherited(os.environ)
         if self.by_mdns and self.on == "ec2":  # the account's other users can read user data
             found = {name: value for name, value in found.items() if name.startswith("SWIMPOOL_")}
         found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch}
@@ -92,12 +102,14 @@ class Plan:
         supervised = isinstance(launcher, BuiltIn) and launcher.supervised
         unsupervised = isinstance(launcher, BuiltIn) and not launcher.supervised
         text = jobscript.render(
+            self.startup,
             self.command,
             self.variables(supervised),
             array.log_prefix,
             label_prefix=f"{number}." * (number > 1),
             enforced_s=array.time_s if unsupervised else None,
             ended_mark=records.mark_of(self.directory, array, "ended") if self.by_mdns else None,
+            noted_in=None if self.by_mdns else (self.directory, self.launch),
         )
         for folder in (self.directory.logs, records.path_of(self.directory)):
             self.directory.files.make_folder(folder)

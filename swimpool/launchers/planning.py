@@ -9,9 +9,10 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.launchers import records, registry
-from swimpool.launchers.checks import check_script, check_variables
+from swimpool.launchers.checks import check_startup, check_variables, checked_command
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.protocol import JobArray
+from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.script.runs import UNNAMED_RUN, listed_peers
 from swimpool.script.settings import run_directory, run_name
@@ -24,20 +25,20 @@ class Request:
     on: str
     run: str | None
     wanted: JobArray
+    startup: Startup
     words: tuple[str, ...]  # all that follows `swimpool launch`, but for --fresh
     names_run: bool  # whether --run is among its options
     is_fresh: bool = False
 
 
-def plan_script(request: Request, command: tuple[str, ...]) -> Plan:
-    check_script(command[0])
-    return make_plan(request, command, command[0])
+def plan_script(request: Request, command: Command) -> Plan:
+    return make_plan(request, checked_command(command, request.startup), command.target)
 
 
-def make_plan(request: Request, command: tuple[str, ...], title: str, default: str = "") -> Plan:
+def make_plan(request: Request, command: Command, title: str, default: str = "") -> Plan:
     """If the request has no run, it is `default`, or else a new one named after `title`."""
     launch, on, run = os.urandom(4).hex(), request.on, request.run
-    path = run_name(".", title, launch, list(command))
+    path = run_name(".", title, launch, command.words)
     if not run and listed_peers():
         run = UNNAMED_RUN
     if run and (name := network_name(run)):
@@ -45,13 +46,13 @@ def make_plan(request: Request, command: tuple[str, ...], title: str, default: s
     else:
         run = path = run_directory(run or default or path)
     check_variables(on, run)
+    check_startup(request.startup, on)
     if on != "local" and re.search(r"[\r\n]", path):
         raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
     again = ("swimpool", "launch", *(() if request.names_run else ("--run", run)), *request.words)
     directory = RunDirectory(path, Files(say))
-    plan = Plan(
-        launch, on, run, directory, command, again, request.wanted, is_fresh=request.is_fresh
-    )
+    startup, wanted, is_fresh = request.startup, request.wanted, request.is_fresh
+    plan = Plan(launch, on, run, directory, startup, command, again, wanted, is_fresh=is_fresh)
     if plan.is_fresh and _is_busy(plan):
         raise ValueError(
             f"{run} is at work on an earlier launch, or queued for one. New elements would join it "

@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections.abc import Sequence
 
-from swimpool.launchers.jobscript import inherited
+from swimpool.launchers.variables import inherited
 from swimpool.process import say
 
 SLOW_S = 10.0

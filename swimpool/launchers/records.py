@@ -8,7 +8,6 @@ import contextlib
 import dataclasses
 import json
 import os
-import shlex
 import signal
 import subprocess
 from collections.abc import Iterable
@@ -110,12 +109,9 @@ def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Reco
 
 def resume_command(directory: RunDirectory) -> str | None:
     """A shell command that repeats the newest `swimpool launch` of the run, if it had one."""
-    for record in read(directory):
-        with contextlib.suppress(OSError):
-            if os.path.samefile(record.folder, "."):
-                return shlex.join(record.command)
-        return f"cd {shlex.quote(record.folder)} && {shlex.join(record.command)}"
-    return None
+    from swimpool.launchers import resuming
+
+    return resuming.command(directory, None)
 
 
 def cancel_pending(directory: RunDirectory, *, everything: bool = False) -> None:
