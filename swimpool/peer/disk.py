@@ -11,8 +11,9 @@ from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Lane
 from swimpool.stealing import io
+from swimpool.stealing.election import RENEW_S
 from swimpool.stealing.terms import Claim, Launch
-from swimpool.store.outputs import sync_outputs
+from swimpool.store.outputs import Staging, sync_outputs
 from swimpool.store.publishing import publish, staging_of
 from swimpool.store.reading import LedgerReader
 from swimpool.store.stored import SpillOf, Stamp
@@ -102,11 +103,23 @@ class Disk:
 
     def _claim(self, claim: Claim) -> None:
         if staging := staging_of(self._directory, claim):
-            sync_outputs(self._directory, staging)
+            self._sync_outputs(staging)
         if size := self._terms.claim(claim):
             path = self._terms.path(claim.term)
             self._appenders[claim.term] = Appender(self._directory.files, path, size)
         self._report_term(claim.term if size else self._terms.refresh())
+
+    def _sync_outputs(self, staging: Staging) -> None:
+        """Thousands of files take minutes, and the lease must not lapse meanwhile."""
+        renewed_at = time.monotonic()
+
+        def renew_if_due() -> None:
+            nonlocal renewed_at
+            if time.monotonic() > renewed_at + RENEW_S:
+                self._rendezvous.renew()
+                renewed_at = time.monotonic()
+
+        sync_outputs(self._directory, staging, renew_if_due)
 
     def _read_term(self, renew: bool) -> None:
         if renew:
