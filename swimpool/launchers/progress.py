@@ -6,6 +6,7 @@ from swimpool.launchers.plan import Plan
 from swimpool.process import say
 from swimpool.stealing.terms import Claim, End, Ending
 from swimpool.store.following import StdoutFollower
+from swimpool.store.publishing import publish
 from swimpool.store.summary import read_summary
 from swimpool.store.terms import Terms
 from swimpool.views.text import printable, reuse_line
@@ -55,8 +56,12 @@ class Progress:
             output.poll(end)
 
     def sum_up(self, *, with_reuse: bool) -> None:
-        """Repeats the launch's warnings, which are otherwise lost among the elements' logs."""
-        claim = self.claim()
+        """Repeats the launch's warnings, which are otherwise lost among the elements' logs.
+
+        It first sees a finished run's output into place, since the caller is about to report that.
+        """
+        if claim := self.claim():
+            publish(self._plan.directory, claim)
         terms = range(claim.term, self.before - self.was_open, -1) if claim else ()
         summary = next(filter(None, (read_summary(self._plan.directory, t) for t in terms)), None)
         if summary and summary.reused and with_reuse:
