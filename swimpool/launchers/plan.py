@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.gpus import GPUS_VARIABLE
 from swimpool.launchers import jobscript, records, resuming
 from swimpool.launchers.builtin import BuiltIn
 from swimpool.launchers.programs import explain
@@ -92,6 +93,8 @@ class Plan:
             found[TIME_LIMIT_VARIABLE] = str(self.wanted.time_s)
         if self.wanted.memory_mib and self.on != "ec2":  # there the instance type decides
             found[MEMORY_VARIABLE] = str(self.wanted.memory_mib)
+        if self.wanted.gpus:
+            found[GPUS_VARIABLE] = str(self.wanted.gpus)
         if self.wanted.cpus and not scheduler_counts_cpus:
             found["SWIMPOOL_MAX_WORKERS"] = str(self.wanted.cpus)
         return found

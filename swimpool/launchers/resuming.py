@@ -45,16 +45,14 @@ def note(directory: RunDirectory, launch: str, folder: str, words: Iterable[str]
             json.dump(dataclasses.asdict(invocation), file)
 
 
-def note_seed(directory: RunDirectory, term: int, *, greet: bool) -> None:
+def note_seed(directory: RunDirectory, launch: Launch, *, greet: bool) -> None:
     """Notes how this script was started, unless its launch has a note."""
-    claim = Terms(directory).read(term)
-    if claim:
-        is_typed = sys.argv[:1] in ([""], ["-"]) or "ipykernel" in sys.modules
-        words = () if is_typed else (sys.executable, *sys.orig_argv[1:])
-        with contextlib.suppress(OSError):  # the working directory may be gone
-            note(directory, claim.launch.id, os.path.abspath(start.folder()), words)
+    is_typed = sys.argv[:1] in ([""], ["-"]) or "ipykernel" in sys.modules
+    words = () if is_typed else (sys.executable, *sys.orig_argv[1:])
+    with contextlib.suppress(OSError):  # the working directory may be gone
+        note(directory, launch.id, os.path.abspath(start.folder()), words)
     if greet:
-        line = command(directory, claim.launch if claim else None, for_log=True)
+        line = command(directory, launch, for_log=True)
         how = f"this resumes it: {line}" if line else "run the same code again with that run"
         say(f"the run is in {directory.path}. If every peer dies, {how}")
 
