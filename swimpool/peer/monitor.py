@@ -45,8 +45,8 @@ class Monitor:
     def _wait_for_script(self) -> None:
         """Holds up the event loop. To the other peers and to the core, that is a suspension."""
         self._say(
-            f"the script is stopped, so this element counts as suspended, and others take over "
-            f"its work. `kill -CONT {self._script.pid}` wakes it."
+            f"the script (process {self._script.pid}) is stopped by a signal or a debugger. Until "
+            "it goes on, this element counts as suspended, and others take over its work."
         )
         while self._script.look():
             time.sleep(WAKE_WITHIN_S)
@@ -68,6 +68,6 @@ class Monitor:
         line = f"overdue: {overdue_line(next(iter(self.overdue.oldest.values())))}"
         if more := self.overdue.count - 1:
             line += f"; and {counted(more, 'more call')}"
-        if self._shared:
-            return one_line(f"{line}. If it is stuck, end that element: it will run again.")
-        return one_line(f"{line}. A timeout, in pool.options, ends calls that are stuck.")
+        if self._peer.membership.live:
+            return one_line(f"{line}. If it is stuck, end that element: it will run elsewhere.")
+        return one_line(f"{line}. It is left to run, unless it has a timeout.")

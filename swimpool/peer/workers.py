@@ -238,7 +238,9 @@ class Workers:
         worker.stopped, shared = is_so, bool(self._on_prints)
         if is_so:
             fate = "other workers may take over its calls" if shared else "its calls wait for it"
-            self._say(f"a worker is stopped, and {fate}. `kill -CONT {worker.pid}` wakes it.")
+            self._say(
+                f"a worker (process {worker.pid}) is stopped by a signal or a debugger, so {fate}"
+            )
         if shared and is_so:
             self._handle(io.WorkerStopped(worker.number, worker.halt()))
         elif shared:
