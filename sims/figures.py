@@ -43,6 +43,7 @@ def measure(world: World) -> dict[str, object]:
     died = [life for life in record.lives if life.leaving not in (None, Leaving.EXITED)]
     placed = [each.local for each in record.executions if each.local is not None]
     ran = set(finished)
+    tokens = [token for token in results.values() if token is not None]
     unanswered = [call for call in range(program.workload.calls) if call not in results]
     return {
         "directory": world.on_disk,
@@ -53,6 +54,7 @@ def measure(world: World) -> dict[str, object]:
         "outputs": len(audit.finishers),
         "lost": len(unanswered) - cancelled if script else len(set(unanswered) - ran),
         "given_up": sum(token is None for token in results.values()),
+        "raised": sum(record.executions[token].raised for token in tokens),
         "cancelled": cancelled,
         "duplicates": len(record.executions) - len(record.by_call),
         "duplicate_results": len(finished) - len(ran),

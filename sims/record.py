@@ -56,6 +56,7 @@ class Execution:
     began_at: float
     ended_at: float | None = None
     fate: Fate = Fate.RUNNING
+    raised: bool = False
     local: bool | None = None  # whether its data was on its host, if it has any
 
 

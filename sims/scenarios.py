@@ -64,6 +64,9 @@ def _named(spec: Spec) -> Stage:
         workload = replace(workload, sizes=SIZES, job_calls=max(1, workload.calls // 28))
     elif spec.scenario == "locality":
         workload = replace(workload, data_hosts=peers)
+    elif spec.scenario == "bad-inputs":
+        raising = dict.fromkeys(range(2 * workload.calls // 3, workload.calls), Quirk.RAISES)
+        workload = replace(workload, quirks={**raising, 0: Quirk.UNLOADABLE})
     world = World(workload, seed=spec.seed, directory=_or(spec.directory, True), workers=workers)
     world.rooms = ROOMS if workload.sizes else ()
     array = _array(world, spec, peers)
@@ -92,6 +95,10 @@ def _named(spec: Spec) -> Stage:
             one_way = spec.scenario == "one-way"
             faults.later(ideal_s / 4, lambda: faults.partition(one_way=one_way))
             faults.repeat(3 * faults.outage_s, lambda: faults.partition(one_way=one_way))
+        case "sick-host":
+            array.hosts[peers // 3 :] = [array.hosts[-1]] * (array.places - peers // 3)
+            world.failing_s = 0.001
+            world.sicken(array.hosts[-1])
         case "lossy":
             world.degrade(loss=0.1)
         case "no-udp":
@@ -119,6 +126,8 @@ def _chaos(spec: Spec) -> Stage:
     workload = _chaotic_workload(spec, rng, peers * workers, faults_for_s)
     directory = _or(spec.directory, rng.random() < 0.6)
     workload = _with_chaotic_needs(workload, rng, peers, directory)
+    ills = Random(f"ills {spec.seed}")
+    workload = _with_bad_inputs(workload, ills)
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
     world.rooms = ROOMS if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))
@@ -140,6 +149,7 @@ def _chaos(spec: Spec) -> Stage:
     faults.outage_s = _between(rng, 0.5, 20)
     seed_share = rng.choice((0.1, 0.5, 0.9))
     _plan_deaths(rng, array, faults, faults_for_s, seed_share)
+    _plan_sickness(ills, world, array, faults, faults_for_s)
     if rng.random() < 0.85:
         _plan_silences(rng, world, faults, faults_for_s, seed_share)
     elif spec.deaths == "mixed":  # where no live peer can seem dead, more is promised
@@ -157,7 +167,7 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
     rounds = max(calls / slots, generations)
     call_s = _between(rng, 0.0005, 0.02) if quick else faults_for_s / rounds * _between(rng, 0.2, 1)
     quirks: dict[int, Quirk] = {}
-    for quirk in (quirk for quirk in Quirk if quirk is not Quirk.HANGS):
+    for quirk in (quirk for quirk in Quirk if quirk not in (Quirk.HANGS, Quirk.UNLOADABLE)):
         if rng.random() < (0.05 if quirk is Quirk.KILLS_ELEMENT else 0.15):
             quirks[rng.randrange(calls)] = quirk
     return Workload(
@@ -191,6 +201,27 @@ def _with_chaotic_needs(workload: Workload, rng: Random, peers: int, directory: 
     return replace(
         workload, needs=needs, quirks=quirks, sizes=sizes, job_calls=job_calls, data_hosts=hosts
     )
+
+
+def _with_bad_inputs(workload: Workload, rng: Random) -> Workload:
+    """Adds a stretch of calls that raise, or of arguments that cannot be loaded."""
+    quirks = dict(workload.quirks)
+    for quirk in (Quirk.RAISES, Quirk.UNLOADABLE):
+        if rng.random() < 0.08:
+            start, count = rng.randrange(workload.calls), int(_between(rng, 1, 2 * workload.calls))
+            quirks |= dict.fromkeys(range(start, min(start + count, workload.calls)), quirk)
+    return replace(workload, quirks=quirks)
+
+
+def _plan_sickness(rng: Random, world: World, array: Array, faults: Faults, span_s: float) -> None:
+    """Some hosts, or all, fall sick. They may be mended, but the liveness phase does not do it."""
+    if rng.random() < 0.2:
+        world.failing_s = rng.choice((0.001, math.inf))
+        for host in rng.sample(array.hosts, int(_between(rng, 1, len(array.hosts) + 1))):
+            quirk = rng.choice((Quirk.RAISES, Quirk.CRASHES))
+            from_s = rng.choice((0.0, span_s * rng.random()))
+            faults.later(from_s, partial(world.sicken, host, quirk))
+            faults.later(from_s + 2 * span_s * rng.random(), partial(world.sick.pop, host, None))
 
 
 def _plan_deaths(

@@ -19,6 +19,8 @@ SCENARIOS = {
     "stale-fs": "new files stay invisible for up to 60 s, disks hang, and peers die",
     "mixed-sizes": "peers and calls differ in CPUs, GPUs and memory",
     "locality": "each input lies on three hosts",
+    "sick-host": "two thirds of the peers share a host on which every call fails at once",
+    "bad-inputs": "a third of the calls raise wherever they run, and one cannot be loaded",
     "chaos": "a mix of all these, drawn from the seed",
 }
 DEATHS = ("mixed", "kill", "vanish", "evict")

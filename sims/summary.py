@@ -12,7 +12,7 @@ from swimpool.sims.timeline import Activity, Bar, Death, Steal, Timeline
 def summary(found: Mapping[str, Any]) -> str:
     lines = {
         "calls": f"{found['lost']:,} lost, {found['duplicates']:,} run again, "
-        f"{found['given_up']:,} given up",
+        f"{found['given_up']:,} given up" + f", {found['raised']:,} raised" * bool(found["raised"]),
         "efficiency": _share(found["efficiency"]),
         "locality": found["local_share"] and f"{found['local_share']:.1%} ran beside their data",
         "peers": f"{found['peers_started']:,} started, {found['deaths']:,} died, "

@@ -41,6 +41,10 @@ class Worker:
         serial = chunk.serial
         for part in chunk.ranges:
             self._world.audit.on_chunk(self._element, part, chunk.blobs)
+            if host_key(self._element.host) in part.avoid_hosts:
+                call = self._world.program.first_call[part.job.id] + part.start
+                detail = f"{self._element} runs call {call}, which was to be kept from its host"
+                self._world.audit.fail("repeats move", detail, call)
             self._todo.append((serial, part))
             serial += len(part)
         self._todo.append(None)
@@ -76,10 +80,23 @@ class Worker:
             if len(part) > 1:
                 self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
             self._reached = serial + 1
+            call = self._world.program.first_call[part.job.id] + part.start
+            if self._world.program.workload.quirks.get(call) is Quirk.UNLOADABLE:
+                self._refuse(call)
+                continue
             if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
                 self._tell(io.Loaded(self._number))
             self._loaded = len(part) > 1
             self._begin(part.job, part.start, len(part) == 1)
+
+    def _refuse(self, call: int) -> None:
+        """The error is signed like a result, so the audit sees if another call fails with it."""
+        self._flush(Outcome.RETURNED)
+        self._loaded = False
+        execution = self._world.record.begin(call, self._element.life, self._number)
+        execution.raised = True
+        self._world.record.end(execution, Fate.FINISHED)
+        self._tell(io.CannotLoad(self._number, 1, False, pack_tokens([execution])))
 
     def _begin(self, job: Job, index: int, last: bool) -> None:
         world, self.size = self._world, job.size
@@ -93,8 +110,11 @@ class Worker:
         quirk = world.program.workload.quirks.get(call)
         if quirk is Quirk.CRASHES_ONCE and len(world.record.by_call[call]) > 1:
             quirk = None
+        quirk = world.sick.get(self._element.host, quirk)
         if quirk is not Quirk.HANGS:
             seconds = world.program.seconds[call]
+            if quirk in (Quirk.RAISES, Quirk.CRASHES):
+                seconds = min(seconds, world.failing_s)
             self._element.time.after(seconds, self._end, execution, quirk, last)
 
     def _end(self, execution: Execution, quirk: Quirk | None, last: bool) -> None:
@@ -108,6 +128,7 @@ class Worker:
             if quirk is Quirk.RAISES:
                 self._flush(Outcome.RETURNED)
             self._world.record.end(execution, Fate.FINISHED)
+            execution.raised = quirk is Quirk.RAISES
             self._finished.append(execution)
             self.running = None
             if quirk is Quirk.RAISES:
@@ -120,6 +141,8 @@ class Worker:
         done, self._finished = self._finished, []
         if done:
             seconds = sum(self._world.program.seconds[execution.call] for execution in done)
+            if outcome is Outcome.RAISED:
+                seconds = min(seconds, self._world.failing_s)
             self._tell(io.CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds))
 
     def _tell(self, event: io.WorkerEvent) -> None:

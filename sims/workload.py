@@ -23,6 +23,7 @@ class Quirk(enum.Enum):
     CRASHES = "crashes its worker"
     CRASHES_ONCE = "crashes its first worker"
     KILLS_ELEMENT = "kills its element"
+    UNLOADABLE = "has an argument that no worker can load"
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,7 +12,7 @@ from swimpool.sims.directory import CONTACTS, RunDirectory
 from swimpool.sims.element import Element
 from swimpool.sims.network import Network
 from swimpool.sims.record import Life, Record
-from swimpool.sims.workload import Program, Workload, host_name
+from swimpool.sims.workload import Program, Quirk, Workload, host_name
 from swimpool.stealing.config import DEFAULT_REPLICAS, Config, Storage
 from swimpool.stealing.io import Contacts
 from swimpool.stealing.needs import Room
@@ -37,6 +37,8 @@ class World:
         self.worker_start_s = 0.1
         self.busy_s = 0.0  # events that come within so long of each other are polled for once
         self.calls_may_kill = True
+        self.sick: dict[str, Quirk] = {}  # what every call does on these hosts
+        self.failing_s = math.inf  # a call that raises or crashes does so within this time
         self.program = Program(workload, self.fork_rng())
         self.record = Record(self.clock)
         self.audit = Audit(self)
@@ -111,6 +113,11 @@ class World:
         if loss or stale_s or not udp:
             self.audit.on_fault(silence=True)
         self.network.loss, self.network.udp, self.directory.stale_s = loss, udp, stale_s
+
+    def sicken(self, host: str, quirk: Quirk = Quirk.RAISES) -> None:
+        """Every call that begins there fails in this way, until the host is taken out of `sick`."""
+        self.audit.on_fault()
+        self.sick[host] = quirk
 
     def reset_streams(self, element: Element) -> None:
         self.audit.on_fault(silence=True)

@@ -52,6 +52,7 @@ class Crew:
         )
         self._chunker = self.feeder.chunker
         self.benched = self._mishaps.benched
+        self.breaker = self._mishaps.breaker
         self._handed_back: deque[JobId] = deque(maxlen=MAX_HANDED_BACK)
         self.halting = 0  # how many `Halted` events are on their way
         self.hunger: Room | None = None  # what it could start, and has no calls for
@@ -147,6 +148,7 @@ class Crew:
             elif now >= slot.timed_from and now >= slot.timeout_at and not self.halting:
                 slot.timed_out = slot.last_call()
                 self.roster.kill(slot)
+        self.breaker.poll(slots, now)
         self.hunger = None if self._reporter.full else self.feeder.feed(now)
         if self.roster.short_handed:
             self.roster.top_up(self.queue.calls)
@@ -157,7 +159,7 @@ class Crew:
             deadline = min(deadline, slot.deadline)
             if slot.timed_from < math.inf and (timeout_at := slot.timeout_at) < math.inf:
                 deadline = min(deadline, timeout_at, now + TIMED_TICK_S)
-        self.deadline = deadline
+        self.deadline = min(deadline, self.breaker.due_at(slots))
         self.idle_since = math.inf if busy else min(self.idle_since, now)
 
     def _on_timer(self, slot: Slot, now: float) -> None:
@@ -192,11 +194,14 @@ class Crew:
 
     def _on_done(self, slot: Slot, event: CallsDone, now: float) -> None:
         done = slot.pop_front(event.count)
-        self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
+        returned = event.outcome is Outcome.RETURNED
+        if returned or self.breaker.expects_failures(done.job.name):
+            self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
         if portion := self._chunker.portion(done.job):
             self._hand_back_bulk(done.job, portion * self.room.cpus, now)
         result = self._result(done, event.outcome, event.body, event.seconds, now)
-        if event.outcome is Outcome.RETURNED:
+        if returned:
+            self.breaker.on_success(done.job.name, now)
             self._reporter.add(result, now)
         else:
             self._mishaps.on_failure(done, result, now)
@@ -249,7 +254,7 @@ class Crew:
                 )
                 self._mishaps.on_failure(culprit, result, now)
             else:
-                self._mishaps.on_crash(culprit, event.how, now)
+                self._mishaps.on_crash(culprit, event.how, now - slot.since, now)
         self._requeue(slot.pop_from(0))
         if slot.unwanted:
             self.queue.remove(slot.unwanted.job.id, slot.unwanted.start, slot.unwanted.stop)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from dataclasses import replace
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.blobs import Blobs
@@ -11,8 +12,19 @@ from swimpool.stealing.holders import ungranted_hop
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.messages import WATCHED_CHUNKS, Ask, Drop, Grant, Move, Range, Steal
+from swimpool.stealing.messages import (
+    WATCHED_CHUNKS,
+    Appetite,
+    Ask,
+    Drop,
+    Grant,
+    Lend,
+    Move,
+    Range,
+    Steal,
+)
 from swimpool.stealing.names import JobId
+from swimpool.stealing.needs import host_key
 from swimpool.stealing.reporter import Reporter
 
 MAX_DISOWNED = 4096  # forgetting one can cost a duplicate, never a call
@@ -51,6 +63,19 @@ class Custody:
             if loot:
                 self._reporter.moved([stolen.held_by(thief.id) for stolen in loot], now)
         self._steals.clear()
+
+    def on_lend(self, lend: Lend, now: float) -> None:
+        """Picks a call next to one that is running here, as the likeliest to be good."""
+        queue, appetite = self._crew.queue, Appetite(lend.to.id, host=host_key(lend.to.host))
+        edges = {(held.job.id, held.stop) for held in self._crew.in_hand()}
+        for queued in sorted(queue, key=lambda each: (each.job.id, each.start) not in edges):
+            fits = queued.job.name == lend.function and lend.room.holds(queued.job.size)
+            if fits and appetite.takes(queued) and not (queued.attempts or queued.doubt):
+                call = queue.remove(queued.job.id, queued.start, queued.start + 1)[0]
+                trial = replace(call, hop=call.hop + 1, trial=True)
+                self._out.send(lend.to, Grant((trial,)))
+                self._reporter.moved([trial.held_by(lend.to.id)], now)
+                return
 
     def on_reported(self, entries: Iterable[Entry]) -> None:
         """The seed's thieves may know before its own workers that its calls are bulky."""

@@ -2,11 +2,21 @@
 
 import math
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.blobs import Blobs
-from swimpool.stealing.entries import Blob, Job, Recorded, Span, Wanted, Withdrawn, weight_bytes
+from swimpool.stealing.entries import (
+    Blob,
+    Job,
+    Outcome,
+    Recorded,
+    Span,
+    Wanted,
+    Withdrawn,
+    weight_bytes,
+)
+from swimpool.stealing.health import Health
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.journal import Journal
@@ -86,6 +96,7 @@ class Clerk:
         journal: Journal,
         recovery: Recovery,
         sessions: Sessions,
+        health: Health,
     ) -> None:
         self._out = out
         self._desk = desk
@@ -94,6 +105,7 @@ class Clerk:
         self._ledger = journal.ledger
         self._recovery = recovery
         self._sessions = sessions
+        self._health = health
         self._deliveries: list[Accepted] = []
         self._cancels: list[_Cancel] = []
         self.deadline = math.inf
@@ -115,9 +127,11 @@ class Clerk:
         parts = tuple(part for a, b in accepted.parts for part in want.calls.within(a, b))
         whole = parts == accepted.parts
         if parts:
-            self._deliveries.append(
-                accepted if whole else Accepted(accepted.position, accepted.result, parts)
-            )
+            if accepted.result.outcome is not Outcome.RETURNED and (
+                remark := self._health.remark(want.job.name, accepted.result)
+            ):
+                accepted = replace(accepted, remark=remark)
+            self._deliveries.append(accepted if whole else replace(accepted, parts=parts))
             self._strike(want, parts)
         return whole
 

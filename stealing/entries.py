@@ -130,12 +130,44 @@ class Retried:
 
 @dataclass(frozen=True, slots=True)
 class Benched:
-    """The peer cannot load a function, or the arguments of a job."""
+    """The peer cannot load a function, or many of the arguments of a job."""
 
     what: bytes  # the function's BlobId, or the JobId
     peer: PeerId
     host: str
     error: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The peer cannot load the arguments of this one call."""
+
+    span: Span
+    peer: PeerId
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """Calls of the function fail on this host and succeed on others, so it gets no more."""
+
+    function: str  # its name
+    host: str
+    failed: int  # calls there, until then
+    returned: int
+    holds: bool = True  # false once the host takes them again
+
+    @property
+    def text(self) -> str:
+        why = (
+            f"{self.failed:,} of its {self.failed + self.returned:,} calls of {self.function} "
+            "failed, while those on other hosts succeeded"
+        )
+        if not self.holds:
+            return f"{self.host} was set aside because {why}. It takes them again."
+        return (
+            f"{self.host} is set aside: {why}. It gets only one now and then, until that "
+            "succeeds. Check the host, or exclude it from the job."
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,6 +202,8 @@ Entry: TypeAlias = (
     | Crashed
     | Retried
     | Benched
+    | Refused
+    | SetAside
     | Recorded
     | TermBegan
     | SeedLeft

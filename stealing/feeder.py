@@ -9,7 +9,7 @@ from swimpool.stealing.chunks import Chunker
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.io import Outbox, RunChunk
-from swimpool.stealing.messages import Range, is_benched
+from swimpool.stealing.messages import Range
 from swimpool.stealing.mishaps import Mishaps
 from swimpool.stealing.needs import Room
 from swimpool.stealing.reporter import Reporter
@@ -111,7 +111,7 @@ class Feeder:
             first: Range | None = queue.front()
             if first and first.doubt >= APART_FROM_DOUBT and self._has_doubtful_call():
                 first = next((r for r in queue if r.doubt < APART_FROM_DOUBT), None)
-            if not first or not is_benched(first.job, self._mishaps.benched):
+            if not first or not self._mishaps.bars(first):
                 return first
             self._mishaps.hand_back(queue.take(first, len(first)), now)
         return None
@@ -120,8 +120,7 @@ class Feeder:
         return any(held.doubt >= APART_FROM_DOUBT for held in self._in_hand())
 
     def _is_runnable(self, queued: Range) -> bool:
-        job = queued.job
-        return not is_benched(job, self._mishaps.benched) and not self._blobs.missing(job.blobs)
+        return not self._mishaps.bars(queued) and not self._blobs.missing(queued.job.blobs)
 
     def _may_wait(self, queued: Range) -> bool:
         """Whether it can queue in a busy worker, where its start would go unrecorded."""

@@ -13,6 +13,7 @@ from swimpool.stealing.sessions import Sessions
 WAIT_FOR_ABLE_PEER_S = 20.0  # once every live peer has failed to load a function
 TIME_MARGIN_S = 0.05  # the seed must never offer what the peer itself would refuse
 MAX_REASONS = 16
+MAX_FUNCTIONS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,22 +30,45 @@ class Fitness:
         self._sessions = sessions
         self._roomy: tuple[object, list[Member]] = None, []
         self._unloadable_since: dict[bytes, float] = {}
+        self._refused_since: dict[str, float] = {}  # by function
         self._reasons: dict[object, tuple[str, float]] = {}  # and when each last held
 
     def reasons(self) -> list[str]:
         """Why calls are waiting."""
         return [text for text, _ in self._reasons.values()]
 
+    def explain(self, key: object, text: str, now: float) -> None:
+        if key not in self._reasons:
+            if len(self._reasons) == MAX_REASONS:
+                return
+            self._out.say(text)
+        self._reasons[key] = text, now
+
     def forget_reasons(self, before: float) -> None:
         self._reasons = {key: found for key, found in self._reasons.items() if found[1] >= before}
 
     def able(self, job: Job, now: float) -> list[Member]:
+        """The peers that have room for its calls, and can load its function."""
         able = self._with_room(job.size, now)
-        if unable := self._benchings(job):
+        if unable := self._ledger.benched.get(job.function):
             able = [peer for peer in able if peer.id not in unable]
         if able:
             self._unloadable_since.pop(job.function, None)
         return able
+
+    def waits_for_arguments(self, job: Job, now: float) -> bool:
+        """For calls whose arguments no live peer can load. A function waits only once."""
+        if job.name not in self._refused_since and len(self._refused_since) == MAX_FUNCTIONS:
+            del self._refused_since[next(iter(self._refused_since))]
+        if now >= self._refused_since.setdefault(job.name, now) + WAIT_FOR_ABLE_PEER_S:
+            return False
+        self.explain(
+            (job.name, "arguments"),
+            f"no live peer can load the arguments of some calls of {job.name}; those wait "
+            f"{WAIT_FOR_ABLE_PEER_S:.0f} s for one that can, and then fail with the reason",
+            now,
+        )
+        return True
 
     def lacks_only_time(self, job: Job, now: float) -> bool:
         return not self._with_room(job.size, now) and any(
@@ -54,7 +78,7 @@ class Fitness:
     def verdict(self, job: Job, now: float) -> Failure | None:
         """For a job that no live peer can run. None means that it waits, and the log says why."""
         if roomy := self._with_room(job.size, now):
-            return self._on_unloadable(job, self._benchings(job)[roomy[0].id], now)
+            return self._on_unloadable(job, self._ledger.benched[job.function][roomy[0].id], now)
         if self.lacks_only_time(job, now):
             return self._on_too_long(job, now)
         size = job.size
@@ -68,7 +92,7 @@ class Fitness:
         if not self._config.shared:
             text = f"{needs}, but this process may use only {has}. Ask for less in pool.options()."
             return Failure(Outcome.UNFIT, text.encode())
-        self._explain(
+        self.explain(
             (job.name, size),
             f"each call of {job.name} {needs}, which no live peer has (the largest has {has}). "
             "They wait for a larger one; `swimpool launch` takes --cpus, --gpus and --memory.",
@@ -97,14 +121,11 @@ class Fitness:
             )
         return self._roomy[1]
 
-    def _benchings(self, job: Job) -> dict[bytes, Benched]:
-        return self._ledger.benched.get(job.function, {}) | self._ledger.benched.get(job.id, {})
-
     def _on_unloadable(self, job: Job, benched: Benched, now: float) -> Failure | None:
         if not self._config.shared:
             del self._ledger.benched[benched.what]  # the next submit gets a fresh try
         elif now < self._unloadable_since.setdefault(job.function, now) + WAIT_FOR_ABLE_PEER_S:
-            self._explain(
+            self.explain(
                 job.function,
                 f"no live peer can load {job.name}; its calls wait {WAIT_FOR_ABLE_PEER_S:.0f} s "
                 "for one that can, and then fail with the reason",
@@ -121,17 +142,10 @@ class Fitness:
                 f"more than {ledger.longest_life_s:.0f} s. Launch with a longer time limit."
             )
             return Failure(Outcome.UNFIT, text.encode())
-        self._explain(
+        self.explain(
             (job.name, job.size),
             f"each call of {job.name} is declared to take {duration_s:g} s, and no live peer has "
             "that much time left. They wait for one that has.",
             now,
         )
         return None
-
-    def _explain(self, key: object, text: str, now: float) -> None:
-        if key not in self._reasons:
-            if len(self._reasons) == MAX_REASONS:
-                return
-            self._out.say(text)
-        self._reasons[key] = text, now

@@ -19,9 +19,11 @@ from swimpool.stealing.entries import (
     Outcome,
     Place,
     Recorded,
+    Refused,
     Result,
     Retried,
     SeedLeft,
+    SetAside,
     Span,
     Started,
     TermBegan,
@@ -51,14 +53,25 @@ class JobState:
     starts: Starts = field(init=False)
     crashes: tuple[Crashed, ...] = ()
     retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
+    refusals: dict[int, tuple[Refused, ...]] = field(default_factory=dict)  # likewise
 
     def __post_init__(self) -> None:
         self.starts = Starts(self.done)
 
     def suspects(self) -> list[Span]:
         """The calls that have a history: they have been started, or have gone wrong."""
-        retried = (attempts[0] for attempts in self.retries.values())
-        return [entry.span for entries in (self.starts, self.crashes, retried) for entry in entries]
+        firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
+        return [entry.span for entries in (self.starts, self.crashes, firsts) for entry in entries]
+
+    def forget_start(self, span: Span, peer: PeerId) -> None:
+        """The peer has outlived these calls."""
+        for started in [s for s in self.starts if (s.span, s.peer) == (span, peer)]:
+            self.starts.discard(started)
+
+    def failures(self, index: int) -> list[Crashed | Retried]:
+        """The attempts at a call that have gone wrong, and led to another."""
+        crashes = [crash for crash in self.crashes if crash.span.start == index]
+        return [*crashes, *self.retries.get(index, ())]
 
 
 @dataclass(slots=True)
@@ -77,6 +90,8 @@ class Ledger:
         self.warnings: list[str] = []
         self.reused: Reused | None = None
         self.benched: dict[bytes, dict[PeerId, Benched]] = {}
+        self.set_aside: dict[tuple[str, str], SetAside] = {}  # by function and host
+        self.hosts: dict[PeerId, str] = {}  # of this launch's peers
         self.pending_calls = 0
         self.done_calls = 0  # whichever launch they were for
         self.answered_calls = 0  # those that this launch has asked for, the failed ones included
@@ -165,8 +180,9 @@ class Ledger:
             self._time(state.job.name, result.seconds / (result.stop - result.start))
         indices = range(result.start, result.stop)
         state.starts.on_done(indices)
-        for index in indices if state.retries else ():
+        for index in indices if state.retries or state.refusals else ():
             state.retries.pop(index, None)
+            state.refusals.pop(index, None)
         if not state.starts:
             self._with_starts.pop(result.job, None)
         self._accepted += 1
@@ -214,7 +230,14 @@ class Ledger:
                 return self._crash(entry)
             case Retried():
                 return self._retry(entry)
+            case Refused():
+                return self._refuse(entry)
+            case SetAside():
+                news = self.set_aside.get((entry.function, entry.host)) != entry
+                self.set_aside[entry.function, entry.host] = entry
+                return news
             case Joined():
+                self.hosts[entry.member.id] = entry.member.host
                 self.longest_life_s = max(self.longest_life_s, entry.life_s)
                 if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
                     self.first_peers.add(entry.member.id)
@@ -313,8 +336,18 @@ class Ledger:
         if retried in attempts:
             return False
         state.retries[span.start] = (*attempts, retried)
-        for started in [s for s in state.starts if (s.span, s.peer) == (span, retried.peer)]:
-            state.starts.discard(started)
+        state.forget_start(span, retried.peer)
+        return True
+
+    def _refuse(self, refused: Refused) -> bool:
+        if not self._is_open(refused.span):
+            return False
+        state, span = self._state(refused.span.job), refused.span
+        earlier = state.refusals.get(span.start, ())
+        if refused in earlier:
+            return False
+        state.refusals[span.start] = (*earlier, refused)
+        state.forget_start(span, refused.peer)
         return True
 
     def _clear(self, peer: PeerId) -> bool:

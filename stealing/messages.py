@@ -37,13 +37,35 @@ class Range:
     doubt: int = 0  # deaths that each call may have caused; if any, they run one by one
     avoid: tuple[PeerId, ...] = ()  # peers where it has failed, or that it must not kill
     attempts: int = 0  # of each call, that have raised or timed out
+    avoid_hosts: tuple[str, ...] = ()  # as `host_key` names them
+    trial: bool = False  # it runs even where its function is paused
+    last_try: bool = False  # it runs even where its job is benched, and fails if it cannot load
 
     def __len__(self) -> int:
         return self.stop - self.start
 
     def part(self, start: int, stop: int) -> "Range":
         return Range(
-            self.job, start, stop, self.hop, self.watch, self.doubt, self.avoid, self.attempts
+            self.job,
+            start,
+            stop,
+            self.hop,
+            self.watch,
+            self.doubt,
+            self.avoid,
+            self.attempts,
+            self.avoid_hosts,
+            self.trial,
+            self.last_try,
+        )
+
+    def is_barred(self, benched: Collection[bytes], paused: Collection[str]) -> bool:
+        """Whether a peer leaves these calls to others, given what it has benched and paused."""
+        job = self.job
+        return (
+            job.function in benched
+            or (job.id in benched and not self.last_try)
+            or (job.name in paused and not self.trial)
         )
 
     def held_by(self, holder: PeerId) -> Move:
@@ -67,14 +89,15 @@ class Appetite:
     benched: tuple[bytes, ...] = ()  # functions and jobs that it cannot load
     room: Room = ENDLESS
     host: str = ""
+    paused: tuple[str, ...] = ()  # functions whose calls keep failing there
 
     def takes(self, offered: Range) -> bool:
         """Of a range that its room holds."""
-        return not is_benched(offered.job, self.benched) and self.thief not in offered.avoid
-
-
-def is_benched(job: Job, benched: Collection[bytes]) -> bool:
-    return job.function in benched or job.id in benched
+        return not (
+            offered.is_barred(self.benched, self.paused)
+            or self.thief in offered.avoid
+            or self.host in offered.avoid_hosts
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -139,6 +162,14 @@ class Card:
 
 
 @dataclass(frozen=True, slots=True)
+class Paused:
+    """The peer takes no calls of this function, because they keep failing there."""
+
+    function: str
+    number: int  # among this peer's pauses
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     """News for the seed. Reports are numbered from 0 within a session, and none may be skipped.
 
@@ -153,6 +184,7 @@ class Report:
     answered: int = 0  # the latest `Ask` that this report takes account of
     card: Card | None = None
     awaited: bool = False  # acknowledge it as soon as it is safe
+    paused: tuple[Paused, ...] = ()  # all that is paused now
 
 
 @dataclass(frozen=True, slots=True)
@@ -176,6 +208,27 @@ class Drop:
     """These calls have a result already."""
 
     spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Take no calls of this function: your host is set aside."""
+
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    paused: Paused
+
+
+@dataclass(frozen=True, slots=True)
+class Lend:
+    """Give your next call of this function to a peer that has paused it, as a trial."""
+
+    function: str
+    to: Member
+    room: Room
 
 
 @dataclass(frozen=True, slots=True)
@@ -269,6 +322,9 @@ WorkMessage: TypeAlias = (
     | Ack
     | Ask
     | Drop
+    | Pause
+    | Resume
+    | Lend
     | Copy
     | Copied
     | Office

@@ -71,6 +71,7 @@ class Peer:
         )
         self._departure: Departure | None = None
         self._suspended_s = 0.0  # the machines' time leaves this out, so no timeout accuses anyone
+        self._resumes = 0  # of the breaker's, that the thief knows of
         self._exited = False
         # Most events are pings, which concern the membership alone. Any other resets this.
         self._machines_due = -math.inf
@@ -181,9 +182,11 @@ class Peer:
         self.reporter.poll(now)
         if self._config.shared and not self._out.to_self:
             self._sleepers.poll(crew.queue)
-            self._thief.poll(
-                crew.hunger, crew.feeder.looks_ahead, crew.benched, self.reporter.seed, now
-            )
+            if self._resumes != crew.breaker.resumes:
+                self._resumes = crew.breaker.resumes
+                self._thief.start_over()
+            ahead, paused = crew.feeder.looks_ahead, crew.breaker.paused
+            self._thief.poll(crew.hunger, ahead, crew.benched, paused, self.reporter.seed, now)
         if blobs.crowded:
             self._sweep_blobs()
         stay_until, why = leave_at(self.me, self._config, self.allegiance, crew, succession.seed)
@@ -300,6 +303,10 @@ class Peer:
                 succession.redirect(sender)
             case m.Ack() | m.Ask() | m.Drop() | m.Copy():
                 self.follower.on_order(sender, message)
+            case m.Pause() | m.Resume() if sender == self.reporter.seed:
+                self.crew.breaker.on_order(message, now)
+            case m.Lend():
+                self._custody.on_lend(message, now)
             case m.Grant():
                 self._custody.on_grant(sender, message, now)
                 self._thief.on_answer(sender, message, now)
@@ -313,7 +320,8 @@ class Peer:
             case m.Idle() if succession.seed:
                 succession.seed.tipster.add(sender, message.room)
             case m.Tip():
-                self._thief.on_tip(message.victim, bool(self.crew.benched), now)
+                picky = bool(self.crew.benched or self.crew.breaker.paused)
+                self._thief.on_tip(message.victim, picky, now)
             case m.Fetch():
                 self._blobs.on_fetch(sender, message)
             case m.Fetched():

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from swimpool.p2p.wire import Member
 from swimpool.stealing.entries import Cleared, Entry, weight_bytes
 from swimpool.stealing.io import Outbox, Spill
-from swimpool.stealing.messages import Ack, Card, Move, Report
+from swimpool.stealing.messages import Ack, Card, Move, Paused, Report
 
 REPORT_EVERY_S = 0.02  # longer spares the seed, and loses more with each death
 MAX_REPORT_BYTES = 4 << 20  # unless one result is larger
@@ -44,6 +44,7 @@ class Reporter:
         self._unsafe_bytes = 0
         self._sent = self._received = self._safe = 0
         self._answered = 0
+        self._paused: tuple[Paused, ...] = ()
         self._sent_at = -math.inf
         self._urgent = self._awaited = False
         self._check_at = math.inf
@@ -87,6 +88,12 @@ class Reporter:
     def answered(self, ask: int, now: float) -> None:
         self._open_batch(now)
         self._answered, self._urgent = ask, True
+
+    def tell_paused(self, paused: Iterable[Paused], now: float) -> None:
+        self._paused = tuple(paused)
+        if self.seed:
+            self._open_batch(now)
+            self._urgent = True
 
     def hurry(self) -> None:
         self._urgent = True
@@ -180,6 +187,7 @@ class Reporter:
                 self._answered if last else 0,
                 card if last else None,
                 self._awaited or self._unsafe_bytes > AWAITED_BYTES,
+                self._paused,
             )
             self._out.send(self.seed, report)
             self._sent += 1
@@ -198,5 +206,6 @@ class Reporter:
                 self.spill(older_than=now - SPILL_WITHOUT_ACK_S)
             if now >= self._sent_at + PROBE_AFTER_S:
                 # An empty report shows the seed any gap, and brings a fresh ack.
-                self._out.send(self.seed, Report(self.session, self._sent, awaited=True))
+                probe = Report(self.session, self._sent, awaited=True, paused=self._paused)
+                self._out.send(self.seed, probe)
                 self._sent += 1

@@ -88,6 +88,7 @@ class Accepted:
     position: int  # in ledger order
     result: Result
     parts: tuple[tuple[int, int], ...]
+    remark: str = ""  # on a failure whose host may be the cause
 
 
 @dataclass(frozen=True, slots=True)

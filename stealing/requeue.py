@@ -10,13 +10,14 @@ from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
 from swimpool.stealing.deque import MAX_GRANT_RANGES
-from swimpool.stealing.entries import Crashed, Outcome, Result, Started
+from swimpool.stealing.entries import Crashed, Job, Outcome, Result, Started
 from swimpool.stealing.fitness import Fitness
+from swimpool.stealing.health import WAIT_FOR_SOUND_HOST_S, Health
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.ledger import JobState, Ledger
 from swimpool.stealing.messages import WATCHED_CHUNKS, Grant, Range
 from swimpool.stealing.names import JobId
-from swimpool.stealing.needs import PLAIN
+from swimpool.stealing.needs import PLAIN, host_key
 from swimpool.stealing.recovery import Recovery
 from swimpool.stealing.sessions import Sessions
 
@@ -24,6 +25,7 @@ CRASHES_TO_FAIL = 3
 DEATHS_TO_WAIT = 2
 DEATHS_TO_FAIL = 8
 MAX_DEALT = 32  # peers, for one range
+MAX_AVOIDED_HOSTS = 128
 LOOK_AGAIN_S = 0.5
 
 
@@ -36,6 +38,7 @@ class Requeuer:
         ledger: Ledger,
         recovery: Recovery,
         sessions: Sessions,
+        health: Health,
         rng: Random,
     ) -> None:
         self._out = out
@@ -43,6 +46,7 @@ class Requeuer:
         self._ledger = ledger
         self._recovery = recovery
         self._sessions = sessions
+        self._health = health
         self._rng = rng
         self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
         self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
@@ -114,7 +118,6 @@ class Requeuer:
             if started.span.start <= orphan.start < started.span.stop
             and not self._membership.is_live(started.peer)
         ]
-        retries = state.retries.get(orphan.start, ())
         deaths = [s for s in starts if s.span.stop - s.span.start == 1]
         if len(crashes) >= CRASHES_TO_FAIL:
             self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
@@ -122,7 +125,7 @@ class Requeuer:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
         elif len(deaths) >= DEATHS_TO_WAIT and not last_in_line:
             self._hold_back(orphan)
-        elif not (crashes or starts or job.needs or self._ledger.benched):
+        elif not (crashes or starts or self._is_choosy(job, state)):
             self._grant(orphan, self._out.me, now)
         elif not (able := self.fitness.able(job, now)):
             if failure := self.fitness.verdict(job, now):
@@ -131,22 +134,66 @@ class Requeuer:
                 self._hold_back(orphan)
                 if self.fitness.lacks_only_time(job, now):
                     self._short_of_time.add(job.id)
-        elif crashes or starts or retries:
-            me = self._out.me
-            # A call that may kill its peer is kept from the script and the ledger, if it can be.
-            hurt = [*(entry.peer for entry in crashes), *(entry.peer for entry in retries)]
-            spared = (*dict.fromkeys(hurt), *([me.id] if deaths else ()))
-            unhurt = [peer for peer in able if peer.id not in spared]
-            choice = unhurt or able
-            marked = replace(
-                orphan,
-                doubt=max(len(deaths), 1 if crashes or starts else 0),
-                avoid=spared if unhurt else (),
-                attempts=len(retries),
-            )
-            self._grant(marked, me if me in choice else self._rng.choice(choice), now)
         else:
-            self._deal(orphan, able, now)
+            orphan, able = self._narrow(orphan, state, able, now)
+            if not able:
+                self._hold_back(orphan)
+            elif crashes or starts or orphan.start in state.retries:
+                doubt = max(len(deaths), 1 if crashes or starts else 0)
+                self._repeat(replace(orphan, doubt=doubt), state, able, bool(deaths), now)
+            else:
+                self._deal(orphan, able, now)
+
+    def _is_choosy(self, job: Job, state: JobState) -> bool:
+        """Whether some peers may not take its calls."""
+        return bool(
+            job.needs or state.refusals or self._ledger.benched or self._health.restricts(job.name)
+        )
+
+    def _narrow(
+        self, orphan: Range, state: JobState, able: list[Member], now: float
+    ) -> tuple[Range, list[Member]]:
+        """Leaves out the peers that cannot load the arguments, and those where calls keep failing.
+
+        The range comes back marked, so that they do not steal it. With no peer left, it waits.
+        """
+        job = orphan.job
+        refusers = tuple(refused.peer for refused in state.refusals.get(orphan.start, ()))
+        unable = {*refusers, *self._ledger.benched.get(job.id, ())}
+        if untried := [peer for peer in able if peer.id not in unable]:
+            orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
+        elif self.fitness.waits_for_arguments(job, now):
+            return orphan, []
+        else:  # each call is tried once more, so that only the bad ones fail, with their own error
+            proven = self._health.proven_hosts(job.name)
+            unproven = {peer.host for peer in able} - proven
+            orphan, able = _keep_from_hosts(replace(orphan, last_try=True), able, unproven)
+        if not (able := self._health.willing(job.name, able, now)):
+            self.fitness.explain(
+                (job.name, "hosts"),
+                f"all the hosts that could run {job.name} are set aside; its calls wait "
+                f"{WAIT_FOR_SOUND_HOST_S:.0f} s for another, and then run there all the same",
+                now,
+            )
+        return orphan, able
+
+    def _repeat(
+        self, orphan: Range, state: JobState, able: list[Member], deadly: bool, now: float
+    ) -> None:
+        """Keeps a call from the hosts where it has failed, or failing that from the peers."""
+        me, hosts = self._out.me, self._ledger.hosts
+        hurt = [failure.peer for failure in state.failures(orphan.start)]
+        if hurt:
+            orphan, able = _keep_from_hosts(orphan, able, {hosts[p] for p in hurt if p in hosts})
+            orphan, able = _keep_from_hosts(
+                orphan, able, self._health.doubtful_hosts(orphan.job.name)
+            )
+        # A call that may kill its peer is kept from the script and the ledger, if it can be.
+        spared = (*dict.fromkeys(hurt), *([me.id] if deadly else ()))
+        if unhurt := [peer for peer in able if peer.id not in spared]:
+            orphan, able = replace(orphan, avoid=(*orphan.avoid, *spared)), unhurt
+        marked = replace(orphan, attempts=len(state.retries.get(orphan.start, ())))
+        self._grant(marked, me if me in able else self._rng.choice(able), now)
 
     def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
         """Theft cannot be relied on to find the few peers that can run something."""
@@ -171,6 +218,16 @@ class Requeuer:
         self._failed.append(
             Result(orphan.job.id, orphan.start, orphan.stop, outcome, body, me, 0.0)
         )
+
+
+def _keep_from_hosts(
+    orphan: Range, able: list[Member], hosts: set[str]
+) -> tuple[Range, list[Member]]:
+    """Changes nothing if all the peers are on these hosts."""
+    if elsewhere := [peer for peer in able if peer.host not in hosts]:
+        keys = sorted({*orphan.avoid_hosts, *map(host_key, hosts)})
+        return replace(orphan, avoid_hosts=tuple(keys[:MAX_AVOIDED_HOSTS])), elsewhere
+    return orphan, able
 
 
 def _crash_report(crashes: list[Crashed]) -> str:

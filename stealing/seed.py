@@ -11,6 +11,7 @@ from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
 from swimpool.stealing.config import Config
 from swimpool.stealing.desk import Clerk, Desk
 from swimpool.stealing.entries import Benched, Crashed, Entry, Result, Started, TermBegan
+from swimpool.stealing.health import Health
 from swimpool.stealing.heirs import choose_heirs
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.journal import Journal
@@ -46,7 +47,10 @@ class Seed:
         self.ledger = ledger = journal.ledger
         self.sessions = Sessions(out, membership, office, now)
         self.recovery = Recovery(out, membership, ledger, office.term)
-        self.requeuer = Requeuer(out, config, membership, ledger, self.recovery, self.sessions, rng)
+        self.health = Health(out, journal, self.sessions, self.recovery.holders, rng)
+        self.requeuer = Requeuer(
+            out, config, membership, ledger, self.recovery, self.sessions, self.health, rng
+        )
         self.tipster = Tipster(out, ledger, self.recovery.holders, self.sessions)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
@@ -58,7 +62,7 @@ class Seed:
         self.recovery.orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
         script_starts = not desk.began_in
         journal.record(TermBegan(office.term, out.me.id, script_starts))
-        self.clerk = Clerk(out, desk, blobs, journal, self.recovery, self.sessions)
+        self.clerk = Clerk(out, desk, blobs, journal, self.recovery, self.sessions, self.health)
         if script_starts and ledger.script_deaths >= SCRIPT_DEATHS_TO_FAIL:
             reason = (
                 f"the script died at the same point under {ledger.script_deaths} seeds in a row. "
@@ -96,10 +100,13 @@ class Seed:
             self._chronicle_thefts(sender, report)
         self.recovery.on_report(sender.id, report.moves, now)
         for entry in report.entries:
+            if self._config.shared:
+                self.health.on_entry(entry, now)
             if type(entry) is Result:
                 session.done_calls += self._accept(entry, sender)
             else:
                 self._note(entry)
+        self.health.on_paused(sender, report.paused, now)
         self.recovery.on_disowned(report.disowned)
         self.sessions.safe_at(self.journal.length, session)
 
@@ -124,6 +131,7 @@ class Seed:
             finish = self._desk.finish
             self._end = End(finish.how, finish.reason, self._desk.began_in), journal.length
         if not sessions.calling_roll:
+            self.health.poll(now)
             for result in self.requeuer.poll(now):
                 self._accept(result, self._out.me)
         if self.confirmed:
@@ -145,6 +153,8 @@ class Seed:
             sessions.deadline,
             self.tipster.deadline,
         )
+        if not calling_roll:
+            self.deadline = min(self.deadline, self.health.deadline)
         if self.confirmed:
             self.deadline = min(self.deadline, self.clerk.deadline)
         if calling_roll and not sessions.calling_roll:

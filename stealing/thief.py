@@ -70,6 +70,7 @@ class Thief:
         room: Room | None,
         ahead: bool,
         benched: Collection[bytes],
+        paused: Collection[str],
         seed: Member | None,
         now: float,
     ) -> None:
@@ -104,7 +105,8 @@ class Thief:
         if self._last_resort and seed and not self._seed_asked:  # which is where new calls begin
             self._seed_asked = True
             self._put_first(seed)
-        self._next_victim(Appetite(self._out.me.id, tuple(benched), room, self._host), now)
+        appetite = Appetite(self._out.me.id, tuple(benched), room, self._host, tuple(paused))
+        self._next_victim(appetite, now)
         if self._asked is None and self._wants_tip and self._tips_left and seed:
             self._tips_left, self._wants_tip = self._tips_left - 1, False
             self._out.send(seed, Idle(room))
@@ -131,6 +133,11 @@ class Thief:
         if not picky:  # or the same tip would come again and again
             self._restart_pauses(now)
             self._wants_tip = True
+
+    def start_over(self) -> None:
+        """It now takes calls that it has been turning down."""
+        self._hungry = False
+        self._registered.clear()
 
     def on_lost(self, peer: Member, now: float) -> None:
         """The peer is dead, or its stream broke: it may have forgotten us."""

@@ -1,0 +1,366 @@
+"""The seed's judgement of whether a function's calls fail because of their inputs or their host.
+
+For each function, a host is in one of three states.
+
+    sound       nothing speaks against it
+    suspect     one of its peers has paused the function (breaker.py), and no call has succeeded
+                there since
+    set aside   its calls fail while others' succeed. All its peers are paused, and the ledger
+                says so
+
+If nearly all hosts are suspect, the inputs are at fault, and their peers resume at once. Otherwise
+a host with paused peers gets trials: single calls from the front of a sound host's deque, at longer
+and longer intervals. One that succeeds makes the host sound again. No call runs twice for this.
+
+A host is set aside when its first trials have failed, or when calls that failed there have
+succeeded elsewhere more often than calls have succeeded there.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from random import Random
+
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.entries import Crashed, Entry, Outcome, Result, Retried, SetAside, Span
+from swimpool.stealing.holders import Holders
+from swimpool.stealing.io import Outbox
+from swimpool.stealing.journal import Journal
+from swimpool.stealing.messages import Lend, Pause, Paused, Resume
+from swimpool.stealing.sessions import Session, Sessions
+
+PROMPT_TRIALS = 2  # that come with no wait; on a sick host each is one more failed call
+TRIAL_WAIT_S = 0.5  # after those; it doubles with each that fails
+MAX_DOUBLINGS = 13  # to about an hour
+BLAME_TO_SET_ASIDE = 6
+BLAME_TO_RETURN = 3
+FAILURE_WEIGHT = 3  # in a score; while a quarter of all calls fail, no host is set aside
+LEAD_TO_SET_ASIDE = 3  # the others' score, beyond the calls that they may have had under way
+LEAD_TO_RETURN = -12
+SUSPECTS_PER_SOUND_HOST = 3  # with more, the inputs are at fault
+WAIT_FOR_SOUND_HOST_S = 20.0  # when all that are left are set aside
+LOOK_SOON_S = 0.01
+LOOK_AGAIN_S = 0.5
+MAX_FUNCTIONS = 256
+MAX_WARNINGS = 16
+
+
+@dataclass(slots=True)
+class _Host:
+    name: str
+    returned: int = 0  # first attempts only: a repeat may succeed just because it is one
+    failed: int = 0
+    score: int = 0  # `returned`, less the failures that cannot be put down to the host
+    failing: bool = False  # its latest call failed
+    blame: int = 0  # up for a failure that succeeds elsewhere; down for any other, or a success
+    suspect: bool = False
+    set_aside: bool = False
+    others_score: int = 0  # when it last became suspect, or was set aside
+    paused: dict[PeerId, Paused] = field(default_factory=dict)
+    resuming: set[PeerId] = field(default_factory=set)  # those of them that were told to resume
+    on_trial: bool = False
+    trials: int = 0  # that have failed since it was sound
+    trial_at: float = -math.inf
+
+    @property
+    def sound(self) -> bool:
+        return not self.suspect and not self.set_aside
+
+    def has_paused(self, peer: PeerId) -> bool:
+        return peer in self.paused and peer not in self.resuming
+
+
+@dataclass(slots=True)
+class _Function:
+    name: str
+    hosts: dict[str, _Host] = field(default_factory=dict)
+    score: int = 0  # of all hosts
+    prompt_trials: int = PROMPT_TRIALS  # more, once a sound host has needed more
+    stranded_since: float = math.inf  # only hosts that are set aside could run its calls
+
+    def host(self, name: str) -> _Host:
+        return self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
+
+    def lead(self, host: _Host) -> int:
+        """How well the other hosts have done since this one came under suspicion."""
+        return self.score - host.score - host.others_score
+
+
+class Health:
+    def __init__(
+        self, out: Outbox, journal: Journal, sessions: Sessions, holders: Holders, rng: Random
+    ) -> None:
+        self._out = out
+        self._journal = journal
+        self._ledger = journal.ledger
+        self._sessions = sessions
+        self._holders = holders
+        self._rng = rng
+        self._functions: dict[str, _Function] = {}
+        self._watched: dict[str, _Function] = {}  # those that some peer or host does not take
+        self._reported: dict[PeerId, tuple[Paused, ...]] = {}
+        self.deadline = math.inf
+        for entry in self._ledger.set_aside.values():
+            if entry.holds:
+                function = self._watched[entry.function] = self._function(entry.function)
+                host = function.host(entry.host)
+                host.set_aside, host.failed = True, entry.failed
+                host.trials = PROMPT_TRIALS + entry.failed.bit_length()
+                self.deadline = -math.inf
+
+    # What the rest of the seed asks.
+
+    def restricts(self, function: str) -> bool:
+        return function in self._watched
+
+    def willing(self, name: str, able: list[Member], now: float) -> list[Member]:
+        """Those that take the function. If none does, some must. Empty means that calls wait."""
+        function = self._watched.get(name)
+        if function is None:
+            return able
+        allowed = [peer for peer in able if not function.host(peer.host).set_aside]
+        if allowed:
+            function.stranded_since = math.inf
+        else:
+            function.stranded_since = min(function.stranded_since, now)
+            if now < function.stranded_since + WAIT_FOR_SOUND_HOST_S:
+                return []
+            for peer in able:
+                self._judge(function, function.host(peer.host), set_aside=False)
+            allowed = able
+        if running := [p for p in allowed if not function.host(p.host).has_paused(p.id)]:
+            return running
+        for peer in allowed:
+            self._resume(function.host(peer.host), [peer.id])
+        return allowed
+
+    def proven_hosts(self, function: str) -> set[str]:
+        return {host.name for host in self._hosts(function) if host.returned}
+
+    def doubtful_hosts(self, function: str) -> set[str]:
+        """Where a repeat had better not go."""
+        hosts = self._hosts(function)
+        return {h.name for h in hosts if not h.sound or (h.failed and not h.returned)}
+
+    def warnings(self) -> list[str]:
+        """The hosts that are out of use now, for `swimpool status`."""
+        return [
+            self._ledger.set_aside[function.name, host.name].text
+            if host.set_aside
+            else f"{host.name} gets only a call of {function.name} now and then, because one "
+            f"after another has failed there ({host.failed:,} so far)."
+            for function in self._watched.values()
+            for host in function.hosts.values()
+            if host.set_aside or (host.suspect and host.paused and host.trials >= PROMPT_TRIALS)
+        ][:MAX_WARNINGS]
+
+    def remark(self, function: str, result: Result) -> str:
+        """What the script should know about the host of a failed call, if anything."""
+        name = self._ledger.hosts.get(result.peer)
+        hosts = self._hosts(function) if result.ended_s and function in self._watched else []
+        host = next((host for host in hosts if host.name == name), None)
+        if host is None or not (host.set_aside or (host.suspect and host.has_paused(result.peer))):
+            return ""
+        if any(other.failed for other in hosts if other is not host):
+            return self._ledger.set_aside[function, host.name].text if host.set_aside else ""
+        returned = sum(other.returned for other in hosts if other is not host)
+        elsewhere = f"{returned:,} succeeded" if returned else "none has ended yet"
+        return (
+            f"The failures of {function} so far all came from {host.name}, where one call after "
+            f"another fails. On other hosts {elsewhere}. If that host is at fault, "
+            "pool.options(retries=1) repeats such calls elsewhere."
+        )
+
+    # What peers report.
+
+    def on_entry(self, entry: Entry, now: float) -> None:
+        """Call it before the ledger has the entry."""
+        if type(entry) is Result:
+            span, returned = (
+                Span(entry.job, entry.start, entry.stop),
+                entry.outcome is Outcome.RETURNED,
+            )
+        elif type(entry) is Crashed or type(entry) is Retried:
+            span, returned = entry.span, False
+        else:
+            return
+        state, name = self._ledger.jobs.get(span.job), self._ledger.hosts.get(entry.peer)
+        if not state or not state.job or name is None or span.start in state.done:
+            return
+        earlier = state.failures(span.start)
+        if entry in earlier:
+            return
+        function = self._function(state.job.name)
+        host = function.host(name)
+        if earlier and (before := self._ledger.hosts.get(earlier[-1].peer, name)) != name:
+            self._blame(function, function.host(before), 1 if returned else -1, now)
+        if not returned:
+            self._on_failure(function, host, entry.peer, now)
+        elif not earlier:
+            calls = span.stop - span.start
+            host.returned, host.failing, host.suspect = host.returned + calls, False, False
+            host.score += calls
+            function.score += calls
+            host.blame -= calls
+
+    def on_paused(self, peer: Member, paused: tuple[Paused, ...], now: float) -> None:
+        before = self._reported.get(peer.id, ())
+        if paused == before:
+            return
+        self._reported[peer.id] = paused
+        for pause in before:
+            if pause not in paused:
+                function = self._function(pause.function)
+                host = function.host(peer.host)
+                recovered = host.has_paused(peer.id)
+                host.paused.pop(peer.id, None)
+                host.resuming.discard(peer.id)
+                if recovered:
+                    self._on_recovery(function, host)
+        for pause in paused:
+            if pause not in before:
+                function = self._watched[pause.function] = self._function(pause.function)
+                host = function.host(peer.host)
+                host.paused[peer.id] = pause
+                if host.sound:
+                    host.suspect, host.others_score = True, function.score - host.score
+        self._look_soon(now)
+
+    def poll(self, now: float) -> None:
+        if now < self.deadline:
+            return
+        present = {peer.id: self._sessions.open[peer.id] for peer in self._sessions.present()}
+        self._reported = {p: paused for p, paused in self._reported.items() if p in present}
+        self.deadline = math.inf
+        for function in list(self._watched.values()):
+            self._look(function, present, now)
+        if self._watched:
+            self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
+
+    def _function(self, name: str) -> _Function:
+        if name not in self._functions:
+            if len(self._functions) >= MAX_FUNCTIONS + len(self._watched):
+                del self._functions[next(n for n in self._functions if n not in self._watched)]
+            self._functions[name] = _Function(name)
+        return self._functions[name]
+
+    def _hosts(self, function: str) -> list[_Host]:
+        found = self._functions.get(function)
+        return list(found.hosts.values()) if found else []
+
+    def _look_soon(self, now: float) -> None:
+        self.deadline = min(self.deadline, now + LOOK_SOON_S)
+
+    def _blame(self, function: _Function, host: _Host, change: int, now: float) -> None:
+        host.blame = min(host.blame + change, BLAME_TO_SET_ASIDE)
+        if host.blame == BLAME_TO_SET_ASIDE:
+            self._watched[function.name] = function
+            self._look_soon(now)
+
+    def _on_failure(self, function: _Function, host: _Host, peer: PeerId, now: float) -> None:
+        host.failed, host.failing = host.failed + 1, True
+        if host.returned and not host.set_aside and not host.has_paused(peer):
+            host.score -= FAILURE_WEIGHT
+            function.score -= FAILURE_WEIGHT
+        if host.on_trial and host.has_paused(peer):
+            host.on_trial, host.trials = False, host.trials + 1
+            doublings = min(host.trials - function.prompt_trials, MAX_DOUBLINGS)
+            host.trial_at = now + (TRIAL_WAIT_S * 2**doublings if doublings >= 0 else 0.0)
+            self._look_soon(now)
+
+    def _on_recovery(self, function: _Function, host: _Host) -> None:
+        """A peer has resumed by itself, so a call has gone well there."""
+        host.suspect, host.on_trial, host.trial_at = False, False, -math.inf
+        if not host.set_aside:
+            function.prompt_trials = max(function.prompt_trials, 2 * host.trials + PROMPT_TRIALS)
+        if not host.set_aside or host.blame <= BLAME_TO_RETURN:
+            host.trials = 0
+            self._judge(function, host, set_aside=False)
+            self._resume(host, host.paused)
+
+    # Decisions.
+
+    def _look(self, function: _Function, present: dict[PeerId, Session], now: float) -> None:
+        peers: dict[str, list[Session]] = {}
+        for session in present.values():
+            peers.setdefault(session.member.host, []).append(session)
+        live = [function.host(name) for name in peers]
+        sound = sum(host.sound for host in live)
+        workers = sum(s.card.workers for h in live if h.sound for s in peers[h.name] if s.card)
+        suspects = sum(host.suspect and not host.set_aside for host in live)
+        for host in function.hosts.values():
+            host.paused = {p: pause for p, pause in host.paused.items() if p in present}
+            host.resuming &= host.paused.keys()
+        due = []
+        for host in live:
+            self._weigh(function, host, workers)
+            others = sound - host.sound
+            if host.set_aside:
+                for session in peers[host.name]:
+                    if session.member.id not in host.paused:
+                        self._out.send(session.member, Pause(function.name))
+            elif not others or suspects > SUSPECTS_PER_SOUND_HOST * others:
+                host.resuming.update(host.paused)
+            self._resume(host, list(host.resuming))  # again, in case the message was lost
+            if len(host.paused) > len(host.resuming):
+                if now >= host.trial_at:
+                    due.append(host)
+                else:
+                    self.deadline = min(self.deadline, host.trial_at)
+        if due:
+            self._give_trials(function, due, present, now)
+        if not any(host.paused or host.set_aside for host in function.hosts.values()):
+            del self._watched[function.name]
+
+    def _weigh(self, function: _Function, host: _Host, sound_workers: int) -> None:
+        if host.set_aside:
+            self._judge(function, host, set_aside=function.lead(host) > LEAD_TO_RETURN)
+        elif host.blame == BLAME_TO_SET_ASIDE:
+            self._judge(function, host, set_aside=function.lead(host) > 0)
+        elif host.suspect and host.trials >= function.prompt_trials:
+            clear = function.lead(host) >= sound_workers + LEAD_TO_SET_ASIDE
+            self._judge(function, host, set_aside=clear)
+
+    def _judge(self, function: _Function, host: _Host, *, set_aside: bool) -> None:
+        if set_aside == host.set_aside:
+            return
+        host.set_aside, host.others_score = set_aside, function.score - host.score
+        entry = SetAside(function.name, host.name, host.failed, host.returned)
+        if not set_aside:
+            entry = replace(self._ledger.set_aside[function.name, host.name], holds=False)
+        self._journal.record(entry)
+        self._out.say(entry.text)
+
+    def _resume(self, host: _Host, peers: Iterable[PeerId]) -> None:
+        for peer in peers:
+            if session := self._sessions.open.get(peer):
+                host.resuming.add(peer)
+                self._out.send(session.member, Resume(host.paused[peer]))
+
+    def _give_trials(
+        self, function: _Function, hosts: list[_Host], present: dict[PeerId, Session], now: float
+    ) -> None:
+        held: Counter[PeerId] = Counter()
+        for job, peer, calls in self._holders:
+            state = self._ledger.jobs.get(job)
+            if state and state.job and state.job.name == function.name:
+                held[peer] += calls
+        lenders = [
+            session.member
+            for peer, session in present.items()
+            if session.card and held[peer] > session.card.workers
+            if function.host(session.member.host).sound
+        ]
+        lenders = [peer for peer in lenders if not function.host(peer.host).failing] or lenders
+        for host in hosts:
+            paused = [present[peer] for peer in host.paused if host.has_paused(peer)]
+            if lenders and not any(held[session.member.id] for session in paused):
+                session = self._rng.choice(paused)
+                assert session.card
+                host.on_trial, host.trial_at = True, now + TRIAL_WAIT_S
+                lend = Lend(function.name, session.member, session.card.room)
+                self._out.send(self._rng.choice(lenders), lend)
+            else:  # its failures, or its last trial, are still on their way
+                host.trial_at = now + TRIAL_WAIT_S / 4
+            self.deadline = min(self.deadline, host.trial_at)
