@@ -1,5 +1,6 @@
 """How a call's failure reaches the script."""
 
+import contextlib
 from concurrent.futures import BrokenExecutor
 
 from swimpool.capture.describing import describe_call
@@ -13,8 +14,16 @@ class WorkerLost(BrokenExecutor):
     __module__ = "swimpool"
 
 
-def failure_of(job: Job, index: int, outcome: Outcome, body: bytes) -> BaseException:
+def failure_of(
+    job: Job, index: int, outcome: Outcome, body: bytes, remark: str = ""
+) -> BaseException:
     if outcome is Outcome.RAISED:
-        return unpack_error(body)
-    kind = {Outcome.TIMED_OUT: TimeoutError, Outcome.UNFIT: ValueError}.get(outcome, WorkerLost)
-    return kind(f"{describe_call(job.name, job.inputs, index)} {body.decode()}")
+        error = unpack_error(body)
+    else:
+        kinds = {Outcome.TIMED_OUT: TimeoutError, Outcome.UNFIT: ValueError}
+        call = describe_call(job.name, job.inputs, index)
+        error = kinds.get(outcome, WorkerLost)(f"{call} {body.decode()}")
+    if remark:
+        with contextlib.suppress(AttributeError, TypeError):  # it may be a frozen dataclass
+            error.add_note(f"swimpool: {remark}")
+    return error

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import error_summary, error_text
 from swimpool.script.errors import failure_of
-from swimpool.stealing.entries import Job, Outcome, Result
+from swimpool.stealing.entries import Job, Outcome, Result, SetAside
 from swimpool.stealing.terms import Ending
 from swimpool.views.calls import Index
 
@@ -38,12 +38,14 @@ class Failures:
     script: str | None  # why the run has failed, if it has
     calls: list[Group]
     benched: list[Group]
+    set_aside: list[SetAside]  # also the hosts that have come back since
 
 
 def find_failures(index: Index, max_cases: int | None) -> Failures:
     failed = index.end and index.end.how is Ending.FAILED
     script = index.end.reason if index.end and failed else None
-    return Failures(script, _failed_calls(index, max_cases), _benched_peers(index, max_cases))
+    calls, benched = _failed_calls(index, max_cases), _benched_peers(index, max_cases)
+    return Failures(script, calls, benched, list(index.ledger.set_aside.values()))
 
 
 def as_fields(found: Failures) -> dict[str, Any]:
@@ -60,6 +62,7 @@ def as_fields(found: Failures) -> dict[str, Any]:
         "script": found.script,
         "calls": [fields(group, "call") for group in found.calls],
         "benched": [fields(group, "peer") for group in found.benched],
+        "set_aside": [asdict(entry) for entry in found.set_aside],
     }
 
 
@@ -117,9 +120,7 @@ def _hosts(index: Index, job: Job, result: Result) -> list[str]:
     if result.outcome is Outcome.UNFIT:  # it ran nowhere
         return []
     if not result.ended_s:  # and this one, when no peer could load the function
-        benched = index.ledger.benched
-        entries = [*benched.get(job.function, {}).values(), *benched.get(job.id, {}).values()]
-        if entries:
+        if entries := index.ledger.benched.get(job.function, {}).values():
             return list(dict.fromkeys(entry.host for entry in entries))
     member = index.members.get(result.peer)
     return [member.host if member else UNKNOWN_HOST]
