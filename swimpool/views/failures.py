@@ -119,8 +119,8 @@ def _hosts(index: Index, job: Job, result: Result) -> list[str]:
         return list(index.suspects.get((job.id, result.start), ())) or [UNKNOWN_HOST]
     if result.outcome is Outcome.UNFIT:  # it ran nowhere
         return []
-    if not result.ended_s:  # and this one, when no peer could load the function
-        if entries := index.ledger.benched.get(job.function, {}).values():
-            return list(dict.fromkeys(entry.host for entry in entries))
+    benched = index.ledger.benched.get(job.function)
+    if benched and not result.ended_s:  # and this one, when no peer could load the function
+        return list(dict.fromkeys(entry.host for entry in benched.values()))
     member = index.members.get(result.peer)
     return [member.host if member else UNKNOWN_HOST]
