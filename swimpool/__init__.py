@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from swimpool import process as _process  # noqa: F401 (it notes which process imported it)
 from swimpool.capture import start as _start
+from swimpool.script import preamble as _preamble
 
 if TYPE_CHECKING:
     from swimpool.launchers.protocol import JobArray, Launcher
@@ -36,3 +37,6 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return list(__all__)
+
+
+_preamble.leave_if_late()

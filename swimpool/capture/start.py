@@ -1,5 +1,6 @@
 """The script as it was when it imported swimpool, from which point its imports are watched."""
 
+import contextlib
 import os
 import sys
 from types import CodeType, FrameType
@@ -10,6 +11,10 @@ from swimpool.capture.sources.imports import Source
 arguments = tuple(sys.argv)
 
 first_path = sys.path[0] if sys.path else ""
+
+first_folder = os.curdir
+with contextlib.suppress(OSError):  # it may have been deleted
+    first_folder = os.getcwd()
 
 _environment = dict(os.environ)
 _scripts: dict[object, Source | None] = {}
@@ -65,7 +70,7 @@ def folder() -> str:
     path = getattr(sys.modules["__main__"], "__file__", "")
     if arguments and path.endswith(os.sep + arguments[0]):
         return path.removesuffix(arguments[0])
-    return first_path if getattr(sys.modules["__main__"], "__spec__", None) else os.curdir
+    return first_path if getattr(sys.modules["__main__"], "__spec__", None) else first_folder
 
 
 def _history() -> imports.Watcher:

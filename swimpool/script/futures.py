@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from swimpool import process
 from swimpool.capture.results import Failure
+from swimpool.script import arguments
 from swimpool.script.arrivals import Arrival
 from swimpool.script.session import Session
 from swimpool.stealing.entries import Span
@@ -30,6 +31,15 @@ class PoolFuture(Future[T]):
         self._withdrawn: list[None] | None = None  # its item goes to whoever tells the waiters
         self.spans: list[Span] = []
         self.position = 0  # of its result in the ledger
+
+    def result(self, timeout: float | None = None) -> T:
+        try:
+            return super().result(None if timeout is None else arguments.wait_s(timeout, "result"))
+        finally:
+            del self  # or the traceback of the call's exception would make a cycle
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        return super().exception(arguments.wait_s(timeout, "exception"))
 
     def running(self) -> bool:
         return self._started and not self.done()
@@ -101,18 +111,25 @@ class AsCompleted(Generic[T]):
     def __init__(
         self, futures: Iterable[Future[T]], timeout: float | None, catch_up: Callable[[], None]
     ) -> None:
-        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._deadline = arguments.deadline(timeout, "as_completed")
         self._catch_up = catch_up
         self._changed = threading.Condition()
         self._unyielded: set[Future[T]] = set()
         self._done: list[tuple[int, int, Future[T]]] = []
         self._numbers = itertools.count()
         self._added = False
+        if not isinstance(futures, Iterable):
+            raise TypeError(f"as_completed takes a list of futures, not {futures!r:.80}")
         for future in futures:
             self.add(future)
 
     def add(self, future: Future[T]) -> None:
         """Waits for this one too. It may be called during the iteration."""
+        if not hasattr(future, "add_done_callback"):
+            raise TypeError(
+                f"as_completed takes the futures that submit returns, not {future!r:.80}. "
+                "map yields results."
+            )
         with self._changed:
             if future in self._unyielded:
                 return

@@ -65,7 +65,7 @@ class _Watcher:
     def __init__(self, began_s: float, joined_s: float) -> None:
         self._since_s = began_s - CLOCK_TICK_S
         self._until_s = time.time()
-        self._started_s, self._joined_s = _start_of_process_s(), joined_s
+        self._started_s, self._joined_s = start_of_process_s(), joined_s
         self._pid = os.getpid()
         self._was_read: dict[str, bool] = {}  # false once there is nothing more to say of a file
         self._named = 0
@@ -174,7 +174,7 @@ class _Watcher:
             )
 
 
-def _start_of_process_s() -> float:
+def start_of_process_s() -> float:
     import psutil
 
     started_s: float = psutil.Process().create_time()

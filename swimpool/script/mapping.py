@@ -3,10 +3,11 @@
 import itertools
 import queue
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from concurrent.futures import CancelledError
 from typing import Any
 
+from swimpool import notices
 from swimpool.capture.calls import Block, Function
 from swimpool.capture.limits import BLOCK_CALLS
 from swimpool.capture.results import Failure
@@ -18,6 +19,8 @@ from swimpool.stealing.entries import Span
 from swimpool.stealing.needs import Needs
 
 REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
+LONG_INPUT_CALLS = 5_000_000  # an input of unknown length gets a warning after so many
+LONG_INPUT_S = 10.0  # or after so long
 WAITING_BYTES = 64 << 20  # of results in memory; any more wait in a temporary file
 
 
@@ -45,6 +48,8 @@ class Mapping:
         self._room = _Room(buffer_calls)
         self._blocks = _blocks(function, iterables, options, self._room)
         self._more = True
+        self._may_be_endless = not buffer_calls and not any(isinstance(x, Sized) for x in iterables)
+        self._began = time.monotonic()
         try:
             self._fill()
         except BaseException:
@@ -104,8 +109,20 @@ class Mapping:
                 )
                 self._submitted += block.count
                 self._spans[self._submitted] = spans
+                if self._may_be_endless:
+                    self._warn_if_long()
             else:
                 self._more = False
+
+    def _warn_if_long(self) -> None:
+        if self._submitted >= LONG_INPUT_CALLS or time.monotonic() > self._began + LONG_INPUT_S:
+            self._may_be_endless = False
+            notices.warn(
+                f"map({self._name}, ...) has read {self._submitted:,} calls and is still reading. "
+                "It yields nothing until its input ends, and keeps every call and result until "
+                "then. For input with no end, pass buffersize=1000, say.",
+                about=f"long input: {self._name}",
+            )
 
     def _next_values(self, deadline: float | None) -> tuple[list[Any], bool]:
         while self._spans and (first := next(iter(self._spans))) <= self._yielded:

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from swimpool.capture.limits import check_size
 from swimpool.capture.random_states import global_generators, set_state, state_of
 from swimpool.capture.sources.code import Code
 from swimpool.script.once import Once
@@ -21,7 +22,11 @@ class Memory:
     def __init__(
         self, recorded: Iterable[Recorded], code: Code, record: Callable[[Recorded], None]
     ) -> None:
-        self.records = Records(recorded, record)
+        def record_if_it_fits(entry: Recorded) -> None:
+            check_size(len(entry.value), "value for later seeds")
+            record(entry)
+
+        self.records = Records(recorded, record_if_it_fits)
         self.first_of_launch = b"random" not in self.records
         self._once = Once(self.records, code)
         self._grants: dict[bytes, int] = self.records.under(FRESH_KEY)

@@ -63,7 +63,7 @@ class Options:
             needs = replace(needs, retries=_count("retries", given["retries"], 0, MAX_RETRIES))
         needs = replace(needs, size=size)
         errors = given.get("errors", "return" if self.return_errors else "raise")
-        if errors not in ("raise", "return"):
+        if not isinstance(errors, str) or errors not in ("raise", "return"):
             raise ValueError(f"errors must be 'raise' or 'return', not {errors!r}")
         prefer = given.get("prefer", self.prefer)
         if prefer is not None and not callable(prefer):
@@ -106,9 +106,16 @@ def _seconds(name: str, given: Any) -> float | None:
     seconds = given.total_seconds() if isinstance(given, timedelta) else given
     if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
         raise TypeError(f"{name} must be seconds, or a time such as '90m', not {given!r}")
-    if not float(seconds) > 0:
+    if not _float(seconds) > 0:
         raise ValueError(f"{name} must be greater than 0, or None")
-    return float(seconds)
+    return _float(seconds)
+
+
+def _float(number: Any) -> float:
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf if number > 0 else -math.inf
 
 
 def _bytes(given: Any) -> int:
@@ -120,6 +127,6 @@ def _bytes(given: Any) -> int:
         return size_mib(given) << 20
     if isinstance(given, bool) or not isinstance(given, numbers.Real):
         raise TypeError(f"memory must be bytes, or a size such as '4G', not {given!r}")
-    if not MIN_MEMORY_BYTES <= float(given) < 1 << 60:
+    if not MIN_MEMORY_BYTES <= _float(given) < 1 << 60:
         raise ValueError(f"memory={given!r} counts bytes. Give a unit, as in memory='4G'.")
     return int(float(given))

@@ -1,16 +1,15 @@
 """`swimpool.Pool`."""
 
 import os
-import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from datetime import timedelta
 from pathlib import Path, PurePath
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
 
 from swimpool import process
+from swimpool.script import arguments
 from swimpool.script.inline import Inline
 from swimpool.script.options import Keywords, Options
 from swimpool.script.outputs import check_output_name
@@ -49,19 +48,12 @@ class _Calls(Executor):
         Chunks size themselves, so `chunksize` is never needed. Without `buffersize` the iterables
         are read at once; with it, at most `buffersize * chunksize` calls are ahead of the reader.
         """
-        if chunksize < 1:
-            raise ValueError("chunksize must be >= 1.")
-        if buffersize is not None and not isinstance(buffersize, int):
-            raise TypeError("buffersize must be an integer or None")
-        if buffersize is not None and buffersize < 1:
-            raise ValueError("buffersize must be None or > 0")
-        if isinstance(timeout, str | timedelta):
-            raise TypeError(
-                f"map's timeout is a number of seconds for the whole map, not {timeout!r}. "
-                "pool.options(timeout=...) limits each call."
-            )
-        deadline = None if timeout is None else time.monotonic() + timeout
-        buffer_calls = buffersize and buffersize * chunksize
+        buffer_calls = arguments.buffer_calls(chunksize, buffersize)
+        deadline = arguments.deadline(
+            timeout, "map", " pool.options(timeout=...) limits each call."
+        )
+        if buffer_calls is None:
+            arguments.check_finite(iterables)
         return self._backend.map(fn, iterables, self._options, buffer_calls, deadline, self)
 
     def options(self, **options: Unpack[Keywords]) -> "_Calls":
@@ -146,6 +138,8 @@ class Pool(_Calls):
         )
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
+        if not isinstance(initargs, Iterable) and not hasattr(initargs, "__getitem__"):
+            raise TypeError(f"initargs must be a tuple, as in initargs=({initargs!r:.80},)")
         if process.is_worker:
             self._backend = Inline(initializer, tuple(initargs))
             return
@@ -173,6 +167,8 @@ class Pool(_Calls):
 
     def once(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
         """Calls `fn` here in the script. Every later seed of the run gets the same value."""
+        if not callable(fn):
+            raise TypeError(f"once takes a function, as in pool.once(time.time), not {fn!r:.80}")
         return self._backend.once(fn, args, kwargs)
 
     def output(self, name: str | os.PathLike[str]) -> Path:
@@ -180,7 +176,10 @@ class Pool(_Calls):
 
         In a private run this is simply `name`.
         """
-        path = PurePath(name)
+        if not isinstance(name, str | os.PathLike):
+            raise TypeError(f"an output's name must be text or a path, not {name!r:.80}")
+        if "\0" in str(path := PurePath(name)):
+            raise ValueError(f"an output's name cannot hold a null character: {name!r:.80}")
         check_output_name(path)
         return self._backend.output(path)
 

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from os import environ
 from typing import TYPE_CHECKING, Any
 
+from swimpool import process
 from swimpool.discovery.schedulers import detect
 from swimpool.script.child import PeerProcess
 from swimpool.script.runs import RunArgument, find_shared_run, same_run
-from swimpool.script.settings import Settings
+from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_VARIABLE, Settings
 
 if TYPE_CHECKING:
     from swimpool.script.farm import Farm
@@ -59,6 +60,8 @@ def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | No
         return _shared
     element = detect(environ)
     found = find_shared_run(run, element)
+    if LAUNCH_VARIABLE in environ:
+        _report_arrival()
     if found is None:
         return None
     from swimpool.script.progress import show_progress
@@ -67,6 +70,19 @@ def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | No
     _shared = SharedSession(found, element, settings)
     show_progress(_shared.tally, settings.progress, in_batch=True)
     return _shared
+
+
+def _report_arrival() -> None:
+    """Undoes what `swimpool launch` has arranged in case the script fails on its way here."""
+    from swimpool.discovery.directory import RunDirectory
+    from swimpool.discovery.files import Files
+    from swimpool.launchers import early_stderr
+    from swimpool.store import elements
+
+    early_stderr.end_copying()
+    if path := environ.get("SWIMPOOL_RUN"):
+        directory = RunDirectory(path, Files(process.say))
+        elements.note_arrival(directory, environ[LAUNCH_VARIABLE], environ.get(LABEL_VARIABLE, ""))
 
 
 @atexit.register

@@ -12,6 +12,7 @@ from typing import Literal, TypeAlias
 from swimpool import process
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name, parse_join
 from swimpool.discovery.schedulers import Element
+from swimpool.script.preamble.wrappers import warn_of_cleaned_environment
 from swimpool.script.settings import (
     LABEL_VARIABLE,
     LAUNCH_FOLDER_VARIABLE,
@@ -33,6 +34,8 @@ class SharedRun:
     launch: str | None  # None if it was started by hand
     label: str
     join: tuple[tuple[str, int], ...] = ()
+    argument: str | None = None  # `run=`, if the script gave it
+    is_default: bool = False  # it is named after the array, the script and its arguments
 
 
 def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | None:
@@ -42,16 +45,21 @@ def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | No
     forked = os.getpid() != process.first_pid
     label = os.environ.get(LABEL_VARIABLE) or (element.label if element else "")
     join = listed_peers()
+    argument = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     if run is None and not forked:
         run = given_run()
     if run is not None:
         name = _canonical(run)
-        return None if name in taken else SharedRun(name, launch, label, join)
+        return None if name in taken else SharedRun(name, launch, label, join, argument)
     script = _script_file()
-    if forked or not script or not element:
+    if forked or not script:
+        return None
+    if not element:
+        if not any(taken):
+            warn_of_cleaned_environment()
         return None
     if launch and launch == element.launch:
-        return SharedRun(_default_directory(script, element, launch), launch, label)
+        return SharedRun(default_directory(script, element, launch), launch, label, is_default=True)
     if element.label and not element.launch and not any(taken):
         process.say(
             f"{element.scheduler} gives its ranks no common id, so this one runs alone. To make "
@@ -127,7 +135,18 @@ def _script_file() -> str | None:
     return None if hasattr(builtins, "__IPYTHON__") or "ipykernel" in sys.modules else path
 
 
-def _default_directory(script: str, element: Element, launch: str) -> str:
+def runs_of_array(element: Element) -> list[str]:
+    """The default directories that its elements have made so far."""
+    folder = os.path.join(os.path.abspath(element.submit_dir or "."), ".swimpool")
+    try:
+        names = os.listdir(folder)
+    except OSError:
+        return []
+    ending = f"-{element.launch}"
+    return [os.path.join(folder, x) for x in sorted(names) if x.rpartition("-")[0].endswith(ending)]
+
+
+def default_directory(script: str, element: Element, launch: str) -> str:
     identity = path = os.path.abspath(script)
     name = os.path.basename(path)
     scratch = os.environ.get("_CONDOR_SCRATCH_DIR") or os.environ.get("TMPDIR") or "/tmp"

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import sys
 from dataclasses import dataclass
 
 from swimpool.stealing.config import DEFAULT_REPLICAS
@@ -49,7 +50,7 @@ def read_settings(
 ) -> Settings:
     return Settings(
         _count("max_workers", max_workers, MAX_WORKERS),
-        bind or _variable("bind") or None,
+        _text("bind", bind),
         _count("replicas", replicas, MAX_REPLICAS) or DEFAULT_REPLICAS,
         _seconds("idle_timeout", idle_timeout) or DEFAULT_IDLE_TIMEOUT_S,
         _switch("progress", progress),
@@ -58,8 +59,13 @@ def read_settings(
 
 
 def network_secret() -> str:
-    if secret := os.environ.get("SWIMPOOL_SECRET", "").strip():
-        return secret
+    """As text that stands for the same bytes in every locale, and that UTF-8 can encode."""
+    data = os.environb.get(b"SWIMPOOL_SECRET", b"")
+    if secret := data.decode(errors="surrogateescape").strip():
+        from swimpool.p2p.credentials import check_passphrase
+
+        check_passphrase(secret)
+        return secret.encode(errors="surrogateescape").decode(errors="backslashreplace")
     raise ValueError(
         "a run with no shared folder needs SWIMPOOL_SECRET, the same on every peer. "
         "`swimpool secret` prints a good one."
@@ -77,7 +83,7 @@ def run_directory(run: str | os.PathLike[str]) -> str:
     if not isinstance(run, str | os.PathLike):
         raise TypeError(f"run must be the path of a folder, or False for a private run: {run!r}")
     path = os.fspath(run)
-    if not path or re.match(r"\w+://", path):
+    if not isinstance(path, str) or not path or "\0" in path or re.match(r"\w+://", path):
         raise ValueError(
             f"a run is named by a folder that all its hosts share or by mdns://name, not {path!r}"
         )
@@ -86,6 +92,12 @@ def run_directory(run: str | os.PathLike[str]) -> str:
 
 def _variable(name: str) -> str:
     return os.environ.get(f"SWIMPOOL_{name.upper()}", "").strip()
+
+
+def _text(name: str, given: str | None) -> str | None:
+    if given and not isinstance(given, str):
+        raise TypeError(f"{name} must be text, such as 'ib0' or ':7000', not {given!r:.80}")
+    return given or _variable(name) or None
 
 
 def _count(name: str, given: int | None, most: int) -> int | None:
@@ -120,7 +132,7 @@ def _seconds(name: str, given: float | None) -> float | None:
         raise TypeError(f"{name} must be a number of seconds, not {given!r}")
     if not given > 0:
         raise ValueError(f"{name} must be greater than 0; inf means never")
-    return float(given)
+    return float(given) if given < sys.float_info.max else math.inf
 
 
 def _switch(name: str, given: bool | None) -> bool | None:

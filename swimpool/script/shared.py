@@ -1,6 +1,7 @@
 """The session of a shared run. It lasts as long as the script, and is the only one in it."""
 
 import atexit
+import contextlib
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ from swimpool.capture import start
 from swimpool.capture.calls import Block
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
+from swimpool.discovery.files import RunDirectoryError
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.p2p.wire import PROTOCOL_VERSION
@@ -26,6 +28,7 @@ from swimpool.script.channel import Channel
 from swimpool.script.child import PeerProcess
 from swimpool.script.memory import Memory
 from swimpool.script.pinning import Pinning
+from swimpool.script.preamble.checks import Checks
 from swimpool.script.replay import Plan, Replay
 from swimpool.script.runs import SharedRun, keep_children_out, time_left_s
 from swimpool.script.session import Account, Session
@@ -35,11 +38,13 @@ from swimpool.stealing.entries import Place
 from swimpool.stealing.needs import Needs
 from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.terms import Ending, Launch, Parting
+from swimpool.store import elements
 from swimpool.views.text import reuse_line
 
 EVICTION_S = 1.0  # for the peer to hand over
 SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
 DISMISSED_ALONE_STATUS = 5  # nobody else gives the answer, so it is no success
+CANNOT_WORK_STATUS = 1
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
 VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PROTOCOL_VERSION}"
@@ -61,16 +66,21 @@ class SharedSession(Session):
         self._farewell: Farewell | None = None
         self._decided = threading.Event()
         self._warned = False
+        self._has_prepared = bool(handover)
         self._planning = threading.RLock()
         self._time_left_s = time_left_s(element)
+        self._checks = Checks(run, element, self.site.directory)
         joined_s = time.time()
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
             pinning = Pinning(self.site.directory)
-            self.code = pinning.code
+            self.code, pins = pinning.code, pinning.code.pins()
+            self._checks.at_pool(pins)
             lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, RunDirectoryError):
+                self._note_failure("".join(traceback.format_exception_only(error)))
             os.environ.clear()
             os.environ.update(environment)
             self.site.abandon()
@@ -90,6 +100,8 @@ class SharedSession(Session):
         self.launch = pinning.begin(lead, self.memory, restarted=bool(handover))
         self.memory.settle_random_states()
         self.site.begin(lead.term, self.memory.first_of_launch and not settings.alone)
+        self._checks.as_seed(lead.launch, pins, is_first=self.memory.first_of_launch)
+        self._forget_old_failures()
         leftovers.watch(self.memory, self.site.last_finish(lead.term), joined_s)
         atexit.register(self._end)
         self._leading = True
@@ -158,10 +170,13 @@ class SharedSession(Session):
     def _configuration(
         self, element: Element | None, settings: Settings, pinning: Pinning
     ) -> Configure:
-        run, binding = self.run, choose_binding(settings.bind)
+        run, binding, secret = self.run, choose_binding(settings.bind), self.site.prepare()
+        self._has_prepared = True
+        if self.site.directory and run.launch:  # it may have failed before it was requeued
+            elements.note_arrival(self.site.directory, run.launch, run.label)
         sharing = Sharing(
             run.name,
-            self.site.prepare(),
+            secret,
             run.label,
             binding.listen,
             binding.advertise,
@@ -186,10 +201,28 @@ class SharedSession(Session):
     def _bow_out(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
         self.channel.closed.wait(EVICTION_S)
-        if self._farewell and self._farewell.error:
-            raise OSError(self._farewell.error)
+        if self._farewell and self._farewell.parting is Parting.DISMISSED:
+            if self._farewell.error:  # it never took part, as when a setting is wrong
+                raise OSError(self._farewell.error)
+            self._checks.on_dismissal()
+        self._leave_if_unable()
         process.flush_streams()
         os._exit(self._dismissed_status if self._farewell or self._warned else LOST_PEER_STATUS)
+
+    def _note_failure(self, cause: str) -> None:
+        """Tells `swimpool status` why this element cannot work."""
+        if directory := self.site.directory:
+            with contextlib.suppress(OSError):
+                if not self._has_prepared:
+                    self.site.prepare()
+                directory.files.confirm()
+                elements.note_failure(directory, self.run.launch, self.run.label, cause)
+
+    def _forget_old_failures(self) -> None:
+        directory, launch = self.site.directory, self.run.launch
+        is_new = self.memory.first_of_launch or launch is None
+        if directory and is_new and set(elements.launches(directory)) - {launch}:
+            elements.forget_others(directory, launch, leftovers.start_of_process_s())
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         while True:
@@ -220,10 +253,13 @@ class SharedSession(Session):
         """Without its peer the script can neither get results nor finish the run."""
         parting = self._farewell.parting if self._farewell else None
         if parting is None:
-            process.say(f"this element's peer process has died (status {status})")
+            process.say(cause := f"this element's peer process has died (status {status})")
+            if not self._warned:
+                self._note_failure(cause)
         if self._lead is None:
             self._decided.set()
             return
+        self._leave_if_unable()
         if parting is Parting.DISMISSED:
             os._exit(self._dismissed_status)  # the run has ended elsewhere
         self.site.stop_copying()
@@ -232,6 +268,13 @@ class SharedSession(Session):
             if not self._warned:
                 os._exit(LOST_PEER_STATUS)
         self._break(BrokenExecutor("this peer has left the run, which goes on without it"))
+
+    def _leave_if_unable(self) -> None:
+        """Without unwinding, since the script has done no wrong and another seed may go on."""
+        if self._farewell and self._farewell.error:
+            self._note_failure(self._farewell.error)
+            process.say(self._farewell.error)
+            os._exit(CANNOT_WORK_STATUS)
 
     def _heed_signals(self) -> None:
         if threading.current_thread() is not threading.main_thread():
@@ -281,6 +324,7 @@ class SharedSession(Session):
         if isinstance(error, KeyboardInterrupt):
             self._evict()
             return
+        unwritten = ""  # why the output is not whole
         if error is not None:
             reason = "".join(traceback.format_exception_only(error)).strip()
             finish = Finish(Ending.FAILED, f"the script raised {reason[:MAX_REASON_CHARS]}")
@@ -292,13 +336,21 @@ class SharedSession(Session):
             finish = Finish(Ending.FINISHED)
             for account in self._accounts:
                 self.wait(account)
-            self.site.before_finish()
+            try:
+                self.site.before_finish()
+            except OSError as trouble:
+                process.say(unwritten := str(trouble))
+                finish = Finish(Ending.FAILED, unwritten[:MAX_REASON_CHARS])
         self._tell_of_reuse()
+        self._checks.at_end()
         process.flush_streams()
         self.site.stop_copying()
         self.channel.send(finish)
         self.channel.closed.wait()
         parting = self._farewell.parting if self._farewell else None
         if parting is not Parting.ENDED_HERE:
+            self._leave_if_unable()
             os._exit(0 if parting is Parting.DISMISSED else LOST_PEER_STATUS)
         self.site.after_end(finish.how is Ending.FINISHED)
+        if unwritten:
+            os._exit(1)  # an exit handler has no other way to change the status

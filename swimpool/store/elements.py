@@ -19,6 +19,7 @@ from swimpool.discovery.directory import RunDirectory
 
 MAX_NOTE_BYTES = 4096  # of a cause, and of the end of a log
 BY_HAND = "by-hand"  # stands for the launch of elements that have none
+WARNING = "warning: "  # begins the note of an element that did work, but in vain
 
 
 class Note(NamedTuple):

@@ -91,7 +91,7 @@ def _current_launches(run: Run) -> list[str]:
 
 def _what(note: Note) -> str:
     if note.has_cause:
-        return FAILED_AT_POOL
+        return "left a warning" if note.text.startswith(elements.WARNING) else FAILED_AT_POOL
     if _TRACEBACK.search(note.text) or note.text.rpartition("\n")[2].startswith("swimpool: "):
         return "failed before joining the run"
     return "had not reached Pool()" + ", with nothing in the log" * (not note.text)

@@ -1,0 +1,74 @@
+"""How a launch's script was started, as its first seed records it for the other elements."""
+
+import contextlib
+import json
+import os
+import sys
+from typing import NamedTuple
+
+from swimpool.capture import start
+from swimpool.discovery.directory import RunDirectory
+from swimpool.stealing.names import digest
+
+FOLDER = "commandlines"
+MAX_BYTES = 1 << 20  # a longer record is not read, which only costs the checks that rest on it
+
+
+class CommandLine(NamedTuple):
+    label: str  # of the seed
+    program: str  # the script's file name, or its module
+    script: str  # its path
+    arguments: list[str]
+    masked_arguments: list[str]  # with a mask over what differs between elements by accident
+    masked_script: str  # a digest of its text, and of its path with such a mask
+    is_certain: bool  # this command line can lead nowhere but to this run
+    named: str | None  # the text of `run=`
+    lines: list[str]  # of the script, on its route to `Pool()`
+    setting: list[str]  # see `setting`
+    home: str  # the working directory at `Pool()`
+    sources: dict[str, str]  # a digest for the path of the script and of each local module
+    files: dict[str, str]  # the same for what those modules read
+    warnings: list[str]  # that concern each element
+
+
+def program() -> str:
+    """It is known even while `python -m` imports the packages above the module."""
+    before = sys.orig_argv[: len(sys.orig_argv) - len(start.arguments) + 1]
+    return os.path.basename(before[-1]).removeprefix("-m") if before else ""
+
+
+def setting() -> list[str]:
+    """What decides which files the script imports."""
+    return [sys.executable, start.environment().get("PYTHONPATH", ""), start.first_folder]
+
+
+def write(directory: RunDirectory, launch: str, line: CommandLine) -> None:
+    """It does not wait for a full disk. The next seed tries again."""
+    with contextlib.suppress(OSError):
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(directory.inner(FOLDER), 0o700)
+        path = directory.inner(FOLDER, _name(launch))
+        with open(path, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            json.dump(line._asdict(), file)
+
+
+def read(directory: RunDirectory, launch: str) -> CommandLine | None:
+    """None if it is missing or damaged."""
+    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
+        if has_any(directory) and _name(launch) in os.listdir(directory.inner(FOLDER)):
+            with open(directory.inner(FOLDER, _name(launch)), "rb") as file:
+                fields = json.loads(file.read(MAX_BYTES))
+            return CommandLine._make(fields[name] for name in CommandLine._fields)
+    return None
+
+
+def has_any(directory: RunDirectory) -> bool:
+    """It only lists folders: on NFS, looking up a name too early hides it for a minute."""
+    paths = directory.path, directory.inner(), directory.inner(FOLDER)
+    with contextlib.suppress(OSError):
+        return all(name in os.listdir(parent) for parent, name in map(os.path.split, paths))
+    return False
+
+
+def _name(launch: str) -> str:
+    return digest(os.fsencode(launch)).hex()

@@ -1,0 +1,182 @@
+"""What the source says of the script's route to `Pool()`, given the stack on arriving there."""
+
+import ast
+import inspect
+import linecache
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from swimpool.capture.pickling import naming
+
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+_FIXED_NAMES = ("__name__", "sys", "argv", "args", "len", "int", "float", "str")
+_EXITS = ("exit", "quit", "_exit", "SystemExit")
+_REPORTERS = ("print", "debug", "info", "warning", "log")
+
+
+class Step(NamedTuple):
+    """A call that is under way."""
+
+    module: str
+    line: str
+    tree: ast.Module
+    around: list[ast.expr | ast.stmt | ast.excepthandler]  # the nodes that hold it, outermost first
+
+    @property
+    def scope(self) -> ast.AST:
+        return next((node for node in self.around[::-1] if isinstance(node, _SCOPES)), self.tree)
+
+
+def frames_to_pool() -> list[FrameType]:
+    """The user's, from the caller of `Pool()` outwards. There are none in `swimpool sh`."""
+    stack, frame = [], inspect.currentframe()
+    while frame:
+        stack.append(frame)
+        frame = frame.f_back
+    modules = [str(frame.f_globals.get("__name__")) for frame in stack]
+    if "swimpool.script.pool" not in modules[:-1]:
+        return []
+    first = modules.index("swimpool.script.pool") + 1
+    package = modules[first].partition(".")[0]  # which counts even if it is installed
+    return [
+        frame
+        for frame, module in zip(stack[first:], modules[first:], strict=True)
+        if module.partition(".")[0] == package or not naming.is_library(module)
+    ]
+
+
+def source_of(frame: FrameType) -> str:
+    return "".join(linecache.getlines(frame.f_code.co_filename, frame.f_globals))
+
+
+def parse(source: str | bytes) -> ast.Module:
+    """Source that does not compile counts as empty."""
+    with warnings.catch_warnings(action="ignore"):  # Python has given them already
+        try:
+            return ast.parse(source)
+        except (SyntaxError, ValueError, RecursionError):
+            return ast.Module([], [])
+
+
+def steps_of(frames: list[FrameType]) -> list[Step]:
+    trees = {source: parse(source) for source in set(map(source_of, frames))}
+    steps = []
+    for frame in frames:
+        tree, at = trees[source_of(frame)], inspect.getframeinfo(frame, 0).positions
+        line = (at and at.lineno) or 0
+        start = line, (at and at.col_offset) or 0
+        end = (at and at.end_lineno) or 0, (at and at.end_col_offset) or 0
+        around = [
+            node
+            for node in ast.walk(tree)
+            if isinstance(node, ast.expr | ast.stmt | ast.excepthandler)
+            and (node.lineno, node.col_offset) <= start
+            and end <= _end(node)
+        ]
+        text = linecache.getline(frame.f_code.co_filename, line).strip()
+        steps.append(Step(str(frame.f_globals.get("__name__")), text, tree, around))
+    return steps
+
+
+def is_certain(steps: list[Step]) -> bool:
+    """Whether every process with this command line comes this way, and names the same run."""
+    if not steps or steps[-1].module != "__main__" or sys.flags.inspect:
+        return False
+    if not all(step.around and not _has_choice(step) for step in steps):
+        return False
+    call = steps[0].around[-1]
+    return isinstance(call, ast.Call) and all(
+        isinstance(keyword.value, ast.Constant)
+        for keyword in call.keywords
+        if keyword.arg in ("run", None)
+    )
+
+
+def texts_used(tree: ast.Module, scope: ast.AST) -> set[str]:
+    """The strings in a scope and in the functions that it calls by name.
+
+    Those that are only printed, logged or tested with `in` are left out.
+    """
+    functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    found, waiting = set(), list(ast.iter_child_nodes(scope))
+    while waiting:
+        match node := waiting.pop():
+            case ast.Constant(str(text)):
+                found.add(text)
+            case ast.Call(func) if _name(func) in _REPORTERS:
+                continue
+            case ast.Compare(ast.Constant(), [ast.In() | ast.NotIn()]):
+                continue
+            case ast.Call(ast.Name(name)) if name in functions:
+                waiting += functions.pop(name).body
+        if not isinstance(node, _SCOPES):
+            waiting += ast.iter_child_nodes(node)
+    return found
+
+
+def _has_choice(step: Step) -> bool:
+    """Whether something other than the command line decides if the call is reached."""
+    fixed, scope, call = _fixed_names(step.tree), step.scope, step.around[-1]
+    for node in step.around:
+        match node:
+            case ast.If(test) | ast.IfExp(test) | ast.Match(test) | ast.BoolOp(_, [test, *_]):
+                if test not in step.around and not _is_fixed(test, fixed):
+                    return True
+            case ast.ExceptHandler():
+                return True
+    return any(_end(node) <= (call.lineno, call.col_offset) for node in _ways_out(scope, fixed))
+
+
+def _ways_out(parent: ast.AST, fixed: set[str]) -> Iterator[ast.expr | ast.stmt]:
+    """Where a scope may be left without an error."""
+    for node in ast.iter_child_nodes(parent):
+        match node:
+            case ast.If(test, body, orelse) if _is_fixed(test, fixed):
+                # The same branch is always taken, so only a choice within it counts.
+                for each in body + orelse:
+                    if isinstance(each, ast.If | ast.Match | ast.Try):
+                        yield from _ways_out(ast.Module([each], []), fixed)
+                continue
+            case ast.Call(func, [ast.JoinedStr()]) if _name(func) in _EXITS:
+                continue
+            case ast.Call(func, [ast.Constant(status)]) if _name(func) in _EXITS and status:
+                continue
+            case ast.Call(func) if _name(func) in _EXITS:
+                yield node
+            case ast.Return() | ast.Continue() | ast.Raise(ast.Name("SystemExit")):
+                yield node
+        if not isinstance(node, _SCOPES):
+            yield from _ways_out(node, fixed)
+
+
+def _fixed_names(tree: ast.Module) -> set[str]:
+    """The variables whose values follow from the command line."""
+    fixed, others = set(_FIXED_NAMES), set[str]()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign):
+            is_parsed = isinstance(node.value, ast.Call) and _name(node.value.func) == "parse_args"
+            names = _names(node.targets)
+            if is_parsed or (_names([node.value]) & fixed and _is_fixed(node.value, fixed)):
+                fixed |= names
+            else:
+                others |= names
+    return fixed - (others - set(_FIXED_NAMES))
+
+
+def _is_fixed(value: ast.expr, fixed: set[str]) -> bool:
+    return _names([value]) <= fixed
+
+
+def _names(trees: Iterable[ast.AST]) -> set[str]:
+    return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
+
+
+def _name(function: ast.expr) -> str:
+    return getattr(function, "id", "") or getattr(function, "attr", "")
+
+
+def _end(node: ast.expr | ast.stmt | ast.excepthandler) -> tuple[int, int]:
+    return node.end_lineno or 0, node.end_col_offset or 0
