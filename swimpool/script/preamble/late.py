@@ -8,7 +8,6 @@ In any doubt the script goes on, and `Pool()` decides.
 import contextlib
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator
 from typing import NoReturn
@@ -139,6 +138,8 @@ def _leave(
 
 
 def _verdict(directory: RunDirectory, claim: Claim, *, by_hand: bool) -> str:
+    from swimpool.launchers.resuming import rerun_hint
+
     name = f"the run in {directory.path}"
     if claim.end is None:
         return f"this element's launch has ended, and a later one has {name}"
@@ -146,6 +147,5 @@ def _verdict(directory: RunDirectory, claim: Claim, *, by_hand: bool) -> str:
         return f"{name} was stopped"
     if claim.end.how is Ending.FAILED:
         return f"{name} has failed: {claim.end.reason}"
-    again = shlex.join(["swimpool", "launch", "--run", directory.path, *sys.argv])
-    hint = f". This runs it again: {again}" * by_hand
+    hint = rerun_hint(directory.path) if by_hand else ""
     return f"the run has finished already; its output is {directory.stdout}{hint}"
