@@ -5,38 +5,58 @@ import socket
 
 import trio
 
-from swimpool.frames import MessageReader, send_messages
+from swimpool.frames import MessageReader
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
 from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.peer.shell import Shell
 from swimpool.peer.spawning import WorkerProcess
+from swimpool.peer.workers import PROCESS_LIMIT_ADVICE
 from swimpool.stealing.config import Storage
 from swimpool.stealing.terms import Parting
 
 
 def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProcess | None) -> None:
     reader = MessageReader(sock)
+    if (message := reader.next()) is None:
+        return
+    configure = TO_PEER.unpack(message)
+    assert isinstance(configure, Configure)
+    script = Link(sock, reader)
+
+    def leave(parting: Parting, cause: str) -> None:
+        script.queue(TO_SCRIPT.pack(Farewell(parting, cause)))
+        script.push()
 
     async def run(me: Member, configure: Configure) -> None:
-        config, outside = configure.config(Storage.NONE), None
-        try:
-            log = Log()
-            if configure.sharing:
-                from swimpool.peer.outside import Outside
+        config, outside, log = configure.config(Storage.NONE), None, Log()
+        if configure.sharing:
+            from swimpool.peer.outside import Outside
 
+            try:
                 outside = Outside(me, configure, configure.sharing, stdout, log)
-                me, config = outside.me, outside.config
-        except (OSError, ValueError, RuntimeError) as error:  # the last is a thread's refusal
-            send_messages(sock, [TO_SCRIPT.pack(Farewell(Parting.DISMISSED, str(error)))])
-            return
+            except (OSError, ValueError) as error:
+                leave(Parting.DISMISSED, str(error))
+                return
+            me, config = outside.me, outside.config
         gc.freeze()
         gc.enable()
-        shell = Shell(me, config, configure.allowance, Link(sock, reader), log, outside)
-        await shell.run(first_worker)
+        await Shell(me, config, configure.allowance, script, log, outside).run(first_worker)
 
-    if (message := reader.next()) is not None:
-        configure = TO_PEER.unpack(message)
-        assert isinstance(configure, Configure)
+    try:
         trio.run(run, me, configure)
+    except Exception as error:
+        leave(Parting.EVICTED, _cause_of_crash(error))
+        raise
+
+
+def _cause_of_crash(error: BaseException) -> str:
+    """The first error, without what trio has wrapped around it."""
+    while isinstance(error, BaseExceptionGroup | trio.TrioInternalError):
+        inner = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+        if inner is None:
+            break
+        error = inner
+    advice = PROCESS_LIMIT_ADVICE * ("can't start new thread" in str(error))
+    return f"this peer has crashed with {type(error).__name__}: {error}.{advice}"

@@ -97,6 +97,29 @@ def test_an_element_whose_workers_die_as_they_start_fails_with_their_last_words(
     assert farm.finish([farm.start()]) == "780\n"
 
 
+@pytest.mark.parametrize("module", ["lanes", "prints"], ids=["at once", "as the seed"])
+def test_a_peer_that_cannot_start_a_thread_tells_its_script(farm, module):
+    farm.write(
+        f"""
+        import sys, threading
+        start = threading.Thread.start
+
+        def refuse(thread):
+            if sys._getframe(1).f_globals["__name__"] == "swimpool.peer.{module}":
+                raise RuntimeError("can't start new thread")
+            start(thread)
+
+        threading.Thread.start = refuse
+        """,
+        "limited/sitecustomize.py",
+        prelude="",
+    )
+    farm.write(SUM)
+    peer = farm.start(PYTHONPATH=farm.folder / "limited")
+    assert peer.wait() != 0
+    assert "can't start new thread. Raise `ulimit -u`" in peer.err
+
+
 def test_a_worker_that_cannot_be_started_leaves_no_descriptor_open(monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EAGAIN, "no more processes")
