@@ -54,7 +54,7 @@ class Census:
             peers,
             tuple(itertools.islice(benched, MAX_BENCHED)),
             waiting=tuple(seed.requeuer.fitness.reasons()),
-            warnings=tuple(ledger.warnings),
+            warnings=(*ledger.warnings, *seed.health.warnings()),
             reused=ledger.reused,
             overdue=tuple(self._overdue.oldest.values()),
             overdue_calls=self._overdue.count,

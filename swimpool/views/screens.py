@@ -114,6 +114,8 @@ def failures(found: "Failures", idle: Sequence[Elements] = ()) -> RenderableType
     parts: list[RenderableType] = []
     if found.script:
         parts += [Text.assemble(("The run has failed: ", "bold red"), _text(found.script)), ""]
+    for entry in found.set_aside:
+        parts += [_line(entry.text, "bold yellow"), ""]
     for elements in idle:
         parts += [*_elements(elements, whole=True), ""]
     for groups, noun, verb in (
