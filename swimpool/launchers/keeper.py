@@ -1,6 +1,5 @@
 """`--keep`: submits more elements while a run has work for them. The run never depends on it."""
 
-import shlex
 import time
 
 from swimpool.launchers import records
@@ -58,7 +57,7 @@ class Keeper:
             return state
         say(
             f"the run is incomplete, and no more elements will be submitted. Their logs are in "
-            f"{directory.logs}. This resumes it: {shlex.join(self._plan.again)}"
+            f"{directory.logs}. This resumes it: {self._plan.resume_line}"
         )
         return State.INCOMPLETE
 

@@ -25,6 +25,7 @@ enter "$@"
 [[ $RIG_INSIDE != mpi ]] || single_node
 
 PATH=$cache/$kind/bin:$PATH
+# Rigs run as root, which Open MPI takes only with these.
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 # mpirun names its scratch files after its pid, which is the same in every rig.
 export TMPDIR=$RIG_DIR
