@@ -2,11 +2,10 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from swimpool import notices
 from swimpool.discovery.gpus import find_gpus
 from swimpool.discovery.schedulers import Element
 
@@ -28,32 +27,39 @@ class Allowance:
 
 
 def allowance(
-    element: Element | None, environ: Mapping[str, str], *, root: _Root = "/"
+    element: Element | None,
+    environ: Mapping[str, str],
+    warn: Callable[[str], None] = lambda _: None,
+    *,
+    root: _Root = "/",
 ) -> Allowance:
-    """Also warns of CPUs and GPUs that were granted and cannot be used."""
+    """`warn` is told of CPUs and GPUs that were granted and cannot be used."""
     cpus, source = worker_count(element, root=root)
-    if source == _MASK:
-        _warn_of_idle_cpus(cpus, element, environ, root)
-    gpus, variable = find_gpus(element, environ, root)
+    if source == _MASK and (complaint := _idle_cpus(cpus, element, environ, root)):
+        warn(complaint)
+    gpus, variable = find_gpus(element, environ, root, warn)
     return Allowance(cpus, source, _memory_bytes(element, environ, root), gpus, variable)
 
 
-def _warn_of_idle_cpus(
+def _idle_cpus(
     usable: int, element: Element | None, environ: Mapping[str, str], root: _Root
-) -> None:
-    """The mask is not widened again: the library would then bind every worker to the same CPU."""
+) -> str | None:
+    """Words for a mask that is narrower than what was granted.
+
+    It is not widened again, since the library would then bind every worker to the same CPU.
+    """
     binding = [name for name in _BINDING_VARIABLES if environ.get(name)]
     if element and element.cpus:
         granted = element.cpus
     elif binding:  # otherwise the mask is the user's own choice, as with taskset
         granted = _parents_cpus()
     else:
-        return
+        return None
     ceilings = [_quota_cpus(root, folder) for folder in _cgroups(root, "cpu")]
     ceilings += [_cpuset_size(root, folder) for folder in _cgroups(root, "cpuset")]
     granted = min(granted, *filter(None, [*ceilings, os.cpu_count() or 1]))
     if usable >= granted:
-        return
+        return None
     if binding:
         remedy = f"Unset {' and '.join(binding)}, by which an OpenMP library narrows it at import."
     elif "OMPI_COMM_WORLD_SIZE" in environ:
@@ -63,10 +69,9 @@ def _warn_of_idle_cpus(
             "Look for an import or a call of os.sched_setaffinity above Pool() that narrows it, "
             "or for an option of the scheduler that binds tasks to CPUs."
         )
-    notices.warn(
+    return (
         f"the CPU affinity mask allows only {usable} of the {granted} CPUs that this script was "
-        f"given, so the rest stay idle. {remedy}",
-        about="affinity",
+        f"given, so the rest stay idle. {remedy}"
     )
 
 

@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
-from swimpool import notices
 from swimpool.discovery.schedulers import Element
 
 GPUS_VARIABLE = "_SWIMPOOL_GPUS"  # how many `swimpool launch` asked for
@@ -18,7 +17,10 @@ _GRID_ENGINE_MAP = r"(?i)SGE_HGR_(?!TASK_|.*mem).*(gpu|cuda).*"
 
 
 def find_gpus(
-    element: Element | None, environ: Mapping[str, str], root: str | os.PathLike[str]
+    element: Element | None,
+    environ: Mapping[str, str],
+    root: str | os.PathLike[str],
+    warn: Callable[[str], None],
 ) -> tuple[tuple[str, ...], str]:
     """Returns them, and the variable that restricts a process to some of them."""
     is_amd = os.path.exists(os.path.join(root, "dev/kfd"))
@@ -27,7 +29,7 @@ def find_gpus(
     if variable in environ:
         gpus = _distinct(environ[variable].split(","))
     else:
-        gpus = _granted(element, environ, devices, variable)
+        gpus = _granted(element, environ, devices, variable, warn)
     if element and (variable not in environ or _is_whole(len(gpus), environ, devices)):
         gpus = gpus[element.local_rank :: element.local_ranks]
     return gpus, variable
@@ -44,7 +46,11 @@ def _is_whole(listed: int, environ: Mapping[str, str], devices: int) -> bool:
 
 
 def _granted(
-    element: Element | None, environ: Mapping[str, str], devices: int, variable: str
+    element: Element | None,
+    environ: Mapping[str, str],
+    devices: int,
+    variable: str,
+    warn: Callable[[str], None],
 ) -> tuple[str, ...]:
     """For a process that has not been told by `variable`."""
     everything = tuple(map(str, range(devices)))
@@ -61,7 +67,7 @@ def _granted(
         return everything
     named = _distinct(map(_cuda_name, ids))
     if count and not named:
-        notices.warn(
+        warn(
             f"this job asked for GPUs, but {element.scheduler} does not say which of the host's "
             f"are its own, so calls that need one do not run here. Have the job set {variable}, "
             "as your site's guide says, for instance with --setup."

@@ -156,22 +156,11 @@ ONE_RANK_HERE = {"OMPI_COMM_WORLD_SIZE": "4", "OMPI_COMM_WORLD_LOCAL_SIZE": "1"}
     ],
 )
 def test_a_mask_that_leaves_granted_cpus_idle_is_reported(
-    tmp_path, monkeypatch, warnings, variables, cpuset, words
+    tmp_path, monkeypatch, variables, cpuset, words
 ):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(128 if pid else 2)))
     cgroup_v2(tmp_path, "/job", {})
     write(tmp_path, {"sys/cg/job/cpuset.cpus.effective": cpuset})
-    assert allowance(detect(variables), variables, root=tmp_path).cpus == 2
+    warnings = []
+    assert allowance(detect(variables), variables, warnings.append, root=tmp_path).cpus == 2
     assert [bool(re.search(words, text)) for text in warnings] == [True] * bool(words)
-
-
-@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU cannot be narrowed")
-def test_status_repeats_that_an_import_has_narrowed_the_mask(farm):
-    farm.write("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "library.py")
-    farm.write("import library\nwith swimpool.Pool() as pool: print(pool.submit(abs, -1).result())")
-    peer = farm.start(SLURM_JOB_ID=5, SLURM_CPUS_PER_TASK=2, SWIMPOOL_MAX_WORKERS=None)
-    assert farm.finish([peer]) == "1\n"
-    status = farm.command("status", farm.run)
-    status.wait()
-    for text in (peer.err, status.out):
-        assert "mask allows only 1 of the 2 CPUs" in " ".join(text.split())

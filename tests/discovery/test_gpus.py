@@ -16,13 +16,18 @@ UUID = "GPU-8a1f03bc-77d2"
 
 
 @pytest.fixture
-def find(tmp_path):
+def warnings():
+    return []
+
+
+@pytest.fixture
+def find(tmp_path, warnings):
     def find(line, devices):
         (tmp_path / "dev").mkdir(exist_ok=True)
         for name in (*range(3, 3 + devices), "ctl", "-uvm"):
             (tmp_path / f"dev/nvidia{name}").touch()
         environ = dict(pair.split("=", 1) for pair in shlex.split(line))
-        return find_gpus(detect(environ), environ, tmp_path)
+        return find_gpus(detect(environ), environ, tmp_path, warnings.append)
 
     return find
 
