@@ -77,9 +77,14 @@ def keep_free_memory(size_bytes: int) -> None:
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # its highest
 
 
+def may_show_bar(fd: int) -> bool:
+    """The bar is on stderr. Open MPI makes stdout alone a terminal, even on its way to a file."""
+    return os.isatty(fd) and os.isatty(2) and os.environ.get("TERM") != "dumb"
+
+
 def write_all(fd: int, data: bytes) -> None:
     """Best effort: nobody may be reading. On a terminal, a progress bar is erased first."""
-    if data and os.isatty(fd) and os.environ.get("TERM") != "dumb":
+    if data and may_show_bar(fd):
         data = ERASE_LINE + data
     with contextlib.suppress(OSError):
         while data:
