@@ -15,7 +15,8 @@ MAX_GRANT_BYTES = 2 << 20  # of inputs
 class RangeDeque:
     """Ranges in the order of their jobs' arrival, and by index within a job.
 
-    Those whose data is on `host` come before all others.
+    Those whose data is on `host` come before all others. Calls that have failed on another host
+    come first in their job, since they show whether that host is sick.
     """
 
     def __init__(self, size: Size = PLAIN, host: str = "") -> None:
@@ -38,7 +39,7 @@ class RangeDeque:
         ranges = self._by_job.setdefault(new.job.id, [])
         ranges.append(new)
         if len(ranges) > 1:
-            ranges.sort(key=lambda queued: queued.start)
+            ranges.sort(key=lambda queued: (not queued.avoid_hosts, queued.start))
         elif hosts := new.job.hosts:
             self._hosts[new.job.id] = hosts
             for host in hosts:

@@ -100,6 +100,7 @@ class Health:
         self._functions: dict[str, _Function] = {}
         self._watched: dict[str, _Function] = {}  # those that some peer or host does not take
         self._reported: dict[PeerId, tuple[Paused, ...]] = {}
+        self._version = 0  # of the sessions
         self.deadline = math.inf
         for entry in self._ledger.set_aside.values():
             if entry.holds:
@@ -228,7 +229,8 @@ class Health:
         self._look_soon(now)
 
     def poll(self, now: float) -> None:
-        if now < self.deadline:
+        joined, self._version = self._version != self._sessions.version, self._sessions.version
+        if now < self.deadline and not (joined and self._watched):
             return
         present = {peer.id: self._sessions.open[peer.id] for peer in self._sessions.present()}
         self._reported = {p: paused for p, paused in self._reported.items() if p in present}

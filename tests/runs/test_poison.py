@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.farm import wait_for
 
 
@@ -106,6 +108,42 @@ def test_a_function_that_no_peer_can_load_fails_with_the_reason(farm):
     assert seed.wait() == 1
     assert "ZeroDivisionError" in seed.err
     assert "BrokenExecutor" in seed.err.splitlines()[-1]
+
+
+BAD_ARGUMENT = """
+import importlib
+
+class Rare:
+    def __reduce__(self):
+        return importlib.import_module, ("rare",)
+
+def f(x):
+    note(x)
+    time.sleep(0.01)
+
+with swimpool.Pool(1) as pool:
+    items = [Rare() if at == 3 else [at] for at in range(20)]
+    results = pool.options(errors="return").map(f, items)
+    print({at: str(result) for at, result in enumerate(results) if result})
+"""
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_an_argument_that_cannot_be_loaded_fails_only_its_own_call(farm, shared):
+    farm.write(BAD_ARGUMENT)
+    seed = farm.start(SWIMPOOL_RUN=farm.run if shared else None)
+    assert seed.wait() == 0
+    assert seed.out == """{3: "No module named 'rare'"}\n"""
+    assert list(farm.runs().values()) == [1] * 19
+
+
+def test_an_argument_that_cannot_be_loaded_goes_to_a_later_peer_that_can(farm):
+    farm.write("", "site-packages/rare.py", prelude="")
+    farm.write(BAD_ARGUMENT)
+    farm.start().says("no live peer can load the arguments of some calls of f")
+    farm.wait_for_notes(19)
+    farm.start(PYTHONPATH=farm.folder / "site-packages")
+    assert farm.finish() == "{}\n"
 
 
 def test_of_a_call_that_prints_without_end_the_head_and_tail_are_kept(farm):

@@ -1,0 +1,205 @@
+"""Sick hosts and bad inputs, in simulated worlds."""
+
+import math
+from collections import Counter
+from random import Random
+
+import pytest
+
+from swimpool.sims.figures import measure
+from swimpool.sims.workload import Quirk, Workload
+from swimpool.sims.world import World
+from swimpool.stealing import breaker
+from swimpool.stealing.messages import Resume
+from swimpool.stealing.needs import Needs, Room, Size
+from tests.sims.worlds import answers
+
+SOUND_SEED = ["a", *["sick"] * 6, "b", "b"]
+SICK_SEED = [*["sick"] * 6, "a", "b", "b"]
+AT_ONCE_S = 0.001
+
+
+def cluster(hosts, sickness=Quirk.RAISES, *, failing_s=AT_ONCE_S, workers=1, retries=0, **workload):
+    """The first host is the seed's. All have joined when the script submits."""
+    workload = {"calls": 200, "call_s": 0.3, "think_s": 1.0, **workload}
+    world = World(Workload(needs=Needs(retries=retries), **workload), workers=workers)
+    world.failing_s = failing_s
+    if sickness:
+        world.sicken("sick", sickness)
+    world.start(host=hosts[0])
+    world.run(0.2)
+    for host in hosts[1:]:
+        world.start(host=host)
+    return world
+
+
+def failed(world):
+    """Runs to the end, and returns the calls that the script saw fail."""
+    runs = world.record.executions
+    return {call for call, token in answers(world).items() if token is None or runs[token].raised}
+
+
+def hosts_of(world, executions):
+    return [world.elements[each.life.number].host for each in executions]
+
+
+def verdicts(world):
+    """By host, whether it is still set aside."""
+    ledger = world.directory.fold(world.elements[0].launch.id)
+    return {entry.host: entry.holds for entry in ledger.set_aside.values()}
+
+
+def wait_for_verdict(world):
+    world.run_until(lambda: verdicts(world) == {"sick": True}, within_s=30, step_s=0.1)
+
+
+@pytest.mark.parametrize("hosts", [SOUND_SEED, SICK_SEED])
+@pytest.mark.parametrize(("sickness", "retries"), [(Quirk.RAISES, 1), (Quirk.CRASHES, 0)])
+def test_no_call_fails_if_it_can_be_repeated(hosts, sickness, retries):
+    world = cluster(hosts, sickness, retries=retries, calls=100)
+    assert failed(world) == set()
+    assert verdicts(world) == {"sick": True}
+    assert all(hosts_of(world, runs).count("sick") < 2 for runs in world.record.by_call.values())
+
+
+@pytest.mark.parametrize("hosts", [SOUND_SEED, SICK_SEED])
+@pytest.mark.parametrize("failing_s", [AT_ONCE_S, math.inf])
+def test_with_no_retries_a_sick_host_fails_a_few_calls_for_each_worker(hosts, failing_s):
+    world = cluster(hosts, failing_s=failing_s)
+    assert 18 <= len(failed(world)) <= 30
+    assert measure(world)["duplicates"] == 0
+    assert verdicts(world) == {"sick": True}
+
+
+def test_a_host_is_stopped_and_named_before_any_long_call_has_ended():
+    world = cluster(["a", "sick"], workers=4, calls=80, call_s=600.0)
+    world.run(300.0)
+    assert len(world.record.executions) <= 4 + 30
+    (warning,) = world.seed.peer.succession.seed.health.warnings()
+    assert warning.startswith("sick gets only a call of f now and then")
+
+
+def test_two_sick_hosts_do_not_vouch_for_each_other():
+    world = cluster(["a", "sick", "sick", "ill", "ill"], retries=1, calls=60)
+    world.sicken("ill")
+    assert failed(world) == set()
+    assert verdicts(world) == {"sick": True, "ill": True}
+
+
+def test_a_host_that_falls_sick_is_set_aside_until_it_is_mended():
+    world = cluster(SOUND_SEED, None, calls=400)
+    world.run(3.0)
+    world.sicken("sick")
+    wait_for_verdict(world)
+    world.sick.clear()
+    assert len(failed(world)) <= 30
+    assert verdicts(world) == {"sick": False}
+    assert hosts_of(world, world.record.executions[-90:]).count("sick") > 45
+
+
+def test_a_host_that_fails_most_calls_is_set_aside_once_they_succeed_elsewhere(monkeypatch):
+    monkeypatch.setattr(breaker, "FAILURES_TO_PAUSE", 1000)
+    world = cluster(["a", "sick"], retries=1, failing_s=math.inf, calls=80)
+    assert failed(world) == set()
+    assert verdicts(world) == {"sick": True}
+    assert hosts_of(world, world.record.executions).count("sick") < 25
+
+
+def test_the_verdict_outlasts_the_seed_and_binds_peers_that_come_later():
+    world = cluster(SOUND_SEED)
+    wait_for_verdict(world)
+    world.seed.kill()
+    world.run(2.0)
+    late = [world.start(host="sick").life for _ in range(4)]
+    assert len(failed(world)) <= 30
+    assert sum(each.life in late for each in world.record.executions) <= 4
+    assert verdicts(world) == {"sick": True}
+
+
+@pytest.mark.parametrize("replaced", [True, False])
+def test_when_the_sound_hosts_leave_calls_wait_for_another_but_not_for_ever(replaced):
+    world = cluster(["sick", "sick", "a"], retries=1, calls=60)
+    wait_for_verdict(world)
+    world.elements[2].evict()
+    world.run(10.0)
+    (reason,) = world.seed.peer.succession.seed.requeuer.fitness.reasons()
+    assert "are set aside" in reason
+    if replaced:
+        world.start(host="b")
+    assert bool(failed(world)) is not replaced
+    assert verdicts(world) == {"sick": replaced}
+
+
+def test_on_a_single_host_a_repeat_goes_to_another_peer_at_once():
+    world = cluster(["a"] * 3, None, retries=2, calls=3, quirks={0: Quirk.RAISES})
+    assert failed(world) == {0}
+    assert len({each.life for each in world.record.by_call[0]}) == 3
+    assert world.audit.ended_at < 3.0
+
+
+def test_the_only_host_that_fits_is_not_kept_waiting_by_smaller_ones():
+    world = World(Workload(calls=40, call_s=0.1, sizes=(Size(1, 1),)))
+    world.rooms = Room(1, 0), Room(1, 1)
+    world.start()
+    world.sicken(world.start().host)
+    assert len(failed(world)) == 40
+    assert world.audit.ended_at < 6.0
+
+
+def test_a_lost_order_to_resume_is_sent_again():
+    world = cluster(["a", "a"], None, calls=60, quirks=dict.fromkeys(range(60), Quirk.RAISES))
+    world.failing_s = math.inf
+    lost = []
+
+    def lose_the_first(sender, to, message):
+        if isinstance(message, Resume) and not lost:
+            lost.append(to)
+            world.clock.after(0.1, world.reset_streams, to)
+            return 1.0
+        return 0.0
+
+    world.network.meddler = lose_the_first
+    assert len(failed(world)) == 60
+    assert sum(each.life is lost[0].life for each in world.record.executions) > 20
+
+
+BAD_INPUTS = {
+    "all": range(120),
+    "the first half": range(60),
+    "the second half": range(60, 120),
+    "every other, at random": Random(0).sample(range(120), 60),
+    "nine in ten": Random(0).sample(range(120), 108),
+}
+
+
+@pytest.mark.parametrize("failing_s", [AT_ONCE_S, math.inf])
+@pytest.mark.parametrize("bad", BAD_INPUTS)
+def test_a_sweep_whose_inputs_fail_is_hardly_slowed_and_blames_no_host(bad, failing_s, monkeypatch):
+    def sweep():
+        quirks = dict.fromkeys(BAD_INPUTS[bad], Quirk.RAISES)
+        world = cluster("abcabc", None, failing_s=failing_s, calls=120, call_s=1.0, quirks=quirks)
+        assert failed(world) == set(quirks)
+        assert measure(world)["duplicates"] == 0
+        assert verdicts(world) == {}
+        return world.audit.ended_at
+
+    seconds = sweep()
+    monkeypatch.setattr(breaker, "FAILURES_TO_PAUSE", 1000)
+    assert seconds <= sweep() + 2.5  # about the time of two calls, where a worker makes twenty
+
+
+def test_one_bad_argument_is_offered_to_every_peer_and_fails_alone():
+    world = cluster("abc", None, calls=30, quirks={3: Quirk.UNLOADABLE})
+    world.run(10.0)
+    assert world.seed.script.waiting == {3}
+    world.start(host="d")
+    assert failed(world) == {3}
+    assert set(hosts_of(world, world.record.by_call[3])) == set("abcd")
+
+
+def test_many_bad_arguments_fail_alone_without_each_visiting_every_peer():
+    quirks = dict.fromkeys(range(20, 280), Quirk.UNLOADABLE)
+    world = cluster("abcd", None, calls=300, quirks=quirks)
+    assert failed(world) == set(quirks)
+    tries = Counter(each.call in quirks for each in world.record.executions)
+    assert (tries[False], tries[True] < 260 + 4 * 20) == (40, True)
