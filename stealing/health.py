@@ -8,7 +8,7 @@ For each function, a host is in one of three states.
     set aside   its calls fail while others' succeed. All its peers are paused, and the ledger
                 says so
 
-If nearly all hosts are suspect, the inputs are at fault, and their peers resume at once. Otherwise
+If calls fail on nearly all hosts, the inputs are at fault, and all peers resume at once. Otherwise
 a host with paused peers gets trials: single calls from the front of a sound host's deque, at longer
 and longer intervals. One that succeeds makes the host sound again. No call runs twice for this.
 
@@ -38,7 +38,7 @@ BLAME_TO_RETURN = 3
 FAILURE_WEIGHT = 3  # in a score; while a quarter of all calls fail, no host is set aside
 LEAD_TO_SET_ASIDE = 3  # the others' score, beyond the calls that they may have had under way
 LEAD_TO_RETURN = -12
-SUSPECTS_PER_SOUND_HOST = 3  # with more, the inputs are at fault
+UNWELL_PER_WELL_HOST = 3  # with more, the inputs are at fault
 WAIT_FOR_SOUND_HOST_S = 20.0  # when all that are left are set aside
 LOOK_SOON_S = 0.01
 LOOK_AGAIN_S = 0.5
@@ -66,6 +66,11 @@ class _Host:
     @property
     def sound(self) -> bool:
         return not self.suspect and not self.set_aside
+
+    @property
+    def does_well(self) -> bool:
+        """Only beside such a host does it say anything that calls fail on another."""
+        return self.sound and self.failed <= FAILURE_WEIGHT * (self.returned + 1)
 
     def has_paused(self, peer: PeerId) -> bool:
         return peer in self.paused and peer not in self.resuming
@@ -288,21 +293,21 @@ class Health:
         for session in present.values():
             peers.setdefault(session.member.host, []).append(session)
         live = [function.host(name) for name in peers]
-        sound = sum(host.sound for host in live)
+        well = sum(host.does_well for host in live)
         workers = sum(s.card.workers for h in live if h.sound for s in peers[h.name] if s.card)
-        suspects = sum(host.suspect and not host.set_aside for host in live)
+        unwell = sum(not host.does_well and not host.set_aside for host in live)
         for host in function.hosts.values():
             host.paused = {p: pause for p, pause in host.paused.items() if p in present}
             host.resuming &= host.paused.keys()
         due = []
         for host in live:
             self._weigh(function, host, workers)
-            others = sound - host.sound
+            others = well - host.does_well
             if host.set_aside:
                 for session in peers[host.name]:
                     if session.member.id not in host.paused:
                         self._out.send(session.member, Pause(function.name))
-            elif not others or suspects > SUSPECTS_PER_SOUND_HOST * others:
+            elif not others or unwell > UNWELL_PER_WELL_HOST * others:
                 host.resuming.update(host.paused)
             self._resume(host, list(host.resuming))  # again, in case the message was lost
             if len(host.paused) > len(host.resuming):
