@@ -37,8 +37,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # the script may have none
         sys.stdout.reconfigure(line_buffering=True)
 
-    for stream in (sys.stdout, sys.stderr):
-        if stream and stream.isatty() and os.environ.get("TERM") != "dumb":  # it may show a bar
+    for stream in (sys.stdout, sys.stderr):  # a terminal on stderr may show a bar
+        if stream and stream.isatty() and os.isatty(2) and os.environ.get("TERM") != "dumb":
             stream.write = partial(_erase_and_write, stream.write)  # type: ignore[method-assign]
 
     with socket.socket(fileno=SOCKET_FD) as sock:
