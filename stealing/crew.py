@@ -32,6 +32,7 @@ from swimpool.stealing.roster import Roster
 from swimpool.stealing.slot import Slot
 
 TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
+REPLACE_STOPPED_S = 60.0  # if it strands calls; sooner would more often lose its progress
 MAX_HANDED_BACK = 256  # jobs that are remembered
 
 
@@ -164,6 +165,12 @@ class Crew:
 
     def _on_timer(self, slot: Slot, now: float) -> None:
         slot.deadline = math.inf
+        if slot.stopped_at is not None and not slot.killed:
+            if self._has_stranded_calls():
+                self.roster.kill(slot)
+            else:
+                slot.deadline = now + REPLACE_STOPPED_S
+            return
         if not slot.ranges or slot.killed:
             return
         if slot.unwanted:
@@ -176,6 +183,12 @@ class Crew:
         else:
             slot.announced = True
             self._reporter.add(slot.last_call().started_by(self._out.me), now)
+
+    def _has_stranded_calls(self) -> bool:
+        """Whether calls that thieves may not take wait here, behind stopped workers alone."""
+        if any(slot.busy and slot.stopped_at is None for slot in self._slots.values()):
+            return False
+        return any(queued.avoid or queued.avoid_hosts for queued in self.queue)
 
     def _halt(self, slot: Slot) -> None:
         if not slot.halted:
@@ -230,12 +243,13 @@ class Crew:
         self._requeue(slot.pop_from(event.reached))
         self._requeue(list(slot.ranges))
         slot.stopped_at, slot.halted = now, bool(slot.chunks)
+        slot.deadline = now + REPLACE_STOPPED_S
 
     def _on_continued(self, slot: Slot, now: float) -> None:
         """Drops the copies that still wait here. If the calls are done, the seed will say so."""
         assert slot.stopped_at is not None
         slot.timed_from += now - slot.stopped_at
-        slot.stopped_at = None
+        slot.stopped_at, slot.deadline = None, now
         for begun in slot.ranges:
             self.queue.remove(begun.job.id, begun.start, begun.stop, begun.hop)
         self._reporter.moved([begun.held_by(self._out.me.id) for begun in slot.ranges], now)

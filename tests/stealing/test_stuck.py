@@ -1,0 +1,160 @@
+"""Simulated worlds in which one worker is stopped, or one call hangs."""
+
+from random import Random
+
+import pytest
+
+from swimpool.sims import element as elements
+from swimpool.sims.record import Fate
+from swimpool.sims.worker import Worker
+from swimpool.sims.workload import Quirk
+from swimpool.stealing import io
+from swimpool.stealing.needs import Needs, Size
+from swimpool.stealing.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
+from tests.sims.worlds import assert_finishes, followers, repeated_calls, working
+
+
+class StoppableWorker(Worker):
+    """Its call cannot end while it is stopped. It tells the peer what the shell would."""
+
+    stopped = False
+    held_up = None
+
+    def stop(self):
+        self._world.audit.on_fault(silence=True)
+        self.stopped = True
+        self._tell(io.WorkerStopped(self._number, self.halt().reached))
+
+    def wake(self):
+        if self.stopped:
+            self.stopped = False
+            self._tell(io.WorkerContinued(self._number))
+        if end := self.held_up:
+            self.held_up = None
+            self._end(*end)
+
+    def die(self, how, fate):
+        self.held_up = None
+        self.wake()
+        super().die(how, fate)
+
+    def _end(self, *end):
+        if self.stopped:
+            self.held_up = end
+        else:
+            super()._end(*end)
+
+
+@pytest.fixture(autouse=True)
+def stoppable_workers(monkeypatch):
+    monkeypatch.setattr(elements, "Worker", StoppableWorker)
+
+
+@pytest.mark.parametrize("directory", [True, False])
+@pytest.mark.parametrize("on_the_seed", [True, False])
+@pytest.mark.parametrize("seed_dies", [True, False])
+def test_the_call_of_a_worker_that_never_wakes_runs_elsewhere(directory, on_the_seed, seed_dies):
+    world = working(3, directory=directory, calls=30, call_s=3.0)
+    [worker] = (world.seed if on_the_seed else followers(world)[0]).busy_workers
+    call = worker.running.call
+    worker.stop()
+    if seed_dies:
+        world.run(5.0)
+        world.seed.kill()
+    assert_finishes(world)
+    assert call in repeated_calls(world)
+    assert seed_dies or repeated_calls(world) == {call}
+
+
+def test_a_lone_worker_that_wakes_goes_on_with_its_call_whatever_its_timeout():
+    world = working(1, calls=3, call_s=3.0, needs=Needs(timeout_s=5.0))
+    [worker] = world.seed.busy_workers
+    worker.stop()
+    world.run(60.0)
+    worker.wake()
+    assert_finishes(world)
+    assert not repeated_calls(world)
+
+
+def test_a_worker_that_wakes_in_a_call_that_is_done_is_replaced():
+    world = working(1, workers=2, calls=9, call_s=10.0)
+    worker = world.seed.busy_workers[0]
+    execution = worker.running
+    worker.stop()
+    world.run(25.0)
+    assert world.record.by_call[execution.call][-1].fate is Fate.FINISHED
+    worker.held_up = None  # as if it had most of the call still ahead
+    worker.wake()
+    world.run(2.0)
+    assert execution.fate is Fate.INTERRUPTED
+    assert len(world.seed.busy_workers) == 2
+    assert_finishes(world)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_workers_that_stop_and_wake_at_random_lose_no_call(seed):
+    rng = Random(seed)
+    call_s = rng.choice([0.005, 0.1, 2.0])
+    calls = min(2000, int(60 / call_s))
+    world = working(3, seed=seed, directory=seed % 2, workers=2, calls=calls, call_s=call_s)
+    for turn in range(10):
+        world.run(rng.uniform(0, 0.5))
+        element = rng.choice(world.living or world.elements)
+        if workers := [each for each in element.busy_workers if not each.stopped]:
+            workers[0].stop()
+            world.clock.after(rng.uniform(0, 6), workers[0].wake)
+        if turn == 5 and seed % 3 == 0 and not world.ended:
+            element.kill()
+    assert_finishes(world)
+
+
+def watch(world, seconds, overdue=None):
+    overdue = overdue or OverdueCalls()
+    for _ in range(int(seconds)):
+        world.run(1.0)
+        overdue.look(world.seed.peer.succession.seed, world.now)
+    return overdue
+
+
+def test_a_hung_call_is_overdue_by_the_longest_of_its_kind_under_any_seed():
+    world = working(3, calls=12, call_s=10.0, quirks={0: Quirk.HANGS})
+    [holder] = [e for e in world.living if e.busy_workers[0].running.call == 0]
+    overdue = watch(world, 45)
+    assert not overdue.count
+    [call] = watch(world, 15, overdue).oldest.values()
+    assert (call.host, call.element) == (holder.host, holder.member.label)
+    assert (call.seconds, call.longest_s) == (pytest.approx(59, abs=2), pytest.approx(10))
+    world.seed.kill()
+    world.run(10.0)
+    assert watch(world, 60).count == 1
+
+
+def test_only_the_oldest_of_many_are_named():
+    hung = dict.fromkeys(range(1, 21), Quirk.HANGS)
+    overdue = watch(working(1, workers=24, calls=30, quirks=hung), LEAST_OVERDUE_S + 4)
+    assert (overdue.count, len(overdue.oldest)) == (20, MAX_OVERDUE)
+
+
+@pytest.mark.parametrize(
+    "workload",
+    [
+        {"calls": 2, "call_s": 100.0},
+        {"calls": 400, "call_s": 1.0, "spread": 1.0},
+        {"calls": 4, "quirks": {0: Quirk.HANGS}, "sizes": (Size(duration_s=100.0),)},
+    ],
+    ids=["none has ended", "uneven", "declared"],
+)
+def test_calls_that_are_merely_long_are_not_overdue(workload):
+    world, overdue = working(2, **workload), OverdueCalls()
+    assert not any(watch(world, 1, overdue).count for _ in range(90))
+
+
+def test_time_that_the_seed_spent_suspended_makes_no_call_overdue():
+    world = working(1, workers=2, calls=4, quirks={0: Quirk.HANGS})
+    overdue = watch(world, 5)
+    seed = world.seed
+    seed.stop()
+    world.run(600.0)
+    seed.resume()
+    assert not watch(world, 5, overdue).count
+    assert watch(world, LEAST_OVERDUE_S, overdue).count == 1
