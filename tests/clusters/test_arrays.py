@@ -24,9 +24,9 @@ def status(*run):
 
 def test_late_elements_leave_the_results_alone_and_a_reader_in_the_job_runs(farm):
     farm.write("""
-    index = os.environ["SLURM_ARRAY_TASK_ID"]
+    inputs = {"1": range(20), "2": range(20, 40)}[os.environ["SLURM_ARRAY_TASK_ID"]]
     with open("results.csv", "w") as out, swimpool.Pool(1) as pool:
-        print(*pool.map(abs, range(20)), sep="\\n", file=out)
+        print(*pool.map(abs, inputs), sep="\\n", file=out)
     """)
     farm.write("print(len(list(swimpool.results())))", "count.py")
     job = sbatch(farm, "--array=1-2%1", "--wrap", "python sweep.py && python count.py")

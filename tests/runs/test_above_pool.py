@@ -158,7 +158,8 @@ def test_a_script_that_may_choose_to_read_or_to_run_elsewhere_is_not_ended(sourc
 @pytest.mark.parametrize(
     ("source", "reads"),
     [
-        ("Pool()\nname = os.getenv('INDEX')", True),
+        ("i = os.getenv('INDEX')\nprint(Pool([i]))", True),
+        ("i = int(os.getenv('INDEX', 0))\nprint(f'element {i}')\nPool()", False),
         ("def index(): return os.getenv('INDEX')\ndef main(): Pool(index())\nmain()", True),
         ("def f(x): return os.getenv('INDEX')\nPool(f)", False),
         ("print(os.getenv('INDEX'))\nin_job = 'INDEX' in os.environ\nPool()", False),
@@ -193,8 +194,7 @@ def test_only_files_that_another_element_would_empty_are_named(farm):
 
 def test_an_array_may_run_one_script_with_different_arguments_unremarked(farm):
     farm.write("""
-    index = os.environ["SLURM_ARRAY_TASK_ID"]
-    swimpool.Pool()
+    swimpool.Pool().submit(int, os.environ["SLURM_ARRAY_TASK_ID"])
     """)
     elements = [farm.start(f"--T={index}", **array_element(farm, index)) for index in (1, 2)]
     assert [element.wait() for element in elements] == [0, 0]
@@ -202,11 +202,11 @@ def test_an_array_may_run_one_script_with_different_arguments_unremarked(farm):
 
 
 def test_an_element_whose_arguments_were_never_run_says_so(farm):
-    farm.write("swimpool.Pool()")
-    for index in (1, 2):
+    farm.write("note('here', 'above'); swimpool.Pool()")
+    for index, name in enumerate(("input1.dat", "input2.dat", "input1.dat"), 1):
         variables = array_element(farm, index) | {"SWIMPOOL_RUN": farm.run}
-        assert farm.start(f"input{index}.dat", **variables).wait() == 0
-    told = "not run with this element's arguments (input2.dat), but only with those of element 1"
+        assert passes_import(farm, name, f"/scratch/{1000 + index}", **variables) == (index < 3)
+    told = "not run with this element's arguments (input2.dat /scratch/1002), but only with"
     assert told in farm.elements[1].err
     [group] = status(farm)["elements"]
     assert (group["elements"], told in group["cause"]) == (["2"], True)

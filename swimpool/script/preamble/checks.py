@@ -71,7 +71,7 @@ class Checks:
         """This element's script never got past `Pool()`, which matters if it has other input."""
         directory, run = self._directory, self._run
         line = commandline.read(directory, run.launch) if directory and run.launch else None
-        if directory and line and line.masked_arguments != self._masked_arguments():
+        if directory and line and not line.has_our_arguments(self._element):
             ours, theirs = (
                 shlex.join(words)[:MAX_ARGUMENTS_CHARS] or "none"
                 for words in (start.arguments[1:], line.arguments)
@@ -119,10 +119,10 @@ class Checks:
         place = MASK if os.path.isabs(place) else masked(place, self._element, label)
         return CommandLine(
             label=label,
-            program=commandline.program(),
+            program=commandline.program(self._element),
             script=script.path,
             arguments=list(start.arguments[1:]),
-            masked_arguments=self._masked_arguments(),
+            masked_arguments=commandline.masked_arguments(self._element),
             masked_script=digest(script.text, os.fsencode(place)).hex(),
             is_certain=route.is_certain(steps) and sys.argv[1:] == list(start.arguments[1:]),
             named=self._run.argument,
@@ -133,11 +133,6 @@ class Checks:
             files={file.path: file.digest.hex() for file in pins.files},
             warnings=self._for_each_element,
         )
-
-    def _masked_arguments(self) -> list[str]:
-        """A bare index is meant to differ, even if it happens to equal the job's id."""
-        words, label = start.arguments[1:], self._run.label
-        return [word if word == label else masked(word, self._element) for word in words]
 
     def _from_top(self, path: str) -> str:
         """Relative, if it lies in the folder from which the job was submitted."""
@@ -151,7 +146,10 @@ def _index_variable(pins: Pins) -> str:
     readers = [s for s in pins.sources if any(name.encode() in s.text for name in names)]
     if not readers:
         return ""
-    scopes = [(step.tree, step.scope) for step in route.steps_of(route.frames_to_pool())]
-    scopes += [(tree, tree) for tree in (route.parse(source.text) for source in readers)]
-    used = {text for tree, scope in scopes for text in route.texts_used(tree, scope)}
+    used: set[str] = set()
+    for step in route.steps_of(route.frames_to_pool()):
+        used |= route.texts_used(step.tree, step.scope)
+    for source in readers:
+        tree = route.parse(source.text)
+        used |= route.texts_used(tree, tree, is_imported=source.module != "__main__")
     return next((name for name in names if name in used), "")

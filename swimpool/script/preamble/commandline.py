@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from swimpool.capture import start
 from swimpool.discovery.directory import RunDirectory
+from swimpool.discovery.schedulers import Element
+from swimpool.script.preamble.masks import masked
 from swimpool.stealing.names import digest
 
 FOLDER = "commandlines"
@@ -16,7 +18,7 @@ MAX_BYTES = 1 << 20  # a longer record is not read, which only costs the checks 
 
 class CommandLine(NamedTuple):
     label: str  # of the seed
-    program: str  # the script's file name, or its module
+    program: str  # the script's file name or its module, masked like the arguments
     script: str  # its path
     arguments: list[str]
     masked_arguments: list[str]  # with a mask over what differs between elements by accident
@@ -30,11 +32,21 @@ class CommandLine(NamedTuple):
     files: dict[str, str]  # the same for what those modules read
     warnings: list[str]  # that concern each element
 
+    def has_our_arguments(self, element: Element | None) -> bool:
+        are_equal = self.arguments == list(start.arguments[1:])
+        return are_equal or self.masked_arguments == masked_arguments(element)
 
-def program() -> str:
+
+def masked_arguments(element: Element | None) -> list[str]:
+    """A bare index is meant to differ, even if it happens to equal the job's id."""
+    label = element.label if element else ""
+    return [word if word == label else masked(word, element) for word in start.arguments[1:]]
+
+
+def program(element: Element | None) -> str:
     """It is known even while `python -m` imports the packages above the module."""
     before = sys.orig_argv[: len(sys.orig_argv) - len(start.arguments) + 1]
-    return os.path.basename(before[-1]).removeprefix("-m") if before else ""
+    return masked(os.path.basename(before[-1]).removeprefix("-m"), element) if before else ""
 
 
 def setting() -> list[str]:

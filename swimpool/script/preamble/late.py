@@ -40,7 +40,7 @@ def leave_if_ended() -> None:
         for path, named in _candidates(element, launch):
             directory = RunDirectory(run_directory(path), Files(process.say))
             if commandline.has_any(directory):
-                _consider(directory, named, launch)
+                _consider(directory, named, element, launch)
 
 
 def _is_forked() -> bool:
@@ -62,7 +62,9 @@ def _candidates(element: Element | None, launch: str | None) -> Iterator[tuple[s
             yield from ((path, None) for path in runs.runs_of_array(element)[:MAX_CANDIDATES])
 
 
-def _consider(directory: RunDirectory, named: str | None, launch: str | None) -> None:
+def _consider(
+    directory: RunDirectory, named: str | None, element: Element | None, launch: str | None
+) -> None:
     from swimpool.views.runs import Run
 
     if (claim := Run(directory.path).claim()) is None:
@@ -71,7 +73,11 @@ def _consider(directory: RunDirectory, named: str | None, launch: str | None) ->
         return
     # A launch that only joined another has no record of its own.
     line = commandline.read(directory, launch or "") or commandline.read(directory, claim.launch.id)
-    if line and _is_ours(line, named) and (launch or _is_unchanged(directory, claim, line)):
+    if (
+        line
+        and _is_ours(line, named, element)
+        and (launch or _is_unchanged(directory, claim, line))
+    ):
         _leave(directory, claim, line, launch)
 
 
@@ -80,7 +86,7 @@ def _has_finished(claim: Claim) -> bool:
     return claim.end is not None and claim.end.how is Ending.FINISHED
 
 
-def _is_ours(line: CommandLine, named: str | None) -> bool:
+def _is_ours(line: CommandLine, named: str | None, element: Element | None) -> bool:
     """The script may have been edited while this element was queued, but not on its route."""
     script = start.script()
     if script is None and start.arguments[0] != "-m":
@@ -89,8 +95,8 @@ def _is_ours(line: CommandLine, named: str | None) -> bool:
     text = source.decode(errors="replace")
     return (
         line.is_certain
-        and (line.program, line.named) == (commandline.program(), named)
-        and line.arguments == list(start.arguments[1:])
+        and (line.program, line.named) == (commandline.program(element), named)
+        and line.has_our_arguments(element)
         and set(line.lines) <= {each.strip() for each in text.splitlines()}
     )
 
@@ -107,6 +113,7 @@ def _is_unchanged(directory: RunDirectory, claim: Claim, line: CommandLine) -> b
     sources = {path: digest(imports.read(path) or b"").hex() for path in line.sources}
     return (
         (line.setting, claim.launch.versions) == (commandline.setting(), VERSIONS)
+        and line.arguments == list(start.arguments[1:])
         and (script is None or script.path == line.script)
         and line.sources == sources
         and line.files == {path: digest_of(path).hex() for path in line.files}

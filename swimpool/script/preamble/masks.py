@@ -6,6 +6,7 @@ import re
 from swimpool.discovery.schedulers import Element
 
 MASK = "*"
+MIN_PID = 100  # a smaller one, as in a container, turns up in names by chance
 
 _OWN_VARIABLES = (
     "_CONDOR_SCRATCH_DIR",
@@ -20,7 +21,8 @@ _MADE_BY_MKTEMP = r"tmp\.[^\W_]{10}|tmp[a-z0-9_]{8}"
 def masked(text: str, element: Element | None, *more: str) -> str:
     host = os.uname().nodename
     own = [os.environ.get(name, "").rstrip("/") for name in _OWN_VARIABLES]
-    own += [host, host.partition(".")[0], str(os.getpid()), str(os.getppid()), *more]
+    own += [host, host.partition(".")[0], *more]
+    own += [str(pid) for pid in (os.getpid(), os.getppid()) if pid >= MIN_PID]
     if element and element.launch:
         own += [f"{element.launch}{joint}{element.label}" for joint in "._-"]
         # One element of a Slurm array has the array's id for its own.

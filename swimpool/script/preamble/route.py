@@ -14,7 +14,8 @@ from swimpool.capture.pickling import naming
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _FIXED_NAMES = ("__name__", "sys", "argv", "args", "len", "int", "float", "str")
 _EXITS = ("exit", "quit", "_exit", "SystemExit")
-_REPORTERS = ("print", "debug", "info", "warning", "log")
+_REPORTERS = ("print", "debug", "info", "warning")
+_PLAIN_CALLS = ("get", "getenv", "getpid", "gethostname", "format", "int", "str")
 
 
 class Step(NamedTuple):
@@ -95,26 +96,52 @@ def is_certain(steps: list[Step]) -> bool:
     )
 
 
-def texts_used(tree: ast.Module, scope: ast.AST) -> set[str]:
+def texts_used(tree: ast.Module, scope: ast.AST, *, is_imported: bool = False) -> set[str]:
     """The strings in a scope and in the functions that it calls by name.
 
-    Those that are only printed, logged or tested with `in` are left out.
+    Left out are those that are only printed, logged or tested with `in`, at once or by way of a
+    variable. If the module `is_imported`, others may use its variables.
     """
     functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    read = set(_variables_read(tree))
     found, waiting = set(), list(ast.iter_child_nodes(scope))
     while waiting:
         match node := waiting.pop():
             case ast.Constant(str(text)):
                 found.add(text)
-            case ast.Call(func) if _name(func) in _REPORTERS:
-                continue
-            case ast.Compare(ast.Constant(), [ast.In() | ast.NotIn()]):
-                continue
+            case ast.Assign([ast.Name(name)], value) if name not in read and not is_imported:
+                if _is_plain(value):
+                    continue
             case ast.Call(ast.Name(name)) if name in functions:
                 waiting += functions.pop(name).body
-        if not isinstance(node, _SCOPES):
+        if not isinstance(node, _SCOPES) and not _only_shows(node):
             waiting += ast.iter_child_nodes(node)
     return found
+
+
+def _variables_read(tree: ast.AST) -> Iterator[str]:
+    waiting = [tree]
+    while waiting:
+        if isinstance(node := waiting.pop(), ast.Name) and isinstance(node.ctx, ast.Load):
+            yield node.id
+        elif not _only_shows(node):
+            waiting += ast.iter_child_nodes(node)
+
+
+def _only_shows(node: ast.AST) -> bool:
+    match node:
+        case ast.Call(func, args) if _name(func) in _REPORTERS:
+            # What is printed may be the sweep itself, as in print(sum(pool.map(f, inputs[index]))).
+            return all(map(_is_plain, args))
+        case ast.Compare(ast.Constant(), [ast.In() | ast.NotIn()]):
+            return True
+    return False
+
+
+def _is_plain(value: ast.expr) -> bool:
+    """Whether working it out does nothing else."""
+    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+    return all(_name(call.func) in _PLAIN_CALLS for call in calls)
 
 
 def _has_choice(step: Step) -> bool:
