@@ -6,7 +6,7 @@ from os import environ
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.capture.capturer import Capturer
 from swimpool.capture.state.history import history
 from swimpool.discovery.allowance import allowance
@@ -53,7 +53,7 @@ class Farm:
             source.admit(self._account)
         else:
             element = detect(environ)
-            launch, has = Launch("", True, "", (), ()), allowance(element, environ)
+            launch, has = Launch("", True, "", (), ()), allowance(element, environ, notices.warn)
             self.width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
             self._session = Session(Channel(source))
             self._session.channel.send(Configure(launch, settings.workers, has, None))

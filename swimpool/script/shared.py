@@ -196,7 +196,8 @@ class SharedSession(Session):
             tuple(sys.argv),
             pinning.listing(),
         )
-        return Configure(launch, settings.workers, allowance(element, os.environ), sharing)
+        has = allowance(element, os.environ, notices.warn)
+        return Configure(launch, settings.workers, has, sharing)
 
     def _bow_out(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""

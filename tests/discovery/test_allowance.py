@@ -164,3 +164,15 @@ def test_a_mask_that_leaves_granted_cpus_idle_is_reported(
     warnings = []
     assert allowance(detect(variables), variables, warnings.append, root=tmp_path).cpus == 2
     assert [bool(re.search(words, text)) for text in warnings] == [True] * bool(words)
+
+
+@pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="one CPU cannot be narrowed")
+def test_status_repeats_that_an_import_has_narrowed_the_mask(farm):
+    farm.write("import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "library.py")
+    farm.write("import library\nwith swimpool.Pool() as pool: print(pool.submit(abs, -1).result())")
+    peer = farm.start(SLURM_JOB_ID=5, SLURM_CPUS_PER_TASK=2, SWIMPOOL_MAX_WORKERS=None)
+    assert farm.finish([peer]) == "1\n"
+    status = farm.command("status", farm.run)
+    status.wait()
+    for text in (peer.err, status.out):
+        assert "mask allows only 1 of the 2 CPUs" in " ".join(text.split())
