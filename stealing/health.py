@@ -19,7 +19,7 @@ succeeded elsewhere more often than calls have succeeded there.
 import math
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from random import Random
 
 from swimpool.p2p.wire import Member, PeerId
@@ -29,13 +29,12 @@ from swimpool.stealing.io import Outbox
 from swimpool.stealing.journal import Journal
 from swimpool.stealing.messages import Lend, Pause, Paused, Resume
 from swimpool.stealing.sessions import Session, Sessions
+from swimpool.stealing.tallies import FAILURE_WEIGHT, PROMPT_TRIALS, FunctionTally, HostTally
 
-PROMPT_TRIALS = 2  # that come with no wait; on a sick host each is one more failed call
 TRIAL_WAIT_S = 0.5  # after those; it doubles with each that fails
 MAX_DOUBLINGS = 13  # to about an hour
 BLAME_TO_SET_ASIDE = 6
 BLAME_TO_RETURN = 3
-FAILURE_WEIGHT = 3  # in a score; while a quarter of all calls fail, no host is set aside
 LEAD_TO_SET_ASIDE = 3  # the others' score, beyond the calls that they may have had under way
 LEAD_TO_RETURN = -12
 UNWELL_PER_WELL_HOST = 3  # with more, the inputs are at fault
@@ -44,52 +43,6 @@ LOOK_SOON_S = 0.01
 LOOK_AGAIN_S = 0.5
 MAX_FUNCTIONS = 256
 MAX_WARNINGS = 16
-
-
-@dataclass(slots=True)
-class _Host:
-    name: str
-    returned: int = 0  # first attempts only: a repeat may succeed just because it is one
-    failed: int = 0
-    score: int = 0  # `returned`, less the failures that cannot be put down to the host
-    failing: bool = False  # its latest call failed
-    blame: int = 0  # up for a failure that succeeds elsewhere; down for any other, or a success
-    suspect: bool = False
-    set_aside: bool = False
-    others_score: int = 0  # when it last became suspect, or was set aside
-    paused: dict[PeerId, Paused] = field(default_factory=dict)
-    resuming: set[PeerId] = field(default_factory=set)  # those of them that were told to resume
-    on_trial: bool = False
-    trials: int = 0  # that have failed since it was sound
-    trial_at: float = -math.inf
-
-    @property
-    def sound(self) -> bool:
-        return not self.suspect and not self.set_aside
-
-    @property
-    def does_well(self) -> bool:
-        """Only beside such a host does it say anything that calls fail on another."""
-        return self.sound and self.failed <= FAILURE_WEIGHT * (self.returned + 1)
-
-    def has_paused(self, peer: PeerId) -> bool:
-        return peer in self.paused and peer not in self.resuming
-
-
-@dataclass(slots=True)
-class _Function:
-    name: str
-    hosts: dict[str, _Host] = field(default_factory=dict)
-    score: int = 0  # of all hosts
-    prompt_trials: int = PROMPT_TRIALS  # more, once a sound host has needed more
-    stranded_since: float = math.inf  # only hosts that are set aside could run its calls
-
-    def host(self, name: str) -> _Host:
-        return self.hosts.get(name) or self.hosts.setdefault(name, _Host(name))
-
-    def lead(self, host: _Host) -> int:
-        """How well the other hosts have done since this one came under suspicion."""
-        return self.score - host.score - host.others_score
 
 
 class Health:
@@ -102,8 +55,8 @@ class Health:
         self._sessions = sessions
         self._holders = holders
         self._rng = rng
-        self._functions: dict[str, _Function] = {}
-        self._watched: dict[str, _Function] = {}  # those that some peer or host does not take
+        self._functions: dict[str, FunctionTally] = {}
+        self._watched: dict[str, FunctionTally] = {}  # those that some peer or host does not take
         self._reported: dict[PeerId, tuple[Paused, ...]] = {}
         self._version = 0  # of the sessions
         self.deadline = math.inf
@@ -183,10 +136,8 @@ class Health:
     def on_entry(self, entry: Entry, now: float) -> None:
         """Call it before the ledger has the entry."""
         if type(entry) is Result:
-            span, returned = (
-                Span(entry.job, entry.start, entry.stop),
-                entry.outcome is Outcome.RETURNED,
-            )
+            span = Span(entry.job, entry.start, entry.stop)
+            returned = entry.outcome is Outcome.RETURNED
         elif type(entry) is Crashed or type(entry) is Retried:
             span, returned = entry.span, False
         else:
@@ -245,27 +196,29 @@ class Health:
         if self._watched:
             self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
 
-    def _function(self, name: str) -> _Function:
+    def _function(self, name: str) -> FunctionTally:
         if name not in self._functions:
             if len(self._functions) >= MAX_FUNCTIONS + len(self._watched):
                 del self._functions[next(n for n in self._functions if n not in self._watched)]
-            self._functions[name] = _Function(name)
+            self._functions[name] = FunctionTally(name)
         return self._functions[name]
 
-    def _hosts(self, function: str) -> list[_Host]:
+    def _hosts(self, function: str) -> list[HostTally]:
         found = self._functions.get(function)
         return list(found.hosts.values()) if found else []
 
     def _look_soon(self, now: float) -> None:
         self.deadline = min(self.deadline, now + LOOK_SOON_S)
 
-    def _blame(self, function: _Function, host: _Host, change: int, now: float) -> None:
+    def _blame(self, function: FunctionTally, host: HostTally, change: int, now: float) -> None:
         host.blame = min(host.blame + change, BLAME_TO_SET_ASIDE)
         if host.blame == BLAME_TO_SET_ASIDE:
             self._watched[function.name] = function
             self._look_soon(now)
 
-    def _on_failure(self, function: _Function, host: _Host, peer: PeerId, now: float) -> None:
+    def _on_failure(
+        self, function: FunctionTally, host: HostTally, peer: PeerId, now: float
+    ) -> None:
         host.failed, host.failing = host.failed + 1, True
         if host.returned and not host.set_aside and not host.has_paused(peer):
             host.score -= FAILURE_WEIGHT
@@ -276,7 +229,7 @@ class Health:
             host.trial_at = now + (TRIAL_WAIT_S * 2**doublings if doublings >= 0 else 0.0)
             self._look_soon(now)
 
-    def _on_recovery(self, function: _Function, host: _Host) -> None:
+    def _on_recovery(self, function: FunctionTally, host: HostTally) -> None:
         """A peer has resumed by itself, so a call has gone well there."""
         host.suspect, host.on_trial, host.trial_at = False, False, -math.inf
         if not host.set_aside:
@@ -288,7 +241,7 @@ class Health:
 
     # Decisions.
 
-    def _look(self, function: _Function, present: dict[PeerId, Session], now: float) -> None:
+    def _look(self, function: FunctionTally, present: dict[PeerId, Session], now: float) -> None:
         peers: dict[str, list[Session]] = {}
         for session in present.values():
             peers.setdefault(session.member.host, []).append(session)
@@ -320,7 +273,7 @@ class Health:
         if not any(host.paused or host.set_aside for host in function.hosts.values()):
             del self._watched[function.name]
 
-    def _weigh(self, function: _Function, host: _Host, sound_workers: int) -> None:
+    def _weigh(self, function: FunctionTally, host: HostTally, sound_workers: int) -> None:
         if host.set_aside:
             self._judge(function, host, set_aside=function.lead(host) > LEAD_TO_RETURN)
         elif host.blame == BLAME_TO_SET_ASIDE:
@@ -329,7 +282,7 @@ class Health:
             clear = function.lead(host) >= sound_workers + LEAD_TO_SET_ASIDE
             self._judge(function, host, set_aside=clear)
 
-    def _judge(self, function: _Function, host: _Host, *, set_aside: bool) -> None:
+    def _judge(self, function: FunctionTally, host: HostTally, *, set_aside: bool) -> None:
         if set_aside == host.set_aside:
             return
         host.set_aside, host.others_score = set_aside, function.score - host.score
@@ -339,14 +292,18 @@ class Health:
         self._journal.record(entry)
         self._out.say(entry.text)
 
-    def _resume(self, host: _Host, peers: Iterable[PeerId]) -> None:
+    def _resume(self, host: HostTally, peers: Iterable[PeerId]) -> None:
         for peer in peers:
             if session := self._sessions.open.get(peer):
                 host.resuming.add(peer)
                 self._out.send(session.member, Resume(host.paused[peer]))
 
     def _give_trials(
-        self, function: _Function, hosts: list[_Host], present: dict[PeerId, Session], now: float
+        self,
+        function: FunctionTally,
+        hosts: list[HostTally],
+        present: dict[PeerId, Session],
+        now: float,
     ) -> None:
         held: Counter[PeerId] = Counter()
         for job, peer, calls in self._holders:
@@ -368,6 +325,8 @@ class Health:
                 host.on_trial, host.trial_at = True, now + TRIAL_WAIT_S
                 lend = Lend(function.name, session.member, session.card.room)
                 self._out.send(self._rng.choice(lenders), lend)
-            else:  # its failures, or its last trial, are still on their way
-                host.trial_at = now + TRIAL_WAIT_S / 4
+            elif lenders:  # its failures, or its last trial, are still on their way
+                host.trial_at = now + LOOK_AGAIN_S / 4
+            else:
+                host.trial_at = now + LOOK_AGAIN_S
             self.deadline = min(self.deadline, host.trial_at)

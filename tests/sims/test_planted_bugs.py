@@ -8,13 +8,19 @@ from click.testing import CliRunner
 
 from swimpool.cli.sim import sim
 from swimpool.sims import run, soak
+from swimpool.sims.audit import Violation
 from swimpool.sims.spec import Spec
+from swimpool.sims.workload import Quirk, Workload
+from swimpool.sims.world import World
 from swimpool.stealing import requeue, seed
 from swimpool.stealing.custody import Custody
 from swimpool.stealing.deque import RangeDeque
 from swimpool.stealing.desk import Clerk
 from swimpool.stealing.journal import Journal
 from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.messages import Appetite
+from swimpool.stealing.mishaps import Mishaps
+from swimpool.stealing.needs import Needs
 from swimpool.stealing.recovery import Recovery
 from swimpool.stealing.reporter import Reporter
 from swimpool.stealing.sessions import Sessions
@@ -123,6 +129,31 @@ def test_giving_up_on_a_call_after_one_death(monkeypatch):
 def test_failing_the_run_after_one_dead_script(monkeypatch):
     monkeypatch.setattr(seed, "SCRIPT_DEATHS_TO_FAIL", 1)
     assert caught().violation.invariant == "just failures"
+
+
+def test_stealing_a_repeat_back_to_its_sick_host(monkeypatch):
+    real = Appetite.takes
+    monkeypatch.setattr(Appetite, "takes", lambda self, r: real(self, replace(r, avoid_hosts=())))
+    world = World(Workload(calls=4, think_s=1.0, needs=Needs(retries=1)))
+    world.failing_s = 0.1
+    world.sicken("sick")
+    for host in ("sound", "sick", "sick", "sick"):
+        world.start(host=host)
+    with pytest.raises(Violation, match="repeats move"):
+        world.finish()
+
+
+def test_failing_a_whole_job_for_one_bad_argument(monkeypatch):
+    real = Mishaps.on_cannot_load
+
+    def blame_all(self, skipped, event, now):
+        real(self, skipped, replace(event, function_at_fault=True), now)
+
+    monkeypatch.setattr(Mishaps, "on_cannot_load", blame_all)
+    world = World(Workload(calls=3, singles=3, quirks={0: Quirk.UNLOADABLE}))
+    world.start()
+    with pytest.raises(Violation, match="right results"):
+        world.finish()
 
 
 def test_a_deadline_that_never_moves(monkeypatch):
