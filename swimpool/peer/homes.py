@@ -121,7 +121,6 @@ class DirectoryHome:
     def _leave(self, why: str) -> None:
         if not self.failure and not self._closed:
             self.failure = why
-            self._log.say(why)
             self._post(io.Evicted(warned=True))
 
 

@@ -4,7 +4,6 @@ import contextlib
 import gc
 import io
 import os
-import shlex
 import sys
 from pathlib import Path
 from typing import TypeAlias
@@ -12,6 +11,7 @@ from typing import TypeAlias
 from swimpool import notices, process
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import FULL, Files
+from swimpool.launchers import resuming
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
 from swimpool.stealing.terms import Claim, Ending
@@ -45,7 +45,7 @@ class DirectorySite:
         os.close(self._printing)
 
     def begin(self, term: int, first_of_launch: bool) -> None:
-        self._term, path = term, self.directory.path
+        self._term = term
         if not self._secret:  # the script was restarted with the launch's code
             self.prepare()
         claim = self._terms.read(term)
@@ -53,12 +53,7 @@ class DirectorySite:
         if claim is None:
             raise OSError(f"{self._terms.path(term)} is damaged. Start the script again.")
         self._staging = Staging(self.directory, term, claim.seed.id)
-        if first_of_launch:
-            command = shlex.join([os.path.basename(sys.executable), *sys.orig_argv[1:]])
-            process.say(
-                f"the run is in {path}. If every peer dies, this resumes it: "
-                f"SWIMPOOL_RUN={shlex.quote(path)} {command}"
-            )
+        resuming.note_seed(self.directory, claim.launch, greet=first_of_launch)
         process.flush_streams()
         with contextlib.suppress(OSError):  # it may have no stdout
             self._real_stdout = os.dup(1)

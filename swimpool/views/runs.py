@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +10,7 @@ from typing import TypeVar
 from swimpool.discovery.directory import OURS, RunDirectory, is_ours
 from swimpool.discovery.files import FULL, Files, RunDirectoryError
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
-from swimpool.launchers import records
+from swimpool.launchers import records, resuming
 from swimpool.process import say
 from swimpool.stealing.terms import Claim, Launch
 from swimpool.store.reading import Found, Walk
@@ -98,12 +97,7 @@ class Run:
         return None if os.path.exists(done) else newest
 
     def resume_command(self, claim: Claim | None) -> str | None:
-        if command := records.resume_command(self.directory):
-            return command
-        if claim is None or not claim.launch.command:
-            return None
-        script = shlex.join(claim.launch.command)
-        return f"SWIMPOOL_RUN={shlex.quote(self.directory.path)} python {script}"
+        return resuming.command(self.directory, claim.launch if claim else None)
 
 
 class NetworkRun:

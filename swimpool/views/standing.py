@@ -48,8 +48,8 @@ class Standing:
 
     @property
     def seconds_left(self) -> float | None:
-        """For the calls that the script has asked for so far."""
-        if self.led and self.summary and self.summary.calls_per_s > 0:
+        """For the calls that the script has asked for so far. Unknown while one is overdue."""
+        if self.led and self.summary and self.summary.calls_per_s > 0 and not self.summary.overdue:
             return self.summary.pending / self.summary.calls_per_s
         return None
 

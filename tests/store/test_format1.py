@@ -21,7 +21,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
 from swimpool.discovery.records import scan
 from swimpool.discovery.rendezvous import Presence, Rendezvous
-from swimpool.launchers import records
+from swimpool.launchers import resuming
 from swimpool.p2p.wire import Member
 from swimpool.stealing.entries import Span
 from swimpool.stealing.needs import Needs, Size
@@ -107,7 +107,7 @@ def test_report(old):
 
 def test_what_no_command_shows(old):
     directory = RunDirectory(str(old.run), Files(pytest.fail))
-    assert records.resume_command(directory) == (
+    assert resuming.command(directory, None) == (
         "cd /tmp/sweep && swimpool launch --on local -n 2 --cpus 1 --run run sweep.py"
     )
     summary = read_summary(directory, 1)
