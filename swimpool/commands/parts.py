@@ -51,9 +51,11 @@ class Parts:
 
     def warn(self, failures: list[int], stderr: bytes) -> None:
         """Status 1 with no message is how grep, diff and test say no, which is not a failure."""
-        said = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = stderr.decode(errors="replace").strip().partition("\n")[0]
         if failures and (said or max(failures) > 1):
-            how = f"status {max(failures)}" + f": {said[:MAX_SHOWN_CHARS]}" * bool(said)
+            how = f"status {max(failures)}" + f", and on stderr: {said[:MAX_SHOWN_CHARS]}" * bool(
+                said
+            )
             notices.warn(
                 one_line(
                     f"a part of the command `{self._command[:MAX_SHOWN_CHARS]}` failed ({how}). "

@@ -141,11 +141,8 @@ def bash_script(startup: Startup, command: Command, functions: Mapping[str, str]
     lines = [_FAIL]
     if startup.wrapper:
         lines.append("_swimpool_began=$(date +%s)")
-    if functions:
-        lines.append("shopt -s extglob  # which their text may use")
-        for name, body in functions.items():
-            lines.append(f"builtin eval {quote(f'function {name} {body}')} && export -f {name}")
-        lines.append("shopt -u extglob")
+    for name, body in functions.items():
+        lines.append(f"builtin eval {quote(f'function {name} {body}')} && export -f {name}")
     if startup.setup:
         lines.append(_SETUP.format(steps="\n".join(map(_setup_step, startup.setup))))
     if startup.wrapper:
