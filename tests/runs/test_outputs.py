@@ -1,0 +1,90 @@
+"""A run is finished only when its whole output is in place, whatever happens to real elements."""
+
+import itertools
+import shutil
+
+from tests.cli.asking import ask, ask_json
+from tests.runs.test_no_directory import Listed
+from tests.store.test_publishing import content, put
+
+WRITER = """
+with swimpool.Pool() as pool:
+    text, *names = sys.argv[1:]
+    for name in names:
+        pool.output(name).write_text(text)
+    print(text, end="")
+"""
+
+# Loaded into every process of an element, which it kills before the given step.
+KILLER = """
+import itertools, os, signal, sys
+
+steps = itertools.count()
+
+def hook(event, arguments):
+    ending = event == "os.link" and arguments[1].endswith("/terms/4")
+    if ending or (event in ("os.rename", "os.rmdir") and os.path.exists("run/_swimpool/terms/4")):
+        if next(steps) == int(os.environ["STEP"]):
+            os.killpg(0, signal.SIGKILL)
+
+if "SWIMPOOL_RUN" in os.environ:
+    sys.addaudithook(hook)
+"""
+
+
+def test_a_kill_at_every_step_of_publishing_never_passes_for_a_finish(farm, monkeypatch):
+    monkeypatch.setattr("swimpool.views.standing.HUSH_S", 0.0)
+    monkeypatch.setattr("swimpool.views.standing.TAKEOVER_S", 0.0)
+    farm.write(WRITER)
+    farm.write(KILLER, "killer/sitecustomize.py", prelude="")
+    put(farm.run, {"tables/mine": "mine"})
+    farm.run.chmod(0o700)
+    farm.finish([farm.start("old", "tables/a", "stale/b")])
+    before = shutil.copytree(farm.run, farm.folder / "before")
+    arguments = "new", "tables/a", "plots/c"
+    whole = {"tables/mine": "mine", **dict.fromkeys(["tables/a", "plots/c", "stdout"], "new")}
+
+    for step in itertools.count():
+        shutil.rmtree(farm.run)
+        shutil.copytree(before, farm.run)
+        if farm.start(*arguments, PYTHONPATH=farm.folder / "killer", STEP=step).wait() == 0:
+            break
+        fields = ask_json("status", farm.run)
+        assert (fields["state"], content(farm.run)["tables/mine"]) == ("incomplete", "mine")
+        if step:  # the first comes before the claim that ends the run
+            assert fields["resume"] == f"swimpool wait {farm.run}"
+        if step in (0, 4):
+            assert farm.start(*arguments).wait() == 0
+        else:
+            assert ask("stop" if step == 2 else "wait", farm.run).exit_code == 0
+        assert (ask("status", farm.run).exit_code, content(farm.run)) == (0, whole)
+    assert (step, content(farm.run)) == (9, whole)
+    [warning] = ask_json("status", farm.run)["warnings"]
+    assert "this launch has not written stale/b" in warning
+    assert warning in farm.elements[-1].err
+
+
+def test_launch_completes_what_its_last_element_left(farm):
+    farm.write(WRITER)
+    killer = farm.write(KILLER.replace("terms/4", "terms/2"), "killer/sitecustomize.py", prelude="")
+    words = "launch", "--on", "local", "-n", 1, "--run", farm.run, "sweep.py", "new", "a", "b"
+    assert farm.command(*words, PYTHONPATH=killer.parent, STEP=2).wait() == 128 + 9
+    assert {"a": "new", "b": "new", "stdout": "new"}.items() <= content(farm.run).items()
+
+
+def test_an_element_that_cannot_publish_says_why_and_fails(farm):
+    farm.write(WRITER)
+    put(farm.run, {"a/mine": "mine"})
+    farm.run.chmod(0o700)
+    seed = farm.start("new", "a")
+    assert seed.wait() != 0
+    assert f"belongs at {farm.run}/a, where there is a folder already" in seed.err
+    assert content(farm.run) == {"a/mine": "mine"}
+
+
+def test_with_no_run_directory_outputs_go_beside_the_users_files_too(farm):
+    farm.write(WRITER.replace("sys.argv[1:]", "'new', 'tables/a'"))
+    put(farm.folder, {"tables/mine": "mine"})
+    assert Listed(farm, count=1).start().wait() == 0
+    assert content(farm.folder / "tables") == {"mine": "mine", "a": "new"}
+    assert not list(farm.folder.glob(".swimpool-output*"))
