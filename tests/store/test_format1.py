@@ -25,6 +25,7 @@ from swimpool.launchers import resuming
 from swimpool.p2p.wire import Member
 from swimpool.stealing.entries import Span
 from swimpool.stealing.needs import Needs, Size
+from swimpool.stealing.overdue import OverdueCall
 from swimpool.stealing.requests import Reused
 from swimpool.stealing.terms import End, Launch
 from swimpool.store.stored import Stored, decode
@@ -150,6 +151,7 @@ def test_every_record_decodes_and_the_guides_reader_finds_the_same(name):
 
 def test_the_guide_lists_every_field_in_order():
     nested = Member, Launch, End, Span, Needs, Size, Presence, Summary, PeerSummary, Reused
+    nested += (OverdueCall,)
     rows = dict(re.findall(r"(?m)^\| `([A-Z]\w+)` \| (.*?) \|", GUIDE))
     listed = {name: re.findall(r"(?:^|, )`(\w+)`", fields) for name, fields in rows.items()}
     assert listed == {
