@@ -1,6 +1,5 @@
 """What only the peer of a shared run has: the network, and the run's home."""
 
-import shlex
 from collections.abc import Callable
 from functools import partial
 
@@ -72,10 +71,7 @@ class Outside:
         workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
         self._greeting = f"peer {me} works with {workers}, going by {source}"
-        self._rerun_hint = ""
-        if configure.launch.by_hand and name is None:
-            words = ["swimpool", "launch", "--run", sharing.run, *configure.launch.command]
-            self._rerun_hint = f". This runs it again: {shlex.join(words)}"
+        self._by_hand_in = sharing.run if configure.launch.by_hand and name is None else None
         self._took_part = False
         self._summarize_at = 0.0
 
@@ -133,7 +129,11 @@ class Outside:
             if not self._took_part or not end.output_term:
                 self._log.say(f"{name} has failed: {end.reason}")
         elif end and exit.parting is Parting.DISMISSED and not self._took_part:
-            self._log.say(f"the run has finished already; {self.home.output}{self._rerun_hint}")
+            from swimpool.launchers.resuming import rerun_hint
+
+            path = self._by_hand_in
+            hint = await trio.to_thread.run_sync(rerun_hint, path) if path else ""
+            self._log.say(f"the run has finished already; {self.home.output}{hint}")
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self.home.close)
             nursery.start_soon(self._transport.flush)

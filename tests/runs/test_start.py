@@ -49,7 +49,8 @@ def test_staggered_peers_share_the_work_and_give_one_output(farm):
     assert (late.wait(), late.out) == (0, "")
     assert late.err == (
         f"swimpool: the run has finished already; its output is {farm.run}/stdout. "
-        f"This runs it again: swimpool launch --run {farm.run} sweep.py\n"
+        f"This runs it again: cd {farm.folder} && swimpool launch --on local -n 1 "
+        f"--run {farm.run} sweep.py\n"
     )
     assert farm.runs() == ONCE_EACH
 
