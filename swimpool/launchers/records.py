@@ -107,13 +107,6 @@ def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Reco
     return list(filter(is_other, of_lists))
 
 
-def resume_command(directory: RunDirectory) -> str | None:
-    """A shell command that repeats the newest `swimpool launch` of the run, if it had one."""
-    from swimpool.launchers import resuming
-
-    return resuming.command(directory, None)
-
-
 def cancel_pending(directory: RunDirectory, *, everything: bool = False) -> None:
     """Cancels the recorded elements that have not started. Never raises.
 

@@ -64,7 +64,7 @@ _swimpool_send() {{  # SIGNAL PID
 }} 2>/dev/null
 _swimpool_signalled() {{
     _swimpool_interrupted=1
-    if [ $1 != USR1 ] && rm "$_swimpool_file" 2>/dev/null; then  # the element has not begun
+    if [ $1 != USR1 ] && command rm "$_swimpool_file" 2>/dev/null; then  # it has not begun
         kill -s KILL $_swimpool_child
         _swimpool_fail $((128 + $(kill -l $1))) "SIG$1 came while the wrapper was starting"
     fi
@@ -78,7 +78,7 @@ while [ -n "$_swimpool_interrupted" ]; do
     wait $_swimpool_child
     _swimpool_status=$?
 done
-rm "$_swimpool_file" 2>/dev/null || exit $_swimpool_status
+command rm "$_swimpool_file" 2>/dev/null || exit $_swimpool_status
 _swimpool_fail $((_swimpool_status ? _swimpool_status : 1)) {advice}"""
 
 

@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 
-from swimpool.launchers import records
+from swimpool.launchers import resuming
 from tests.farm import wait_for
 from tests.launchers.conftest import OUTPUT, SQUARES, directory_at
 
@@ -32,7 +32,7 @@ def test_ctrl_c_ends_every_peer_and_the_printed_command_resumes(farm):
     wait_for(lambda: not command.processes(), "every process to end")
     again = command.err.rpartition("This resumes it: ")[2].strip()
     (run,) = (farm.folder / ".swimpool").iterdir()
-    assert records.resume_command(directory_at(run)) == f"cd {farm.folder} && {again}"
+    assert resuming.command(directory_at(run), None) == f"cd {farm.folder} && {again}"
 
     farm.open("calls")
     resumed = farm.command(*shlex.split(again)[1:])

@@ -7,7 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import records, registry
+from swimpool.launchers import records, registry, resuming
 from swimpool.units import duration_s, size_mib
 from tests.launchers.conftest import directory_at
 
@@ -144,7 +144,7 @@ def test_damaged_records_and_a_silent_scheduler_are_survived(launch, cluster, mo
     for number, text in enumerate(["", "[]", '{"array": {}}', '{"array": 1}']):
         (cluster.farm.run / f"_swimpool/launches/{number}.json").write_text(text)
     assert [record.job for record in records.read(directory)] == ["7"]
-    assert records.resume_command(directory) == "swimpool launch --on lsf -n 2 --run run sweep.py"
+    assert resuming.command(directory, None) == "swimpool launch --on lsf -n 2 --run run sweep.py"
     monkeypatch.setattr(records, "CANCEL_S", 0.3)
     records.cancel_pending(directory)
     assert "did not answer" in capsys.readouterr().out

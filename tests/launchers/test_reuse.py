@@ -7,7 +7,7 @@ import signal
 import time
 
 import swimpool
-from swimpool.launchers import records
+from swimpool.launchers import resuming
 from swimpool.store.fresh import request
 from tests.farm import wait_for
 from tests.launchers.conftest import directory_at
@@ -121,7 +121,7 @@ def test_fresh_outlasts_a_launch_that_never_began_and_is_not_in_the_resume_comma
     farm.open("broken")
     assert launch(farm, "--fresh").wait() == 1
     farm.close("broken")
-    words = shlex.split(records.resume_command(directory_at(farm.run)).partition("&&")[2])
+    words = shlex.split(resuming.command(directory_at(farm.run), None).partition("&&")[2])
     assert "--fresh" not in words
     resumed = farm.command(*words[1:])
     assert resumed.wait() == 0
