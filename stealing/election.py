@@ -241,11 +241,11 @@ class DirectoryElection:
         theirs, mine = watch.claim.launch.versions, self._config.launch.versions
         if theirs == mine or not (continues or watch.renewing):
             return False
-        self._out.say(
+        cause = (
             f"this peer has {mine}, but the run has {theirs}, so it cannot take part. "
             "Start every element with the same Python and the same swimpool."
         )
-        self._out.emit(Exit(Parting.DISMISSED))
+        self._out.emit(Exit(Parting.DISMISSED, cause=cause))
         return True
 
     def _complain(self, watch: _Watch, now: float) -> None:

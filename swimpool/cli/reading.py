@@ -17,18 +17,21 @@ MAX_CASES = 5  # that are listed for each traceback
 @json_option
 @plainly
 def failures(run: str | None, everything: bool, as_json: bool) -> int:
-    """Show failed calls and benched peers, with each traceback once."""
+    """Show failed calls, failed elements and benched peers, with each traceback once."""
     from swimpool.views.calls import Index
+    from swimpool.views.elements import idle_elements
     from swimpool.views.failures import as_fields, find_failures
     from swimpool.views.runs import open_directory
 
-    found = find_failures(Index(open_directory(run)), None if everything or as_json else MAX_CASES)
+    opened = open_directory(run)
+    found = find_failures(Index(opened), None if everything or as_json else MAX_CASES)
+    idle = idle_elements(opened.name)
     if as_json:
-        print_json(as_fields(found))
+        print_json(as_fields(found) | {"elements": [group.as_fields() for group in idle]})
     else:
         from swimpool.views import screens
 
-        screens.show(screens.failures(found))
+        screens.show(screens.failures(found, idle))
     return 0
 
 

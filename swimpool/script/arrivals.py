@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from swimpool.capture.results import Failure, unpack_values
-from swimpool.script.errors import failure_of
+from swimpool.script.errors import failure_of, keep_remark, remark_on
 from swimpool.script.spool import Spool
 from swimpool.stealing.entries import Job, Outcome, Place
 from swimpool.stealing.requests import Accepted
@@ -27,6 +27,8 @@ class Arrival:
         self._values: list[Any] = []
         self._failures = False
         self.position = accepted.position
+        if accepted.result.outcome is not Outcome.RETURNED:
+            keep_remark(job, accepted)
 
     def body_bytes(self, start: int, stop: int) -> int:
         """The memory that it holds, if these are all its calls and so nobody else can want it."""
@@ -43,9 +45,9 @@ class Arrival:
         if result := self._result:
             body = self._read() if self._read else result.body
             if result.outcome is not Outcome.RETURNED:
-                calls = range(start, stop)
+                calls, remark = range(start, stop), remark_on(self._job, result)
                 return [
-                    Failure(failure_of(self._job, i, result.outcome, body)) for i in calls
+                    Failure(failure_of(self._job, i, result.outcome, body, remark)) for i in calls
                 ], True
             self._values, self._failures = unpack_values(body)
             self._result = self._read = None

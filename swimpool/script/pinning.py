@@ -77,10 +77,9 @@ class Pinning:
         from swimpool.store.terms import Terms
 
         claim = Terms(directory).latest()
-        if claim is None:
-            return ""
-        files = self._files(_editions(directory, claim.launch.id)[-1])
-        return claim.launch.id if _changed(files, files.read_all()) else ""
+        if claim and is_outdated(directory, claim.launch.id, self._baseline.folder):
+            return claim.launch.id
+        return ""
 
     def edits(self, lead: Lead) -> tuple[list[str], Stored, Pins]:
         """What differs here from the launch and can be put back, and the launch's own."""
@@ -175,6 +174,12 @@ class Pinning:
             for each in known:
                 files.settle(files.as_it_is(each) if each in lost else each)
         return files, f"{launch} {len(editions)}".encode() if len(editions) > 1 else b""
+
+
+def is_outdated(directory: RunDirectory, launch: str, home: str) -> bool:
+    """Whether the launch's calls have used a file that has changed, as seen from `home`."""
+    files = LaunchFiles(_editions(directory, launch)[-1], home, start.arguments[1:])
+    return bool(_changed(files, files.read_all()))
 
 
 def _digest_of_presetting_code() -> str:

@@ -150,7 +150,7 @@ def test_a_peer_with_other_versions_is_refused_and_the_run_goes_on(farm, pretenc
     farm.write(pretence, "other/sitecustomize.py", prelude="")
     seed = farm.start().joined()
     stranger = farm.start(PYTHONPATH=farm.folder / "other")
-    assert (stranger.wait(), stranger.out) == (0, "")
+    assert (stranger.wait(), stranger.out) == (1, "")
     assert named in stranger.err
     assert f"the run has {python} and protocol 1" in stranger.err
     farm.open("go")
