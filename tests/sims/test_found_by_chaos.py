@@ -1,9 +1,9 @@
 """Bugs that the soak has found. They are scripted, since a seed's run changes with the core."""
 
-from swimpool.sims.workload import Workload
+from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
 from swimpool.stealing.io import LedgerRead
-from tests.sims.worlds import assert_finishes, working
+from tests.sims.worlds import answers, assert_finishes, working
 
 
 def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
@@ -33,3 +33,14 @@ def test_a_script_that_dies_before_it_could_lead_does_not_count_against_the_run(
     world.run_until(lambda: world.seed)
     assert world.seed.peer.succession.seed.ledger.script_deaths == 0
     assert_finishes(world)
+
+
+def test_a_call_that_kills_at_once_is_given_up_though_it_waits_for_each_victim():
+    world = World(Workload(calls=1, call_s=0.01, quirks={0: Quirk.KILLS_ELEMENT}))
+    world.start().can_load = False
+    world.run_until(lambda: world.seed)
+    for _ in range(10):
+        world.run(3)
+        if not world.ended:
+            world.start()
+    assert (answers(world), len(world.record.by_call[0])) == ({0: None}, 9)
