@@ -35,7 +35,7 @@ class RunDirectory:
         return self.inner("outputs", str(term))
 
     def prepare(self) -> bytes:
-        """Makes whatever is missing, and returns the run's secret."""
+        """Makes whatever is missing, binds itself to the run, and returns the run's secret."""
         files = self.files
         files.make_folder(self.path)
         self._check_owner(self.path)
@@ -50,6 +50,7 @@ class RunDirectory:
                 f"{self.inner('credentials')} is damaged. Delete it while no peer is running; "
                 "the next peer makes a new one, and no result is lost."
             )
+        self.bind(secret)
         return secret
 
     def bind(self, secret: bytes) -> None:

@@ -46,7 +46,7 @@ class Identity:
             self._files.patiently("read", self._path, examine)
         if self._fate:
             raise RunGone(
-                f"the run in {self._run} {self._fate}, so this element leaves. To end a run's "
+                f"the run in {self._run} {self._fate}, so work on it ends here. To end a run's "
                 "elements, use `swimpool stop` before you delete it."
             )
 

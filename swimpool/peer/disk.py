@@ -127,12 +127,11 @@ class Disk:
         self._report_term(self._terms.refresh())
 
     def _report_term(self, term: int) -> None:
-        claim = self._terms.read_or_guess(term, self._launch) if term else None
-        self._directory.files.confirm()  # or that may be another run's claim
-        if not claim:
+        if not term:
             self._post(io.TermRead(None))
             return
-        publish(self._directory, claim)
+        claim = self._terms.read_or_guess(term, self._launch)
+        publish(self._directory, claim)  # which first checks that this is still our run
         if claim.end or claim.seed == NOBODY:
             self._post(io.TermRead(claim, 0, True))
         else:

@@ -30,15 +30,14 @@ class DirectorySite:
         # peer's exit breaks no `print`.
         self._printed, self._printing = os.pipe()
         self._real_stdout: int | None = None
-        self._secret = b""
+        self._prepared = False
         self._terms = Terms(self.directory)
         self.peer_fds: tuple[int, ...] = (self._printed,)
         self.fds: tuple[int, ...] = (self._printed, self._printing)  # that a restart must keep
 
     def prepare(self) -> bytes:
-        self._secret = self.directory.prepare()
-        self.directory.bind(self._secret)
-        return self._secret
+        self._prepared = True
+        return self.directory.prepare()
 
     def abandon(self) -> None:
         os.close(self._printed)
@@ -46,7 +45,7 @@ class DirectorySite:
 
     def begin(self, term: int, first_of_launch: bool) -> None:
         self._term = term
-        if not self._secret:  # the script was restarted with the launch's code
+        if not self._prepared:  # the script was restarted with the launch's code
             self.prepare()
         claim = self._terms.read(term)
         self.directory.files.confirm()

@@ -57,6 +57,7 @@ def last_touched(directory: RunDirectory, claim: "Claim") -> int | None:
 
 def publish(directory: RunDirectory, claim: "Claim") -> None:
     """Does what is left to do, if anything. Raises Obstructed if that takes the user's help."""
+    directory.files.confirm()  # or the claim may be another run's
     staging = staging_of(directory, claim)
     if staging and not is_published(directory, claim):
         try:

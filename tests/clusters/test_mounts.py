@@ -1,4 +1,4 @@
-"""The run directory on a real file system that fills up, or is unmounted."""
+"""The run directory on a real file system that fills up, is unmounted, or has stale caches."""
 
 import os
 import subprocess
@@ -6,9 +6,12 @@ import subprocess
 import pytest
 
 from tests.cli.asking import ask, ask_json
+from tests.clusters.test_file_systems import mounted
 from tests.rigs.harness import in_rig
+from tests.runs.test_outputs import WRITER
+from tests.store.test_publishing import content, put
 
-pytestmark = in_rig("hosts", RIG_HOSTS=1)
+MAY_MOUNT = in_rig("hosts", RIG_HOSTS=1)
 
 
 @pytest.fixture
@@ -21,6 +24,7 @@ def disk(farm):
     subprocess.run(["umount", "--lazy", disk], check=True)
 
 
+@MAY_MOUNT
 def test_a_full_disk_at_stop_and_at_exit_gets_the_right_advice(farm, disk):
     farm.write("""
     with swimpool.Pool() as pool:
@@ -46,6 +50,7 @@ def test_a_full_disk_at_stop_and_at_exit_gets_the_right_advice(farm, disk):
     assert (farm.run / "a.txt").stat().st_size == 5000
 
 
+@MAY_MOUNT
 def test_a_mount_that_is_away_is_waited_for_and_nothing_is_written_below_it(farm, disk):
     farm.write("""
     with swimpool.Pool() as pool:
@@ -61,3 +66,18 @@ def test_a_mount_that_is_away_is_waited_for_and_nothing_is_written_below_it(farm
     assert os.listdir(disk) == []
     subprocess.run(["mount", "--move", away, disk], check=True)
     assert farm.finish([seed]) == "6\n"
+
+
+@in_rig("sharedfs", RIG_MOUNTS=3)
+def test_a_second_launch_is_whole_when_another_mount_says_finished(farm):
+    first, second, third = mounted(farm)
+    farm.write(WRITER + "    hold(text)")
+    farm.run.mkdir(0o700)
+    put(farm.run, {"tables/mine": "mine"})
+    farm.open("old")
+    farm.finish([farm.start("old", "tables/a", "stale/b", SWIMPOOL_RUN=first)])
+    farm.start("new", "tables/a", SWIMPOOL_RUN=second).says("the run is in")
+    waiting = farm.command("wait", third).says("waiting for")
+    farm.open("new")
+    assert waiting.wait() == 0
+    assert content(farm.run) == {"tables/mine": "mine", "tables/a": "new", "stdout": "new"}

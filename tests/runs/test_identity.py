@@ -87,3 +87,16 @@ def test_an_element_on_a_copy_of_a_live_run_leaves_and_its_advice_works(farm):
     own = farm.start("go", SWIMPOOL_RUN=copy).says("is the seed")
     farm.open("go")
     assert farm.finish([seed, heir, own]) == (copy / "stdout").read_text() == "go 6\n"
+
+
+def test_a_launcher_whose_run_was_begun_again_does_not_take_that_for_its_own(farm):
+    farm.write(SWEEP)
+    old = farm.command("launch", "--on", "local", "-n", 1, "--run", farm.run, "sweep.py", "old")
+    farm.wait_for_notes(1)
+    old.signal(signal.SIGSTOP)
+    farm.run.rename(farm.folder / "moved")
+    farm.open("new")
+    assert farm.finish([farm.start("new")]) == "new 6\n"
+    old.signal(signal.SIGCONT)
+    assert old.wait() == 1
+    assert f"Error: the run in {farm.run} was deleted" in old.err

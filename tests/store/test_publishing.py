@@ -161,7 +161,6 @@ def test_a_publisher_that_sleeps_at_any_step_does_not_harm_a_later_launch(tmp_pa
 
 def test_a_publisher_of_a_deleted_run_leaves_the_new_runs_output_alone(run, monkeypatch):
     run.end_script({"a": "old"})
-    run.directory.bind(run.directory.prepare())
 
     def begin_again(source, target):
         monkeypatch.undo()
