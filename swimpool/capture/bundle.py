@@ -128,7 +128,7 @@ class Bundle:
             if not state.extend(self._pickler):
                 break
         if self._cache.code is not None:
-            counted = state.counted(), [each.packed() for each in state.changes.values()]
+            counted = state.counted(), [c.packed() for c in sorted(state.changes.values(), key=str)]
             self._state_key = (
                 self._row_key(counted, {}, self._pickler.parts) if any(counted) else b""
             )

@@ -139,6 +139,16 @@ def test_a_system_without_proc_sends_copies(pool, out, data, tmp_path, monkeypat
         assert files.path_of(file.fileno(), file.name) == str(tmp_path.resolve() / "out")
 
 
+def test_a_librarys_class_is_named_though_its_module_is_not_loaded_yet(farm):
+    farm.write("""
+        import numpy
+        array = numpy.ones(3).view(numpy.recarray)
+        print(swimpool.Pool(1).submit(lambda a: type(a) is numpy.rec.recarray, array).result())
+    """)
+    script = farm.start(SWIMPOOL_RUN=None)
+    assert (script.wait(), script.out) == (0, "True\n")
+
+
 @pytest.mark.parametrize("view", [np.ma.masked_array, lambda a: a.view(np.recarray)])
 def test_a_write_to_a_copy_does_not_reach_later_calls(pool, view):
     def halve(array):

@@ -110,6 +110,9 @@ def _can_import(name: str) -> bool:
 
 
 def _look_up(module: str, qualname: str) -> Any:
+    if module not in sys.modules and is_library(str(module).partition(".")[0]):
+        with contextlib.suppress(ImportError):  # numpy.recarray names a submodule that loads late
+            __import__(module)
     found: Any = sys.modules.get(module)
     for part in qualname.split("."):
         found = getattr(found, part, None)

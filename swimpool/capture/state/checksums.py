@@ -7,6 +7,7 @@ import zlib
 from typing import Any, NamedTuple
 
 from swimpool.capture.pickling.generators import is_generator
+from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.steps import PROTOCOL
 from swimpool.capture.state.members import attributes
 
@@ -81,6 +82,8 @@ class _Pickler(pickle.Pickler):
         try:
             if type(obj).__module__.startswith(_DEVICE_ARRAYS) and self._is_large(obj):
                 return tuple, ((id(obj), getattr(obj, "_version", 0)),)
+            if watched := rule_for(type(obj)).watched:
+                return tuple, ((id(obj),),), watched(obj)
             reduction = obj.__reduce_ex__(PROTOCOL)
         except Exception:
             return by_address

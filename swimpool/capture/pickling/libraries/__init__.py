@@ -60,6 +60,8 @@ class Rule(NamedTuple):
     is_value: bool = False  # nothing depends on whether two equal ones are the same object
     # The first release's key, where that was right but less steady. Its runs go on using it.
     first_key: Callable[[Any], Any] | None = None
+    # What shows, within one process, whether the script has changed it, and not only its caches.
+    watched: Callable[[Any], object] | None = None
 
 
 class Hashed(NamedTuple):

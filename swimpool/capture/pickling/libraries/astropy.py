@@ -42,11 +42,14 @@ def _info_key(info: Any) -> Reduction:
     return with_state(info, lambda state: dict(sorted(state.items())))
 
 
+_WITHOUT_CACHES = Rule(key=_key, first_key=as_usual, watched=_key)
+_UNIT = _WITHOUT_CACHES._replace(is_value=True)
+
 RULES = {
-    "IrreducibleUnit": Rule(_base_unit, _key, is_value=True, first_key=as_usual),
-    "UnitBase": Rule(key=_key, is_value=True, first_key=as_usual),
-    "FunctionUnitBase": Rule(key=_key, is_value=True, first_key=as_usual),
-    "BaseCoordinateFrame": Rule(key=_key, first_key=as_usual),
-    "Cosmology": Rule(key=_key, first_key=as_usual),
+    "IrreducibleUnit": _UNIT._replace(reduce=_base_unit),
+    "UnitBase": _UNIT,
+    "FunctionUnitBase": _UNIT,
+    "BaseCoordinateFrame": _WITHOUT_CACHES,
+    "Cosmology": _WITHOUT_CACHES,
     "DataInfo": Rule(key=_info_key, first_key=as_usual),
 }

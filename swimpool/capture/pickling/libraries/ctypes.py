@@ -32,18 +32,21 @@ def _library(library: Any, reducer: Reducer) -> Reduction:
     path = library._name and os.fspath(library._name)
     if path and os.sep in path:
         path = os.path.abspath(path)
-    # ctypes keeps each function that was looked up. Only those that were set up matter.
-    members = {
+    uses_errno = bool(library._FuncPtr._flags_ & ctypes._FUNCFLAG_USE_ERRNO)  # type: ignore[attr-defined]
+    loaded = Step(type(library), path, ctypes.DEFAULT_MODE, None, uses_errno)
+    holders = [] if reducer.for_script else _holders(library, path or "")
+    # The modules come first, since they may load other libraries that this one needs.
+    return operator.getitem, ((*holders, loaded), -1), _members(library)
+
+
+def _members(library: Any) -> dict[str, Any]:
+    """ctypes keeps each function that was looked up. Only those that were set up matter."""
+    return {
         key: value
         for key, value in sorted(vars(library).items())
         if key not in ("_name", "_handle", "_FuncPtr")
         and not (isinstance(value, library._FuncPtr) and _is_untouched(value, key))
     }
-    uses_errno = bool(library._FuncPtr._flags_ & ctypes._FUNCFLAG_USE_ERRNO)  # type: ignore[attr-defined]
-    loaded = Step(type(library), path, ctypes.DEFAULT_MODE, None, uses_errno)
-    holders = [] if reducer.for_script else _holders(library, path or "")
-    # The modules come first, since they may load other libraries that this one needs.
-    return operator.getitem, ((*holders, loaded), -1), members
 
 
 def _holders(library: Any, path: str) -> list[object]:
@@ -133,8 +136,8 @@ def _ndpointer(cls: Any, _: Reducer) -> Any:
 
 
 RULES = {
-    "CDLL": Rule(_library),
-    "CFuncPtr": Rule(_function),
-    "PyCFuncPtr": Rule(_function),
+    "CDLL": Rule(_library, watched=_members),
+    "CFuncPtr": Rule(_function, watched=_settings),
+    "PyCFuncPtr": Rule(_function, watched=_settings),
     "PyCSimpleType": Rule(_ndpointer),
 }

@@ -51,13 +51,7 @@ def _define(registry: Any, name: str | None, reducer: Reducer) -> Reduction:
     if isinstance(source, str | os.PathLike) and source:
         source = os.path.abspath(source)
     plain = _plain(registry.non_int_type)
-    state = {
-        "options": {key: vars(registry)[key] for key in _OPTIONS if key in vars(registry)}
-        | {"default_system": registry.default_system},
-        "format": registry.formatter.default_format,
-        "preprocessors": [
-            each for each in registry.preprocessors if not rebuild.is_pints_own(each)
-        ],
+    state = _settings(registry) | {
         "definitions": _definitions(registry, plain),
         "contexts": [
             each for key, each in registry._contexts.items() if key not in plain._contexts
@@ -66,12 +60,36 @@ def _define(registry: Any, name: str | None, reducer: Reducer) -> Reduction:
             (each.name if each.name in plain._contexts else each, each.defaults)
             for each in reversed(registry._active_ctx.contexts)
         ],
-        "application": pint.get_application_registry().get() is registry,
     }
     home = sys.modules[module] if is_local else None
     token = Unkeyed(reducer.token(registry))
     arguments = (SCOPE, name, token, home, type(registry), source, registry.non_int_type)
     return rebuild.pint_registry, arguments, state, None, None, rebuild.pint_fill
+
+
+def _settings(registry: Any) -> dict[str, Any]:
+    return {
+        "options": {key: vars(registry)[key] for key in _OPTIONS if key in vars(registry)}
+        | {"default_system": registry.default_system},
+        "format": registry.formatter.default_format,
+        "preprocessors": [
+            each for each in registry.preprocessors if not rebuild.is_pints_own(each)
+        ],
+        "application": pint.get_application_registry().get() is registry,
+    }
+
+
+def _watched(registry: Any) -> object:
+    """Definitions are immutable, so their addresses stand for them."""
+    tables = _defined_units(registry), registry._prefixes, registry._dimensions
+    contexts = [*registry._contexts.values(), *registry._active_ctx.contexts]
+    return _settings(registry), [[*map(id, table.values())] for table in tables], contexts
+
+
+def _defined_units(registry: Any) -> dict[str, Any]:
+    """Less the units with a prefix, which pint adds when they are first used."""
+    defined = set().union(*registry._units_casei.values())
+    return {key: value for key, value in registry._units.maps[-1].items() if key in defined}
 
 
 @functools.lru_cache(4)
@@ -80,10 +98,8 @@ def _plain(number_type: type) -> Any:
 
 
 def _definitions(registry: Any, plain: Any) -> dict[str, dict[str, Any]]:
-    """Less the units with a prefix, which pint adds when they are first used."""
-    defined = set().union(*registry._units_casei.values())
-    units, usual = registry._units.maps[-1], plain._units.maps[-1]
-    found = {"_units": {k: v for k, v in units.items() if k in defined and v != usual.get(k)}}
+    usual = plain._units.maps[-1]
+    found = {"_units": {k: v for k, v in _defined_units(registry).items() if v != usual.get(k)}}
     for table in ("_prefixes", "_dimensions"):
         own, usual = getattr(registry, table), getattr(plain, table)
         found[table] = {key: value for key, value in own.items() if value != usual.get(key)}
@@ -115,18 +131,18 @@ def _class(cls: Any, _: Reducer) -> Any:
     return getattr, (registry, cls.__name__)
 
 
-def _context(context: Any, _: Reducer) -> Reduction:
+def _context(context: Any, *_: Reducer) -> Reduction:
     arguments = (context.name, context.aliases, context.defaults)
     state = ([(*edge, function) for edge, function in context.funcs.items()], context.redefinitions)
     return type(context), arguments, state, None, None, rebuild.pint_fill_context
 
 
 RULES = {
-    "GenericPlainRegistry": Rule(_registry, define=_define),
+    "GenericPlainRegistry": Rule(_registry, define=_define, watched=_watched),
     "LazyRegistry": Rule(_registry),
     "ApplicationRegistry": Rule(lambda *_: (pint.get_application_registry, ())),
     "PlainQuantity": Rule(_quantity),
     "PlainUnit": Rule(_unit),
-    "Context": Rule(_context),
+    "Context": Rule(_context, watched=_context),
     DEFINITIONS: Rule(_class),
 }
