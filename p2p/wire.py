@@ -4,7 +4,7 @@ import enum
 from dataclasses import dataclass
 from typing import TypeAlias
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 PEER_ID_BYTES = 8
 MAX_ADDRESSES = 8
 MAX_DATAGRAM_BYTES = 1400

@@ -2,7 +2,7 @@
 
 import enum
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Loss, StreamLost
@@ -175,7 +175,7 @@ class DirectoryElection:
         """Whether this peer belongs to that launch even if no other peer of it lives."""
         mine = self._config.launch
         if mine.by_hand:
-            return mine.versions == launch.versions and not self._is_outdated(launch)
+            return mine.python == launch.python and not self._is_outdated(launch)
         return mine.id == launch.id
 
     def _is_outdated(self, launch: Launch) -> bool:
@@ -222,7 +222,8 @@ class DirectoryElection:
     def _succeed(self, watch: _Watch, now: float) -> None:
         last, mine = watch.claim, self._config.launch
         if self._allegiance.adopted:
-            self._claim(Claim(last.term + 1, self._out.me, last.launch, last.closed))
+            launch = replace(last.launch, versions=mine.versions)
+            self._claim(Claim(last.term + 1, self._out.me, launch, last.closed))
         elif now >= watch.first_seen + HUSH_S:  # any live peer of the old launch has answered
             outdated = [last.launch.id] if self._is_outdated(last.launch) else []
             self._claim(Claim(last.term + 1, self._out.me, mine, _closing(last.closed, *outdated)))
@@ -238,12 +239,14 @@ class DirectoryElection:
         )
 
     def _refuse(self, watch: _Watch, continues: bool) -> bool:
-        theirs, mine = watch.claim.launch.versions, self._config.launch.versions
-        if theirs == mine or not (continues or watch.renewing):
+        """A launch keeps its Python. It may change its protocol, once its seed is gone."""
+        theirs, mine = watch.claim.launch, self._config.launch
+        matters = watch.renewing or (continues and theirs.python != mine.python)
+        if theirs.versions == mine.versions or not matters:
             return False
         cause = (
-            f"this peer has {mine}, but the run has {theirs}, so it cannot take part. "
-            "Start every element with the same Python and the same swimpool."
+            f"this peer has {mine.versions}, but the run has {theirs.versions}, so it cannot take "
+            "part. Start every element with the same Python and the same swimpool."
         )
         self._out.emit(Exit(Parting.DISMISSED, cause=cause))
         return True

@@ -19,6 +19,10 @@ class Launch:
     command: tuple[str, ...]  # the script and its arguments
     code: tuple[tuple[str, BlobId], ...]  # each local module by name, and its files by path
 
+    @property
+    def python(self) -> str:
+        return self.versions.partition(" and ")[0]
+
     def differences(self, other: "Launch") -> list[str]:
         """In what a peer that was started as `other` differs from this launch."""
         theirs = dict(other.code)

@@ -134,7 +134,7 @@ def test_an_array_that_a_call_submits_is_a_run_of_its_own(farm):
 OTHER_PYTHON = """
 import swimpool.p2p.transport.transport as transport, swimpool.script.shared as shared
 transport.Transport.__init__.__kwdefaults__["python"] = "3.99"
-shared.VERSIONS = "Python 3.99 and protocol 1"
+shared.VERSIONS = "Python 3.99 and protocol 2"
 """
 OTHER_PROTOCOL = "import swimpool.p2p.wire; swimpool.p2p.wire.PROTOCOL_VERSION = 99"
 
@@ -152,7 +152,7 @@ def test_a_peer_with_other_versions_is_refused_and_the_run_goes_on(farm, pretenc
     stranger = farm.start(PYTHONPATH=farm.folder / "other")
     assert (stranger.wait(), stranger.out) == (1, "")
     assert named in stranger.err
-    assert f"the run has {python} and protocol 1" in stranger.err
+    assert f"the run has {python} and protocol 2" in stranger.err
     farm.open("go")
     assert farm.finish() == ANSWER
     assert {note.element for note in farm.notes()} == {seed.pid}
