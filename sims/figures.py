@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from swimpool.sims.record import Fate, Leaving, Life
+from swimpool.sims.record import Execution, Fate, Leaving, Life
 from swimpool.sims.run import Run
+from swimpool.sims.workload import Program
 from swimpool.sims.world import World
 
 
@@ -30,10 +31,10 @@ def measure(world: World) -> dict[str, object]:
     finisher = audit.finishers[0].life if script else None
     last_result = max((at for at, life, _ in record.deliveries if life is finisher), default=ended)
     useful_s = sum(
-        program.seconds[call] * job.size.cpus
+        _seconds(record.executions[token], program) * job.size.cpus
         for job in program.jobs.values()
         for call in program.calls(job.id, 0, job.count)
-        if results.get(call) is not None
+        if (token := results.get(call)) is not None
     )
     slot_s = sum(life.workers * _running_s(life, began, last_result) for life in record.lives)
     peer_s = sum(_running_s(life, 0.0, world.now) for life in record.lives)
@@ -77,6 +78,14 @@ def measure(world: World) -> dict[str, object]:
         "takeover_s": _statistics(record.takeovers_s),
         "trace_hash": f"{record.trace % 2**64:016x}",
     }
+
+
+def _seconds(execution: Execution, program: Program) -> float:
+    """A call that raises may do so early."""
+    whole_s = program.seconds[execution.call]
+    if execution.raised and execution.ended_at is not None:
+        return min(whole_s, execution.ended_at - execution.began_at)
+    return whole_s
 
 
 def _running_s(life: Life, start: float, stop: float) -> float:

@@ -60,7 +60,7 @@ class Fitness:
         """For calls whose arguments no live peer can load. A function waits only once."""
         if job.name not in self._refused_since and len(self._refused_since) == MAX_FUNCTIONS:
             del self._refused_since[next(iter(self._refused_since))]
-        if now >= self._refused_since.setdefault(job.name, now) + WAIT_FOR_ABLE_PEER_S:
+        if not self._waits(self._refused_since.setdefault(job.name, now), now):
             return False
         self.explain(
             (job.name, "arguments"),
@@ -100,6 +100,9 @@ class Fitness:
         )
         return None
 
+    def _waits(self, since: float, now: float) -> bool:
+        return now < self._sessions.wait_ends_at(since, WAIT_FOR_ABLE_PEER_S)
+
     def _rooms(self) -> list[Room]:
         sessions = self._sessions.open.values()
         rooms = [s.card.room for s in sessions if s.card and s.lapsed_at is None]
@@ -124,7 +127,7 @@ class Fitness:
     def _on_unloadable(self, job: Job, benched: Benched, now: float) -> Failure | None:
         if not self._config.shared:
             del self._ledger.benched[benched.what]  # the next submit gets a fresh try
-        elif now < self._unloadable_since.setdefault(job.function, now) + WAIT_FOR_ABLE_PEER_S:
+        elif self._waits(self._unloadable_since.setdefault(job.function, now), now):
             self.explain(
                 job.function,
                 f"no live peer can load {job.name}; its calls wait {WAIT_FOR_ABLE_PEER_S:.0f} s "

@@ -83,7 +83,7 @@ class Health:
             function.stranded_since = math.inf
         else:
             function.stranded_since = min(function.stranded_since, now)
-            if now < function.stranded_since + WAIT_FOR_SOUND_HOST_S:
+            if now < self._sessions.wait_ends_at(function.stranded_since, WAIT_FOR_SOUND_HOST_S):
                 return []
             for peer in able:
                 self._judge(function, function.host(peer.host), set_aside=False)

@@ -61,6 +61,11 @@ class Sessions:
             self._counted = self.version, len(self.present())
         return self._counted[1]
 
+    def wait_ends_at(self, since: float, wait_s: float) -> float:
+        """A wait for other peers begins anew under each seed, so it must end within this one."""
+        mine = self.open.get(self._out.me.id)
+        return since + min(wait_s, (mine.ends_at - since) / 2 if mine else math.inf)
+
     def call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):
             self.call(member)

@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from swimpool.sims.figures import measure
+from swimpool.sims.scheduler import Array
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
 from swimpool.stealing import breaker
@@ -203,3 +204,11 @@ def test_many_bad_arguments_fail_alone_without_each_visiting_every_peer():
     assert failed(world) == set(quirks)
     tries = Counter(each.call in quirks for each in world.record.executions)
     assert (tries[False], tries[True] < 260 + 4 * 20) == (40, True)
+
+
+def test_the_wait_for_an_able_peer_ends_even_if_no_seed_lives_that_long():
+    world = World(Workload(calls=4, quirks={3: Quirk.UNLOADABLE}))
+    array = Array(world, 1)
+    array.time_limit_s = 15.0
+    array.launch()
+    assert failed(world) == {3}
