@@ -230,6 +230,8 @@ class Watcher:
                 note += f"; their logs are in {self._run.directory.logs}"
         if state is State.INCOMPLETE and (trouble := unanswered or self._scheduler.trouble):
             note += f". Elements may still be queued, but the scheduler did not tell ({trouble})"
+        if state is State.INCOMPLETE and _is_full(self._run.directory.path):
+            note += ". The disk is full, which can silence a live seed. Free some space first"
         resume = None if state is State.FINISHED else self._run.resume_command(claim)
         queued = counts[0] if counts else None
         summary = self._shown_summary(claim)
@@ -313,6 +315,14 @@ def watch_and_publish(
                 yield from watch(run, patience_s, every_s)
                 return
         yield standing
+
+
+def _is_full(path: str) -> bool:
+    """A quota may not show here. Some file systems give no figures at all."""
+    with contextlib.suppress(OSError):
+        space = os.statvfs(path)
+        return space.f_blocks > 0 and space.f_bavail == 0
+    return False
 
 
 def _without_seed(pending: int, running: int) -> str:
