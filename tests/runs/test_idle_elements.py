@@ -23,7 +23,7 @@ def test_an_error_before_the_import_of_swimpool_is_shown_until_the_next_launch(f
     first, error = farm.command(*launch), "ModuleNotFoundError: No module named 'missing_package'"
     assert first.wait() == 1
     assert first.err.count(error) == 2
-    for view in ("status",):
+    for view in ("status", "failures"):
         text = shown(farm, view)
         assert "2 elements (1, 2) failed before joining the run" in text
         assert text.count(error) == 1

@@ -65,19 +65,18 @@ def _candidates(element: Element | None, launch: str | None) -> Iterator[tuple[s
 def _consider(
     directory: RunDirectory, named: str | None, element: Element | None, launch: str | None
 ) -> None:
-    from swimpool.views.runs import Run
+    from swimpool.store.terms import Terms
 
-    if (claim := Run(directory.path).claim()) is None:
+    directory.check()
+    if (claim := Terms(directory).latest()) is None:
         return
     if not (launch in claim.closed if launch else _has_finished(claim)):
         return
     # A launch that only joined another has no record of its own.
     line = commandline.read(directory, launch or "") or commandline.read(directory, claim.launch.id)
-    if (
-        line
-        and _is_ours(line, named, element)
-        and (launch or _is_unchanged(directory, claim, line))
-    ):
+    if line is None or not _is_ours(line, named, element):
+        return
+    if launch or _is_unchanged(directory, claim, line):
         _leave(directory, claim, line, launch)
 
 
@@ -103,13 +102,11 @@ def _is_ours(line: CommandLine, named: str | None, element: Element | None) -> b
 
 def _is_unchanged(directory: RunDirectory, claim: Claim, line: CommandLine) -> bool:
     """By hand, a script whose code or data has changed is a new launch."""
-    from swimpool.capture.sources.dependencies import LaunchFiles
     from swimpool.capture.sources.project import digest_of
-    from swimpool.script.pinning import _changed, _editions
+    from swimpool.script.pinning import is_outdated
     from swimpool.script.shared import VERSIONS
 
     script = start.script()
-    files = LaunchFiles(_editions(directory, claim.launch.id)[-1], line.home, start.arguments[1:])
     sources = {path: digest(imports.read(path) or b"").hex() for path in line.sources}
     return (
         (line.setting, claim.launch.versions) == (commandline.setting(), VERSIONS)
@@ -117,7 +114,7 @@ def _is_unchanged(directory: RunDirectory, claim: Claim, line: CommandLine) -> b
         and (script is None or script.path == line.script)
         and line.sources == sources
         and line.files == {path: digest_of(path).hex() for path in line.files}
-        and not _changed(files, files.read_all())
+        and not is_outdated(directory, claim.launch.id, line.home)
     )
 
 
