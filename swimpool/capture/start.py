@@ -40,8 +40,13 @@ def executed() -> list[tuple[CodeType, int]]:
 
 def script() -> Source | None:
     """Its text when it was first asked for. None in a notebook or at a prompt."""
+    global arguments
     main = sys.modules.get("__main__")
+    if sys.argv[:1] == ["-m"]:  # `python -m` is still importing the packages above the module
+        return None
     if main not in _scripts:
+        if arguments[:1] == ("-m",):
+            arguments = (*sys.argv[:1], *arguments[1:])
         path, loader = getattr(main, "__file__", None), getattr(main, "__loader__", None)
         text = imports.read(path, loader) if path else None
         _scripts.clear()

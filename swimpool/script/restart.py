@@ -5,6 +5,7 @@ peer, which holds the term meanwhile. When the stored script reaches `Pool()`, i
 """
 
 import builtins
+import importlib
 import os
 import pickle
 import subprocess
@@ -62,4 +63,6 @@ def main() -> None:
     sys.argv = list(handover.arguments)
     start.begin_again(script)
     handover.pins.install()
+    if handover.package:  # as `python -m` does
+        importlib.import_module(handover.package)
     exec(compile(script.text, script.path, "exec", dont_inherit=True), vars(module))

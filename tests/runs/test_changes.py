@@ -385,6 +385,20 @@ def test_a_restarted_seed_begins_as_its_element_did_and_can_be_evicted(farm):
     assert "sim/helper.py and the command line changed" in " ".join(status.out.split())
 
 
+def test_a_module_that_is_run_is_held_though_its_package_imports_swimpool_first(farm):
+    farm.write("import swimpool", "sim/__init__.py", prelude="")
+    text = SWEEP.format(above="", below="K = @", body="return K * x")
+    farm.write(text.replace("@", "2"), "sim/sweep.py", prelude="")
+    seed = start(farm, "sim.sweep", script="-m", **ELEMENT)
+    farm.wait_for_notes(3)
+    farm.wait_until_synced()
+    seed.kill()
+    farm.write(text.replace("@", "3"), "sim/sweep.py", prelude="")
+    farm.open("go")
+    peer, calls = finish(farm, "sim.sweep", script="-m", **ELEMENT)
+    assert (peer.out, calls) == ("2 4 6\n", ["2", "3"])
+
+
 def test_a_module_that_caches_a_table_as_it_is_imported_keeps_its_results(farm):
     cache = """
         import json, os

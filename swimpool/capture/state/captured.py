@@ -79,8 +79,9 @@ class CapturedState:
         values, names = self.values, self.uses.names
         found = settings.counted(process.settings_in(values), self.reach.packages)
         # Workers notice who else reads the command line, but compare it with the launch's.
-        if values[ARGUMENTS] != start.arguments or not names.isdisjoint(_READS_ARGUMENTS):
-            found[ARGUMENTS] = values[ARGUMENTS][1:]
+        arguments = values[ARGUMENTS][1:]
+        if arguments != start.arguments[1:] or not names.isdisjoint(_READS_ARGUMENTS):
+            found[ARGUMENTS] = arguments
         for name, value in (self._preset | values).items():
             if name == FOLDER or (name.startswith(VARIABLE) and self._may_read(name)):
                 found[name] = value

@@ -278,7 +278,7 @@ class History:
     def _circumstances(self, source: Source, changed: _Changes) -> Circumstances:
         values = process.lasting_values()
         counted = settings.counted(process.settings_in(values), None)
-        if values[process.ARGUMENTS] != start.arguments:
+        if values[process.ARGUMENTS][1:] != start.arguments[1:]:
             counted[process.ARGUMENTS] = values[process.ARGUMENTS][1:]
         data, parts = b"", [repr(counted).encode()] if counted else []
         touched = changed or (_named(self._credited, source) if self._under_way else self._credited)
