@@ -263,7 +263,7 @@ class Audit:
     def _on_end(self, element: Element, end: End) -> None:
         script = element.script
         if end.how is Ending.FAILED:
-            died = sum(self._fell_silent(seed.life) for seed in self._scripts)
+            died = sum(self._fell_silent(s.life) or _left_no_word(s) for s in self._scripts)
             if died < SCRIPT_DEATHS_TO_FAIL:
                 self.fail("just failures", f"{end.reason} But only {died} have died.")
         elif not script.complete or script.began_in != end.output_term:
@@ -287,6 +287,11 @@ class Audit:
                 self.fail("the end is durable", f"call {call} is not in the run directory", call)
             if stored[call] != token:
                 self.fail("one accepted result", f"the ledger has another for call {call}", call)
+
+
+def _left_no_word(seed: Element) -> bool:
+    """Whether it left before the disk took its last entries, which say that it was evicted."""
+    return not seed.alive and seed.ledger_lane.busy
 
 
 def _office(element: Element) -> Office | None:

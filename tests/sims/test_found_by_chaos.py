@@ -44,3 +44,18 @@ def test_a_call_that_kills_at_once_is_given_up_though_it_waits_for_each_victim()
         if not world.ended:
             world.start()
     assert (answers(world), len(world.record.by_call[0])) == ({0: None}, 9)
+
+
+def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
+    world = World(Workload(calls=2, think_s=30.0))
+    for number in range(5):
+        seed = world.start()
+        world.run_until(lambda seed=seed: seed.script.began_in and not seed.ledger_lane.busy)
+        if number:
+            seed.kill()
+        else:
+            seed.hang_disk()
+            seed.evict()
+    world.start()
+    world.finish()
+    assert "under 5 seeds in a row" in world.audit.end.reason
