@@ -6,6 +6,7 @@ warning. Traps make bash write the statuses that nobody has tested into a file.
 
 import contextlib
 import os
+import re
 import shlex
 import signal
 import tempfile
@@ -17,6 +18,8 @@ MAX_READ_BYTES = 4096
 MAX_SHOWN_CHARS = 200
 _ABOUT = "a part of a command"
 _HARMLESS = (0, 128 + signal.SIGPIPE)  # the second is what `| head` does to a writer
+# Quoted text and `||`, in which a ; or | does not begin a part whose failure is overlooked.
+_NO_JOINT = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.)*+"|\\.|\|\|""")
 
 
 class Parts:
@@ -25,7 +28,7 @@ class Parts:
     def __init__(self, command: str, shell: str) -> None:
         self._command = command
         self._path = ""  # of a file that exists only if something has failed
-        has_parts = ";" in command or "|" in command
+        has_parts = re.search("[;|]", _NO_JOINT.sub("", command))
         if has_parts and os.path.basename(shell) == "bash" and not notices.was_given(_ABOUT):
             self._path = os.path.join(tempfile.gettempdir(), f"swimpool-{os.urandom(16).hex()}")
 
@@ -53,9 +56,9 @@ class Parts:
         """Status 1 with no message is how grep, diff and test say no, which is not a failure."""
         said = stderr.decode(errors="replace").strip().partition("\n")[0]
         if failures and (said or max(failures) > 1):
-            how = f"status {max(failures)}" + f", and on stderr: {said[:MAX_SHOWN_CHARS]}" * bool(
-                said
-            )
+            how = f"status {max(failures)}"
+            if said:
+                how += f", and on stderr: {said[:MAX_SHOWN_CHARS]}"
             notices.warn(
                 one_line(
                     f"a part of the command `{self._command[:MAX_SHOWN_CHARS]}` failed ({how}). "

@@ -50,7 +50,12 @@ def test_a_failure_that_is_meant_goes_unremarked(command, output, warnings):
 
 @pytest.mark.parametrize(
     ("command", "status"),
-    [("set -eo pipefail; cat /missing | wc; echo a", 1), ("true; exit 3", 3), ("echo (;", 2)],
+    [
+        ("set -eo pipefail; cat /missing | wc; echo a", 1),
+        ("true; exit 3", 3),
+        ("echo (;", 2),
+        ("sh -c 'ulimit -c 0; kill -SEGV $$' \"a|b\" \\;", -11),  # one part, so bash becomes it
+    ],
 )
 def test_a_command_that_fails_keeps_its_status_and_its_message(command, status, warnings):
     with pytest.raises(CommandFailed) as failure:
