@@ -22,6 +22,12 @@ if "--read" in sys.argv:
 with open("results.csv", "w") as out, swimpool.Pool() as pool:
     print(*pool.map(abs, [-1, -2]), file=out)
 """
+PARSED = """\
+import argparse, pathlib
+parser = argparse.ArgumentParser()
+parser.add_argument("out", type=pathlib.Path)
+args = parser.parse_args(["done.csv"])
+"""
 EMPTIES = "results.csv for writing above Pool()"
 
 
@@ -123,8 +129,8 @@ def at_pool(source, look):
 
     def pool(*_, **__):
         frames, frame = [], sys._getframe(1)
-        while frame.f_globals["__name__"] == "__main__":
-            frames.append(frame)
+        while frame.f_code is not at_pool.__code__:
+            frames += [frame] * (frame.f_globals["__name__"] == "__main__")
             frame = frame.f_back
         found.append(look(route.steps_of(frames)))
 
@@ -149,6 +155,18 @@ def at_pool(source, look):
         ("if __name__ == '__main__':\n  if os.getenv('PLOT'): sys.exit(0)\n  Pool()", False),
         ("def main():\n  if os.getenv('PLOT'): return\n  Pool()\nmain()", False),
         ("try: open('done.csv')\nexcept OSError: Pool()", False),
+        (PARSED + "if args.out: Pool()", True),
+        (PARSED + "if not args.out.exists(): Pool()", False),
+        ("args = os.environ\nif 'PLOT' not in args: Pool()", False),
+        ("os.getenv('PLOT') and sys.exit()\nPool()", False),
+        ("for _ in range(2): Pool()", True),
+        ("todo = {'a'} - set(os.listdir())\nfor _ in todo: Pool()", False),
+        ("while not os.path.exists('done.csv'):\n  Pool()\n  break", False),
+        ("def plot():\n  if os.getenv('PLOT'): sys.exit()\nplot()\nPool()", False),
+        ("def main():\n  Pool()\n  if os.getenv('X'): sys.exit()\nmain()", True),
+        ("if sys.argv:\n  for _ in 'a':\n    if os.getenv('PLOT'): sys.exit()\nPool()", False),
+        ("import joblib\njoblib.Memory().cache(lambda: Pool())()", False),
+        ("import click\nclick.command()(lambda: Pool())([], standalone_mode=False)", True),
     ],
 )
 def test_a_script_that_may_choose_to_read_or_to_run_elsewhere_is_not_ended(source, is_certain):

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import itertools
 import linecache
 import sys
 import warnings
@@ -12,9 +13,14 @@ from typing import NamedTuple
 from swimpool.capture.pickling import naming
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
-_FIXED_NAMES = ("__name__", "sys", "argv", "args", "len", "int", "float", "str")
+# These depend only on what they are given.
+_PURE_CALLS = ("len", "int", "float", "str", "range", "lower", "startswith", "endswith")
+_FIXED_NAMES = {"__name__", "sys", "argv", *_PURE_CALLS}
+# Any other library between the user's frames may leave the call out, as a cache on disk does.
+_ALWAYS_CALLING = ("contextlib", "asyncio", "runpy", "importlib", "click", "typer")
 _EXITS = ("exit", "quit", "_exit", "SystemExit")
 _REPORTERS = ("print", "debug", "info", "warning")
+# These change nothing.
 _PLAIN_CALLS = ("get", "getenv", "getpid", "gethostname", "format", "int", "str")
 
 
@@ -22,6 +28,7 @@ class Step(NamedTuple):
     """A call that is under way."""
 
     module: str
+    caller: str  # the module that called this one's function
     line: str
     tree: ast.Module
     around: list[ast.expr | ast.stmt | ast.excepthandler]  # the nodes that hold it, outermost first
@@ -37,7 +44,7 @@ def frames_to_pool() -> list[FrameType]:
     while frame:
         stack.append(frame)
         frame = frame.f_back
-    modules = [str(frame.f_globals.get("__name__")) for frame in stack]
+    modules = list(map(_module, stack))
     if "swimpool.script.pool" not in modules[:-1]:
         return []
     first = modules.index("swimpool.script.pool") + 1
@@ -78,7 +85,7 @@ def steps_of(frames: list[FrameType]) -> list[Step]:
             and end <= _end(node)
         ]
         text = linecache.getline(frame.f_code.co_filename, line).strip()
-        steps.append(Step(str(frame.f_globals.get("__name__")), text, tree, around))
+        steps.append(Step(_module(frame), _module(frame.f_back), text, tree, around))
     return steps
 
 
@@ -88,6 +95,9 @@ def is_certain(steps: list[Step]) -> bool:
         return False
     if not all(step.around and not _has_choice(step) for step in steps):
         return False
+    for step, outer in itertools.pairwise(steps):
+        if step.caller != outer.module and step.caller.partition(".")[0] not in _ALWAYS_CALLING:
+            return False
     call = steps[0].around[-1]
     return isinstance(call, ast.Call) and all(
         isinstance(keyword.value, ast.Constant)
@@ -140,48 +150,77 @@ def _only_shows(node: ast.AST) -> bool:
 
 def _is_plain(value: ast.expr) -> bool:
     """Whether working it out does nothing else."""
-    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
-    return all(_name(call.func) in _PLAIN_CALLS for call in calls)
+    return _calls(value) <= set(_PLAIN_CALLS)
 
 
 def _has_choice(step: Step) -> bool:
     """Whether something other than the command line decides if the call is reached."""
-    fixed, scope, call = _fixed_names(step.tree), step.scope, step.around[-1]
+    fixed, call = _fixed_names(step.tree), step.around[-1]
     for node in step.around:
         match node:
-            case ast.If(test) | ast.IfExp(test) | ast.Match(test) | ast.BoolOp(_, [test, *_]):
-                if test not in step.around and not _is_fixed(test, fixed):
-                    return True
-            case ast.ExceptHandler():
+            case ast.If(test) | ast.IfExp(test) | ast.Match(test) | ast.While(test):
+                tests = [test]
+            case ast.For(iter=source):
+                tests = [source]
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                tests = [x for each in node.generators for x in (each.iter, *each.ifs)]
+            case ast.BoolOp(values=values):
+                tests = values[:-1]
+            case ast.Try() if set(node.handlers + node.orelse) & set(step.around):
                 return True
-    return any(_end(node) <= (call.lineno, call.col_offset) for node in _ways_out(scope, fixed))
+            case _:
+                continue
+        if not all(test in step.around or _is_fixed(test, fixed) for test in tests):
+            return True
+    exiting = {
+        node.name
+        for node in ast.walk(step.tree)
+        if isinstance(node, ast.FunctionDef) and any(map(_is_exit, _ways_out(node, fixed, set())))
+    }
+    ways = _ways_out(step.scope, fixed, exiting)
+    return any(_end(node) <= (call.lineno, call.col_offset) for node in ways)
 
 
-def _ways_out(parent: ast.AST, fixed: set[str]) -> Iterator[ast.expr | ast.stmt]:
-    """Where a scope may be left without an error."""
+def _ways_out(parent: ast.AST, fixed: set[str], exiting: set[str]) -> Iterator[ast.expr | ast.stmt]:
+    """Where a scope may be left without an error. `exiting` names functions that may exit."""
     for node in ast.iter_child_nodes(parent):
         match node:
             case ast.If(test, body, orelse) if _is_fixed(test, fixed):
                 # The same branch is always taken, so only a choice within it counts.
-                for each in body + orelse:
-                    if isinstance(each, ast.If | ast.Match | ast.Try):
-                        yield from _ways_out(ast.Module([each], []), fixed)
+                rest = [each for each in body + orelse if not _always_leaves(each)]
+                yield from _ways_out(ast.Module(rest, []), fixed, exiting)
                 continue
-            case ast.Call(func, [ast.JoinedStr()]) if _name(func) in _EXITS:
-                continue
-            case ast.Call(func, [ast.Constant(status)]) if _name(func) in _EXITS and status:
-                continue
-            case ast.Call(func) if _name(func) in _EXITS:
+            case ast.Call(func) if _name(func) in exiting:
                 yield node
-            case ast.Return() | ast.Continue() | ast.Raise(ast.Name("SystemExit")):
+            case ast.stmt() | ast.Call() if _always_leaves(node):
                 yield node
         if not isinstance(node, _SCOPES):
-            yield from _ways_out(node, fixed)
+            yield from _ways_out(node, fixed, exiting)
+
+
+def _always_leaves(node: ast.AST) -> bool:
+    return isinstance(node, ast.Return | ast.Continue | ast.Break) or _is_exit(node)
+
+
+def _is_exit(node: ast.AST) -> bool:
+    """Whether it ends the script, other than with a message or an error's status."""
+    match node:
+        case ast.Raise(ast.Name("SystemExit")):
+            return True
+        case (ast.Call() as call) | ast.Expr(ast.Call() as call) | ast.Raise(ast.Call() as call):
+            match call.args:
+                case [ast.JoinedStr()]:
+                    return False
+                case [ast.Constant(status)] if status:
+                    return False
+            return _name(call.func) in _EXITS
+    return False
 
 
 def _fixed_names(tree: ast.Module) -> set[str]:
     """The variables whose values follow from the command line."""
-    fixed, others = set(_FIXED_NAMES), set[str]()
+    given = _FIXED_NAMES | ({"args"} if "parse_args" in _calls(tree) else set())
+    fixed, others = set(given), set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
             is_parsed = isinstance(node.value, ast.Call) and _name(node.value.func) == "parse_args"
@@ -190,11 +229,16 @@ def _fixed_names(tree: ast.Module) -> set[str]:
                 fixed |= names
             else:
                 others |= names
-    return fixed - (others - set(_FIXED_NAMES))
+    return fixed - (others - given)
 
 
 def _is_fixed(value: ast.expr, fixed: set[str]) -> bool:
-    return _names([value]) <= fixed
+    """A call may look at the world, as `args.output.exists()` does."""
+    return _names([value]) <= fixed and _calls(value) <= set(_PURE_CALLS)
+
+
+def _calls(tree: ast.AST) -> set[str]:
+    return {_name(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
 
 
 def _names(trees: Iterable[ast.AST]) -> set[str]:
@@ -203,6 +247,10 @@ def _names(trees: Iterable[ast.AST]) -> set[str]:
 
 def _name(function: ast.expr) -> str:
     return getattr(function, "id", "") or getattr(function, "attr", "")
+
+
+def _module(frame: FrameType | None) -> str:
+    return str(frame.f_globals.get("__name__")) if frame else ""
 
 
 def _end(node: ast.expr | ast.stmt | ast.excepthandler) -> tuple[int, int]:
