@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from dataclasses import replace
 from os import environ
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -52,7 +53,10 @@ class Farm:
             self._session = source
             source.admit(self._account)
         else:
-            element = detect(environ)
+            if element := detect(
+                environ
+            ):  # other ranks cannot take its calls, so it keeps all GPUs
+                element = replace(element, local_rank=0, local_ranks=1)
             launch, has = Launch("", True, "", (), ()), allowance(element, environ, notices.warn)
             self.width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
             self._session = Session(Channel(source))

@@ -99,3 +99,10 @@ def test_a_call_that_needs_a_gpu_runs_on_the_granted_one(farm, variables):
     """)
     peer = farm.start(CUDA_VISIBLE_DEVICES=None, **variables)
     assert farm.finish([peer]) in ("63\n", "0\n")  # 0 if this machine has just one
+
+
+def test_a_private_pool_keeps_its_gpu_though_ranks_outnumber_them(farm):
+    farm.write("print(swimpool.Pool(1, run=False).options(gpus=1).submit(abs, -1).result())")
+    rank = dict(pair.split("=") for pair in RANK.split())
+    script = farm.start(CUDA_VISIBLE_DEVICES=0, SLURM_GPUS_ON_NODE=1, **rank)
+    assert (script.wait(), script.out) == (0, "1\n")
