@@ -22,6 +22,7 @@ from swimpool.discovery.files import Files
 from swimpool.launchers import records
 from swimpool.process import say
 from swimpool.stealing.terms import Launch
+from swimpool.store import notes
 from swimpool.store.terms import Terms
 
 _LAUNCH = ("swimpool", "launch")
@@ -37,12 +38,8 @@ class Invocation:
 
 def note(directory: RunDirectory, launch: str, folder: str, words: Iterable[str]) -> None:
     """Best effort. The first note of a launch stays."""
-    invocation = Invocation(folder, tuple(words), time.time())
-    with contextlib.suppress(OSError):
-        os.makedirs(records.path_of(directory), 0o700, exist_ok=True)
-        made = os.open(_path(directory, launch), os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        with open(made, "w") as file:
-            json.dump(dataclasses.asdict(invocation), file)
+    fields = json.dumps(dataclasses.asdict(Invocation(folder, tuple(words), time.time())))
+    notes.write(directory, _path(directory, launch), fields.encode(), replace=False)
 
 
 def note_seed(directory: RunDirectory, launch: Launch, *, greet: bool) -> None:

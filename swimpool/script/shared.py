@@ -216,7 +216,6 @@ class SharedSession(Session):
             with contextlib.suppress(OSError):
                 if not self._has_prepared:
                     self.site.prepare()
-                directory.files.confirm()
                 elements.note_failure(directory, self.run.launch, self.run.label, cause)
 
     def _forget_old_failures(self) -> None:

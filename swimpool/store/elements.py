@@ -16,6 +16,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from swimpool.discovery.directory import RunDirectory
+from swimpool.store import notes
 
 MAX_NOTE_BYTES = 4096  # of a cause, and of the end of a log
 BY_HAND = "by-hand"  # stands for the launch of elements that have none
@@ -85,14 +86,8 @@ def _write(directory: RunDirectory, launch: str | None, label: str, log: str, ca
     """Elements with no label share their host's note, so that a restart loop adds no files."""
     host = os.uname().nodename
     head = os.fsencode(f"{host}\n{os.path.basename(log)}\n")
-    with contextlib.suppress(OSError):
-        directory.files.confirm()
-        for folder in (directory.inner("elements"), _folder(directory, launch)):
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(folder, 0o700)
-        path = _path(directory, launch, label or host)
-        with open(path, "wb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(head + cause.encode(errors="backslashreplace")[-MAX_NOTE_BYTES:])
+    tail = cause.encode(errors="backslashreplace")[-MAX_NOTE_BYTES:]
+    notes.write(directory, _path(directory, launch, label or host), head + tail)
 
 
 def _end_of(log: str) -> bytes:

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import signal
 
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files
+from swimpool.launchers import resuming
 from swimpool.store import elements
 from swimpool.views.elements import MAX_READ, idle_elements
 from tests.runs.test_start import array_element
@@ -77,3 +79,14 @@ def test_notes_are_bounded_and_a_damaged_one_is_passed_over(tmp_path):
     assert [group.count for group in groups] == [MAX_READ - 1, 1, 10]
     assert len(groups[0].cause) <= elements.MAX_NOTE_BYTES
     assert groups[0].cause.endswith("port 1 \\udcff")
+
+
+def test_no_note_is_written_into_a_run_that_was_begun_again(tmp_path):
+    old, new = (RunDirectory(str(tmp_path / "run"), Files(print)) for _ in range(2))
+    old.prepare()
+    shutil.rmtree(old.path)
+    new.prepare()
+    before = set(tmp_path.rglob("*"))
+    elements.note_failure(old, "77", "1", "too late")
+    resuming.note(old, "77", "/", ["python", "sweep.py"])
+    assert set(tmp_path.rglob("*")) == before

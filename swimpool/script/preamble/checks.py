@@ -1,6 +1,5 @@
 """What an element checks at `Pool()`, as it becomes the seed, and as it leaves."""
 
-import contextlib
 import os
 import shlex
 import sys
@@ -82,9 +81,7 @@ class Checks:
                 "answer to each, set SWIMPOOL_RUN to a folder for each."
             )
             notices.say(text)
-            with contextlib.suppress(OSError):
-                directory.files.confirm()
-                elements.note_failure(directory, run.launch, run.label, elements.WARNING + text)
+            elements.note_failure(directory, run.launch, run.label, elements.WARNING + text)
 
     def _warn(self, text: str) -> None:
         notices.warn(text)

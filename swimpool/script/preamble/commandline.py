@@ -11,6 +11,7 @@ from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.schedulers import Element
 from swimpool.script.preamble.masks import masked
 from swimpool.stealing.names import digest
+from swimpool.store import notes
 
 FOLDER = "commandlines"
 MAX_BYTES = 1 << 20  # a longer record is not read, which only costs the checks that rest on it
@@ -55,13 +56,9 @@ def setting() -> list[str]:
 
 
 def write(directory: RunDirectory, launch: str, line: CommandLine) -> None:
-    """It does not wait for a full disk. The next seed tries again."""
-    with contextlib.suppress(OSError):
-        with contextlib.suppress(FileExistsError):
-            os.mkdir(directory.inner(FOLDER), 0o700)
-        path = directory.inner(FOLDER, _name(launch))
-        with open(path, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            json.dump(line._asdict(), file)
+    """If that fails, the next seed tries again."""
+    fields = json.dumps(line._asdict())
+    notes.write(directory, directory.inner(FOLDER, _name(launch)), fields.encode())
 
 
 def read(directory: RunDirectory, launch: str) -> CommandLine | None:
