@@ -20,6 +20,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from ipaddress import ip_address
 from random import Random
 
 from swimpool.p2p.wire import Member, PeerId
@@ -39,6 +40,7 @@ LEAD_TO_SET_ASIDE = 3  # the others' score, beyond the calls that they may have 
 LEAD_TO_RETURN = -12
 UNWELL_PER_WELL_HOST = 3  # with more, the inputs are at fault
 WAIT_FOR_SOUND_HOST_S = 20.0  # when all that are left are set aside
+WAIT_FOR_SECOND_HOST_S = 10.0  # from the start of the term, while an array's elements come up
 LOOK_SOON_S = 0.01
 LOOK_AGAIN_S = 0.5
 MAX_FUNCTIONS = 256
@@ -47,7 +49,13 @@ MAX_WARNINGS = 16
 
 class Health:
     def __init__(
-        self, out: Outbox, journal: Journal, sessions: Sessions, holders: Holders, rng: Random
+        self,
+        out: Outbox,
+        journal: Journal,
+        sessions: Sessions,
+        holders: Holders,
+        rng: Random,
+        now: float,
     ) -> None:
         self._out = out
         self._journal = journal
@@ -55,6 +63,7 @@ class Health:
         self._sessions = sessions
         self._holders = holders
         self._rng = rng
+        self._began_at = now
         self._functions: dict[str, FunctionTally] = {}
         self._watched: dict[str, FunctionTally] = {}  # those that some peer or host does not take
         self._reported: dict[PeerId, tuple[Paused, ...]] = {}
@@ -78,6 +87,8 @@ class Health:
         function = self._watched.get(name)
         if function is None:
             return able
+        if self._awaits_second_host(function, now):
+            return []
         allowed = [peer for peer in able if not function.host(peer.host).set_aside]
         if allowed:
             function.stranded_since = math.inf
@@ -252,7 +263,7 @@ class Health:
         for host in function.hosts.values():
             host.paused = {p: pause for p, pause in host.paused.items() if p in present}
             host.resuming &= host.paused.keys()
-        due = []
+        due, patient = [], self._awaits_second_host(function, now)
         for host in live:
             self._weigh(function, host, workers)
             others = well - host.does_well
@@ -260,7 +271,7 @@ class Health:
                 for session in peers[host.name]:
                     if session.member.id not in host.paused:
                         self._out.send(session.member, Pause(function.name))
-            elif not others or unwell > UNWELL_PER_WELL_HOST * others:
+            elif not patient and (not others or unwell > UNWELL_PER_WELL_HOST * others):
                 host.resuming.update(host.paused)
             self._resume(host, list(host.resuming))  # again, in case the message was lost
             if len(host.paused) > len(host.resuming):
@@ -272,6 +283,18 @@ class Health:
             self._give_trials(function, due, present, now)
         if not any(host.paused or host.set_aside for host in function.hosts.values()):
             del self._watched[function.name]
+
+    def _awaits_second_host(self, function: FunctionTally, now: float) -> bool:
+        """The first host to come up may be the sick one, and could fail all calls in a moment."""
+        me, sessions = self._out.me, self._sessions
+        host = function.host(me.host)
+        return (
+            host.suspect
+            and not host.returned
+            and now < sessions.wait_ends_at(self._began_at, WAIT_FOR_SECOND_HOST_S)
+            and all(peer.host == me.host for peer in sessions.present())
+            and not all(ip_address(address).is_loopback for address in me.addresses)
+        )
 
     def _weigh(self, function: FunctionTally, host: HostTally, sound_workers: int) -> None:
         if host.set_aside:

@@ -171,8 +171,8 @@ class Requeuer:
         if not (able := self._health.willing(job.name, able, now)):
             self.fitness.explain(
                 (job.name, "hosts"),
-                f"all the hosts that could run {job.name} are set aside; its calls wait "
-                f"{WAIT_FOR_SOUND_HOST_S:.0f} s for another, and then run there all the same",
+                f"calls of {job.name} keep failing on every host that could run them; they wait up "
+                f"to {WAIT_FOR_SOUND_HOST_S:.0f} s for another, and then run there all the same",
                 now,
             )
         return orphan, able

@@ -47,7 +47,7 @@ class Seed:
         self.ledger = ledger = journal.ledger
         self.sessions = Sessions(out, membership, office, now)
         self.recovery = Recovery(out, membership, ledger, office.term)
-        self.health = Health(out, journal, self.sessions, self.recovery.holders, rng)
+        self.health = Health(out, journal, self.sessions, self.recovery.holders, rng, now)
         self.requeuer = Requeuer(
             out, config, membership, ledger, self.recovery, self.sessions, self.health, rng
         )

@@ -124,11 +124,26 @@ def test_when_the_sound_hosts_leave_calls_wait_for_another_but_not_for_ever(repl
     world.elements[2].evict()
     world.run(10.0)
     (reason,) = world.seed.peer.succession.seed.requeuer.fitness.reasons()
-    assert "are set aside" in reason
+    assert "keep failing on every host" in reason
     if replaced:
         world.start(host="b")
     assert bool(failed(world)) is not replaced
     assert verdicts(world) == {"sick": replaced}
+
+
+@pytest.mark.parametrize(("retries", "most"), [(0, 30), (1, 0)])
+def test_a_sick_host_that_comes_up_first_waits_for_a_second(retries, most):
+    world = cluster(["sick"] * 6, retries=retries, think_s=0.001)
+    world.run(5.0)
+    for host in "abb":
+        world.start(host=host)
+    assert len(failed(world)) <= most
+
+
+def test_a_sick_host_that_stays_alone_goes_on_after_ten_seconds():
+    world = cluster(["sick"] * 2)
+    assert len(failed(world)) == 200
+    assert world.audit.ended_at < 13.0
 
 
 def test_on_a_single_host_a_repeat_goes_to_another_peer_at_once():
