@@ -5,6 +5,7 @@ credentials are random and made with the directory, so they tell the two apart.
 """
 
 import contextlib
+import math
 import os
 import time
 from pathlib import Path
@@ -29,16 +30,19 @@ class Identity:
 
     def confirm(self) -> None:
         """Raises RunGone unless the run is still there. It waits for a mount that is away."""
-        give_up_at = time.monotonic() + GONE_AFTER_S
+        give_up_at = math.inf
 
         def examine() -> None:
+            nonlocal give_up_at
             try:
                 with open(self._path, "rb", buffering=0) as file:  # `stat` may answer from a cache
                     self._device = os.fstat(file.fileno()).st_dev
                     if file.read(len(self._secret)) != self._secret:
                         self._fate = "was deleted, and another run has begun there"
             except (FileNotFoundError, NotADirectoryError):
-                if time.monotonic() < give_up_at or not self._is_mounted():
+                now = time.monotonic()
+                give_up_at = min(give_up_at, now + GONE_AFTER_S)  # counted from the first denial
+                if now < give_up_at or self._is_listed() or not self._is_mounted():
                     raise
                 self._fate = "was deleted or moved"
 
@@ -49,6 +53,13 @@ class Identity:
                 f"the run in {self._run} {self._fate}, so work on it ends here. To end a run's "
                 "elements, use `swimpool stop` before you delete it."
             )
+
+    def _is_listed(self) -> bool:
+        """A host may go on denying a file from its cache, and yet list it."""
+        folder, name = os.path.split(self._path)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return name in os.listdir(folder)
+        return False
 
     def _is_mounted(self) -> bool:
         """Whether what is left of the path is on the file system that held the run."""
