@@ -1,6 +1,7 @@
 """Where a shared run lives: in a run directory, or only on the network."""
 
 import socket
+import time
 from collections.abc import Callable
 from functools import partial
 from random import Random
@@ -11,7 +12,7 @@ import trio
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.files import Files, RunDirectoryError
 from swimpool.discovery.meeting import CONTACTS
-from swimpool.discovery.rendezvous import has_entered
+from swimpool.discovery.rendezvous import has_entered, read_lease
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.transport import Transport
 from swimpool.p2p.wire import Loss, Member, StreamLost
@@ -20,6 +21,7 @@ from swimpool.peer.disk import Disk
 from swimpool.peer.lanes import Lane, Log
 from swimpool.peer.prints import StdoutCopy
 from swimpool.stealing import io
+from swimpool.stealing.election import HUSH_S
 from swimpool.stealing.requests import Finish
 from swimpool.stealing.terms import Launch
 from swimpool.store.summary import Summary
@@ -83,11 +85,7 @@ class DirectoryHome:
             self._checks.add(partial(self._check_peer, peer))
 
     def on_refused(self, seed: Member, original: str) -> None:
-        self._leave(
-            f"{self._directory.path} is a copy of a run that is still at work, in {original} on "
-            f"{seed.host}, so this element leaves. To make the copy a run of its own, delete "
-            f"{self._directory.inner('credentials')} and start again."
-        )
+        self._checks.add(partial(self._leave_if_copy, seed, original))
 
     def on_lead(self, term: int, alone: bool) -> str:
         self._copy = StdoutCopy(self._stdout, self._directory, term)
@@ -113,6 +111,22 @@ class DirectoryHome:
             self._directory.files.confirm()
             refusal = OtherDirectory(self._directory.path)
             self._token.run_sync_soon(self._transport.send, peer, refusal)
+
+    def _leave_if_copy(self, seed: Member, original: str) -> None:
+        """The seed may only have been slow to see our file. In a copy, its lease stands still."""
+        lease = read_lease(self._directory, seed.id)
+        time.sleep(HUSH_S)
+        if read_lease(self._directory, seed.id) != lease:
+            self._log.say(
+                f"this peer stays, although the seed did not find its file in "
+                f"{self._directory.peers}"
+            )
+            return
+        self._leave(
+            f"{self._directory.path} is a copy of a run that is still at work, in {original} on "
+            f"{seed.host}, so this element leaves. To make the copy a run of its own, delete "
+            f"{self._directory.inner('credentials')} and start again."
+        )
 
     def _on_error(self, error: Exception) -> None:
         known = isinstance(error, RunDirectoryError)

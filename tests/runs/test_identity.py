@@ -31,6 +31,15 @@ for x in range(10**6):
     time.sleep(0.01)
 """
 
+BLIND_TO_PEERS = """
+import os
+
+def stat(path, *arguments, real=os.stat, **options):
+    return real(str(path) + "-hidden" if "/peers/" in str(path) else path, *arguments, **options)
+
+os.stat = stat
+"""
+
 
 def snapshot(folder):
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
@@ -100,3 +109,12 @@ def test_a_launcher_whose_run_was_begun_again_does_not_take_that_for_its_own(far
     old.signal(signal.SIGCONT)
     assert old.wait() == 1
     assert f"Error: the run in {farm.run} was deleted" in old.err
+
+
+def test_an_element_whose_file_the_seed_cannot_see_is_not_taken_for_a_copys(farm):
+    farm.write(SWEEP)
+    blind = farm.write(BLIND_TO_PEERS, "blind/sitecustomize.py", prelude="")
+    seed = farm.start("go", PYTHONPATH=blind.parent).says("is the seed")
+    stays = farm.start("go").says("although the seed did not find")
+    farm.open("go")
+    assert farm.finish([seed, stays]) == "go 6\n"
