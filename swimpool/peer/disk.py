@@ -1,8 +1,10 @@
 """Carries out the core's effects on the run directory."""
 
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from swimpool.discovery.directory import RunDirectory
@@ -13,7 +15,7 @@ from swimpool.peer.lanes import Lane
 from swimpool.stealing import io
 from swimpool.stealing.election import RENEW_S
 from swimpool.stealing.terms import Claim, Launch
-from swimpool.store.outputs import Staging, sync_outputs
+from swimpool.store.outputs import sync_outputs
 from swimpool.store.publishing import publish, staging_of
 from swimpool.store.reading import LedgerReader
 from swimpool.store.stored import SpillOf, Stamp
@@ -43,6 +45,7 @@ class Disk:
         self._directory = directory
         self._launch = launch
         self._post = post
+        self._on_error = on_error
         self._rendezvous = Rendezvous(directory, me)
         self._terms = Terms(directory)
         self._appenders: dict[int, Appender] = {}
@@ -54,6 +57,7 @@ class Disk:
         self._lanes = self._claims, self._ledger, self._syncs
         self._contacts_due = False
         self._complain_at = 0.0
+        self._reported_term = 0
         self._claims.add(self._rendezvous.enter)
 
     def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
@@ -102,24 +106,30 @@ class Disk:
         write_summary(self._directory, summary)
 
     def _claim(self, claim: Claim) -> None:
-        if staging := staging_of(self._directory, claim):
-            self._sync_outputs(staging)
-        if size := self._terms.claim(claim):
+        with self._renewing() if claim.end else contextlib.nullcontext():
+            if staging := staging_of(self._directory, claim):
+                sync_outputs(self._directory, staging)
+            size = self._terms.claim(claim)
+        if size:
             path = self._terms.path(claim.term)
             self._appenders[claim.term] = Appender(self._directory.files, path, size)
         self._report_term(claim.term if size else self._terms.refresh())
 
-    def _sync_outputs(self, staging: Staging) -> None:
-        """Thousands of files take minutes, and the lease must not lapse meanwhile."""
-        renewed_at = time.monotonic()
+    @contextlib.contextmanager
+    def _renewing(self) -> Iterator[None]:
+        """Keeps the lease while the run ends, which takes long on a slow or full disk."""
+        done, lane = threading.Event(), Lane(self._on_error)
 
-        def renew_if_due() -> None:
-            nonlocal renewed_at
-            if time.monotonic() > renewed_at + RENEW_S:
+        def renew() -> None:
+            while not done.wait(RENEW_S):
                 self._rendezvous.renew()
-                renewed_at = time.monotonic()
 
-        sync_outputs(self._directory, staging, renew_if_due)
+        lane.add(renew)
+        try:
+            yield
+        finally:
+            done.set()
+            lane.wait()
 
     def _read_term(self, renew: bool) -> None:
         if renew:
@@ -131,7 +141,9 @@ class Disk:
             self._post(io.TermRead(None))
             return
         claim = self._terms.read_or_guess(term, self._launch)
-        publish(self._directory, claim)  # which first checks that this is still our run
+        if claim.end or term != self._reported_term:
+            publish(self._directory, claim)  # which first checks that the claim is our run's
+            self._reported_term = term
         if claim.end or claim.seed == NOBODY:
             self._post(io.TermRead(claim, 0, True))
         else:

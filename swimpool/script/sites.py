@@ -1,7 +1,6 @@
 """Where the seed's stdout and files go: to the run directory or, without one, to this folder."""
 
 import contextlib
-import gc
 import io
 import os
 import sys
@@ -10,8 +9,9 @@ from typing import TypeAlias
 
 from swimpool import notices, process
 from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import FULL, Files
+from swimpool.discovery.files import Files
 from swimpool.launchers import resuming
+from swimpool.script.outputs import flush_open_files
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.entries import Place
 from swimpool.stealing.terms import Claim, Ending
@@ -83,7 +83,7 @@ class DirectorySite:
 
     def before_finish(self) -> None:
         """Raises OSError if the output is not whole."""
-        _flush_files(self._staging.files)
+        flush_open_files(self._staging.files)
         claim = self._last_finish(self._term)
         earlier = staging_of(self.directory, claim) if claim else None
         for warning in write_manifest(self.directory, self._staging, earlier):
@@ -140,7 +140,7 @@ class NetworkSite:
         pass
 
     def before_finish(self) -> None:
-        _flush_files(self._folder)
+        flush_open_files(self._folder)
 
     def after_end(self, finished: bool) -> None:
         if finished:
@@ -167,23 +167,6 @@ def _cancel_pending(directory: RunDirectory) -> None:
 
 def _private_path(files: Files, folder: str, name: str) -> Path:
     path = Path(folder, name)
-    files.make_folder(str(path.parent))
+    if not os.path.isdir(path.parent):  # making it lists it, and it may hold many files
+        files.make_folder(str(path.parent))
     return path
-
-
-def _flush_files(folder: str) -> None:
-    """Files that the script left open would be flushed only after they are published."""
-    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    for file in [found for found in gc.get_objects() if type(found) in kinds]:
-        try:
-            if str(file.name).startswith(folder):
-                file.flush()
-        except (AttributeError, ValueError):
-            pass  # it has no name, or is closed
-        except OSError as error:
-            # Waiting would not help: a text file has dropped what it could not write.
-            advice = "Free some space and start" if error.errno in FULL else "Start"
-            raise OSError(
-                f"cannot write the rest of the output {os.path.relpath(file.name, folder)}: "
-                f"{error.strerror}. {advice} the script again."
-            ) from None

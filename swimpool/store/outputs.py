@@ -1,7 +1,6 @@
 """Where a script's stdout and files wait until the run finishes. Each script has its own place."""
 
 import os
-from collections.abc import Callable
 
 from swimpool.discovery.directory import RunDirectory
 
@@ -29,7 +28,7 @@ def newest_output_term(directory: RunDirectory) -> int:
     return max((int(name) for name in names if name.isdecimal()), default=0)
 
 
-def sync_outputs(directory: RunDirectory, staging: Staging, on_file: Callable[[], None]) -> None:
+def sync_outputs(directory: RunDirectory, staging: Staging) -> None:
     """A full quota may show only here, and must keep the run from counting as finished."""
 
     def sync() -> None:
@@ -37,7 +36,6 @@ def sync_outputs(directory: RunDirectory, staging: Staging, on_file: Callable[[]
             for path in (os.path.join(folder, name) for name in names):
                 if os.path.isfile(path):
                     sync_file(path)
-                    on_file()
 
     directory.files.patiently("sync", staging.folder, sync)
 

@@ -26,6 +26,7 @@ ASK_AFTER_S = 0.45  # so the scheduler is not troubled about a healthy run
 ASK_EVERY_S = (2.0, 30.0)  # at first, and at last
 ANSWER_S = 3.0
 POLL_S = 0.02
+SPACE_EVERY_S = 10.0  # a parallel file system asks all of its servers for the free space
 MAX_SUMMARIES = 16  # that are tried, from the newest back
 
 
@@ -110,6 +111,7 @@ class Watcher:
         self._seen_alive = False
         self._touched: int | None = None
         self._touched_at = 0.0
+        self._full, self._space_due_at = False, -math.inf
         self._found_quiet_s = 0.0
         if patience_s is None and last and last.unix_s:
             # Another host's clock. It only shortens the wait, and a renewal always counts.
@@ -205,6 +207,8 @@ class Watcher:
         current = bool(claim and summary and summary.term == claim.term)
         if led and not current:
             note = "the seed is starting"
+        if led and self._is_full():
+            note = "the disk is full, and the run cannot finish until you free some space"
         name = self._run.name
         return Standing(name, State.RUNNING, note, summary, led and current, queued, sure=sure)
 
@@ -230,12 +234,21 @@ class Watcher:
                 note += f"; their logs are in {self._run.directory.logs}"
         if state is State.INCOMPLETE and (trouble := unanswered or self._scheduler.trouble):
             note += f". Elements may still be queued, but the scheduler did not tell ({trouble})"
-        if state is State.INCOMPLETE and _is_full(self._run.directory.path):
+        if state is State.INCOMPLETE and self._is_full():
             note += ". The disk is full, which can silence a live seed. Free some space first"
         resume = None if state is State.FINISHED else self._run.resume_command(claim)
         queued = counts[0] if counts else None
         summary = self._shown_summary(claim)
         return Standing(self._run.name, state, note, summary, False, queued, resume)
+
+    def _is_full(self) -> bool:
+        """A quota may not show here. Some file systems give no figures at all."""
+        if (now := time.monotonic()) >= self._space_due_at:
+            self._space_due_at = now + SPACE_EVERY_S
+            with contextlib.suppress(OSError):
+                space = os.statvfs(self._run.directory.path)
+                self._full = space.f_blocks > 0 and space.f_bavail == 0
+        return self._full
 
     def _shown_summary(self, claim: Claim | None) -> Summary | None:
         """Without the warnings of an earlier launch, which the latest may have put right."""
@@ -315,14 +328,6 @@ def watch_and_publish(
                 yield from watch(run, patience_s, every_s)
                 return
         yield standing
-
-
-def _is_full(path: str) -> bool:
-    """A quota may not show here. Some file systems give no figures at all."""
-    with contextlib.suppress(OSError):
-        space = os.statvfs(path)
-        return space.f_blocks > 0 and space.f_bavail == 0
-    return False
 
 
 def _without_seed(pending: int, running: int) -> str:

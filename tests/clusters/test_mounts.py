@@ -42,7 +42,8 @@ def test_a_full_disk_at_stop_and_at_exit_gets_the_right_advice(farm, disk):
     farm.open("go")
     seed.says("cannot write the rest of the output a.txt: No space left on device. Free some")
     seed.says("the run waits for that")
-    assert "Free some space first" in ask_json("wait", farm.run, "--patience", 0)["note"]
+    fields = ask_json("status", farm.run)
+    assert (fields["state"], "until you free some space" in fields["note"]) == ("running", True)
     (disk / "fill").unlink()
     assert (seed.wait(), "Traceback" in seed.err) == (1, False)
     fields = ask_json("status", farm.run)

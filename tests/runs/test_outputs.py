@@ -3,7 +3,11 @@
 import itertools
 import shutil
 
+from swimpool.store.summary import seed_lives
+from swimpool.store.terms import Terms
+from swimpool.views.runs import Run
 from tests.cli.asking import ask, ask_json
+from tests.farm import PATIENCE_S, wait_for
 from tests.runs.test_no_directory import Listed
 from tests.store.test_publishing import content, put
 
@@ -29,6 +33,20 @@ def hook(event, arguments):
 
 if "SWIMPOOL_RUN" in os.environ:
     sys.addaudithook(hook)
+"""
+
+# The sync of the output lasts until the test deletes a file.
+SLOW_SYNC = """
+import os, time
+
+def fsync(fd, real=os.fsync):
+    if os.readlink(f"/proc/self/fd/{fd}").endswith("/files/a"):
+        open("syncing", "w").close()
+        while os.path.exists("syncing"):
+            time.sleep(0.01)
+    real(fd)
+
+os.fsync = fsync
 """
 
 
@@ -88,3 +106,30 @@ def test_with_no_run_directory_outputs_go_beside_the_users_files_too(farm):
     assert Listed(farm, count=1).start().wait() == 0
     assert content(farm.folder / "tables") == {"mine": "mine", "a": "new"}
     assert not list(farm.folder.glob(".swimpool-output*"))
+
+
+def test_an_output_that_only_closing_completes_is_named_if_it_is_left_open(farm):
+    farm.write("""
+    import gzip
+    with swimpool.Pool() as pool:
+        packed = gzip.open(pool.output("open.gz"), "wt")
+        with gzip.open(pool.output("closed.gz"), "wt") as closed:
+            text = open(os.path.relpath(pool.output("open.txt")), "w")
+        text.write("all of it")
+        only_read = open(pool.output("closed.gz"), "rb")
+    """)
+    farm.finish([farm.start()])
+    [warning] = ask_json("status", farm.run)["warnings"]
+    assert "with open.gz still open" in warning
+    assert (farm.run / "open.txt").read_text() == "all of it"
+
+
+def test_a_seed_that_waits_for_the_disk_at_its_end_is_seen_to_live(farm):
+    farm.write(WRITER)
+    slow = farm.write(SLOW_SYNC, "slow/sitecustomize.py", prelude="")
+    seed = farm.start("new", "a", PYTHONPATH=slow.parent)
+    wait_for((farm.folder / "syncing").exists)
+    directory = Run(str(farm.run)).directory
+    assert seed_lives(directory, Terms(directory).latest(), PATIENCE_S / 4)
+    (farm.folder / "syncing").unlink()
+    assert farm.finish([seed]) == "new"
