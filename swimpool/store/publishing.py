@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from swimpool.stealing.terms import Claim
 
 TOUCH_EVERY_S = 0.4
+AFTER_OBSTACLE = "Nothing is lost, and this then puts the rest of the output in place:"
 
 
 def staging_of(directory: RunDirectory, claim: "Claim") -> Staging | None:
@@ -63,10 +64,7 @@ def publish(directory: RunDirectory, claim: "Claim") -> None:
         try:
             directory.files.patiently("publish", staging.folder, _Publisher(directory, staging).run)
         except Obstructed as error:
-            raise Obstructed(
-                f"{error} Nothing is lost, and this then puts the rest of the output in place: "
-                f"{completing_command(directory)}"
-            ) from None
+            raise Obstructed(f"{error} {AFTER_OBSTACLE} {completing_command(directory)}") from None
 
 
 def completing_command(directory: RunDirectory) -> str:
