@@ -115,7 +115,8 @@ class DirectoryHome:
     def _leave_if_copy(self, seed: Member, original: str) -> None:
         """The seed may only have been slow to see our file. In a copy, its lease stands still."""
         lease = read_lease(self._directory, seed.id)
-        time.sleep(HUSH_S)
+        if not self._copy:  # or we lead, and would meanwhile take the original's peers
+            time.sleep(HUSH_S)
         if read_lease(self._directory, seed.id) != lease:
             self._log.say(
                 f"this peer stays, although the seed did not find its file in "
