@@ -151,7 +151,7 @@ def stop(run: str | None) -> int:
 
 
 def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
-    """Says what it is waiting for, once the run has been without a seed for a while."""
+    """Says what it is waiting for, once the run has lacked a seed or disk space for a while."""
     from swimpool.views.state import State
     from swimpool.views.text import one_line
 
@@ -159,7 +159,7 @@ def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
     for standing in standings:
         yield standing
         now = time.monotonic()
-        if standing.led:
+        if standing.led and not standing.note:
             due_at, said = now + EXPLAIN_AFTER_S, ""
         elif standing.state is State.RUNNING and now >= due_at and standing.note != said:
             due_at, said = now + EXPLAIN_AGAIN_S, standing.note

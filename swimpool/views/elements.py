@@ -9,7 +9,7 @@ from typing import Any
 
 from swimpool.discovery.meeting import network_name
 from swimpool.launchers import records
-from swimpool.store import elements
+from swimpool.store import elements, publishing
 from swimpool.store.elements import Note
 from swimpool.views.runs import Run
 from swimpool.views.text import counted, natural
@@ -66,7 +66,7 @@ def _read(run: Run) -> list[Group]:
         labels = sorted(elements.labels(run.directory, launch), key=natural)
         notes = filter(None, (elements.read(run.directory, launch, x) for x in labels[:MAX_READ]))
         for note in notes:
-            if not note.text and time.time() < note.unix_s + SILENT_S:
+            if _is_put_right(run, note) or (not note.text and time.time() < note.unix_s + SILENT_S):
                 continue
             what, lines = _what(note), note.text.splitlines()[-MAX_LINES:]
             kind = what, re.sub(r"\d+", "", "".join(lines[-1:]))
@@ -87,6 +87,12 @@ def _current_launches(run: Run) -> list[str]:
     claim = run.likely_claim()
     current = {*submitted[:1], claim.launch.id if claim and not claim.end else None}
     return sorted(each for each in launches if each in current or each not in submitted)
+
+
+def _is_put_right(run: Run, note: Note) -> bool:
+    """Whether the element left over an obstacle to the output, which is in place by now."""
+    claim = run.likely_claim() if publishing.AFTER_OBSTACLE in note.text else None
+    return claim is not None and publishing.is_published(run.directory, claim)
 
 
 def _what(note: Note) -> str:

@@ -44,6 +44,7 @@ def test_a_full_disk_at_stop_and_at_exit_gets_the_right_advice(farm, disk):
     seed.says("the run waits for that")
     fields = ask_json("status", farm.run)
     assert (fields["state"], "until you free some space" in fields["note"]) == ("running", True)
+    farm.command("wait", farm.run).says("until you free some space")
     (disk / "fill").unlink()
     assert (seed.wait(), "Traceback" in seed.err) == (1, False)
     fields = ask_json("status", farm.run)

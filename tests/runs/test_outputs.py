@@ -5,6 +5,7 @@ import shutil
 
 from swimpool.store.summary import seed_lives
 from swimpool.store.terms import Terms
+from swimpool.views.elements import idle_elements
 from swimpool.views.runs import Run
 from tests.cli.asking import ask, ask_json
 from tests.farm import PATIENCE_S, wait_for
@@ -98,6 +99,10 @@ def test_an_element_that_cannot_publish_says_why_and_fails(farm):
     assert seed.wait() != 0
     assert f"belongs at {farm.run}/a, where there is a folder already" in seed.err
     assert content(farm.run) == {"a/mine": "mine"}
+    assert "Move that away" in idle_elements(str(farm.run))[0].cause
+    shutil.rmtree(farm.run / "a")
+    assert ask("wait", farm.run, "--patience", 0).exit_code == 0
+    assert idle_elements(str(farm.run)) == []
 
 
 def test_with_no_run_directory_outputs_go_beside_the_users_files_too(farm):

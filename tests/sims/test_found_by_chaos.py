@@ -50,12 +50,14 @@ def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
     world = World(Workload(calls=2, think_s=30.0))
     for number in range(5):
         seed = world.start()
-        world.run_until(lambda seed=seed: seed.script.began_in and not seed.ledger_lane.busy)
+        world.run_until(lambda seed=seed: seed.script.began_in)
+        world.run(0.5)
         if number:
             seed.kill()
         else:
             seed.hang_disk()
             seed.evict()
+            world.run(1)
     world.start()
     world.finish()
     assert "under 5 seeds in a row" in world.audit.end.reason

@@ -7,6 +7,7 @@ import time
 
 import pytest
 
+from swimpool.capture.sources.dependencies import LaunchFiles
 from swimpool.discovery import identity
 from tests.cli.written import Written
 
@@ -40,3 +41,14 @@ def test_a_file_that_is_still_listed_is_waited_for(tmp_path, monkeypatch):
     shutil.rmtree(run.path)
     with pytest.raises(identity.RunGone, match="deleted or moved"):
         run.directory.files.confirm()
+
+
+def test_a_worker_does_not_make_a_deleted_run_again(tmp_path, monkeypatch):
+    def give_up(_):
+        raise TimeoutError  # its peer ends it
+
+    monkeypatch.setattr(time, "sleep", give_up)
+    files = LaunchFiles(f"{tmp_path}/run/_swimpool/sources/launch/0", str(tmp_path), ())
+    with pytest.raises(TimeoutError):
+        files.settle(files.arguments)
+    assert os.listdir(tmp_path) == []

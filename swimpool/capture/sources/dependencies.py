@@ -129,6 +129,9 @@ class LaunchFiles:
         name = digest(found.kind.encode(), os.fsencode(found.name)).hex()
         if name not in self._listing():  # looking it up too early would hide it on NFS
             files = Files(process.say)
+            # Its peer ends a worker whose run is deleted. Until then it must not make it again.
+            inner = os.path.normpath(os.path.join(self.folder, "../../.."))
+            files.patiently("find", inner, lambda: os.stat(inner))
             files.make_folder(self.folder)
             files.create_once(
                 os.path.join(self.folder, name), pickle.dumps((str(found.kind), *found[1:]))
