@@ -13,7 +13,7 @@ needless doubles the failures that the next one takes, so bad inputs cause only 
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
 from swimpool.stealing.config import Config
@@ -33,6 +33,7 @@ class _Streak:
     failures: int = 0
     slowest_s: float = 0.0
     since: float = -math.inf  # a call that began earlier has counted as sound once already
+    slots: tuple[Slot, ...] = ()  # that ran such a call then
 
 
 class Breaker:
@@ -70,22 +71,24 @@ class Breaker:
         elif self.paused.get(order.paused.function) == order.paused:
             self._resume(order.paused.function, now)
 
-    def poll(self, slots: Iterable[Slot], now: float) -> None:
+    def poll(self, slots: Collection[Slot], now: float) -> None:
         """Calls may take hours, so the other workers cannot wait for one to succeed."""
         for slot in slots if self.paused else ():
             if now >= self._sound_at(slot):
                 function = slot.ranges[0].job.name
-                self._streaks[function].since = now
+                streak = self._streaks[function]
+                streak.since = now
+                streak.slots = tuple(s for s in slots if _function_in(s) == function)
                 self.on_success(function, now)
 
     def due_at(self, slots: Iterable[Slot]) -> float:
         return min(map(self._sound_at, slots), default=math.inf) if self.paused else math.inf
 
     def _sound_at(self, slot: Slot) -> float:
-        if not slot.ranges or slot.ranges[0].job.name not in self.paused:
+        if (function := _function_in(slot)) not in self.paused:
             return math.inf
-        streak = self._streaks[slot.ranges[0].job.name]
-        if slot.since < streak.since:
+        streak = self._streaks[function]
+        if slot.since < streak.since or not streak.failures:  # with none, it has nothing to outlast
             return math.inf
         return slot.since + OUTLAST_S + 2 * streak.slowest_s
 
@@ -101,7 +104,9 @@ class Breaker:
     def _pause(self, function: str, now: float) -> None:
         if function not in self.paused:
             self._pauses += 1
-            self.paused[function] = Paused(function, self._pauses)
+            streak = self._streaks[function]
+            old_calls = sum(bool(s.ranges) and s.since < streak.since for s in streak.slots)
+            self.paused[function] = Paused(function, self._pauses, old_calls)
             self._reporter.tell_paused(self.paused.values(), now)
 
     def _resume(self, function: str, now: float) -> None:
@@ -110,3 +115,7 @@ class Breaker:
             streak.limit = max(streak.limit, 2 * streak.failures)
             self.resumes += 1
             self._reporter.tell_paused(self.paused.values(), now)
+
+
+def _function_in(slot: Slot) -> str | None:
+    return slot.ranges[0].job.name if slot.ranges else None

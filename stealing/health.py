@@ -29,6 +29,7 @@ from swimpool.stealing.holders import Holders
 from swimpool.stealing.io import Outbox
 from swimpool.stealing.journal import Journal
 from swimpool.stealing.messages import Lend, Pause, Paused, Resume
+from swimpool.stealing.needs import Size
 from swimpool.stealing.sessions import Session, Sessions
 from swimpool.stealing.tallies import FAILURE_WEIGHT, PROMPT_TRIALS, FunctionTally, HostTally
 
@@ -82,6 +83,14 @@ class Health:
     def restricts(self, function: str) -> bool:
         return function in self._watched
 
+    def not_set_aside(self, name: str, peers: list[Member]) -> list[Member]:
+        function = self._watched.get(name)
+        return [p for p in peers if not function.host(p.host).set_aside] if function else peers
+
+    def unpaused(self, name: str, peers: list[Member]) -> list[Member]:
+        function = self._watched.get(name)
+        return [p for p in peers if not function or not function.host(p.host).has_paused(p.id)]
+
     def willing(self, name: str, able: list[Member], now: float) -> list[Member]:
         """Those that take the function. If none does, some must. Empty means that calls wait."""
         function = self._watched.get(name)
@@ -89,8 +98,7 @@ class Health:
             return able
         if self._awaits_second_host(function, now):
             return []
-        allowed = [peer for peer in able if not function.host(peer.host).set_aside]
-        if allowed:
+        if allowed := self.not_set_aside(name, able):
             function.stranded_since = math.inf
         else:
             function.stranded_since = min(function.stranded_since, now)
@@ -99,7 +107,7 @@ class Health:
             for peer in able:
                 self._judge(function, function.host(peer.host), set_aside=False)
             allowed = able
-        if running := [p for p in allowed if not function.host(p.host).has_paused(p.id)]:
+        if running := self.unpaused(name, allowed):
             return running
         for peer in allowed:
             self._resume(function.host(peer.host), [peer.id])
@@ -329,21 +337,24 @@ class Health:
         now: float,
     ) -> None:
         held: Counter[PeerId] = Counter()
+        sizes: dict[PeerId, Size] = {}
         for job, peer, calls in self._holders:
             state = self._ledger.jobs.get(job)
             if state and state.job and state.job.name == function.name:
                 held[peer] += calls
+                sizes[peer] = state.job.size
         lenders = [
             session.member
             for peer, session in present.items()
-            if session.card and held[peer] > session.card.workers
+            if (card := session.card) and peer in sizes
+            if held[peer] > min(card.workers, card.room.at_once(sizes[peer]))
             if function.host(session.member.host).sound
         ]
         lenders = [peer for peer in lenders if not function.host(peer.host).failing] or lenders
         for host in hosts:
-            paused = [present[peer] for peer in host.paused if host.has_paused(peer)]
-            if lenders and not any(held[session.member.id] for session in paused):
-                session = self._rng.choice(paused)
+            paused = [peer for peer in host.paused if host.has_paused(peer)]
+            if lenders and all(held[peer] <= host.paused[peer].old_calls for peer in paused):
+                session = present[self._rng.choice(paused)]
                 assert session.card
                 host.on_trial, host.trial_at = True, now + TRIAL_WAIT_S
                 lend = Lend(function.name, session.member, session.card.room)

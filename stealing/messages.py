@@ -167,6 +167,7 @@ class Paused:
 
     function: str
     number: int  # among this peer's pauses
+    old_calls: int = 0  # still running there, but they can no longer end the pause
 
 
 @dataclass(frozen=True, slots=True)

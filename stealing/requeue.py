@@ -157,18 +157,22 @@ class Requeuer:
 
         The range comes back marked, so that they do not steal it. With no peer left, it waits.
         """
-        job = orphan.job
+        job, health = orphan.job, self._health
+        allowed = health.not_set_aside(job.name, able)
+        able = allowed or able
         refusers = tuple(refused.peer for refused in state.refusals.get(orphan.start, ()))
         unable = {*refusers, *self._ledger.benched.get(job.id, ())}
         if untried := [peer for peer in able if peer.id not in unable]:
             orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
+            if refusers and allowed and not health.unpaused(job.name, able):
+                return replace(orphan, trial=True), able  # one call is no reason to resume them
         elif self.fitness.waits_for_arguments(job, now):
             return orphan, []
         else:  # each call is tried once more, so that only the bad ones fail, with their own error
-            proven = self._health.proven_hosts(job.name)
+            proven = health.proven_hosts(job.name)
             unproven = {peer.host for peer in able} - proven
             orphan, able = _keep_from_hosts(replace(orphan, last_try=True), able, unproven)
-        if not (able := self._health.willing(job.name, able, now)):
+        if not (able := health.willing(job.name, able, now)):
             self.fitness.explain(
                 (job.name, "hosts"),
                 f"calls of {job.name} keep failing on every host that could run them; they wait up "

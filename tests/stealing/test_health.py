@@ -227,3 +227,57 @@ def test_the_wait_for_an_able_peer_ends_even_if_no_seed_lives_that_long():
     array.time_limit_s = 15.0
     array.launch()
     assert failed(world) == {3}
+
+
+@pytest.mark.parametrize("call_s", [0.3, 30.0])
+def test_bad_arguments_do_not_bring_a_sick_host_back(call_s):
+    quirks = dict.fromkeys((3, 40, 80), Quirk.UNLOADABLE)
+    world = cluster(["a", "sick", "sick"], call_s=call_s, calls=120, job_calls=40, quirks=quirks)
+    world.finish(within_s=4000)
+    assert len(failed(world) - set(quirks)) <= 22
+    assert verdicts(world) == {"sick": True}
+
+
+def test_good_calls_of_a_benched_job_stay_away_from_a_host_that_is_set_aside():
+    quirks = dict.fromkeys(range(60, 80), Quirk.UNLOADABLE)
+    world = cluster(["a", "sick"], retries=0, quirks=quirks)
+    assert len(failed(world) - set(quirks)) <= 15
+    assert verdicts(world) == {"sick": True}
+
+
+def test_a_late_peer_does_not_take_a_slow_failure_for_a_sound_call():
+    world = cluster(["a", "a", "sick"], failing_s=2.0, call_s=4.0, calls=100)
+    world.run_until(lambda: verdicts(world) == {"sick": True}, step_s=0.1)
+    world.elements[2].evict()
+    world.start(host="sick")
+    world.run_until(lambda: world.ended or verdicts(world) != {"sick": True}, step_s=0.1)
+    assert verdicts(world) == {"sick": True}
+
+
+def test_a_long_call_does_not_keep_trials_from_the_idle_workers_beside_it():
+    world = cluster(["a", "b"], None, workers=2, calls=100, call_s=10.0)
+    world.run(5.0)
+    long_call = world.elements[1].peer.crew.queue.in_turn()[0].front().start
+    world.program.seconds[long_call] = 1000.0
+    world.run_until(lambda: long_call in world.record.by_call)
+    assert hosts_of(world, world.record.by_call[long_call]) == ["b"]
+    world.run(1.0)
+    world.sicken("b")
+    world.run(20.0)
+    world.sick.clear()
+    before = len(world.record.executions)
+    world.run(80.0)
+    assert hosts_of(world, world.record.executions[before:]).count("b") >= 4
+
+
+def test_trials_are_lent_by_a_peer_with_more_workers_than_calls():
+    world = World(Workload(calls=40, call_s=10.0, think_s=1.0, sizes=(Size(1, 1),)))
+    world.rooms, world.failing_s = (Room(64, 1), Room(1, 1)), AT_ONCE_S
+    world.start(host="a")
+    world.run(0.2)
+    world.sicken(world.start(host="b").host)
+    world.run(3.0)
+    world.sick.clear()
+    world.run(30.0)
+    sound = [each for each in world.record.executions if not each.raised]
+    assert "b" in hosts_of(world, sound)
