@@ -273,7 +273,7 @@ class Peer:
                 if not self.reporter.seed and not succession.seed:
                     self._custody.take_from_ledger(event.ledger)
             case LedgerRead():
-                succession.on_ledger_read(event, now)
+                succession.on_ledger_read(event)
             case StreamLost():
                 self._on_swim(self.membership.on_stream_lost(event, now), now)
                 self._lose_touch(event.peer, now)

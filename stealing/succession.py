@@ -102,7 +102,7 @@ class Succession:
             self._announce(Ended(read.claim.launch.id, read.claim.end))
         return reading
 
-    def on_ledger_read(self, read: LedgerRead, now: float) -> None:
+    def on_ledger_read(self, read: LedgerRead) -> None:
         """The term begins at the next poll, unless the same batch of events ends the script."""
         self._ledger_read = read
 
