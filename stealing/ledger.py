@@ -39,6 +39,7 @@ PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest
 WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
 MAX_WARNINGS = 32  # from one launch
 MAX_TIMED_FUNCTIONS = 1024
+LONG_RESULT_S = 1.0  # only quick calls share a result, so one that took this long holds a long call
 
 
 @dataclass(slots=True)
@@ -177,7 +178,7 @@ class Ledger:
         self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
         self._unwant(state, result.start, result.stop)
         if state.job and state.asked and result.outcome is Outcome.RETURNED:
-            self._time(state.job.name, result.seconds / (result.stop - result.start))
+            self._time(state.job.name, result)
         indices = range(result.start, result.stop)
         state.starts.on_done(indices)
         for index in indices if state.retries or state.refusals else ():
@@ -259,8 +260,10 @@ class Ledger:
             state = self.jobs[job] = JobState()
         return state
 
-    def _time(self, name: str, seconds: float) -> None:
-        longest_s = self.longest_call_s
+    def _time(self, name: str, result: Result) -> None:
+        longest_s, seconds = self.longest_call_s, result.seconds
+        if seconds < LONG_RESULT_S:
+            seconds /= result.stop - result.start
         if seconds > longest_s.get(name, -1.0):
             longest_s[name] = seconds
             if len(longest_s) > MAX_TIMED_FUNCTIONS:

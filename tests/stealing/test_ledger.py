@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
@@ -144,3 +146,11 @@ def test_script_deaths_count_only_without_progress_or_warning():
     assert folded(*terms(1, 5, False)).script_deaths == 3
     assert folded(*terms(1, 5, True)).script_deaths == 0
     assert folded(*terms(1, 5, False), A, *terms(5, 6, False)).script_deaths == 1
+
+
+def test_a_long_call_that_shares_its_result_with_quick_ones_counts_as_the_longest():
+    """That happens if it holds the GIL, since its worker then cannot send the others first."""
+    ledger = folded(A, replace(result(A, 0, 4), seconds=0.04))
+    assert ledger.longest_call_s == {A.name: 0.01}
+    ledger.apply(replace(result(A, 4, 12), seconds=30.0))
+    assert ledger.longest_call_s == {A.name: 30.0}
