@@ -33,7 +33,7 @@ from swimpool.stealing.slot import Slot
 
 TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
 REPLACE_STOPPED_S = 60.0  # if it strands calls; sooner would more often lose its progress
-MAX_HANDED_BACK = 256  # jobs that are remembered
+MAX_REMEMBERED_JOBS = 256
 
 
 class Crew:
@@ -54,7 +54,9 @@ class Crew:
         self._chunker = self.feeder.chunker
         self.benched = self._mishaps.benched
         self.breaker = self._mishaps.breaker
-        self._handed_back: deque[JobId] = deque(maxlen=MAX_HANDED_BACK)
+        self._handed_back: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)
+        self._copied: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)  # for a stopped worker
+        self.to_drop: list[Span] = []  # these have returned here, and may have a copy here too
         self.halting = 0  # how many `Halted` events are on their way
         self.hunger: Room | None = None  # what it could start, and has no calls for
         self.idle_since = math.inf  # it has held no call since
@@ -216,6 +218,8 @@ class Crew:
         if returned:
             self.breaker.on_success(done.job.name, now)
             self._reporter.add(result, now)
+            if done.job.id in self._copied:  # the seed tells only other peers to drop them
+                self.to_drop.append(done.span())
         else:
             self._mishaps.on_failure(done, result, now)
         if not slot.ranges and not self.queue.calls:
@@ -242,6 +246,7 @@ class Crew:
         self._unstage(slot)
         self._requeue(slot.pop_from(event.reached))
         self._requeue(list(slot.ranges))
+        self._copied.extend(begun.job.id for begun in slot.ranges)
         slot.stopped_at, slot.halted = now, bool(slot.chunks)
         slot.deadline = now + REPLACE_STOPPED_S
 

@@ -99,6 +99,8 @@ class Peer:
             self._stir(seed=False)
             if not self._departure:  # whatever evicts the peer may be what ends its calls
                 self.crew.handle(event, now)
+                while self.crew.to_drop:
+                    self._custody.on_order(m.Drop((self.crew.to_drop.pop(),)))
         else:
             self._stir()
             self._on_other(event, now)

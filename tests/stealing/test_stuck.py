@@ -7,7 +7,8 @@ import pytest
 from swimpool.sims import element as elements
 from swimpool.sims.record import Fate
 from swimpool.sims.worker import Worker
-from swimpool.sims.workload import Quirk
+from swimpool.sims.workload import Quirk, Workload
+from swimpool.sims.world import World
 from swimpool.stealing import io
 from swimpool.stealing.needs import Needs, Size
 from swimpool.stealing.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
@@ -88,6 +89,22 @@ def test_a_worker_that_wakes_in_a_call_that_is_done_is_replaced():
     world.run(2.0)
     assert execution.fate is Fate.INTERRUPTED
     assert len(world.seed.busy_workers) == 2
+    assert_finishes(world)
+
+
+@pytest.mark.parametrize("peers", [1, 2])
+def test_the_copy_of_a_briefly_stopped_call_ends_once_that_has_returned(peers):
+    world = World(Workload(calls=1, call_s=100.0, think_s=50.0), workers=2)
+    for _ in range(peers):
+        world.start()
+    world.run_until(lambda: any(element.busy_workers for element in world.living))
+    [worker] = [worker for element in world.living for worker in element.busy_workers]
+    world.run(90.0)
+    worker.stop()
+    world.run(2.0)
+    worker.wake()
+    world.run(10.0)
+    assert [each.fate for each in world.record.by_call[0]] == [Fate.FINISHED, Fate.INTERRUPTED]
     assert_finishes(world)
 
 
