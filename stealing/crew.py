@@ -221,7 +221,7 @@ class Crew:
             if done.job.id in self._copied:  # the seed tells only other peers to drop them
                 self.to_drop.append(done.span())
         else:
-            self._mishaps.on_failure(done, result, now)
+            self._mishaps.on_failure(done, result, now - slot.since, now)
         if not slot.ranges and not self.queue.calls:
             self._reporter.hurry()  # the script may be waiting for just this
 
@@ -271,7 +271,7 @@ class Crew:
                 result = self._result(
                     culprit, Outcome.TIMED_OUT, text.encode(), needs.timeout_s, now
                 )
-                self._mishaps.on_failure(culprit, result, now)
+                self._mishaps.on_failure(culprit, result, now - slot.since, now)
             else:
                 self._mishaps.on_crash(culprit, event.how, now - slot.since, now)
         self._requeue(slot.pop_from(0))

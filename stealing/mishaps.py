@@ -38,8 +38,9 @@ class Mishaps:
     def hand_back(self, held: Range, now: float) -> None:
         self._reporter.disown([held.held_by(self._me.id)], now)
 
-    def on_failure(self, failed: Range, result: Result, now: float) -> None:
-        self.breaker.on_failure(failed.job.name, result.seconds, now)
+    def on_failure(self, failed: Range, result: Result, seconds: float, now: float) -> None:
+        """The `seconds` include the worker's imports, as do the ages of the calls beside it."""
+        self.breaker.on_failure(failed.job.name, seconds, now)
         if failed.job.needs and failed.attempts < failed.job.needs.retries:
             self._count += 1
             retried = Retried(failed.span(), self._me.id, self._count, result.seconds)

@@ -8,6 +8,7 @@ import pytest
 
 from swimpool.sims.figures import measure
 from swimpool.sims.scheduler import Array
+from swimpool.sims.worker import Worker
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
 from swimpool.stealing import breaker
@@ -281,3 +282,16 @@ def test_trials_are_lent_by_a_peer_with_more_workers_than_calls():
     world.run(30.0)
     sound = [each for each in world.record.executions if not each.raised]
     assert "b" in hosts_of(world, sound)
+
+
+def test_a_worker_that_is_still_importing_does_not_vouch_for_its_host(monkeypatch):
+    run, warm = Worker.run, set()
+
+    def import_first(worker, chunk):
+        import_s = 0.0 if worker in warm else 3.0 + worker.order.worker / 10
+        warm.add(worker)
+        world.clock.after(import_s, run, worker, chunk)
+
+    monkeypatch.setattr(Worker, "run", import_first)
+    world = cluster(["a", "sick"], workers=8, calls=300)
+    assert len(failed(world)) <= 45
