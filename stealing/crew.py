@@ -249,6 +249,7 @@ class Crew:
         self._copied.extend(begun.job.id for begun in slot.ranges)
         slot.stopped_at, slot.halted = now, bool(slot.chunks)
         slot.deadline = now + REPLACE_STOPPED_S
+        self._tell_stopped(now)
 
     def _on_continued(self, slot: Slot, now: float) -> None:
         """Drops the copies that still wait here. If the calls are done, the seed will say so."""
@@ -258,6 +259,12 @@ class Crew:
         for begun in slot.ranges:
             self.queue.remove(begun.job.id, begun.start, begun.stop, begun.hop)
         self._reporter.moved([begun.held_by(self._out.me.id) for begun in slot.ranges], now)
+        self._tell_stopped(now)
+
+    def _tell_stopped(self, now: float) -> None:
+        """Or the seed would take their calls for running, and name this peer to no thief."""
+        stopped = sum(slot.stopped_at is not None for slot in self._slots.values())
+        self._reporter.tell_stopped(stopped, now)
 
     def _on_death(self, slot: Slot, event: WorkerDied, now: float) -> None:
         self._unstage(slot)

@@ -186,6 +186,7 @@ class Report:
     card: Card | None = None
     awaited: bool = False  # acknowledge it as soon as it is safe
     paused: tuple[Paused, ...] = ()  # all that is paused now
+    stopped: int = 0  # of its workers, now
 
 
 @dataclass(frozen=True, slots=True)

@@ -45,6 +45,7 @@ class Reporter:
         self._sent = self._received = self._safe = 0
         self._answered = 0
         self._paused: tuple[Paused, ...] = ()
+        self._stopped = 0
         self._sent_at = -math.inf
         self._urgent = self._awaited = False
         self._check_at = math.inf
@@ -91,6 +92,12 @@ class Reporter:
 
     def tell_paused(self, paused: Iterable[Paused], now: float) -> None:
         self._paused = tuple(paused)
+        if self.seed:
+            self._open_batch(now)
+            self._urgent = True
+
+    def tell_stopped(self, workers: int, now: float) -> None:
+        self._stopped = workers
         if self.seed:
             self._open_batch(now)
             self._urgent = True
@@ -188,6 +195,7 @@ class Reporter:
                 card if last else None,
                 self._awaited or self._unsafe_bytes > AWAITED_BYTES,
                 self._paused,
+                self._stopped,
             )
             self._out.send(self.seed, report)
             self._sent += 1
@@ -206,6 +214,12 @@ class Reporter:
                 self.spill(older_than=now - SPILL_WITHOUT_ACK_S)
             if now >= self._sent_at + PROBE_AFTER_S:
                 # An empty report shows the seed any gap, and brings a fresh ack.
-                probe = Report(self.session, self._sent, awaited=True, paused=self._paused)
+                probe = Report(
+                    self.session,
+                    self._sent,
+                    awaited=True,
+                    paused=self._paused,
+                    stopped=self._stopped,
+                )
                 self._out.send(self.seed, probe)
                 self._sent += 1

@@ -29,6 +29,7 @@ class Session:
     acked_at: float = -math.inf
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
+    stopped: int = 0  # of its workers
     card: Card | None = None
     ends_at: float = math.inf  # the peer's time limit
     lapsed_at: float | None = None  # when it was found dead
@@ -102,6 +103,7 @@ class Sessions:
             return None
         session.received += 1
         session.answered = max(session.answered, report.answered)
+        session.stopped = report.stopped
         if report.awaited:
             session.awaited = session.received
         if report.card:

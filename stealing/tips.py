@@ -93,7 +93,8 @@ class Tipster:
         for peer, calls in calls_by_peer.items():
             session = self._sessions.open.get(peer)
             if session and session.card and session.lapsed_at is None:
-                spare = calls - min(session.card.workers, session.card.room.at_once(size))
+                at_once = min(session.card.workers, session.card.room.at_once(size))
+                spare = calls - max(0, at_once - session.stopped)
                 if calls >= session.card.workers or (size.cpus * calls >= session.card.room.cpus):
                     self.discard(peer)  # it has woken since
                 loots = _loots(spare, evenly=peer == self._out.me.id and self._is_small)

@@ -10,7 +10,7 @@ from swimpool.sims.worker import Worker
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
 from swimpool.stealing import io
-from swimpool.stealing.needs import Needs, Size
+from swimpool.stealing.needs import Needs, Room, Size
 from swimpool.stealing.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
 from tests.sims.worlds import assert_finishes, followers, repeated_calls, working
 
@@ -65,6 +65,18 @@ def test_the_call_of_a_worker_that_never_wakes_runs_elsewhere(directory, on_the_
     assert_finishes(world)
     assert call in repeated_calls(world)
     assert seed_dies or repeated_calls(world) == {call}
+
+
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_the_one_other_peer_with_a_gpu_finds_the_call_of_a_stopped_worker(seed):
+    world = World(Workload(calls=2, call_s=10.0, sizes=(Size(gpus=1),)), seed=seed)
+    world.rooms = tuple(Room(1, int(place in (3, 9)), 1 << 30) for place in range(16))
+    for _ in world.rooms:
+        world.start()
+    world.run_until(lambda: any(element.busy_workers for element in world.living))
+    world.run(3.0)
+    next(worker for element in world.living for worker in element.busy_workers).stop()
+    world.finish(within_s=40)
 
 
 def test_a_lone_worker_that_wakes_goes_on_with_its_call_whatever_its_timeout():
