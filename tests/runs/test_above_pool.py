@@ -93,6 +93,23 @@ def test_by_hand_a_script_leaves_at_import_unless_it_would_be_a_new_launch(write
     assert not passes_import(farm)
 
 
+def test_by_hand_another_name_of_the_same_python_leaves_at_import_too(writer):
+    farm = writer
+    assert passes_import(farm)
+    other = "python3" if os.path.basename(sys.executable) == "python" else "python"
+    python = os.path.join(os.path.dirname(sys.executable), other)
+    assert farm.spawn(python, "sweep.py", SWIMPOOL_RUN=farm.run).wait() == 0
+    assert (farm.folder / "results.csv").read_text() == "1 2\n"
+
+
+def test_by_hand_a_script_that_leaves_only_at_pool_names_the_file_that_it_has_emptied(writer):
+    farm = writer
+    assert passes_import(farm)
+    assert passes_import(farm, PYTHONPATH=farm.folder / "elsewhere")
+    assert "the run has finished already" in farm.elements[-1].err
+    assert EMPTIES in farm.elements[-1].err
+
+
 def test_an_element_of_a_failed_launch_leaves_even_while_the_next_is_at_work(farm):
     farm.write("""
     note("here", "above")

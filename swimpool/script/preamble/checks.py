@@ -67,8 +67,10 @@ class Checks:
         self._look_for_twin()
 
     def on_dismissal(self) -> None:
-        """This element's script never got past `Pool()`, which matters if it has other input."""
+        """This element's script never got past `Pool()`, but has had its input and its files."""
         directory, run = self._directory, self._run
+        if run.launch is None and route.frames_to_pool():  # its user sees no seed's warning
+            self._warn_of_open_files()
         line = commandline.read(directory, run.launch) if directory and run.launch else None
         if directory and line and not line.has_our_arguments(self._element):
             ours, theirs = (

@@ -52,7 +52,7 @@ def program(element: Element | None) -> str:
 
 def setting() -> list[str]:
     """What decides which files the script imports."""
-    return [sys.executable, start.environment().get("PYTHONPATH", ""), start.first_folder]
+    return [sys.prefix, start.environment().get("PYTHONPATH", ""), start.first_folder]
 
 
 def write(directory: RunDirectory, launch: str, line: CommandLine) -> None:
