@@ -12,7 +12,7 @@ from swimpool.discovery.directory import RESERVED_NAMES, RunDirectory
 from swimpool.store.outputs import Staging
 
 MANIFEST = "manifest.json"
-EARLIER = "earlier"  # the folder beside it that takes an earlier launch's files
+EARLIER = "earlier"  # the folder beside it that takes the files which the output displaces
 MAX_NAMED = 3  # in a warning
 
 
@@ -56,7 +56,13 @@ def write_manifest(directory: RunDirectory, staging: Staging, earlier: Staging |
             os.makedirs(os.path.join(staging.folder, EARLIER, folder), 0o700, exist_ok=True)
         data = json.dumps(asdict(manifest)).encode()
         files.write_at(os.path.join(staging.folder, MANIFEST), data, 0, sync=False)
-        return list(_warnings(top, staging, names, manifest, before))
+        warnings = list(_warnings(top, staging, names, manifest, before))
+        if before and (saved := _save_users_files(top, staging, manifest, before, bool(earlier))):
+            warnings.append(
+                f"the output replaces {_some(saved)} in {top}, which you have made or changed. "
+                f"Your version goes to {os.path.join(staging.published, EARLIER)}."
+            )
+        return warnings
 
     files.make_folder(staging.folder)
     return files.patiently("list", staging.files, write)
@@ -81,6 +87,26 @@ def _compare(top: str, names: dict[str, list[int] | None], before: Manifest) -> 
         },
         sorted(ours - folders),
     )
+
+
+def _save_users_files(
+    top: str, staging: Staging, manifest: Manifest, before: Manifest, has_finished: bool
+) -> set[str]:
+    """Copies those that the output will replace, and returns their names."""
+    import shutil
+
+    names = {
+        name
+        for name in (*manifest.files, *(() if has_finished else ("stdout",)))
+        if signature(os.path.join(top, name)) not in (None, before.files.get(name))
+    }
+    for name in names:
+        copy = os.path.join(staging.folder, EARLIER, name)
+        os.makedirs(os.path.dirname(copy), 0o700, exist_ok=True)
+        if os.path.islink(copy):  # from a try that was cut short
+            os.unlink(copy)
+        shutil.copy2(os.path.join(top, name), copy, follow_symlinks=False)
+    return names
 
 
 def _warnings(

@@ -82,6 +82,18 @@ def test_only_the_earlier_launchs_untouched_files_are_moved_aside(run):
     assert "not written edited" in kept
 
 
+def test_a_file_that_the_user_has_made_or_changed_is_saved_before_it_is_replaced(run):
+    put(run.path, mine := {"tables/a": "mine", "stdout": "mine"})
+    outputs = {"tables/a": "new", "b": "new", "c": "new"}
+    for named in ("stdout, tables/a", "b"):
+        [warning] = run.finish(outputs)
+        aside = Path(run.staging.published, "earlier")
+        assert (content(run.path), content(aside)) == ({**outputs, "stdout": "out"}, mine)
+        assert f"replaces {named} in" in warning
+        assert str(aside) in warning
+        put(run.path, mine := {"b": "edited"})
+
+
 def test_a_later_launch_may_turn_its_file_into_a_folder_and_back(run):
     for files in ({"a": "1"}, {"a/b/\udcff\n": "2"}, {"a": "3"}):
         run.finish(files)
