@@ -7,6 +7,7 @@ import shlex
 import time
 from dataclasses import dataclass
 
+from swimpool import notices
 from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.gpus import GPUS_VARIABLE
@@ -19,6 +20,7 @@ from swimpool.launchers.variables import inherited
 from swimpool.process import say
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
 from swimpool.store import fresh
+from swimpool.store.terms import Terms
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,20 @@ class Plan:
         resuming.note(self.directory, self.launch, os.getcwd(), self.again)
         if self.is_fresh and not self.by_mdns:
             fresh.request(self.directory, self.launch)
+        elif self._has_new_steps():
+            notices.say(
+                "--setup or --wrapper is not as in this run's last launch, whose results are "
+                "reused all the same. If the change bears on them, stop the run and launch it "
+                "with --fresh."
+            )
+
+    def _has_new_steps(self) -> bool:
+        """If the last launch never had a seed, it has left no results."""
+        claim = None if self.by_mdns else Terms(self.directory).latest()
+        return claim is not None and any(
+            record.launch == claim.launch.id and record.steps != self.startup.steps
+            for record in records.read(self.directory)
+        )
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
         """Names those of these options that the user gave."""
@@ -127,8 +143,9 @@ class Plan:
         return self.record(array, job)
 
     def record(self, array: JobArray, job: str) -> records.Record:
+        folder, steps = os.getcwd(), self.startup.steps
         record = records.Record(
-            self.launch, self.on, job, time.time(), os.getcwd(), self.again, array, self.work
+            self.launch, self.on, job, time.time(), folder, self.again, array, self.work, steps
         )
         records.write(self.directory, record)
         return record

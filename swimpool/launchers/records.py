@@ -36,6 +36,7 @@ class Record:
     command: tuple[str, ...]  # resumes the run, if given in `folder`
     array: JobArray
     work: str = ""  # for `launch --sh`: what `note_work` would be given for its list, in hex
+    steps: tuple[str, ...] = ()  # see `Startup.steps`
 
 
 def path_of(directory: RunDirectory, name: str = "") -> str:
@@ -172,11 +173,11 @@ def _load(path: str) -> Record | None:
             data[name] for name in ("launch", "launcher", "job", "folder")
         ]
         command, work = tuple(data["command"]), data.get("work", "")
-        if not all(isinstance(text, str) for text in (*texts, *command, work)):
+        steps = tuple(data.get("steps", ()))
+        if not all(isinstance(text, str) for text in (*texts, *command, work, *steps)):
             return None
         array["options"] = tuple(array["options"])
-        return Record(
-            launch, launcher, job, float(data["time"]), folder, command, JobArray(**array), work
-        )
+        time = float(data["time"])
+        return Record(launch, launcher, job, time, folder, command, JobArray(**array), work, steps)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

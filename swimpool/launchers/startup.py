@@ -95,6 +95,11 @@ class Startup:
         return self.python or sys.executable
 
     @property
+    def steps(self) -> tuple[str, ...]:
+        """What comes before Python, and may decide which programs and libraries calls find."""
+        return tuple(filter(None, (*self.setup, self.wrapper)))
+
+    @property
     def is_plain(self) -> bool:
         """Whether elements see the same Python and packages as this process."""
         return self == Startup()

@@ -179,6 +179,21 @@ def test_a_setup_cannot_derail_the_steps_after_it(farm):
     assert [note.what for note in farm.notes()] == [str(["with 0 arguments", str(farm.folder)])]
 
 
+def test_a_launch_that_would_reuse_the_results_of_another_setup_says_so(farm):
+    farm.write("print(swimpool.Pool().submit(abs, -1).result())")
+    warned = [
+        "--setup or --wrapper is not as" in here(farm, "--run", farm.run, *words, "sweep.py").err
+        for words in (
+            ("--setup", "false"),
+            ("--setup", "TOOL=1"),
+            ("--setup", "TOOL=1"),
+            ("--setup", "TOOL=2"),
+            ("--setup", "TOOL=3", "--fresh"),
+        )
+    ]
+    assert warned == [False, False, False, True, False]
+
+
 def test_the_time_that_the_setup_took_is_not_left(farm):
     farm.write(FACTS + "import probe; probe.note(time_left_s(element))", prelude="")
     began = time.time()
