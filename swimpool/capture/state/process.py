@@ -4,11 +4,12 @@ Every element runs the code above `Pool()` itself, and its workers inherit the e
 folder that it leaves. So of these two, only what the script has changed since is sent.
 """
 
+import functools
 import os
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from swimpool import notices
 from swimpool.capture.state import settings
@@ -19,6 +20,7 @@ Values: TypeAlias = settings.Values
 ARGUMENTS = "@argv"
 FOLDER = "@folder"
 VARIABLE = "@$"  # and then its name; the value is None if it has been unset
+MAX_PATH_BYTES = 4096
 
 # What the scheduler or the peer has set for this element or this worker.
 _ELEMENTS_OWN = ("TMPDIR", "TMP", "TEMP")
@@ -121,10 +123,20 @@ class Baseline:
 
 
 def _folder() -> str:
-    try:
-        return os.getcwd()
-    except OSError:  # it has been deleted
-        return ""
+    """Empty if it has been deleted."""
+    getcwd, buffer_type = _getcwd()
+    buffer = buffer_type()
+    return os.fsdecode(getcwd(buffer, MAX_PATH_BYTES) or b"")
+
+
+@functools.cache
+def _getcwd() -> tuple[Any, Any]:
+    """`os.getcwd` gives up the GIL, and a switch of threads would slow each `submit` by a fifth."""
+    import ctypes
+
+    getcwd = ctypes.PyDLL(None).getcwd
+    getcwd.argtypes, getcwd.restype = (ctypes.c_char_p, ctypes.c_size_t), ctypes.c_char_p
+    return getcwd, ctypes.c_char * MAX_PATH_BYTES
 
 
 def _set_variable(name: str, value: str | None) -> None:
