@@ -78,7 +78,10 @@ class Fitness:
     def verdict(self, job: Job, now: float) -> Failure | None:
         """For a job that no live peer can run. None means that it waits, and the log says why."""
         if roomy := self._with_room(job.size, now):
-            return self._on_unloadable(job, self._ledger.benched[job.function][roomy[0].id], now)
+            benched = self._ledger.benched[job.function]
+            if self._out.me.id not in benched and self._config.room.holds(job.size):
+                return self._on_too_long(job, now)  # a new element like this one could run it
+            return self._on_unloadable(job, benched[roomy[0].id], now)
         if self.lacks_only_time(job, now):
             return self._on_too_long(job, now)
         size = job.size

@@ -45,7 +45,7 @@ class Seed:
         self._desk = desk
         self.journal = journal
         self.ledger = ledger = journal.ledger
-        self.sessions = Sessions(out, membership, office, now)
+        self.sessions = Sessions(out, membership, office, config.time_limit_s, now)
         self.recovery = Recovery(out, membership, ledger, office.term)
         self.health = Health(out, journal, self.sessions, self.recovery.holders, rng, now)
         self.requeuer = Requeuer(

@@ -12,6 +12,7 @@ from swimpool.stealing.messages import Ack, Card, Office, Report, RollCall
 ROLL_CALL_S = 2.0  # how long a new seed waits to hear what everyone holds
 ROLL_CALL_PER_PEER_S = 0.01  # each may need a handshake
 ROLL_CALL_MIN_S = 0.1  # a seed that has only just started is still meeting the others
+WAITS_PER_LIFE = 4
 CALL_AGAIN_S = 3.0
 ACK_EVERY_S = 0.5  # unless one is awaited; more often only frees a little memory sooner
 ACK_ANYWAY_S = 1.0  # while nothing becomes safe
@@ -36,8 +37,12 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, out: Outbox, membership: Membership, office: Office, now: float) -> None:
+    def __init__(
+        self, out: Outbox, membership: Membership, office: Office, life_s: float, now: float
+    ) -> None:
+        """`life_s` is the time limit with which this peer started."""
         self._out = out
+        self._longest_wait_s = life_s / WAITS_PER_LIFE
         self._membership = membership
         self.office = office
         self.open: dict[PeerId, Session] = {}
@@ -63,9 +68,8 @@ class Sessions:
         return self._counted[1]
 
     def wait_ends_at(self, since: float, wait_s: float) -> float:
-        """A wait for other peers begins anew under each seed, so it must end within this one."""
-        mine = self.open.get(self._out.me.id)
-        return since + min(wait_s, (mine.ends_at - since) / 2 if mine else math.inf)
+        """A wait for other peers begins anew under each seed, so it must fit into a usual term."""
+        return since + min(wait_s, self._longest_wait_s)
 
     def call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):

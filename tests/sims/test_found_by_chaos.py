@@ -1,8 +1,11 @@
 """Bugs that the soak has found. They are scripted, since a seed's run changes with the core."""
 
+import pytest
+
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
 from swimpool.stealing.io import LedgerRead
+from swimpool.stealing.needs import Needs, Size
 from tests.sims.worlds import answers, assert_finishes, working
 
 
@@ -61,3 +64,16 @@ def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
     world.start()
     world.finish()
     assert "under 5 seeds in a row" in world.audit.end.reason
+
+
+@pytest.mark.parametrize("call_s", [2.0, 60.0])
+def test_a_seed_near_its_time_limit_does_not_fail_calls_that_a_newcomer_cannot_load(call_s):
+    needs = Needs(size=Size(duration_s=call_s))
+    world = World(Workload(calls=int(200 / call_s), call_s=call_s, spread=0.0, needs=needs))
+    world.start(time_limit_s=100.0)
+    world.run(30)
+    world.start().can_load = False
+    world.run(75)
+    world.start()
+    assert_finishes(world)
+    assert None not in answers(world).values()
