@@ -10,7 +10,8 @@ TESTS :=
 NEWEST := 3.15
 
 BIN := $(abspath $(VENV))/bin
-RUN := PATH="$(BIN):$$PATH"
+# Without cached bytecode, each of a run's many processes would compile swimpool anew.
+RUN := PATH="$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE=
 
 .PHONY: help demo test test-science test-newest test-rigs lint bench soak clean always
 

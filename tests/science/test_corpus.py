@@ -73,7 +73,6 @@ def output_of(element):
     return element.out
 
 
-@pytest.mark.timeout(400)
 def test_the_answer_is_the_serial_one_and_a_takeover_repeats_one_call(copies):
     serial, private, shared = copies
     alone = private.start_counted(SWIMPOOL_RUN=None, SWIMPOOL_MAX_WORKERS=2)
