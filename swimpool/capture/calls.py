@@ -19,7 +19,7 @@ ROW_OVERHEAD_BYTES = 8
 Subject = Callable[[], dict[str, object]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # not frozen, which would slow each `submit`
 class Block:
     """Calls of one function. In a private run its keys are empty."""
 

@@ -49,7 +49,7 @@ class Replay:
         """None means that `learn` must first be told the known calls of the block's function."""
         key = block.function_key
         self._divergence.outline(name, block, self._untouched.values())
-        if self._next_id(block) in self._untouched:
+        if self._untouched and self._next_id(block) in self._untouched:
             return self._whole(name, block, needs)
         if self._left[key] and key not in self._calls:
             return None
