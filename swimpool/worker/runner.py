@@ -99,11 +99,12 @@ class Runner:
         except CannotLoad as error:
             self._skip(stop - start, True, error.body)
             return
-        with self._lock:
-            refusal = self._refusal()
-        if refusal:
-            self._skip(stop - start, True, refusal)
-            return
+        if (observer := self._loader.mirror.observer) and observer.has_news:
+            with self._lock:
+                refusal = self._refusal()
+            if refusal:
+                self._skip(stop - start, True, refusal)
+                return
         if timed:
             self._tell(Loaded())
             self.flush()

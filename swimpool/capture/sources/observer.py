@@ -52,14 +52,14 @@ class Observer:
         self._modules_seen: set[str] = set()
         self._modules_counted = 0
         self._auditing = False
-        self._has_news = False
+        self.has_news = False
 
     def begin(self, function: Covered) -> None:
         """A chunk of calls begins."""
         self._began_at = time.time()
         if function is not self.function:
             self.function = function
-            self._has_news = True
+            self.has_news = True
             if ANY_FILE in function.modules and not self._auditing:
                 self._auditing = True
                 sys.addaudithook(self._audit)
@@ -73,14 +73,14 @@ class Observer:
             self._read_by.setdefault(source.module, []).extend(map(self.files.file, read))
             if source.module not in self.function.modules:
                 self._unforeseen.add(source.module)
-            self._has_news = True
+            self.has_news = True
 
     def on_arguments_read(self, module: str) -> None:
         if module == "__main__":
             self._on_use(self.files.arguments)
         elif self.files.arguments not in self._read_by.setdefault(module, []):
             self._read_by[module].append(self.files.arguments)  # it may keep what it has read
-            self._has_news = True
+            self.has_news = True
 
     def on_class(self, name: str, key: bytes) -> None:
         self._on_use(Dependency(Kind.CLASS, name, key))
@@ -89,7 +89,7 @@ class Observer:
         """For what the present function alone depends on."""
         if dependency not in self.function.used:
             self.function.used.add(dependency)
-            self._has_news = True
+            self.has_news = True
 
     def report(self) -> tuple[bytes, bytes] | None:
         """An entry for the ledger, if the present function has new dependencies.
@@ -97,10 +97,10 @@ class Observer:
         Raises ImportError if one of them is not the launch's version.
         """
         self.look()
-        if not self._has_news:
+        if not self.has_news:
             return None
         new = self._dependencies() - self.function.reported
-        self._has_news = False
+        self.has_news = False
         self.function.reported |= new
         return pack_record(self.function.key, new) if new else None
 
@@ -147,7 +147,7 @@ class Observer:
     def _note(self, found: Dependency) -> None:
         if len(self._found) < MAX_DEPENDENCIES:
             self._found[found[:2]] = found
-            self._has_news = True
+            self.has_news = True
         else:
             notices.warn(
                 f"calls load more than {MAX_DEPENDENCIES:,} libraries of the project, and a change "
@@ -184,7 +184,7 @@ class Observer:
             )
         if found not in self._run and len(self._run) < MAX_DEPENDENCIES:
             self._run.add(found)
-            self._has_news = True
+            self.has_news = True
 
 
 def _is_installed(spec: ModuleSpec) -> bool:
@@ -196,21 +196,27 @@ class _NativeLibraries:
 
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
-        self._size: object = None
-        self._status = (
-            os.open("/proc/self/status", os.O_RDONLY) if sys.platform == "linux" else None
-        )
+        self._last: dict[str, object] = {}
+        names = ("statm", "status") if sys.platform == "linux" else ()
+        self._files = {name: os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names}
 
     def new(self) -> list[str]:
-        if self._status is None:
+        """It is asked after every call, so it goes from the cheapest sign to the dearest."""
+        if not self._files:
             return []
-        size = os.pread(self._status, 4096, 0).partition(b"VmLib:")[2].partition(b"\n")[0]
-        if size and size == self._size:  # which is much quicker to ask for
+        pages = os.pread(self._files["statm"], 256, 0).split()
+        if self._is_as_before("all but data", int(pages[0]) - int(pages[5])):
             return []
-        self._size = size
+        status = os.pread(self._files["status"], 4096, 0)
+        if self._is_as_before("code", status.partition(b"VmLib:")[2].partition(b"\n")[0]):
+            return []
         rows = (
             line.split(None, 5) for line in (imports.read("/proc/self/maps") or b"").splitlines()
         )
         paths = {row[5] for row in rows if len(row) == 6 and b"x" in row[1]} - self._seen
         self._seen |= paths
         return [os.fsdecode(path) for path in sorted(paths) if os.path.isfile(path)]
+
+    def _is_as_before(self, what: str, size: object) -> bool:
+        before, self._last[what] = self._last.get(what), size
+        return bool(size) and size == before
