@@ -17,8 +17,9 @@ from tests.launchers.conftest import directory_at, state, wait_for_state
 
 
 @pytest.fixture
-def launch(cluster, farm):
+def launch(cluster, farm, monkeypatch):
     """Submits an array that stays pending."""
+    monkeypatch.chdir(farm.folder)  # by which the cluster knows the elements that it must end
 
     def launch(on, line):
         cluster.install(on)
@@ -26,7 +27,7 @@ def launch(cluster, farm):
             cluster.program(name, (cluster.desk / "bsub").read_text().replace(" bsub", f" {name}"))
         (cluster.desk / "hold").touch()
         words = ["launch", "--on", on, "--run", str(farm.run), *shlex.split(line)]
-        return CliRunner().invoke(main, [*words, str(farm.write('hold("never")'))])
+        return CliRunner().invoke(main, [*words, str(farm.write('note(""); hold("never")'))])
 
     return launch
 
@@ -93,6 +94,7 @@ def test_torque_counts_and_cancels_the_subjobs_that_it_has_yet_to_make(launch, c
     (cluster.desk / "hold").unlink()
     directory = directory_at(farm.run)
     wait_for_state(directory, (999, 1))
+    farm.wait_for_notes(1)
     records.cancel_pending(directory)
     [job] = json.loads((cluster.desk / "jobs").read_text()).values()
     assert list(job["states"].values()) == ["running"] + ["done"] * 999
