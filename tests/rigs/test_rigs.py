@@ -115,21 +115,35 @@ def test_grid_engine_arrays_and_plain_jobs_are_told_apart(probe):
     sh(sys.executable, "-c", "import ctypes, os; ctypes.CDLL(os.environ['DRMAA_LIBRARY_PATH'])")
 
 
+def condor_submit(probe, *lines):
+    program = [f"executable = {sys.executable}", "transfer_executable = false"]
+    program += [f"arguments = {' '.join(probe.command[1:])}"]
+    Path("job.sub").write_text("\n".join([*program, *lines]))
+    return sh("condor_submit", "-terse", "job.sub").partition(".")[0] + "-node1"
+
+
 @in_rig("htcondor")
 def test_htcondor_clusters_and_single_jobs_are_told_apart(probe):
-    def submit(*lines):
-        program = [f"executable = {sys.executable}", "transfer_executable = false"]
-        program += [f"arguments = {' '.join(probe.command[1:])}"]
-        Path("job.sub").write_text("\n".join([*program, *lines]))
-        return sh("condor_submit", "-terse", "job.sub").partition(".")[0] + "-node1"
-
     assert os.geteuid() != 0
     fields = ("scheduler", "launch", "label", "cpus")
-    for option in ("", "should_transfer_files = yes", "max_materialize = 1"):
-        job = submit("request_cpus = 2", option, "queue 2")
-        assert probe.take(2, *fields) == [("htcondor", job, index, 2) for index in "01"], option
-    submit("queue")
+    # The smallest job comes first, since a job can inherit the slot of a larger one.
+    condor_submit(probe, "queue")
     assert probe.take(1, *fields) == [("htcondor", None, "", 1)]
+    for option in ("", "should_transfer_files = yes", "max_materialize = 1"):
+        job = condor_submit(probe, "request_cpus = 2", option, "queue 2")
+        assert probe.take(2, *fields) == [("htcondor", job, index, 2) for index in "01"], option
+
+
+@in_rig("htcondor", RIG_CPUS="2")
+def test_an_htcondor_job_that_inherits_a_larger_slot_uses_all_of_it(probe):
+    first = ["executable = /bin/sh", "transfer_executable = false", "request_cpus = 2"]
+    first += ["arguments = \"-c 'touch began; until test -e go; do sleep 0.1; done'\"", "queue"]
+    Path("first.sub").write_text("\n".join(first))
+    sh("condor_submit", "first.sub")
+    wait_until(Path("began").exists, "the job that takes both CPUs")
+    condor_submit(probe, "request_cpus = 1", "queue")
+    Path("go").touch()
+    assert probe.take(1, "cpus") == [(2,)]
 
 
 @in_rig("sshd")
