@@ -20,11 +20,11 @@ import psutil
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.mdns import Mdns
 from swimpool.p2p.swim.settings import Settings, suspicion_timeout_s
 from swimpool.p2p.wire import Member
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.summary import read_summary
 from tests.clusters.hosts import on, sh
 from tests.clusters.scratch import scratch_farm

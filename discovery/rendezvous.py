@@ -7,11 +7,11 @@ import random
 import zlib
 from dataclasses import dataclass, replace
 
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import CONTACTS, MeetingPlace
-from swimpool.discovery.records import frame, read_record
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member, PeerId
+from swimpool.store.directory import RunDirectory
+from swimpool.store.records import frame, read_record
 
 MAX_ENTRY_BYTES = 64 << 10
 

@@ -13,11 +13,12 @@ from swimpool.sims.history import history
 from swimpool.sims.record import Execution, Fate, Leaving, Life, unpack_tokens
 from swimpool.sims.rooms import check_verdict
 from swimpool.sims.worker import CANNOT_LOAD
-from swimpool.stealing.entries import Entry, Outcome, Result
-from swimpool.stealing.io import Exit
-from swimpool.stealing.messages import Ack, Copy, Office, Range, Report
-from swimpool.stealing.requests import Accepted
-from swimpool.stealing.terms import Claim, End, Ending, Parting
+from swimpool.stealing.claims import Claim, End, Ending, ExitReason
+from swimpool.stealing.ledger.entries import Entry, Outcome, Result
+from swimpool.stealing.ledger.state import Accepted
+from swimpool.stealing.protocol.effects import Exit
+from swimpool.stealing.protocol.messages import Ack, Copy, Leadership, Report
+from swimpool.stealing.protocol.ranges import Range
 
 if TYPE_CHECKING:
     from swimpool.sims.element import Element
@@ -42,7 +43,7 @@ class _Unsafe:
 
     number: int
     calls: list[int]
-    office: Office | None  # when it arrived
+    office: Leadership | None  # when it arrived
 
 
 class Audit:
@@ -240,9 +241,9 @@ class Audit:
             self.published = claim.end.output_term
 
     def on_exit(self, element: Element, exit: Exit) -> None:
-        if exit.parting is Parting.EVICTED:
+        if exit.parting is ExitReason.EVICTED:
             return
-        here, on_disk = exit.parting is Parting.ENDED_HERE, self._world.on_disk
+        here, on_disk = exit.parting is ExitReason.ENDED_HERE, self._world.on_disk
         if exit.end and not on_disk and (here or exit.end.how is Ending.FAILED):
             self._on_end(element, exit.end)
         if (
@@ -294,6 +295,6 @@ def _left_no_word(seed: Element) -> bool:
     return not seed.alive and seed.ledger_lane.busy
 
 
-def _office(element: Element) -> Office | None:
+def _office(element: Element) -> Leadership | None:
     seed = element.peer.succession.seed if element.peer else None
     return seed.office if seed else None

@@ -12,10 +12,19 @@ from typing import TYPE_CHECKING, TypeAlias
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.sims.clock import Clock
-from swimpool.stealing import io
-from swimpool.stealing.entries import Entry
-from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.terms import Claim
+from swimpool.stealing.claims import Claim
+from swimpool.stealing.ledger.entries import Entry
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.effects import (
+    Append,
+    ClaimTerm,
+    DiskEffect,
+    ReadLedger,
+    ReadTerm,
+    ReleaseLease,
+    Spill,
+)
+from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
 
 if TYPE_CHECKING:
     from swimpool.sims.audit import Audit
@@ -24,7 +33,7 @@ if TYPE_CHECKING:
 CONTACTS = 3
 LOOK_AGAIN_S = 0.25  # for a file that must exist, but cannot be seen yet
 
-Operation: TypeAlias = io.DiskEffect | WantContacts
+Operation: TypeAlias = DiskEffect | WantContacts
 
 
 @dataclass(slots=True, eq=False)
@@ -70,42 +79,42 @@ class RunDirectory:
         """What a reader that sees every file would find."""
         return _fold(self._reading_order(list(self._spills.values())), launch)
 
-    def perform(self, me: Member, operation: Operation) -> io.Event | bool:
+    def perform(self, me: Member, operation: Operation) -> Event | bool:
         """Returns the answer, True if there is none, or False if it must be tried again."""
         match operation:
-            case io.ReadTerm():
+            case ReadTerm():
                 self._leases[me.id].renewals += operation.renew
                 return self._read_term(me, 0)
-            case io.ClaimTerm(claim):
+            case ClaimTerm(claim):
                 if claim.term > len(self.claims):
                     self._audit.on_claim(claim, self.claims)
                     self.claims.append(claim)
                     self._claim_files.append(self._create(me))
                 return self._read_term(me, claim.term)
-            case io.ReleaseLease(term):
+            case ReleaseLease(term):
                 self._leases[me.id].released_term = term
-            case io.ReadLedger():
+            case ReadLedger():
                 return self._read_ledger(me, operation)
-            case io.Append() | io.Spill():
+            case Append() | Spill():
                 self._write(me, operation, len(operation.entries))
-                return io.Synced(operation.term) if isinstance(operation, io.Append) else True
+                return Synced(operation.term) if isinstance(operation, Append) else True
             case WantContacts():
                 drawn = self._rng.sample(self._rendezvous, min(CONTACTS + 1, len(self._rendezvous)))
                 seen = [e.member for e in drawn if e.member != me and self._sees(me, e.file)]
-                return io.Contacts(tuple(seen[:CONTACTS]))
+                return Contacts(tuple(seen[:CONTACTS]))
         return True
 
-    def tear(self, me: Member, operation: io.Append | io.Spill) -> None:
+    def tear(self, me: Member, operation: Append | Spill) -> None:
         self._write(me, operation, self._rng.randint(0, len(operation.entries)))
 
-    def _write(self, me: Member, operation: io.Append | io.Spill, count: int) -> None:
-        if isinstance(operation, io.Append):
+    def _write(self, me: Member, operation: Append | Spill, count: int) -> None:
+        if isinstance(operation, Append):
             self._audit.on_append(me, self.claims[operation.term - 1])
             file = self._terms[operation.term]
         else:
             file = self._spills.setdefault(me.id, self._create(me, operation.launch))
         file.entries += operation.entries[:count]
-        self._audit.on_stored(operation.entries[:count], by_seed=isinstance(operation, io.Append))
+        self._audit.on_stored(operation.entries[:count], by_seed=isinstance(operation, Append))
 
     def _create(self, me: Member, launch: str = "") -> _File:
         return _File(self._clock.now, {me.host: 0.0}, launch)
@@ -117,27 +126,27 @@ class RunDirectory:
             file.visible_at[me.host] = file.created_at + self.stale_s * self._rng.random() ** 3
         return self._clock.now >= file.visible_at[me.host]
 
-    def _read_term(self, me: Member, at_least: int) -> io.TermRead | bool:
+    def _read_term(self, me: Member, at_least: int) -> TermRead | bool:
         term = len(self.claims)
         while term and not self._sees(me, self._claim_files[term - 1]):
             term -= 1
         if term < at_least:
             return False
         if not term:
-            return io.TermRead(None)
+            return TermRead(None)
         claim = self.claims[term - 1]
         lease = self._leases[claim.seed.id]
         self._audit.on_term_read(claim)
-        return io.TermRead(claim, lease.renewals, lease.released_term >= term)
+        return TermRead(claim, lease.renewals, lease.released_term >= term)
 
-    def _read_ledger(self, me: Member, request: io.ReadLedger) -> io.LedgerRead | bool:
+    def _read_ledger(self, me: Member, request: ReadLedger) -> LedgerRead | bool:
         if not all(self._sees(me, file) for file in self._terms.values()):
             return False  # their names follow from the claims; those of spill files do not
         order = self._reading_order([f for f in self._spills.values() if self._sees(me, f)])
         if request.term:
             file = self._terms[request.term] = self._create(me, request.launch)
             file.basis = order
-        return io.LedgerRead(request.term, _fold(order, request.launch))
+        return LedgerRead(request.term, _fold(order, request.launch))
 
     def _reading_order(self, spills: list[_File]) -> list[tuple[_File, int]]:
         """What the last seed read, then what it wrote, and only then what came late."""
@@ -188,7 +197,7 @@ class Lane:
         """The process has died, perhaps half way through a write."""
         if self._queue and not self._performed and not self.hung:
             operation = self._queue[0]
-            if isinstance(operation, io.Append | io.Spill):
+            if isinstance(operation, Append | Spill):
                 self._directory.tear(self._element.member, operation)
 
     def _perform(self) -> None:
@@ -203,7 +212,7 @@ class Lane:
             self._performed = True
             time.after(directory.delay_s() / 2, self._return, answer)
 
-    def _return(self, answer: io.Event | bool) -> None:
+    def _return(self, answer: Event | bool) -> None:
         if self.hung:  # after the server has done its part
             self._blocked = partial(self._return, answer)
             return

@@ -16,10 +16,25 @@ from swimpool.sims.network import Port
 from swimpool.sims.record import Fate, Leaving, Life, Transfer
 from swimpool.sims.script import Script
 from swimpool.sims.worker import Worker
-from swimpool.stealing import io
 from swimpool.stealing.config import Config
-from swimpool.stealing.messages import Grant, Steal
 from swimpool.stealing.peer import Peer
+from swimpool.stealing.protocol.effects import (
+    Append,
+    ClaimTerm,
+    Effect,
+    Exit,
+    Halt,
+    KillWorker,
+    ReadLedger,
+    ReadTerm,
+    ReleaseLease,
+    RunChunk,
+    Say,
+    Spill,
+    StartWorker,
+)
+from swimpool.stealing.protocol.events import Event, Evicted
+from swimpool.stealing.protocol.messages import Grant, Steal
 
 if TYPE_CHECKING:
     from swimpool.sims.world import World
@@ -44,7 +59,7 @@ class Element:
         self.script = Script(self)
         self.can_load = True
         self.stopped = False
-        self.exit: io.Exit | None = None
+        self.exit: Exit | None = None
         self.lease_lane = Lane(self, world.directory)
         self.ledger_lane = Lane(self, world.directory)
         rng = Random(world.rng.getrandbits(64))
@@ -52,7 +67,7 @@ class Element:
         self.is_seed = False
         self._clock = world.clock
         self._workers: dict[int, Worker] = {}
-        self._backlog: list[io.Event] = []
+        self._backlog: list[Event] = []
         self._thieves: list[bytes] = []  # whose steals are being answered
         self._timer_at = math.inf
         self._polled_at, self._polls = 0.0, 0
@@ -69,7 +84,7 @@ class Element:
     def busy_workers(self) -> list[Worker]:
         return [worker for worker in self._workers.values() if worker.running]
 
-    def deliver(self, event: io.Event) -> None:
+    def deliver(self, event: Event) -> None:
         peer = self.peer
         if peer is None:
             return
@@ -84,7 +99,7 @@ class Element:
             self._handle(peer, event)
             self._poll(peer)
 
-    def deliver_all(self, events: Iterable[io.Event]) -> None:
+    def deliver_all(self, events: Iterable[Event]) -> None:
         """Hands over what one read brings, with one poll at the end."""
         if peer := self.peer:
             for event in events:
@@ -107,7 +122,7 @@ class Element:
             self.life.leaving = Leaving.EVICTED if warned else Leaving.SCRIPT_DIED
             self.script.dead = True
             self.world.record.on_down(self.life)
-            self.deliver(io.Evicted(warned))
+            self.deliver(Evicted(warned))
 
     def stop(self) -> None:
         if self.alive and not self.stopped:
@@ -140,7 +155,7 @@ class Element:
         backlog, self._backlog = self._backlog, []
         self.deliver_all(backlog)
 
-    def _handle(self, peer: Peer, event: io.Event) -> None:
+    def _handle(self, peer: Peer, event: Event) -> None:
         if type(event) is Received:
             if type(event.message) is Steal:
                 self._thieves.append(event.sender.id)
@@ -186,7 +201,7 @@ class Element:
                 world.network.send_datagram(self, world.by_id[effect.to.id], effect.message)
             elif type(effect) is Send:
                 self._send(world.by_id[effect.to.id], effect.message)
-            elif type(effect) is io.Halt:
+            elif type(effect) is Halt:
                 halted.append(self._workers[effect.worker].halt())
             else:
                 self._carry_out(effect)
@@ -209,23 +224,23 @@ class Element:
             )
         world.network.send(self, to, message)
 
-    def _carry_out(self, effect: io.Effect) -> None:
+    def _carry_out(self, effect: Effect) -> None:
         match effect:
-            case io.RunChunk():
+            case RunChunk():
                 self._workers[effect.worker].run(effect)
-            case io.StartWorker():
+            case StartWorker():
                 self._workers[effect.worker] = Worker(self, effect)
-            case io.KillWorker(number):
+            case KillWorker(number):
                 self._workers[number].die("was killed by SIGKILL", Fate.INTERRUPTED)
-            case io.Append() | io.Spill() | io.ReadLedger():
+            case Append() | Spill() | ReadLedger():
                 self.ledger_lane.add(effect)
             case WantContacts() if not self.world.on_disk:
                 self.world.browse(self)
-            case io.ReadTerm() | io.ClaimTerm() | io.ReleaseLease() | WantContacts():
+            case ReadTerm() | ClaimTerm() | ReleaseLease() | WantContacts():
                 self.lease_lane.add(effect)
-            case io.Say():
+            case Say():
                 pass
-            case io.Exit():
+            case Exit():
                 self.exit = effect
                 self._end_life(Leaving.EXITED)
                 self.world.audit.on_exit(self, effect)

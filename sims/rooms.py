@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from swimpool.sims.workload import Quirk
-from swimpool.stealing.entries import Outcome, Result
+from swimpool.stealing.ledger.entries import Outcome, Result
 
 if TYPE_CHECKING:
     from swimpool.sims.element import Element

@@ -11,7 +11,7 @@ from swimpool.sims.scheduler import Array
 from swimpool.sims.spec import Spec
 from swimpool.sims.workload import MAX_JOB_CALLS, Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing.needs import Needs, Room, Size
+from swimpool.stealing.resources import Capacity, Needs, Size
 
 DEFAULT_PEERS = 16
 DEFAULT_CALLS_PER_WORKER = 20
@@ -20,7 +20,12 @@ DEFAULT_SPREAD = 0.2
 LIFETIME_CALLS = 30
 CHAOS_PEERS = (3, 50)
 GIB = 1 << 30
-ROOMS = (Room(8, 2, 32 * GIB), Room(1, 0, 2 * GIB), Room(4, 0, 8 * GIB), Room(2, 1, 16 * GIB))
+ROOMS = (
+    Capacity(8, 2, 32 * GIB),
+    Capacity(1, 0, 2 * GIB),
+    Capacity(4, 0, 8 * GIB),
+    Capacity(2, 1, 16 * GIB),
+)
 SIZES = (Size(), Size(8), Size(), Size(1, 1), Size(2, 0, 6 * GIB), Size(), Size(2, 2, 20 * GIB))
 
 T = TypeVar("T")

@@ -7,9 +7,18 @@ from collections import deque
 from typing import TYPE_CHECKING
 
 from swimpool.sims.worker import PIPE_S
-from swimpool.stealing.entries import Span
-from swimpool.stealing.requests import Answer, Cancel, Deliver, Finish, Lead, Reply, Request, Submit
-from swimpool.stealing.terms import Ending
+from swimpool.stealing.claims import Ending
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.protocol.client import (
+    Answer,
+    Cancel,
+    Deliver,
+    Finish,
+    Lead,
+    Reply,
+    Request,
+    Submit,
+)
 
 if TYPE_CHECKING:
     from swimpool.sims.element import Element

@@ -9,10 +9,20 @@ from typing import TYPE_CHECKING
 from swimpool.sims.record import Execution, Fate, pack_tokens
 from swimpool.sims.rooms import check_room
 from swimpool.sims.workload import Quirk
-from swimpool.stealing import io
-from swimpool.stealing.entries import Job, Outcome
-from swimpool.stealing.messages import Range
-from swimpool.stealing.needs import PLAIN, host_key
+from swimpool.stealing.ledger.entries import Job, Outcome
+from swimpool.stealing.protocol.effects import RunChunk, StartWorker
+from swimpool.stealing.protocol.events import (
+    CallsDone,
+    CannotLoad,
+    ChunkEnded,
+    Halted,
+    Loaded,
+    WorkerDied,
+    WorkerEvent,
+    WorkerReady,
+)
+from swimpool.stealing.protocol.ranges import Range
+from swimpool.stealing.resources import PLAIN, host_key
 
 if TYPE_CHECKING:
     from swimpool.sims.element import Element
@@ -22,7 +32,7 @@ CANNOT_LOAD = b"No module named 'model'"
 
 
 class Worker:
-    def __init__(self, element: Element, order: io.StartWorker) -> None:
+    def __init__(self, element: Element, order: StartWorker) -> None:
         self._element = element
         self._world = element.world
         self._number = number = order.worker
@@ -32,12 +42,12 @@ class Worker:
         self._todo: deque[tuple[int, Range] | None] = deque()  # by serial; None ends a chunk
         self._reached = 0
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
-        self._outbox: deque[io.WorkerEvent] = deque()
+        self._outbox: deque[WorkerEvent] = deque()
         self._alive = True
         self.running: Execution | None = None
-        element.time.after(self._world.worker_start_s, self._tell, io.WorkerReady(number))
+        element.time.after(self._world.worker_start_s, self._tell, WorkerReady(number))
 
-    def run(self, chunk: io.RunChunk) -> None:
+    def run(self, chunk: RunChunk) -> None:
         serial = chunk.serial
         for part in chunk.ranges:
             self._world.audit.on_chunk(self._element, part, chunk.blobs)
@@ -51,14 +61,14 @@ class Worker:
         if not self.running:
             self._element.time.after(PIPE_S, self._next)
 
-    def halt(self) -> io.Halted:
+    def halt(self) -> Halted:
         self._todo = deque(item for item in self._todo if item is None)
         self._loaded = False
         self._flush(Outcome.RETURNED)
-        return io.Halted(self._number, self._reached)
+        return Halted(self._number, self._reached)
 
     def die(self, how: str, fate: Fate) -> None:
-        self._tell(io.WorkerDied(self._number, self._reached, how))
+        self._tell(WorkerDied(self._number, self._reached, how))
         self.abort(fate)
 
     def abort(self, fate: Fate) -> None:
@@ -70,12 +80,12 @@ class Worker:
         while self._alive and self._todo and not self.running:
             item = self._todo.popleft()
             if item is None:
-                self._tell(io.ChunkEnded(self._number))
+                self._tell(ChunkEnded(self._number))
                 continue
             serial, part = item
             if not self._element.can_load:
                 self._reached = serial + len(part)
-                self._tell(io.CannotLoad(self._number, len(part), True, CANNOT_LOAD))
+                self._tell(CannotLoad(self._number, len(part), True, CANNOT_LOAD))
                 continue
             if len(part) > 1:
                 self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
@@ -85,7 +95,7 @@ class Worker:
                 self._refuse(call)
                 continue
             if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
-                self._tell(io.Loaded(self._number))
+                self._tell(Loaded(self._number))
             self._loaded = len(part) > 1
             self._begin(part.job, part.start, len(part) == 1)
 
@@ -96,7 +106,7 @@ class Worker:
         execution = self._world.record.begin(call, self._element.life, self._number)
         execution.raised = True
         self._world.record.end(execution, Fate.FINISHED)
-        self._tell(io.CannotLoad(self._number, 1, False, pack_tokens([execution])))
+        self._tell(CannotLoad(self._number, 1, False, pack_tokens([execution])))
 
     def _begin(self, job: Job, index: int, last: bool) -> None:
         world, self.size = self._world, job.size
@@ -143,9 +153,9 @@ class Worker:
             seconds = sum(self._world.program.seconds[execution.call] for execution in done)
             if outcome is Outcome.RAISED:
                 seconds = min(seconds, self._world.failing_s)
-            self._tell(io.CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds))
+            self._tell(CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds))
 
-    def _tell(self, event: io.WorkerEvent) -> None:
+    def _tell(self, event: WorkerEvent) -> None:
         if self._alive:
             self._outbox.append(event)
             if len(self._outbox) == 1:

@@ -5,9 +5,9 @@ import math
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from swimpool.stealing.entries import Blob, Job
-from swimpool.stealing.names import JobId, blob_id, digest
-from swimpool.stealing.needs import NO_NEEDS, Needs, Size, host_key
+from swimpool.stealing.ids import JobId, blob_id, digest
+from swimpool.stealing.ledger.entries import Blob, Job
+from swimpool.stealing.resources import NO_NEEDS, Needs, Size, host_key
 
 MAX_JOB_CALLS = 4096
 DATA_COPIES = 3

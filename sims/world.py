@@ -13,10 +13,10 @@ from swimpool.sims.element import Element
 from swimpool.sims.network import Network
 from swimpool.sims.record import Life, Record
 from swimpool.sims.workload import Program, Quirk, Workload, host_name
+from swimpool.stealing.claims import Launch
 from swimpool.stealing.config import DEFAULT_REPLICAS, Config, Storage
-from swimpool.stealing.io import Contacts
-from swimpool.stealing.needs import Room
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.protocol.events import Contacts
+from swimpool.stealing.resources import Capacity
 
 LAUNCH = Launch("array-1", False, "simulated", ("sweep.py",), (("__main__", b"as launched"),))
 EDITED = replace(LAUNCH, code=(("__main__", b"as edited"),))
@@ -32,7 +32,9 @@ class World:
         self.clock = Clock()
         self.on_disk = directory
         self.workers = workers  # of each element
-        self.rooms: tuple[Room, ...] = ()  # the places have these in turn; a worker for each CPU
+        self.rooms: tuple[
+            Capacity, ...
+        ] = ()  # the places have these in turn; a worker for each CPU
         self.replicas = DEFAULT_REPLICAS
         self.worker_start_s = 0.1
         self.busy_s = 0.0  # events that come within so long of each other are polled for once

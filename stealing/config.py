@@ -4,8 +4,8 @@ import enum
 import math
 from dataclasses import dataclass
 
-from swimpool.stealing.needs import UNLIMITED, Room
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
+from swimpool.stealing.resources import UNLIMITED, Capacity
 
 DEFAULT_REPLICAS = 3
 
@@ -33,8 +33,10 @@ class Config:
     quiet: bool = False  # it does not announce that it has joined, or taken office
 
     @property
-    def room(self) -> Room:
-        return Room(max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s)
+    def room(self) -> Capacity:
+        return Capacity(
+            max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s
+        )
 
     @property
     def shared(self) -> bool:

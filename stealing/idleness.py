@@ -3,10 +3,10 @@
 import math
 
 from swimpool.p2p.wire import Member
-from swimpool.stealing.allegiance import Allegiance
 from swimpool.stealing.config import Config, Storage
-from swimpool.stealing.crew import Crew
-from swimpool.stealing.seed import Seed
+from swimpool.stealing.execution.executor import Executor
+from swimpool.stealing.follower.leader_view import LeaderView
+from swimpool.stealing.seed.seed import Seed
 
 LAST_LOOK_S = 1.0  # for shorter calls, once it has no time for the long ones
 
@@ -20,7 +20,7 @@ _SPENT = (
 
 
 def leave_at(
-    me: Member, config: Config, allegiance: Allegiance, crew: Crew, seed: Seed | None
+    me: Member, config: Config, allegiance: LeaderView, crew: Executor, seed: Seed | None
 ) -> tuple[float, str]:
     """Also returns the reason, as a template for `config`."""
     office = allegiance.office

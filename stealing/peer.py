@@ -10,34 +10,33 @@ from random import Random
 from swimpool.p2p.swim import membership as swim
 from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
-from swimpool.stealing import messages as m
-from swimpool.stealing.allegiance import Allegiance
-from swimpool.stealing.blobs import Blobs
+from swimpool.stealing.balancing.thief import Sleepers, Thief
+from swimpool.stealing.balancing.victim import Victim
+from swimpool.stealing.claims import ExitReason
 from swimpool.stealing.config import Config
-from swimpool.stealing.crew import Crew
-from swimpool.stealing.custody import Custody
-from swimpool.stealing.departure import Departure
-from swimpool.stealing.election import Reading
-from swimpool.stealing.follower import Follower
+from swimpool.stealing.election.lease import Reading
+from swimpool.stealing.election.roles import Roles
+from swimpool.stealing.execution.blob_cache import BlobCache
+from swimpool.stealing.execution.executor import Executor
+from swimpool.stealing.execution.reporter import Reporter
+from swimpool.stealing.follower.follower import Follower
+from swimpool.stealing.follower.leader_view import LeaderView
 from swimpool.stealing.idleness import leave_at
-from swimpool.stealing.io import (
+from swimpool.stealing.protocol import messages as m
+from swimpool.stealing.protocol.effects import Effect, Exit
+from swimpool.stealing.protocol.events import (
     Congested,
     Contacts,
-    Effect,
     Event,
     Evicted,
-    Exit,
     LedgerRead,
     Noted,
-    Outbox,
     Synced,
     TermRead,
     WorkerEvent,
 )
-from swimpool.stealing.reporter import Reporter
-from swimpool.stealing.succession import Succession
-from swimpool.stealing.terms import Parting
-from swimpool.stealing.thief import Sleepers, Thief
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.shutdown import Shutdown
 
 LATE_S = 0.5  # a peer that misses its deadline by this much takes itself to have been suspended
 
@@ -56,20 +55,20 @@ class Peer:
         self._config = config
         self._out = out = Outbox(me)
         self.membership = membership = swim.Membership(me, rng, now)
-        self.allegiance = Allegiance(me, config, membership, rng)
-        self._blobs = blobs = Blobs(out, membership, rng)
+        self.allegiance = LeaderView(me, config, membership, rng)
+        self._blobs = blobs = BlobCache(out, membership, rng)
         self.reporter = reporter = Reporter(out)
-        self.crew = crew = Crew(out, config, blobs, reporter, now)
-        self._custody = Custody(out, crew, blobs, reporter)
+        self.crew = crew = Executor(out, config, blobs, reporter, now)
+        self._custody = Victim(out, crew, blobs, reporter)
         self._thief = Thief(out, membership, rng)
         self._sleepers = Sleepers(out)
         self.follower = Follower(
             out, config, membership, self.allegiance, crew, self._custody, reporter, now
         )
-        self.succession = Succession(
+        self.succession = Roles(
             out, config, membership, self.allegiance, self.follower, blobs, rng, now
         )
-        self._departure: Departure | None = None
+        self._departure: Shutdown | None = None
         self._suspended_s = 0.0  # the machines' time leaves this out, so no timeout accuses anyone
         self._resumes = 0  # of the breaker's, that the thief knows of
         self._exited = False
@@ -194,10 +193,10 @@ class Peer:
         stay_until, why = leave_at(self.me, self._config, self.allegiance, crew, succession.seed)
         if broken := crew.roster.broken:
             self._out.say(f"this peer cannot start a worker, and leaves. The last {broken}")
-            self._depart(True, Parting.EVICTED, now)
+            self._depart(True, ExitReason.EVICTED, now)
         elif now >= stay_until:
             self._out.say(why.format(self._config))
-            self._depart(True, Parting.DISMISSED, now)
+            self._depart(True, ExitReason.DISMISSED, now)
         if self._departure:
             return now
         return min(
@@ -211,8 +210,8 @@ class Peer:
             self._thief.deadline,
         )
 
-    def _depart(self, warned: bool, parting: Parting, now: float) -> None:
-        self._departure = self._departure or Departure(
+    def _depart(self, warned: bool, parting: ExitReason, now: float) -> None:
+        self._departure = self._departure or Shutdown(
             self._out, self.membership, self.reporter, self.succession, warned, parting, now
         )
 
@@ -285,7 +284,7 @@ class Peer:
                 for contact in event.members:
                     self.follower.introduce(contact, now)
             case Evicted():
-                self._depart(event.warned, Parting.EVICTED, now)
+                self._depart(event.warned, ExitReason.EVICTED, now)
             case Noted(entry):
                 self.reporter.add(entry, now)
             case Congested():
@@ -321,7 +320,7 @@ class Peer:
                 self._thief.on_wake(sender, now)
             case m.Idle() if succession.seed:
                 succession.seed.tipster.add(sender, message.room)
-            case m.Tip():
+            case m.StealHint():
                 picky = bool(self.crew.benched or self.crew.breaker.paused)
                 self._thief.on_tip(message.victim, picky, now)
             case m.Fetch():
@@ -330,7 +329,7 @@ class Peer:
                 self._blobs.on_fetched(sender, message, now)
             case m.Copied() if succession.seed:
                 succession.seed.journal.on_copied(sender.id, message, now)
-            case m.Office() | m.RollCall():
+            case m.Leadership() | m.RollCall():
                 succession.on_office(sender, message, now)
             case m.WhoLeads():
                 succession.on_who_leads(sender, message)

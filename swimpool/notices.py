@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from swimpool import process
 
 if TYPE_CHECKING:
-    from swimpool.stealing.entries import Recorded
+    from swimpool.stealing.ledger.entries import Recorded
 
 MAX_WARNINGS = 32  # from one process
 MAX_WARNING_CHARS = 2000
@@ -44,9 +44,9 @@ def deliver_by(deliver: Callable[[str], None]) -> list[str]:
 
 def as_entry(text: str) -> "Recorded":
     """The ledger's entry for a warning. Equal texts count once."""
-    from swimpool.stealing.entries import Recorded
-    from swimpool.stealing.ledger import WARNING_KEY
-    from swimpool.stealing.names import digest
+    from swimpool.stealing.ids import digest
+    from swimpool.stealing.ledger.entries import Recorded
+    from swimpool.stealing.ledger.state import WARNING_KEY
 
     data = text[:MAX_WARNING_CHARS].encode(errors="backslashreplace")
     return Recorded(WARNING_KEY + digest(data), data, lasting=False)

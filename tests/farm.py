@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 import psutil
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.rendezvous import read_lease
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.reading import LedgerReader
 from swimpool.store.terms import Terms
 

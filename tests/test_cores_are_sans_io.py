@@ -12,7 +12,7 @@ CORES = ("stealing/**/*.py", "p2p/swim/**/*.py", "p2p/wire.py", "p2p/codec.py")
 MAY_IMPORT = {
     "p2p": {"p2p"},
     "stealing": {"stealing", "p2p"},
-    "discovery": {"discovery", "p2p"},
+    "discovery": {"discovery", "store", "p2p"},
     "sims": {"sims", "stealing", "p2p"},
 }
 IMPURE = {
@@ -134,11 +134,11 @@ def test_a_seeded_generator_and_other_cores_are_allowed():
 @pytest.mark.parametrize(
     ("path", "source"),
     [
-        ("p2p/planted.py", "from swimpool.stealing.names import digest"),
+        ("p2p/planted.py", "from swimpool.stealing.ids import digest"),
         ("p2p/swim/planted.py", "from ...stealing import names"),
         ("stealing/planted.py", "from swimpool import discovery"),
         ("stealing/planted.py", "from p2p import wire"),
-        ("discovery/planted.py", "def f():\n    import swimpool.stealing.names"),
+        ("discovery/planted.py", "def f():\n    import swimpool.stealing.ids"),
         ("discovery/planted.py", "import swimpool"),
         ("sims/planted.py", "from swimpool import Pool"),
         ("sims/planted.py", "import swimpool.discovery.addresses"),

@@ -12,7 +12,7 @@ from swimpool.capture.pickling.steps import PROTOCOL
 from swimpool.capture.sources import syntax
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.history import history
-from swimpool.stealing.names import BlobId
+from swimpool.stealing.ids import BlobId
 
 Blobs = dict[BlobId, bytes]
 

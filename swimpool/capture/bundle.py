@@ -27,7 +27,7 @@ from swimpool.capture.pickling.steps import SCOPE, Step
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState, definitions_in
 from swimpool.capture.state.history import history
-from swimpool.stealing.names import DIGEST_BYTES, BlobId, blob_id, digest
+from swimpool.stealing.ids import DIGEST_BYTES, BlobId, blob_id, digest
 
 MAX_REMEMBERED = 256  # fingerprints of recent pickles, of each kind
 

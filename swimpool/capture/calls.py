@@ -9,7 +9,7 @@ from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
-from swimpool.stealing.names import BlobId, digest
+from swimpool.stealing.ids import BlobId, digest
 
 MAX_SENT_BLOBS = 4096  # that one map remembers, so as not to count them as new
 ROW_OVERHEAD_BYTES = 8

@@ -25,7 +25,7 @@ from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.process import Baseline, lasting_values
-from swimpool.stealing.names import DIGEST_BYTES, digest
+from swimpool.stealing.ids import DIGEST_BYTES, digest
 
 MAX_RECENT_FUNCTIONS = 16
 MAX_SPARE_CLASSES = 64

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from swimpool.capture.initializer import Setup
     from swimpool.capture.sources.observer import Covered
     from swimpool.capture.state.variables import Changes
-    from swimpool.stealing.names import BlobId
+    from swimpool.stealing.ids import BlobId
 
 MAX_FUNCTIONS = 32
 MAX_FUNCTIONS_BYTES = 512 << 20  # with the values that they captured

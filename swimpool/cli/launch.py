@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from swimpool.launchers.hosts import Host
+    from swimpool.launchers.backends.hosts import Host
     from swimpool.launchers.plan import Plan
     from swimpool.launchers.planning import Request
     from swimpool.launchers.protocol import Launcher
@@ -189,7 +189,7 @@ def _launch(
     if keep and wanted.at_once and wanted.at_once < first:
         raise click.UsageError("--keep already limits how many run at once. Leave out --at-once.")
     if listed:
-        from swimpool.launchers.direct import Ssh
+        from swimpool.launchers.backends.direct import Ssh
 
         return _launch_on(plan, Ssh(listed, first), first, keep, dry_run)
     return _launch_on(plan, registry.load(on), first, keep, dry_run)
@@ -203,7 +203,7 @@ def _without_fresh(words: tuple[str, ...]) -> tuple[str, ...]:
 def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
     if not hosts and not hostfile:
         return []
-    from swimpool.launchers.hosts import parse_hosts, read_hosts
+    from swimpool.launchers.backends.hosts import parse_hosts, read_hosts
 
     listed = [host for text in hosts for line in text.splitlines() for host in parse_hosts(line)]
     if hosts and not listed:
@@ -249,7 +249,7 @@ def _launch_on(
     plan: "Plan", launcher: "Launcher", count: int, keep: int | None, dry_run: bool
 ) -> int:
     from swimpool.launchers import submitting
-    from swimpool.launchers.builtin import BuiltIn
+    from swimpool.launchers.backends.builtin import BuiltIn
     from swimpool.launchers.checks import check_qsub
 
     check_qsub(plan.on)

@@ -15,8 +15,6 @@ from swimpool.commands import places, turns
 from swimpool.commands.reading import STDIN, Line, read_commands
 from swimpool.commands.running import CommandFailed, sh
 from swimpool.discovery.allowance import allowance
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element, detect
 from swimpool.launchers import records
@@ -26,6 +24,8 @@ from swimpool.script.options import Options
 from swimpool.script.pools import open_farm
 from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
 from swimpool.store import fresh
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.views.state import State
 from swimpool.views.text import one_line
 

@@ -13,7 +13,7 @@ from swimpool.launchers.protocol import JobArray
 from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.script.options import Options
-from swimpool.stealing.needs import NO_NEEDS
+from swimpool.stealing.resources import NO_NEEDS
 
 
 def sh_arguments(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:

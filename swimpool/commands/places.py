@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 
 from swimpool.commands.reading import Line, as_bytes
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
 from swimpool.script.runs import given_launch, given_run
 from swimpool.script.settings import LAUNCH_VARIABLE
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
+from swimpool.store.directory import RunDirectory
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import shlex
 import time
 
 from swimpool.commands.places import Place
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.launchers import records, registry
 from swimpool.process import say
-from swimpool.stealing.election import HUSH_S, LEASE_S, READ_S
+from swimpool.stealing.election.lease import HUSH_S, LEASE_S, READ_S
+from swimpool.store.directory import RunDirectory
 from swimpool.store.summary import seed_lives
 from swimpool.store.terms import Terms
 

@@ -2,11 +2,11 @@
 
 import sys
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.launchers import records, registry
-from swimpool.launchers.programs import explain
+from swimpool.launchers.backends.programs import explain
 from swimpool.process import say
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 
 
 def main() -> None:

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from shlex import join, quote
 
-from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers import startup as starting
 from swimpool.launchers.startup import Command, Startup
 from swimpool.launchers.variables import exportable, functions
 from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_FOLDER_VARIABLE
 from swimpool.store import elements
+from swimpool.store.directory import RunDirectory
 
 KILL_AFTER_S = 30
 

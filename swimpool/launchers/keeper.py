@@ -3,9 +3,9 @@
 import time
 
 from swimpool.launchers import records
-from swimpool.launchers.builtin import BuiltIn
+from swimpool.launchers.backends.builtin import BuiltIn
+from swimpool.launchers.backends.programs import explain
 from swimpool.launchers.plan import Plan
-from swimpool.launchers.programs import explain
 from swimpool.launchers.progress import Progress
 from swimpool.launchers.protocol import Launcher
 from swimpool.process import say, write_all

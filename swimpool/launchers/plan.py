@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from swimpool import notices
 from swimpool.discovery.allowance import MEMORY_VARIABLE
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.gpus import GPUS_VARIABLE
 from swimpool.launchers import jobscript, records, resuming
-from swimpool.launchers.builtin import BuiltIn
-from swimpool.launchers.programs import explain
+from swimpool.launchers.backends.builtin import BuiltIn
+from swimpool.launchers.backends.programs import explain
 from swimpool.launchers.protocol import JobArray, Launcher
 from swimpool.launchers.startup import Command, Startup
 from swimpool.launchers.variables import inherited
 from swimpool.process import say
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
 from swimpool.store import fresh
+from swimpool.store.directory import RunDirectory
 from swimpool.store.terms import Terms
 
 

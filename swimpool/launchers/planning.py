@@ -5,8 +5,6 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.launchers import records, registry
 from swimpool.launchers.checks import check_startup, check_variables, checked_command
@@ -16,6 +14,8 @@ from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.script.runs import UNNAMED_RUN, listed_peers
 from swimpool.script.settings import run_directory, run_name
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.summary import seed_lives
 from swimpool.store.terms import Terms
 

@@ -4,7 +4,7 @@ from swimpool import notices
 from swimpool.launchers import records
 from swimpool.launchers.plan import Plan
 from swimpool.process import say
-from swimpool.stealing.terms import Claim, End, Ending
+from swimpool.stealing.claims import Claim, End, Ending
 from swimpool.store.following import StdoutFollower
 from swimpool.store.publishing import publish
 from swimpool.store.summary import read_summary

@@ -14,9 +14,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from swimpool.discovery.directory import RunDirectory
 from swimpool.launchers.protocol import JobArray
 from swimpool.process import python_command
+from swimpool.store.directory import RunDirectory
 from swimpool.store.terms import Terms
 
 CANCEL_S = 60.0

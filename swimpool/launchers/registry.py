@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from typing import cast
 
-from swimpool.launchers.programs import explain, run
+from swimpool.launchers.backends.programs import explain, run
 from swimpool.launchers.protocol import Launcher
 from swimpool.launchers.records import Record
 
@@ -32,7 +32,7 @@ GRID_ENGINE_FILES = ("/var/lib/gridengine/default/common/act_qmaster",)
 def load(name: str) -> Launcher:
     if name in BUILT_IN:
         module, _, attribute = BUILT_IN[name].partition(":")
-        home = importlib.import_module(f"swimpool.launchers.{module}")
+        home = importlib.import_module(f"swimpool.launchers.backends.{module}")
         return cast(Launcher, getattr(home, attribute)())
     from importlib.metadata import entry_points
 

@@ -17,12 +17,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from swimpool.capture import start
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.launchers import records
 from swimpool.process import say
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
 from swimpool.store import notes
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.terms import Terms
 
 _LAUNCH = ("swimpool", "launch")

@@ -7,7 +7,7 @@ import shutil
 import signal
 
 from swimpool.launchers import records
-from swimpool.launchers.builtin import BuiltIn
+from swimpool.launchers.backends.builtin import BuiltIn
 from swimpool.launchers.keeper import Keeper
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.progress import Progress

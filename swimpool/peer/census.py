@@ -5,9 +5,9 @@ from collections import deque
 
 from swimpool.p2p.swim.membership import State
 from swimpool.p2p.wire import PeerId
-from swimpool.stealing.overdue import OverdueCalls, is_running, numbered
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.seed import Seed
+from swimpool.stealing.seed.overdue import OverdueCalls, is_running, numbered
+from swimpool.stealing.seed.seed import Seed
 from swimpool.store.summary import MAX_BENCHED, PeerSummary, Summary
 
 RATE_WINDOW_S = 60.0

@@ -7,14 +7,23 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.rendezvous import Rendezvous, read_lease
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Lane
-from swimpool.stealing import io
-from swimpool.stealing.election import RENEW_S
-from swimpool.stealing.terms import Claim, Launch
+from swimpool.stealing.claims import Claim, Launch
+from swimpool.stealing.election.lease import RENEW_S
+from swimpool.stealing.protocol.effects import (
+    Append,
+    ClaimTerm,
+    DiskEffect,
+    ReadLedger,
+    ReadTerm,
+    ReleaseLease,
+    Spill,
+)
+from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
+from swimpool.store.directory import RunDirectory
 from swimpool.store.outputs import sync_outputs
 from swimpool.store.publishing import publish, staging_of
 from swimpool.store.reading import LedgerReader
@@ -38,7 +47,7 @@ class Disk:
         directory: RunDirectory,
         me: Member,
         launch: Launch,
-        post: Callable[[io.Event], None],
+        post: Callable[[Event], None],
         on_error: Callable[[Exception], None],
     ) -> None:
         """`post` and `on_error` are called from other threads."""
@@ -60,19 +69,19 @@ class Disk:
         self._reported_term = 0
         self._claims.add(self._rendezvous.enter)
 
-    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+    def carry_out(self, effect: DiskEffect | WantContacts) -> None:
         match effect:
-            case io.Append():
+            case Append():
                 self._ledger.add(partial(self._append, effect))
-            case io.Spill():
+            case Spill():
                 self._ledger.add(partial(self._write_spill, effect))
-            case io.ReadLedger():
+            case ReadLedger():
                 self._ledger.add(partial(self._read_ledger, effect))
-            case io.ReadTerm(renew):
+            case ReadTerm(renew):
                 self._claims.add(partial(self._read_term, renew))
-            case io.ClaimTerm(claim):
+            case ClaimTerm(claim):
                 self._claims.add(partial(self._claim, claim))
-            case io.ReleaseLease(term):
+            case ReleaseLease(term):
                 self._claims.add(partial(self._rendezvous.release, term))
             case WantContacts() if not self._contacts_due:
                 self._contacts_due = True
@@ -98,7 +107,7 @@ class Disk:
             await lane.drain()
 
     def _find_contacts(self) -> None:
-        self._post(io.Contacts(tuple(self._rendezvous.contacts())))
+        self._post(Contacts(tuple(self._rendezvous.contacts())))
         self._contacts_due = False
 
     def _summarize(self, summary: Summary) -> None:
@@ -138,37 +147,37 @@ class Disk:
 
     def _report_term(self, term: int) -> None:
         if not term:
-            self._post(io.TermRead(None))
+            self._post(TermRead(None))
             return
         claim = self._terms.read_or_guess(term, self._launch)
         if claim.end or term != self._reported_term:
             publish(self._directory, claim)  # which first checks that the claim is our run's
             self._reported_term = term
         if claim.end or claim.seed == NOBODY:
-            self._post(io.TermRead(claim, 0, True))
+            self._post(TermRead(claim, 0, True))
         else:
             renewals, released = read_lease(self._directory, claim.seed.id)
-            self._post(io.TermRead(claim, renewals, released >= term))
+            self._post(TermRead(claim, renewals, released >= term))
 
-    def _read_ledger(self, request: io.ReadLedger) -> None:
+    def _read_ledger(self, request: ReadLedger) -> None:
         self._syncs.wait()  # or what it wrote in an earlier term would pass for safe too soon
         last = request.term - 1 if request.term else self._terms.highest
         reader = LedgerReader(self._directory, self._terms, self._launch, request.launch, last)
         ledger, inherited = reader.read()
         self._directory.files.confirm()
-        self._post(io.LedgerRead(request.term, ledger))
+        self._post(LedgerRead(request.term, ledger))
         if request.term:
             self._appenders[request.term].append([inherited])
 
-    def _append(self, request: io.Append) -> None:
+    def _append(self, request: Append) -> None:
         sync = self._appenders[request.term].begin([Stamp(time.time()), *request.entries])
         self._syncs.add(partial(self._sync, sync, request.term))
 
     def _sync(self, sync: Callable[[], None], term: int) -> None:
         sync()
-        self._post(io.Synced(term))
+        self._post(Synced(term))
 
-    def _write_spill(self, request: io.Spill) -> None:
+    def _write_spill(self, request: Spill) -> None:
         heading = [] if request.launch == self._spill_launch else [SpillOf(request.launch)]
         self._spill_launch = request.launch
         self._spill.append([*heading, *request.entries])

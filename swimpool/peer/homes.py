@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files, RunDirectoryError
 from swimpool.discovery.meeting import CONTACTS
 from swimpool.discovery.rendezvous import has_entered, read_lease
 from swimpool.p2p.swim.membership import WantContacts
@@ -20,10 +18,13 @@ from swimpool.peer.asides import OtherDirectory
 from swimpool.peer.disk import Disk
 from swimpool.peer.lanes import Lane, Log
 from swimpool.peer.prints import StdoutCopy
-from swimpool.stealing import io
-from swimpool.stealing.election import HUSH_S
-from swimpool.stealing.requests import Finish
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
+from swimpool.stealing.election.lease import HUSH_S
+from swimpool.stealing.protocol.client import Finish
+from swimpool.stealing.protocol.effects import DiskEffect
+from swimpool.stealing.protocol.events import Contacts, Event, Evicted
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files, RunDirectoryError
 from swimpool.store.summary import Summary
 
 if TYPE_CHECKING:
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 EAGER_CONTACTS = 16  # so many peers are met as soon as mDNS names them; gossip brings the rest
 IDENTIFY_S = 5.0
 
-Post: TypeAlias = Callable[[io.Event], None]  # may be called from any thread
+Post: TypeAlias = Callable[[Event], None]  # may be called from any thread
 
 
 class DirectoryHome:
@@ -63,7 +64,7 @@ class DirectoryHome:
     def start(self, nursery: trio.Nursery, transport: Transport) -> None:
         self._transport, self._token = transport, trio.lowlevel.current_trio_token()
 
-    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+    def carry_out(self, effect: DiskEffect | WantContacts) -> None:
         self._disk.carry_out(effect)
 
     def tick(self) -> None:
@@ -136,7 +137,7 @@ class DirectoryHome:
     def _leave(self, why: str) -> None:
         if not self.failure and not self._closed:
             self.failure = why
-            self._post(io.Evicted(warned=True))
+            self._post(Evicted(warned=True))
 
 
 class NetworkHome:
@@ -169,10 +170,10 @@ class NetworkHome:
         if self._mdns:
             self._lane.add(self._mdns.enter)
 
-    def carry_out(self, effect: io.DiskEffect | WantContacts) -> None:
+    def carry_out(self, effect: DiskEffect | WantContacts) -> None:
         assert isinstance(effect, WantContacts)
         if self._mdns:
-            self._post(io.Contacts(tuple(self._mdns.contacts())))
+            self._post(Contacts(tuple(self._mdns.contacts())))
             self._announce_again()
         untried = [place for place in self._listed if place not in self._trying]
         # At first all of them: few may be up, and this peer must not take office beside them.
@@ -226,7 +227,7 @@ class NetworkHome:
     def _on_found(self, member: Member) -> None:
         self._found += 1
         if self._found <= EAGER_CONTACTS:
-            self._post(io.Contacts((member,)))
+            self._post(Contacts((member,)))
 
     async def _identify(self, place: tuple[str, int]) -> None:
         host, port = place
@@ -243,7 +244,7 @@ class NetworkHome:
                 else:
                     del self._unanswered[place]
                     self._found += answer.id != self._me.id
-                    self._post(io.Contacts((answer,)))
+                    self._post(Contacts((answer,)))
         self._trying.discard(place)
 
 

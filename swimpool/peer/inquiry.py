@@ -17,7 +17,7 @@ from swimpool.peer.homes import NetworkHome
 from swimpool.peer.lanes import Log
 from swimpool.script.runs import listed_peers
 from swimpool.script.settings import network_secret
-from swimpool.stealing import io
+from swimpool.stealing.protocol.events import Contacts, Event
 from swimpool.store.summary import Summary
 
 SILENCE_S = 4.0  # after which nobody is taken to be there
@@ -42,9 +42,9 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
         token, give_up_at = trio.lowlevel.current_trio_token(), trio.current_time() + TAKEOVER_S
         waiting = trio.move_on_after(SILENCE_S)
 
-        def on_event(event: Received | ReceivedDatagram | StreamLost | io.Event) -> None:
+        def on_event(event: Received | ReceivedDatagram | StreamLost | Event) -> None:
             match event:
-                case io.Contacts(members):
+                case Contacts(members):
                     for member in members:
                         transport.send(member, Inquire(stop))
                 case Received(message=Referral(seed)):

@@ -11,9 +11,9 @@ from typing import TypeAlias
 
 import trio
 
-from swimpool.frames import SOCKET_BUFFER_BYTES, MessageReader, put_message
+from swimpool.ipc.frames import SOCKET_BUFFER_BYTES, MessageReader, put_message
+from swimpool.ipc.packing import Message
 from swimpool.p2p.transport.frames import Outbox
-from swimpool.packing import Message
 
 QUIET_MS = 1
 SPIN_S = 0.0004  # a CPU that has gone to sleep takes about as long again to get going

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import trio
 
-from swimpool.peer.protocol import Overdue
+from swimpool.ipc.script_messages import Overdue
 from swimpool.peer.suspension import StopDetector
 from swimpool.peer.workers import Workers
-from swimpool.stealing.entries import Span
-from swimpool.stealing.overdue import OverdueCalls
+from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.peer import Peer
+from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.views.text import counted, one_line, overdue_line
 
 LOOK_EVERY_S = 1.0

@@ -6,6 +6,7 @@ from functools import partial
 import trio
 
 from swimpool.discovery.meeting import network_name
+from swimpool.ipc.script_messages import Configure, Sharing
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.transport.limits import claim_limits
@@ -15,14 +16,14 @@ from swimpool.peer.asides import CODEC, Inquire, OtherDirectory, Printed, Referr
 from swimpool.peer.census import Census
 from swimpool.peer.homes import DirectoryHome, Home, NetworkHome
 from swimpool.peer.lanes import Log
-from swimpool.peer.protocol import Configure, Sharing
 from swimpool.peer.spawning import FILES_PER_WORKER
-from swimpool.stealing import io
+from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.config import Storage
-from swimpool.stealing.overdue import OverdueCalls
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.requests import Finish
-from swimpool.stealing.terms import Ending, Parting
+from swimpool.stealing.protocol.client import Finish
+from swimpool.stealing.protocol.effects import ClaimTerm, DiskEffect, Exit
+from swimpool.stealing.protocol.events import Event
+from swimpool.stealing.seed.overdue import OverdueCalls
 
 SUMMARY_EVERY_S = 1.0
 
@@ -57,8 +58,8 @@ class Outside:
         )
         self.sending = self._transport.batch
         # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
-        self._early: list[io.Event] = []
-        self._handle: Callable[[io.Event], None] = self._early.append
+        self._early: list[Event] = []
+        self._handle: Callable[[Event], None] = self._early.append
         self._pump: Callable[[], None] = lambda: None
         self.home: Home
         if name is None:
@@ -80,7 +81,7 @@ class Outside:
         nursery: trio.Nursery,
         peer: Peer,
         overdue: OverdueCalls,
-        handle: Callable[[io.Event], None],
+        handle: Callable[[Event], None],
         pump: Callable[[], None],
     ) -> None:
         """`handle` takes an event, and `pump` is called after a batch of them."""
@@ -91,13 +92,13 @@ class Outside:
         for event in self._early:
             self._post(event)
 
-    def carry_out(self, effect: Send | SendDatagram | WantContacts | io.DiskEffect) -> None:
+    def carry_out(self, effect: Send | SendDatagram | WantContacts | DiskEffect) -> None:
         if isinstance(effect, Send):
             self._transport.send(effect.to, effect.message)
         elif isinstance(effect, SendDatagram):
             self._transport.send_datagram(effect.to, effect.message)
         else:
-            if isinstance(effect, io.ClaimTerm) and effect.claim.end:
+            if isinstance(effect, ClaimTerm) and effect.claim.end:
                 self.summarize(last=True)
             self.home.carry_out(effect)
 
@@ -120,7 +121,7 @@ class Outside:
         if seed:
             self._transport.send(seed, Printed(lines))
 
-    async def close(self, exit: io.Exit) -> None:
+    async def close(self, exit: Exit) -> None:
         end, name = exit.end, self.home.name
         self.summarize(last=True)
         if end and end.how is Ending.STOPPED:
@@ -128,7 +129,7 @@ class Outside:
         elif end and end.how is Ending.FAILED:
             if not self._took_part or not end.output_term:
                 self._log.say(f"{name} has failed: {end.reason}")
-        elif end and exit.parting is Parting.DISMISSED and not self._took_part:
+        elif end and exit.parting is ExitReason.DISMISSED and not self._took_part:
             from swimpool.launchers.resuming import rerun_hint
 
             path = self._by_hand_in
@@ -174,10 +175,10 @@ class Outside:
         prefix = f"[{source}] ".encode()
         self._log.write(b"".join(prefix + line for line in lines.splitlines(keepends=True)))
 
-    def _post(self, event: io.Event) -> None:
+    def _post(self, event: Event) -> None:
         self._token.run_sync_soon(partial(self._take, event))
 
-    def _take(self, event: io.Event) -> None:
+    def _take(self, event: Event) -> None:
         self._handle(event)
         self._on_batch()
 

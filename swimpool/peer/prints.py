@@ -7,9 +7,9 @@ import threading
 import time
 from collections.abc import Callable
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.identity import RunGone
 from swimpool.process import write_all
+from swimpool.store.directory import RunDirectory
+from swimpool.store.identity import RunGone
 
 READ_BYTES = 64 << 10
 MAX_LINE_BYTES = 64 << 10

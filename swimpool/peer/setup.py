@@ -5,16 +5,16 @@ import socket
 
 import trio
 
-from swimpool.frames import MessageReader
+from swimpool.ipc.frames import MessageReader
+from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.p2p.wire import Member
 from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
-from swimpool.peer.protocol import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.peer.shell import Shell
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import PROCESS_LIMIT_ADVICE
+from swimpool.stealing.claims import ExitReason
 from swimpool.stealing.config import Storage
-from swimpool.stealing.terms import Parting
 
 
 def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProcess | None) -> None:
@@ -25,7 +25,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
     assert isinstance(configure, Configure)
     script = Link(sock, reader)
 
-    def leave(parting: Parting, cause: str) -> None:
+    def leave(parting: ExitReason, cause: str) -> None:
         script.queue(TO_SCRIPT.pack(Farewell(parting, cause)))
         script.push()
 
@@ -37,7 +37,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
             try:
                 outside = Outside(me, configure, configure.sharing, stdout, log)
             except (OSError, ValueError) as error:
-                leave(Parting.DISMISSED, str(error))
+                leave(ExitReason.DISMISSED, str(error))
                 return
             me, config = outside.me, outside.config
         gc.freeze()
@@ -47,7 +47,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
     try:
         trio.run(run, me, configure)
     except Exception as error:
-        leave(Parting.EVICTED, _cause_of_crash(error))
+        leave(ExitReason.EVICTED, _cause_of_crash(error))
         raise
 
 

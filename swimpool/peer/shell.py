@@ -12,12 +12,8 @@ import trio
 
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
-from swimpool.p2p.wire import Member
-from swimpool.packing import Message
-from swimpool.peer.lanes import Log
-from swimpool.peer.link import Link, Shortcut
-from swimpool.peer.monitor import Monitor
-from swimpool.peer.protocol import (
+from swimpool.ipc.packing import Message
+from swimpool.ipc.script_messages import (
     TO_PEER,
     TO_SCRIPT,
     Configure,
@@ -26,20 +22,33 @@ from swimpool.peer.protocol import (
     Farewell,
     Overdue,
 )
+from swimpool.p2p.wire import Member
+from swimpool.peer.lanes import Log
+from swimpool.peer.link import Link, Shortcut
+from swimpool.peer.monitor import Monitor
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
-from swimpool.stealing import io
+from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.requests import Finish, Lead, Reply
-from swimpool.stealing.terms import Ending, Parting
+from swimpool.stealing.protocol.client import Finish, Lead, Reply
+from swimpool.stealing.protocol.effects import (
+    Effect,
+    Exit,
+    Halt,
+    KillWorker,
+    RunChunk,
+    Say,
+    StartWorker,
+)
+from swimpool.stealing.protocol.events import Congested, Event, Evicted
 
 if TYPE_CHECKING:
     from swimpool.peer.outside import Outside
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
-_WORKER_EFFECTS = (io.RunChunk, io.Halt, io.StartWorker, io.KillWorker)
+_WORKER_EFFECTS = (RunChunk, Halt, StartWorker, KillWorker)
 
 
 class Shell:
@@ -59,7 +68,7 @@ class Shell:
         self._peer = Peer(me, config, Random(), trio.current_time())
         self._monitor = Monitor(self._peer, config.shared, log.say, self._tell_script)
         self._timer = trio.CancelScope()
-        self._exit: io.Exit | None = None
+        self._exit: Exit | None = None
         self._unpolled = False
         self._sending = outside.sending if outside else contextlib.nullcontext
         self._congested = False
@@ -98,13 +107,13 @@ class Shell:
             await self._close(self._exit)
             os._exit(0)
 
-    def _handle(self, event: io.Event) -> None:
+    def _handle(self, event: Event) -> None:
         self._unpolled = True
-        if self._outside and type(event) is io.Evicted:
+        if self._outside and type(event) is Evicted:
             self._outside.summarize(last=True)  # the core may leave office at once
         self._peer.handle(event, trio.current_time())
 
-    def _handle_soon(self, event: io.Event) -> None:
+    def _handle_soon(self, event: Event) -> None:
         """The core is polled in the event loop's next turn."""
         self._handle(event)
         self._timer.cancel()
@@ -138,21 +147,21 @@ class Shell:
     def _set_congested(self, is_so: bool) -> None:
         if is_so != self._congested:
             self._congested = is_so
-            self._handle_soon(io.Congested(is_so))
+            self._handle_soon(Congested(is_so))
 
-    def _carry_out(self, effect: io.Effect) -> None:
+    def _carry_out(self, effect: Effect) -> None:
         if isinstance(effect, _WORKER_EFFECTS):
             self._workers.carry_out(effect)
         elif isinstance(effect, Reply):
             if isinstance(effect, Lead) and self._outside:
                 alone = not self._peer.membership.live
                 if refusal := self._outside.home.on_lead(effect.term, alone):
-                    self._exit = io.Exit(Parting.DISMISSED, cause=refusal)
+                    self._exit = Exit(ExitReason.DISMISSED, cause=refusal)
                     return
             self._script.queue(TO_SCRIPT.pack(effect))
-        elif isinstance(effect, io.Say):
+        elif isinstance(effect, Say):
             self._log.say(effect.text)
-        elif isinstance(effect, io.Exit):
+        elif isinstance(effect, Exit):
             self._exit = effect
         elif self._outside:
             self._outside.carry_out(effect)
@@ -162,7 +171,7 @@ class Shell:
             while messages:
                 match request := TO_PEER.unpack(messages.popleft()):
                     case Evict():
-                        self._handle(io.Evicted(warned=True))
+                        self._handle(Evicted(warned=True))
                     case Finish() if self._outside:
                         self._outside.home.on_finish(request)
                     case Described(call, text):
@@ -174,13 +183,13 @@ class Shell:
             self._pump()
 
         await self._script.serve(on_messages, self._shortcut)
-        self._handle_soon(io.Evicted(warned=False))
+        self._handle_soon(Evicted(warned=False))
 
     async def _watch_parent(self) -> None:
         """A child that the script forked from C may keep the socket open after its death."""
         with contextlib.suppress(AttributeError, OSError):  # it takes Linux 5.3
             await trio.lowlevel.wait_readable(os.pidfd_open(os.getppid()))
-            self._handle_soon(io.Evicted(warned=False))
+            self._handle_soon(Evicted(warned=False))
 
     async def _watch_signals(self, task_status: trio.TaskStatus[None]) -> None:
         # In a private run, what a signal to the whole group means is for the script to decide.
@@ -198,9 +207,9 @@ class Shell:
                 if received == signal.SIGCHLD:
                     self._workers.reap()
                 else:
-                    self._handle_soon(io.Evicted(warned=True))
+                    self._handle_soon(Evicted(warned=True))
 
-    def _cause(self, exit: io.Exit) -> str:
+    def _cause(self, exit: Exit) -> str:
         """Why this peer cannot work, if that is why it leaves."""
         if exit.end:
             return ""
@@ -210,15 +219,15 @@ class Shell:
             return f"this peer cannot start a worker. The last {broken}"
         return exit.cause
 
-    async def _close(self, exit: io.Exit) -> None:
-        gently = exit.parting is not Parting.EVICTED or not self._outside
+    async def _close(self, exit: Exit) -> None:
+        gently = exit.parting is not ExitReason.EVICTED or not self._outside
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._workers.close, gently)
             if self._outside:
                 with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
                     await self._outside.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
-        farewell = Farewell(Parting.DISMISSED if stopped else exit.parting, self._cause(exit))
+        farewell = Farewell(ExitReason.DISMISSED if stopped else exit.parting, self._cause(exit))
         self._script.queue(TO_SCRIPT.pack(farewell))
         with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
             await self._script.flush()

@@ -7,10 +7,10 @@ import resource
 from contextlib import ExitStack
 
 from swimpool import process
-from swimpool.frames import socket_pair
+from swimpool.ipc import worker_messages as wire
+from swimpool.ipc.frames import socket_pair
 from swimpool.p2p.wire import Member
 from swimpool.peer.families import MARK_VARIABLE
-from swimpool.worker import protocol as wire
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

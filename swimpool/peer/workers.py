@@ -13,17 +13,30 @@ import trio
 
 from swimpool import notices, process
 from swimpool.discovery.allowance import Allowance
+from swimpool.ipc import worker_messages as wire
+from swimpool.ipc.packing import Message
 from swimpool.p2p.wire import Member
-from swimpool.packing import Message
 from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
 from swimpool.peer.suspension import StopDetector
-from swimpool.stealing import io
-from swimpool.stealing.entries import Outcome, Recorded
-from swimpool.stealing.names import BlobId, blob_size
-from swimpool.worker import protocol as wire
+from swimpool.stealing.ids import BlobId, blob_size
+from swimpool.stealing.ledger.entries import Outcome, Recorded
+from swimpool.stealing.protocol.effects import Halt, KillWorker, RunChunk, StartWorker
+from swimpool.stealing.protocol.events import (
+    CallsDone,
+    CannotLoad,
+    ChunkEnded,
+    Event,
+    Halted,
+    Loaded,
+    Noted,
+    WorkerContinued,
+    WorkerDied,
+    WorkerReady,
+    WorkerStopped,
+)
 
 # These count within ROCR_VISIBLE_DEVICES, so they would hide what that names.
 INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -96,7 +109,7 @@ class Workers:
         on_prints: OnPrints,
         say: Callable[[str], None],
         shortcut: Shortcut | None,
-        handle: Callable[[io.Event], None],
+        handle: Callable[[Event], None],
         pump: Callable[[], None],
     ) -> None:
         """`handle` takes an event, and `pump` is called after a batch of them."""
@@ -116,17 +129,17 @@ class Workers:
         self._say = say
         self._warnings: set[str] = set()
 
-    def carry_out(self, effect: io.StartWorker | io.RunChunk | io.Halt | io.KillWorker) -> None:
-        if isinstance(effect, io.StartWorker):
+    def carry_out(self, effect: StartWorker | RunChunk | Halt | KillWorker) -> None:
+        if isinstance(effect, StartWorker):
             self._start(effect)
             return
         worker = self._workers[effect.worker]
-        if isinstance(effect, io.RunChunk):
+        if isinstance(effect, RunChunk):
             self._feed(worker, effect)
-        elif isinstance(effect, io.KillWorker):
+        elif isinstance(effect, KillWorker):
             families.kill_family(worker.pid)
         else:
-            self._handle(io.Halted(worker.number, worker.halt()))
+            self._handle(Halted(worker.number, worker.halt()))
 
     def push(self) -> None:
         while self._fed:
@@ -166,7 +179,7 @@ class Workers:
             os.waitpid(-1, os.WNOHANG)
             families.kill_descendants()
 
-    def _environment(self, order: io.StartWorker) -> dict[str, str]:
+    def _environment(self, order: StartWorker) -> dict[str, str]:
         environment = worker_environment(order.worker, order.threads)
         if order.gpus is not None:
             for name in INNER_GPU_VARIABLES:
@@ -175,7 +188,7 @@ class Workers:
             environment[self._allowance.gpu_variable] = ",".join(names)
         return environment
 
-    def _start(self, order: io.StartWorker) -> None:
+    def _start(self, order: StartWorker) -> None:
         number, environment = order.worker, self._environment(order)
         started, self._first = self._first, None  # the first order is always for a plain worker
         try:
@@ -184,7 +197,7 @@ class Workers:
                 started = WorkerProcess(self._me, environment, shared=bool(self._on_prints))
         except OSError as error:
             advice = PROCESS_LIMIT_ADVICE * (error.errno == errno.EAGAIN)
-            self._handle(io.WorkerDied(number, 0, f"could not be started: {error}.{advice}"))
+            self._handle(WorkerDied(number, 0, f"could not be started: {error}.{advice}"))
         else:
             prints = None
             if self._on_prints:
@@ -214,22 +227,22 @@ class Workers:
             match wire.NEWS.unpack(messages.popleft()):
                 case wire.Done(count, raised, body, seconds):
                     outcome = Outcome.RAISED if raised else Outcome.RETURNED
-                    self._handle(io.CallsDone(worker.number, count, outcome, body, seconds))
+                    self._handle(CallsDone(worker.number, count, outcome, body, seconds))
                 case wire.RunOver():
                     worker.chunks -= 1
-                    self._handle(io.ChunkEnded(worker.number))
+                    self._handle(ChunkEnded(worker.number))
                 case wire.Skipped(count, function_at_fault, error):
                     self._log_failure(error)
-                    self._handle(io.CannotLoad(worker.number, count, function_at_fault, error))
+                    self._handle(CannotLoad(worker.number, count, function_at_fault, error))
                 case wire.Depends(key, value):
-                    self._handle(io.Noted(Recorded(key, value, lasting=True)))
+                    self._handle(Noted(Recorded(key, value, lasting=True)))
                 case wire.Warned(text):
                     self._warn(text)
                 case wire.Loaded():
-                    self._handle(io.Loaded(worker.number))
+                    self._handle(Loaded(worker.number))
                 case wire.Ready():
                     worker.ready = True
-                    self._handle(io.WorkerReady(worker.number))
+                    self._handle(WorkerReady(worker.number))
 
     def _set_stopped(self, worker: _Worker, is_so: bool) -> None:
         """A private run waits for it: the user is at hand, and may be debugging it."""
@@ -242,16 +255,16 @@ class Workers:
                 f"a worker (process {worker.pid}) is stopped by a signal or a debugger, so {fate}"
             )
         if shared and is_so:
-            self._handle(io.WorkerStopped(worker.number, worker.halt()))
+            self._handle(WorkerStopped(worker.number, worker.halt()))
         elif shared:
-            self._handle(io.WorkerContinued(worker.number))
+            self._handle(WorkerContinued(worker.number))
 
     def _warn(self, text: str) -> None:
         """Once for all of this peer's workers."""
         if text not in self._warnings and len(self._warnings) < notices.MAX_WARNINGS:
             self._warnings.add(text)
             self._say(f"warning: {text}")
-            self._handle(io.Noted(notices.as_entry(text)))
+            self._handle(Noted(notices.as_entry(text)))
 
     def _log_failure(self, error: bytes) -> None:
         if self._on_prints and error != self._last_failure:
@@ -263,7 +276,7 @@ class Workers:
             )
             self._on_prints(text.rstrip().encode(errors="replace") + b"\n")
 
-    def _feed(self, worker: _Worker, chunk: io.RunChunk) -> None:
+    def _feed(self, worker: _Worker, chunk: RunChunk) -> None:
         link, has = worker.link, worker.blobs
         if not worker.chunks:
             worker.cells[wire.HALT] = 0
@@ -301,7 +314,7 @@ class Workers:
             self._spare_prints.append(worker.prints)
         if not worker.ready and (printed := worker.early_prints.decode(errors="replace").strip()):
             how += f"\nThe last line that it printed: {printed.splitlines()[-1]}"
-        self._handle(io.WorkerDied(worker.number, worker.cells[wire.REACHED], how))
+        self._handle(WorkerDied(worker.number, worker.cells[wire.REACHED], how))
 
 
 def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:

@@ -8,8 +8,8 @@ from typing import Any, Protocol
 from swimpool.capture.results import Failure, unpack_values
 from swimpool.script.errors import failure_of, keep_remark, remark_on
 from swimpool.script.spool import Spool
-from swimpool.stealing.entries import Job, Outcome, Place
-from swimpool.stealing.requests import Accepted
+from swimpool.stealing.ledger.entries import Job, Outcome, Place
+from swimpool.stealing.ledger.state import Accepted
 
 
 class Arrival:

@@ -16,12 +16,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-from swimpool.frames import MessageReader
-from swimpool.peer.protocol import TO_SCRIPT, ToPeer, ToScript
+from swimpool.ipc.frames import MessageReader
+from swimpool.ipc.script_messages import TO_SCRIPT, ToPeer, ToScript
 from swimpool.script.child import PeerProcess
 from swimpool.script.sender import Order, Sender
-from swimpool.stealing.entries import Span
-from swimpool.stealing.requests import Answer, Barrier, Request
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.protocol.client import Answer, Barrier, Request
 
 _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 

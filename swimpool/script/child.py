@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Callable
 
 from swimpool import process
-from swimpool.frames import socket_pair
+from swimpool.ipc.frames import socket_pair
 
 
 class PeerProcess:

@@ -9,7 +9,7 @@ from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
 from swimpool.capture.fingerprints.paths import checked_outline, differences
 from swimpool.script.records import Records
-from swimpool.stealing.requests import KnownJob
+from swimpool.stealing.protocol.client import KnownJob
 
 OUTLINE_KEY = b"outline:"  # then the function's key
 MAX_OUTLINES = 16  # from one script

@@ -5,8 +5,8 @@ from concurrent.futures import BrokenExecutor
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.results import unpack_error
-from swimpool.stealing.entries import Job, Outcome, Result
-from swimpool.stealing.requests import Accepted
+from swimpool.stealing.ledger.entries import Job, Outcome, Result
+from swimpool.stealing.ledger.state import Accepted
 
 MAX_REMARKS = 4096
 

@@ -12,7 +12,7 @@ from swimpool.capture.capturer import Capturer
 from swimpool.capture.state.history import history
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.schedulers import detect
-from swimpool.peer.protocol import Configure
+from swimpool.ipc.script_messages import Configure
 from swimpool.script.channel import Channel
 from swimpool.script.child import PeerProcess
 from swimpool.script.futures import PoolFuture
@@ -23,7 +23,7 @@ from swimpool.script.pools import private_accounts, wait_for_calls
 from swimpool.script.progress import show_progress
 from swimpool.script.session import Account, Session
 from swimpool.script.settings import Settings
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
 
 if TYPE_CHECKING:
     from swimpool.script.shared import SharedSession

@@ -15,7 +15,7 @@ from swimpool.capture.results import Failure
 from swimpool.script import arguments
 from swimpool.script.arrivals import Arrival
 from swimpool.script.session import Session
-from swimpool.stealing.entries import Span
+from swimpool.stealing.ledger.entries import Span
 
 T = TypeVar("T")
 

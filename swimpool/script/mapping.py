@@ -15,8 +15,8 @@ from swimpool.script.arrivals import Arrival
 from swimpool.script.options import Options
 from swimpool.script.session import Account, Session
 from swimpool.script.spool import Spool
-from swimpool.stealing.entries import Span
-from swimpool.stealing.needs import Needs
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.resources import Needs
 
 REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
 LONG_INPUT_CALLS = 5_000_000  # an input of unknown length gets a warning after so many

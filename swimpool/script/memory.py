@@ -11,7 +11,7 @@ from swimpool.capture.random_states import global_generators, set_state, state_o
 from swimpool.capture.sources.code import Code
 from swimpool.script.once import Once
 from swimpool.script.records import Records
-from swimpool.stealing.entries import Recorded
+from swimpool.stealing.ledger.entries import Recorded
 
 FRESH_KEY = b"fresh:"  # then the name of a request that was granted. The value numbers the grants.
 

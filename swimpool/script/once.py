@@ -29,7 +29,7 @@ from swimpool.capture.random_states import global_generators, has_state, set_sta
 from swimpool.capture.sources.code import Code
 from swimpool.script.position import position
 from swimpool.script.records import Records
-from swimpool.stealing.names import DIGEST_BYTES, digest
+from swimpool.stealing.ids import DIGEST_BYTES, digest
 
 RECEIPT_KEY = b"once:"  # then the key of the value
 DRAWS_KEY = b"draws:"  # likewise: the states in which the call left random generators

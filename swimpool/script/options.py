@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from swimpool.stealing.needs import NO_NEEDS, Needs, host_key
+from swimpool.stealing.resources import NO_NEEDS, Needs, host_key
 
 MAX_RETRIES = 100
 MAX_DEVICES = 1 << 16

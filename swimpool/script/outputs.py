@@ -8,8 +8,8 @@ from pathlib import Path, PurePath
 from typing import IO, Any
 
 from swimpool import notices
-from swimpool.discovery.directory import RESERVED_NAMES
-from swimpool.discovery.files import FULL
+from swimpool.store.directory import RESERVED_NAMES
+from swimpool.store.files import FULL
 
 _BUFFERED = (io.BufferedWriter, io.BufferedRandom)
 

@@ -21,11 +21,11 @@ from swimpool.capture.sources.dependencies import Dependency, Kind, LaunchFiles
 from swimpool.capture.sources.pins import Pins
 from swimpool.capture.state import process
 from swimpool.capture.state.history import history
-from swimpool.discovery.directory import RunDirectory
 from swimpool.script.memory import Memory
 from swimpool.script.reuse import Reuse
-from swimpool.stealing.names import BlobId, blob_id, digest
-from swimpool.stealing.requests import Lead
+from swimpool.stealing.ids import BlobId, blob_id, digest
+from swimpool.stealing.protocol.client import Lead
+from swimpool.store.directory import RunDirectory
 
 SOURCES_KEY = b"sources"
 FIRST_KEYS_KEY = b"first keys"  # whether the run had calls before there was such a record

@@ -74,10 +74,10 @@ def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | No
 
 def _report_arrival() -> None:
     """Undoes what `swimpool launch` has arranged in case the script fails on its way here."""
-    from swimpool.discovery.directory import RunDirectory
-    from swimpool.discovery.files import Files
     from swimpool.launchers import early_stderr
     from swimpool.store import elements
+    from swimpool.store.directory import RunDirectory
+    from swimpool.store.files import Files
 
     early_stderr.end_copying()
     if path := environ.get("SWIMPOOL_RUN"):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from swimpool.capture.results import dump_value, load_value
-from swimpool.stealing.entries import Recorded
+from swimpool.stealing.ledger.entries import Recorded
 
 
 class Records:

@@ -12,10 +12,10 @@ from swimpool.capture.calls import Block, call_keys
 from swimpool.script.divergence import Divergence
 from swimpool.script.memory import Memory
 from swimpool.script.sender import Order
-from swimpool.stealing.entries import Job
-from swimpool.stealing.names import JobId, digest
-from swimpool.stealing.needs import Needs
-from swimpool.stealing.requests import Answer, KnownJob
+from swimpool.stealing.ids import JobId, digest
+from swimpool.stealing.ledger.entries import Job
+from swimpool.stealing.protocol.client import Answer, KnownJob
+from swimpool.stealing.resources import Needs
 
 
 @dataclass(slots=True)

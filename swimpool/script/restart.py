@@ -19,7 +19,7 @@ from swimpool import process
 from swimpool.capture import start
 from swimpool.capture.sources.pins import Pins
 from swimpool.script.runs import SharedRun
-from swimpool.stealing.requests import Lead
+from swimpool.stealing.protocol.client import Lead
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,8 @@ from swimpool.capture.sources.dependencies import (
     unpack_record,
 )
 from swimpool.process import say
-from swimpool.stealing.entries import Recorded
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
+from swimpool.stealing.ledger.entries import Recorded
 
 
 class Reuse:

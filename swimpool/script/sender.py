@@ -8,12 +8,12 @@ import threading
 from collections import deque
 from dataclasses import dataclass
 
-from swimpool.frames import send_messages
+from swimpool.ipc.frames import send_messages
+from swimpool.ipc.script_messages import TO_PEER, ToPeer
 from swimpool.p2p.transport.frames import LENGTH_BYTES
-from swimpool.peer.protocol import TO_PEER, ToPeer
-from swimpool.stealing.entries import Blob, Job, Span
-from swimpool.stealing.names import BlobId
-from swimpool.stealing.requests import Submit
+from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.entries import Blob, Job, Span
+from swimpool.stealing.protocol.client import Submit
 
 MAX_SUBMIT_JOBS = 512
 MAX_SUBMIT_BYTES = 256 << 10

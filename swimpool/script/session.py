@@ -9,16 +9,17 @@ from dataclasses import dataclass
 
 from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
-from swimpool.peer.protocol import Described, Farewell, Overdue, ToScript
+from swimpool.ipc.script_messages import Described, Farewell, Overdue, ToScript
 from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
 from swimpool.script.progress import Tally
 from swimpool.script.replay import Plan, whole_plan
-from swimpool.stealing.entries import Job, Place, Span
+from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalMap
-from swimpool.stealing.names import JobId
-from swimpool.stealing.needs import Needs
-from swimpool.stealing.requests import Accepted, Answer, Cancel, Deliver, Running
+from swimpool.stealing.ledger.entries import Job, Place, Span
+from swimpool.stealing.ledger.state import Accepted
+from swimpool.stealing.protocol.client import Answer, Cancel, Deliver, Running
+from swimpool.stealing.resources import Needs
 
 
 @dataclass(slots=True, eq=False)

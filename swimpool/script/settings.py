@@ -7,7 +7,7 @@ import sys
 from dataclasses import dataclass
 
 from swimpool.stealing.config import DEFAULT_REPLICAS
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as are the next three
 LABEL_VARIABLE = "_SWIMPOOL_LABEL"

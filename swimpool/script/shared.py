@@ -18,11 +18,10 @@ from swimpool.capture import start
 from swimpool.capture.calls import Block
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
-from swimpool.discovery.files import RunDirectoryError
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
+from swimpool.ipc.script_messages import Configure, Evict, Farewell, Sharing, ToScript
 from swimpool.p2p.wire import PROTOCOL_VERSION
-from swimpool.peer.protocol import Configure, Evict, Farewell, Sharing, ToScript
 from swimpool.script import leftovers, restart
 from swimpool.script.channel import Channel
 from swimpool.script.child import PeerProcess
@@ -34,11 +33,12 @@ from swimpool.script.runs import SharedRun, keep_children_out, time_left_s
 from swimpool.script.session import Account, Session
 from swimpool.script.settings import Settings
 from swimpool.script.sites import DirectorySite, NetworkSite, Site
-from swimpool.stealing.entries import Place
-from swimpool.stealing.needs import Needs
-from swimpool.stealing.requests import Barrier, Finish, Lead, Lookup
-from swimpool.stealing.terms import Ending, Launch, Parting
+from swimpool.stealing.claims import Ending, ExitReason, Launch
+from swimpool.stealing.ledger.entries import Place
+from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
+from swimpool.stealing.resources import Needs
 from swimpool.store import elements
+from swimpool.store.files import RunDirectoryError
 from swimpool.views.text import reuse_line
 
 EVICTION_S = 1.0  # for the peer to hand over
@@ -202,7 +202,7 @@ class SharedSession(Session):
     def _bow_out(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
         self.channel.closed.wait(EVICTION_S)
-        if self._farewell and self._farewell.parting is Parting.DISMISSED:
+        if self._farewell and self._farewell.parting is ExitReason.DISMISSED:
             if self._farewell.error:  # it never took part, as when a setting is wrong
                 raise OSError(self._farewell.error)
             self._checks.on_dismissal()
@@ -260,10 +260,10 @@ class SharedSession(Session):
             self._decided.set()
             return
         self._leave_if_unable()
-        if parting is Parting.DISMISSED:
+        if parting is ExitReason.DISMISSED:
             os._exit(self._dismissed_status)  # the run has ended elsewhere
         self.site.stop_copying()
-        if parting is not Parting.ENDED_HERE and not self._warned:
+        if parting is not ExitReason.ENDED_HERE and not self._warned:
             time.sleep(SIGNAL_GRACE_S)
             if not self._warned:
                 os._exit(LOST_PEER_STATUS)
@@ -348,9 +348,9 @@ class SharedSession(Session):
         self.channel.send(finish)
         self.channel.closed.wait()
         parting = self._farewell.parting if self._farewell else None
-        if parting is not Parting.ENDED_HERE:
+        if parting is not ExitReason.ENDED_HERE:
             self._leave_if_unable()
-            os._exit(0 if parting is Parting.DISMISSED else LOST_PEER_STATUS)
+            os._exit(0 if parting is ExitReason.DISMISSED else LOST_PEER_STATUS)
         self.site.after_end(finish.how is Ending.FINISHED)
         if unwritten:
             os._exit(1)  # an exit handler has no other way to change the status

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TypeAlias
 
 from swimpool import notices, process
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.launchers import resuming
 from swimpool.script.outputs import flush_open_files
 from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, network_secret
-from swimpool.stealing.entries import Place
-from swimpool.stealing.terms import Claim, Ending
+from swimpool.stealing.claims import Claim, Ending
+from swimpool.stealing.ledger.entries import Place
 from swimpool.store import fresh
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.manifest import write_manifest
 from swimpool.store.moving import Obstructed, merge
 from swimpool.store.outputs import Staging

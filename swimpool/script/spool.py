@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 
-from swimpool.discovery.writes import uncache
+from swimpool.store.writes import uncache
 
 FILE_BYTES = 1 << 30  # a file's room is given back when the last result in it has been read
 MAX_FILES = 64

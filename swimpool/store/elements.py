@@ -15,8 +15,8 @@ import shlex
 from typing import NamedTuple
 from urllib.parse import quote, unquote
 
-from swimpool.discovery.directory import RunDirectory
 from swimpool.store import notes
+from swimpool.store.directory import RunDirectory
 
 MAX_NOTE_BYTES = 4096  # of a cause, and of the end of a log
 BY_HAND = "by-hand"  # stands for the launch of elements that have none

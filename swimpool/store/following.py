@@ -6,8 +6,8 @@ import tempfile
 from collections.abc import Callable
 from typing import BinaryIO, Self
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.stealing.terms import End, Ending
+from swimpool.stealing.claims import End, Ending
+from swimpool.store.directory import RunDirectory
 from swimpool.store.outputs import newest_output_term
 
 READ_BYTES = 1 << 20

@@ -8,7 +8,7 @@ import contextlib
 import os
 from urllib.parse import quote
 
-from swimpool.discovery.directory import RunDirectory
+from swimpool.store.directory import RunDirectory
 
 _FOLDER = "fresh"
 

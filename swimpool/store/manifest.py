@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from swimpool.discovery.directory import RESERVED_NAMES, RunDirectory
+from swimpool.store.directory import RESERVED_NAMES, RunDirectory
 from swimpool.store.outputs import Staging
 
 MANIFEST = "manifest.json"

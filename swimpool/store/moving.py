@@ -8,7 +8,7 @@ import errno
 import os
 from collections.abc import Callable
 
-from swimpool.discovery.files import RunDirectoryError
+from swimpool.store.files import RunDirectoryError
 from swimpool.store.outputs import sync_file
 
 _FINAL = {

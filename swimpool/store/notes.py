@@ -4,7 +4,7 @@ import contextlib
 import os
 from pathlib import Path
 
-from swimpool.discovery.directory import RunDirectory
+from swimpool.store.directory import RunDirectory
 
 
 def write(directory: RunDirectory, path: str, data: bytes, *, replace: bool = True) -> None:

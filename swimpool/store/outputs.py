@@ -2,7 +2,7 @@
 
 import os
 
-from swimpool.discovery.directory import RunDirectory
+from swimpool.store.directory import RunDirectory
 
 
 class Staging:

@@ -15,13 +15,13 @@ import shlex
 import time
 from typing import TYPE_CHECKING
 
-from swimpool.discovery.directory import RunDirectory
+from swimpool.store.directory import RunDirectory
 from swimpool.store.manifest import EARLIER, MANIFEST, Manifest, read_manifest, signature
 from swimpool.store.moving import Obstructed, merge, move
 from swimpool.store.outputs import Staging
 
 if TYPE_CHECKING:
-    from swimpool.stealing.terms import Claim
+    from swimpool.stealing.claims import Claim
 
 TOUCH_EVERY_S = 0.4
 AFTER_OBSTACLE = "Nothing is lost, and this then puts the rest of the output in place:"

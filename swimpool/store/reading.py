@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.records import Damage, read_record, scan
-from swimpool.stealing.entries import Blob, Entry, Job, Place, Result
-from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
+from swimpool.stealing.ledger.entries import Blob, Entry, Job, Place, Result
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.store.directory import RunDirectory
+from swimpool.store.records import Damage, read_record, scan
 from swimpool.store.stored import Inherited, SpillOf, Stamp, Stored, decode
 from swimpool.store.terms import Terms
 

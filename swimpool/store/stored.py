@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from swimpool.discovery.records import Record
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed
-from swimpool.stealing.entries import Entry
-from swimpool.stealing.terms import Claim
+from swimpool.stealing.claims import Claim
+from swimpool.stealing.ledger.entries import Entry
+from swimpool.store.records import Record
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,17 +5,17 @@ import os
 import time
 from dataclasses import dataclass, replace
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.records import frame, read_record
 from swimpool.discovery.rendezvous import read_lease
-from swimpool.discovery.writes import write_at
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member
-from swimpool.stealing.entries import Benched
-from swimpool.stealing.overdue import OverdueCall
-from swimpool.stealing.requests import Reused
-from swimpool.stealing.terms import Claim
+from swimpool.stealing.claims import Claim
+from swimpool.stealing.ledger.entries import Benched
+from swimpool.stealing.ledger.state import Reused
+from swimpool.stealing.seed.overdue import OverdueCall
+from swimpool.store.directory import RunDirectory
+from swimpool.store.records import frame, read_record
 from swimpool.store.terms import Terms
+from swimpool.store.writes import write_at
 
 WATCH_LEASE_S = 2.0
 MAX_BENCHED = 32

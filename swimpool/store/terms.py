@@ -3,10 +3,10 @@
 import contextlib
 import os
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.records import frame, read_record
 from swimpool.p2p.wire import Member
-from swimpool.stealing.terms import Claim, Launch
+from swimpool.stealing.claims import Claim, Launch
+from swimpool.store.directory import RunDirectory
+from swimpool.store.records import frame, read_record
 from swimpool.store.stored import CODEC, decode
 
 NOBODY = Member(b"", "an unknown host", "", (), 0)  # the seed of a claim that is damaged

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
-from swimpool.discovery.files import Files
-from swimpool.discovery.records import frame_pieces
-from swimpool.discovery.writes import Write
+from swimpool.store.files import Files
+from swimpool.store.records import frame_pieces
 from swimpool.store.stored import CODEC, Stored
+from swimpool.store.writes import Write
 
 
 class Appender:

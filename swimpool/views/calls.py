@@ -10,8 +10,9 @@ from swimpool.capture.lru import Lru
 from swimpool.capture.stored import MissingBlob
 from swimpool.capture.viewer import Viewer, unreadable
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.chronicle import Joined
-from swimpool.stealing.entries import (
+from swimpool.stealing.claims import Claim
+from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.entries import (
     Blob,
     Crashed,
     Entry,
@@ -23,9 +24,8 @@ from swimpool.stealing.entries import (
     Started,
     Wanted,
 )
-from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.names import BlobId, JobId
-from swimpool.stealing.terms import Claim
+from swimpool.stealing.ledger.history import Joined
+from swimpool.stealing.ledger.state import Ledger
 from swimpool.store.reading import read_body
 from swimpool.views.runs import Run, open_directory
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from swimpool.p2p.wire import PeerId
-from swimpool.stealing.chronicle import Duplicate
-from swimpool.stealing.entries import Crashed, Outcome, Result, Retried, Started
+from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalSet
-from swimpool.stealing.names import JobId
+from swimpool.stealing.ledger.entries import Crashed, Outcome, Result, Retried, Started
+from swimpool.stealing.ledger.history import Duplicate
 
 ANNOUNCED_AFTER_S = 1.0  # a call has run this long when its first start is recorded
 JUMP_S = 1.0  # a peer's clock stands still while it is suspended

@@ -5,10 +5,18 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
-from swimpool.stealing.entries import Crashed, Job, Result, Retried, SeedLeft, Started, Wanted
-from swimpool.stealing.names import JobId
-from swimpool.stealing.terms import Claim, End
+from swimpool.stealing.claims import Claim, End
+from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.entries import (
+    Crashed,
+    Job,
+    Result,
+    Retried,
+    SeedLeft,
+    Started,
+    Wanted,
+)
+from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
 from swimpool.store.stored import Stamp, Stored
 from swimpool.store.summary import read_summary
 from swimpool.views.efforts import Effort, Efforts

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from swimpool.discovery.directory import OURS, RunDirectory, is_ours
-from swimpool.discovery.files import FULL, Files, RunDirectoryError
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.launchers import records, resuming
 from swimpool.process import say
-from swimpool.stealing.terms import Claim, Launch
+from swimpool.stealing.claims import Claim, Launch
+from swimpool.store.directory import OURS, RunDirectory, is_ours
+from swimpool.store.files import FULL, Files, RunDirectoryError
 from swimpool.store.reading import Found, Walk
 from swimpool.store.terms import Terms
 from swimpool.views.text import one_line

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.launchers import records
-from swimpool.stealing.terms import Claim
+from swimpool.stealing.claims import Claim
 from swimpool.store import publishing
 from swimpool.store.summary import PeerSummary, Summary, read_summary
 from swimpool.views.elements import FAILED_AT_POOL, idle_elements
@@ -82,7 +82,7 @@ class _Scheduler:
 
     def _count(self, submissions: list[records.Record]) -> None:
         from swimpool.launchers import registry
-        from swimpool.launchers.programs import explain
+        from swimpool.launchers.backends.programs import explain
 
         try:
             states = [

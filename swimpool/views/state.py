@@ -2,7 +2,7 @@
 
 import enum
 
-from swimpool.stealing.terms import End
+from swimpool.stealing.claims import End
 
 
 class State(enum.IntEnum):

@@ -3,8 +3,8 @@
 from dataclasses import asdict
 from typing import Any
 
-from swimpool.stealing.needs import host_key
-from swimpool.stealing.overdue import OverdueCall
+from swimpool.stealing.resources import host_key
+from swimpool.stealing.seed.overdue import OverdueCall
 from swimpool.store.summary import PeerSummary
 from swimpool.views.elements import idle_elements
 from swimpool.views.standing import Standing

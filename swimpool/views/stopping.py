@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from swimpool.launchers import records
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
-from swimpool.stealing.terms import MAX_CLOSED_LAUNCHES, Claim, End, Ending
+from swimpool.stealing.claims import MAX_CLOSED_LAUNCHES, Claim, End, Ending
 from swimpool.store.outputs import newest_output_term
 from swimpool.store.publishing import publish
 from swimpool.views.runs import NO_LAUNCH, NetworkRun, Run

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from functools import partial
 
 from swimpool import process
-from swimpool.worker.protocol import CELLS_BYTES, NOTES_FD, NUDGE_FD, SOCKET_FD, shared_cells
+from swimpool.ipc.worker_messages import CELLS_BYTES, NOTES_FD, NUDGE_FD, SOCKET_FD, shared_cells
 from swimpool.worker.runner import Runner
 
 LOOK_EVERY_S = 1.0

@@ -10,9 +10,9 @@ from typing import Any
 from swimpool import notices, process
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, pack_error, seal, value_pieces
-from swimpool.frames import MessageReader, send_messages
-from swimpool.packing import Message, joined
-from swimpool.worker.protocol import (
+from swimpool.ipc.frames import MessageReader, send_messages
+from swimpool.ipc.packing import Message, joined
+from swimpool.ipc.worker_messages import (
     HALT,
     NEWS,
     ORDERS,

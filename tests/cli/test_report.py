@@ -9,9 +9,18 @@ import pytest
 
 from swimpool.sims.plot import draw
 from swimpool.sims.timeline import Activity
-from swimpool.stealing.chronicle import Duplicate, Joined, Parted, Stolen
-from swimpool.stealing.entries import Crashed, Job, Outcome, Result, Retried, Span, Started, Wanted
-from swimpool.stealing.terms import Ending
+from swimpool.stealing.claims import Ending
+from swimpool.stealing.ledger.entries import (
+    Crashed,
+    Job,
+    Outcome,
+    Result,
+    Retried,
+    Span,
+    Started,
+    Wanted,
+)
+from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
 from swimpool.views.history import read_history
 from swimpool.views.page import timeline
 from swimpool.views.runs import Run

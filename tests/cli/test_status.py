@@ -12,8 +12,8 @@ from swimpool import JobArray
 from swimpool.capture.errors import pack_error
 from swimpool.discovery.rendezvous import Rendezvous
 from swimpool.launchers import records
-from swimpool.stealing.entries import Benched
-from swimpool.stealing.terms import Ending
+from swimpool.stealing.claims import Ending
+from swimpool.stealing.ledger.entries import Benched
 from swimpool.store import summary as summaries
 from swimpool.store.summary import PeerSummary, Summary, write_summary
 from swimpool.views.runs import Run
@@ -317,6 +317,6 @@ def test_a_mount_that_hangs_is_named(written, monkeypatch):
     monkeypatch.setattr(
         "swimpool.views.runs.say", lambda text: "file system" in text and said.set()
     )
-    monkeypatch.setattr("swimpool.discovery.directory.RunDirectory.check", lambda _: said.wait(60))
+    monkeypatch.setattr("swimpool.store.directory.RunDirectory.check", lambda _: said.wait(60))
     assert ask("output", written.path).exit_code == 0
     assert said.is_set()

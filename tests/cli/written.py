@@ -3,10 +3,10 @@
 import os
 from dataclasses import replace
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.p2p.wire import Member
-from swimpool.stealing.terms import Claim, End, Launch
+from swimpool.stealing.claims import Claim, End, Launch
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.reading import LedgerReader
 from swimpool.store.stored import SpillOf, Stamp
 from swimpool.store.terms import Terms

@@ -8,8 +8,8 @@ import sys
 import time
 from random import Random
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.terms import Terms
 from tests.clusters.hosts import on, sh
 from tests.farm import wait_for

@@ -5,11 +5,11 @@ import os
 import pytest
 
 from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.meeting import CONTACTS, network_name, parse_join
 from swimpool.discovery.rendezvous import Rendezvous
 from swimpool.p2p.wire import Member
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from tests.farm import wait_for
 from tests.rigs.harness import in_rig
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.launchers import records, registry
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from tests.farm import wait_for
 
 COMMANDS = {

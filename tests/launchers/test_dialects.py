@@ -9,8 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import drmaa, records, visibility
-from swimpool.launchers.lsf import Lsf
+from swimpool.launchers import records
+from swimpool.launchers.backends import drmaa, visibility
+from swimpool.launchers.backends.lsf import Lsf
 from swimpool.launchers.protocol import JobArray
 from tests.farm import wait_for
 from tests.launchers.conftest import directory_at, state, wait_for_state

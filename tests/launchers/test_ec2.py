@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import ec2 as launcher
-from swimpool.launchers import keeper, records, visibility
+from swimpool.launchers import keeper, records
+from swimpool.launchers.backends import ec2 as launcher
+from swimpool.launchers.backends import visibility
 from tests.launchers.conftest import directory_at, output_of, state
 from tests.launchers.test_contract import ARGUMENTS, REPORT
 

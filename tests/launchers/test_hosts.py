@@ -2,7 +2,7 @@
 
 import pytest
 
-from swimpool.launchers.hosts import Host, parse_hosts, read_hosts
+from swimpool.launchers.backends.hosts import Host, parse_hosts, read_hosts
 
 HOSTS = "# café\nnode1\nnode1  # again\n\n2*ada@node2:22\t10.0.0.2\n[::1]:23 ib0, node3 slots=2"
 

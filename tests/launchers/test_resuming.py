@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from swimpool.launchers import records, resuming
 from swimpool.launchers.protocol import JobArray
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.claims import Launch
 from swimpool.views.text import one_line
 from tests.launchers.conftest import directory_at
 

@@ -10,14 +10,15 @@ import pytest
 import swimpool
 from swimpool.p2p.wire import Member
 from swimpool.script import mapping, spool
-from swimpool.stealing import io
+from swimpool.stealing.claims import Launch
 from swimpool.stealing.config import Config, Storage
-from swimpool.stealing.entries import Blob, Job, Outcome
-from swimpool.stealing.names import blob_id
+from swimpool.stealing.execution.reporter import MAX_UNSAFE_BYTES
+from swimpool.stealing.ids import blob_id
+from swimpool.stealing.ledger.entries import Blob, Job, Outcome
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.reporter import MAX_UNSAFE_BYTES
-from swimpool.stealing.requests import Submit
-from swimpool.stealing.terms import Launch
+from swimpool.stealing.protocol.client import Submit
+from swimpool.stealing.protocol.effects import RunChunk, StartWorker
+from swimpool.stealing.protocol.events import CallsDone, ChunkEnded, Congested, WorkerReady
 from tests.farm import wait_for
 from tests.pool.calls import wait_until_exists
 
@@ -80,19 +81,19 @@ def test_workers_pause_while_the_script_does_not_read_and_then_go_on():
                 peer.handle(event, 0.0)
             events = []
             for effect in peer.poll(0.0):
-                if isinstance(effect, io.StartWorker):
-                    events.append(io.WorkerReady(effect.worker))
-                elif isinstance(effect, io.RunChunk):
+                if isinstance(effect, StartWorker):
+                    events.append(WorkerReady(effect.worker))
+                elif isinstance(effect, RunChunk):
                     calls += 1
-                    events.append(io.CallsDone(effect.worker, 1, Outcome.RETURNED, body, 1.0))
-                    events.append(io.ChunkEnded(effect.worker))
+                    events.append(CallsDone(effect.worker, 1, Outcome.RETURNED, body, 1.0))
+                    events.append(ChunkEnded(effect.worker))
         return calls
 
     blob = Blob(blob_id(b"f"), b"f")
     submit = Submit((Job(b"job", "f", CALLS, blob.id, b"", (blob.id,)),), blobs=(blob,))
-    first = calls_after(io.Congested(True), submit)
+    first = calls_after(Congested(True), submit)
     assert first == MAX_UNSAFE_BYTES // len(body)
-    assert calls_after(io.Congested(False)) == CALLS - first
+    assert calls_after(Congested(False)) == CALLS - first
 
 
 def test_a_callback_that_holds_results_up_can_still_cancel_and_nothing_is_lost(board):

@@ -10,13 +10,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swimpool.frames import MessageReader, send_messages, socket_pair
+from swimpool.ipc.frames import MessageReader, send_messages, socket_pair
+from swimpool.ipc.packing import LARGE_BYTES, Packer, joined
+from swimpool.ipc.script_messages import TO_PEER, ToPeer, ToScript
+from swimpool.ipc.worker_messages import NEWS, Done, News, Order
 from swimpool.p2p.transport.frames import CHUNK_BYTES
-from swimpool.packing import LARGE_BYTES, Packer, joined
-from swimpool.peer.protocol import TO_PEER, ToPeer, ToScript
-from swimpool.stealing.requests import Finish
-from swimpool.stealing.terms import Ending
-from swimpool.worker.protocol import NEWS, Done, News, Order
+from swimpool.stealing.claims import Ending
+from swimpool.stealing.protocol.client import Finish
 
 sizes = st.sampled_from([0, 1, LARGE_BYTES - 1, LARGE_BYTES, CHUNK_BYTES // 2, 3 * CHUNK_BYTES])
 

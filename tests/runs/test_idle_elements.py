@@ -5,10 +5,10 @@ import os
 import shutil
 import signal
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.launchers import resuming
 from swimpool.store import elements
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.views.elements import MAX_READ, idle_elements
 from tests.runs.test_start import array_element
 

@@ -7,8 +7,8 @@ import ssl
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.terms import Terms
 
 SWEEP = """

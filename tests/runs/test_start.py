@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from tests.discovery.owners import give_away
 from tests.farm import wait_for
 

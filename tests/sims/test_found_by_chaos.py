@@ -4,8 +4,8 @@ import pytest
 
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing.io import LedgerRead
-from swimpool.stealing.needs import Needs, Size
+from swimpool.stealing.protocol.events import LedgerRead
+from swimpool.stealing.resources import Needs, Size
 from tests.sims.worlds import answers, assert_finishes, working
 
 

@@ -12,19 +12,20 @@ from swimpool.sims.audit import Violation
 from swimpool.sims.spec import Spec
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing import requeue, seed
-from swimpool.stealing.custody import Custody
-from swimpool.stealing.deque import RangeDeque
-from swimpool.stealing.desk import Clerk
-from swimpool.stealing.journal import Journal
-from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.messages import Appetite
-from swimpool.stealing.mishaps import Mishaps
-from swimpool.stealing.needs import Needs
-from swimpool.stealing.recovery import Recovery
-from swimpool.stealing.reporter import Reporter
-from swimpool.stealing.sessions import Sessions
-from swimpool.stealing.slot import Slot
+from swimpool.stealing.balancing.victim import Victim
+from swimpool.stealing.execution.deque import RangeDeque
+from swimpool.stealing.execution.failures import Failures
+from swimpool.stealing.execution.reporter import Reporter
+from swimpool.stealing.execution.worker_state import WorkerState
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.ranges import Demand
+from swimpool.stealing.resources import Needs
+from swimpool.stealing.seed import placement as requeue
+from swimpool.stealing.seed import seed
+from swimpool.stealing.seed.clients import ClientServer
+from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.log import Log
+from swimpool.stealing.seed.recovery import Recovery
 
 
 @pytest.fixture(autouse=True)
@@ -41,8 +42,8 @@ def caught(scenario="chaos", **settings):
 
 
 def call_results_safe_at_once(monkeypatch):
-    real = Sessions.safe_at
-    monkeypatch.setattr(Sessions, "safe_at", lambda self, _, session: real(self, 0, session))
+    real = Followers.safe_at
+    monkeypatch.setattr(Followers, "safe_at", lambda self, _, session: real(self, 0, session))
 
 
 @pytest.mark.parametrize("directory", [True, False])
@@ -59,7 +60,7 @@ def test_dropping_a_range_whose_holder_died(monkeypatch):
 
 
 def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
-    real = Custody.on_grant
+    real = Victim.on_grant
     lost = []
 
     def lose_one(self, victim, grant, now):
@@ -68,7 +69,7 @@ def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
         else:
             lost.append(grant)
 
-    monkeypatch.setattr(Custody, "on_grant", lose_one)
+    monkeypatch.setattr(Victim, "on_grant", lose_one)
     assert not run.simulate(Spec(peers=3, calls=9)).violation  # the seed asks, and mends it
     assert lost.pop()
     monkeypatch.setattr(Recovery, "on_disowned", lambda self, moves: None)
@@ -89,24 +90,24 @@ def test_keeping_what_was_stolen(monkeypatch):
 
 
 def test_delivering_a_result_twice(monkeypatch):
-    real = Clerk.flush
+    real = ClientServer.flush
 
     def stutter(self):
         self._deliveries += self._deliveries[:1]
         real(self)
 
-    monkeypatch.setattr(Clerk, "flush", stutter)
+    monkeypatch.setattr(ClientServer, "flush", stutter)
     assert caught().violation.invariant == "one accepted result"
 
 
 def test_filing_a_result_under_the_wrong_call(monkeypatch):
-    real = Slot.pop_front
+    real = WorkerState.pop_front
 
     def off_by_one(self, calls):
         done = real(self, calls)
         return replace(done, start=done.start - 1, stop=done.stop - 1) if done.start else done
 
-    monkeypatch.setattr(Slot, "pop_front", off_by_one)
+    monkeypatch.setattr(WorkerState, "pop_front", off_by_one)
     assert caught("calm").violation.invariant == "right results"
 
 
@@ -117,7 +118,7 @@ def test_a_new_seed_that_ignores_the_ledger(monkeypatch):
 
 def test_ending_the_run_before_the_ledger_is_on_disk(monkeypatch):
     monkeypatch.setattr(seed.Seed, "end", property(lambda self: self._end and self._end[0]))
-    monkeypatch.setattr(Journal, "on_synced", lambda self: None)
+    monkeypatch.setattr(Log, "on_synced", lambda self: None)
     assert caught("calm").violation.invariant == "the end is durable"
 
 
@@ -132,8 +133,8 @@ def test_failing_the_run_after_one_dead_script(monkeypatch):
 
 
 def test_stealing_a_repeat_back_to_its_sick_host(monkeypatch):
-    real = Appetite.takes
-    monkeypatch.setattr(Appetite, "takes", lambda self, r: real(self, replace(r, avoid_hosts=())))
+    real = Demand.takes
+    monkeypatch.setattr(Demand, "takes", lambda self, r: real(self, replace(r, avoid_hosts=())))
     world = World(Workload(calls=4, think_s=1.0, needs=Needs(retries=1)))
     world.failing_s = 0.1
     world.sicken("sick")
@@ -144,12 +145,12 @@ def test_stealing_a_repeat_back_to_its_sick_host(monkeypatch):
 
 
 def test_failing_a_whole_job_for_one_bad_argument(monkeypatch):
-    real = Mishaps.on_cannot_load
+    real = Failures.on_cannot_load
 
     def blame_all(self, skipped, event, now):
         real(self, skipped, replace(event, function_at_fault=True), now)
 
-    monkeypatch.setattr(Mishaps, "on_cannot_load", blame_all)
+    monkeypatch.setattr(Failures, "on_cannot_load", blame_all)
     world = World(Workload(calls=3, singles=3, quirks={0: Quirk.UNLOADABLE}))
     world.start()
     with pytest.raises(Violation, match="right results"):

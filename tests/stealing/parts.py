@@ -1,7 +1,7 @@
 """Stand-ins for what the machines handle."""
 
 from swimpool.p2p.wire import Member
-from swimpool.stealing.entries import Job, Outcome, Result
+from swimpool.stealing.ledger.entries import Job, Outcome, Result
 
 
 def member(number, host=None):

@@ -11,9 +11,9 @@ from swimpool.sims.scheduler import Array
 from swimpool.sims.worker import Worker
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing import breaker
-from swimpool.stealing.messages import Resume
-from swimpool.stealing.needs import Needs, Room, Size
+from swimpool.stealing.execution import breaker
+from swimpool.stealing.protocol.messages import Resume
+from swimpool.stealing.resources import Capacity, Needs, Size
 from tests.sims.worlds import answers
 
 SOUND_SEED = ["a", *["sick"] * 6, "b", "b"]
@@ -156,7 +156,7 @@ def test_on_a_single_host_a_repeat_goes_to_another_peer_at_once():
 
 def test_the_only_host_that_fits_is_not_kept_waiting_by_smaller_ones():
     world = World(Workload(calls=40, call_s=0.1, sizes=(Size(1, 1),)))
-    world.rooms = Room(1, 0), Room(1, 1)
+    world.rooms = Capacity(1, 0), Capacity(1, 1)
     world.start()
     world.sicken(world.start().host)
     assert len(failed(world)) == 40
@@ -273,7 +273,7 @@ def test_a_long_call_does_not_keep_trials_from_the_idle_workers_beside_it():
 
 def test_trials_are_lent_by_a_peer_with_more_workers_than_calls():
     world = World(Workload(calls=40, call_s=10.0, think_s=1.0, sizes=(Size(1, 1),)))
-    world.rooms, world.failing_s = (Room(64, 1), Room(1, 1)), AT_ONCE_S
+    world.rooms, world.failing_s = (Capacity(64, 1), Capacity(1, 1)), AT_ONCE_S
     world.start(host="a")
     world.run(0.2)
     world.sicken(world.start(host="b").host)

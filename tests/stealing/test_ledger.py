@@ -4,7 +4,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
-from swimpool.stealing.entries import (
+from swimpool.stealing.ledger.entries import (
     Blob,
     Cleared,
     Outcome,
@@ -16,7 +16,7 @@ from swimpool.stealing.entries import (
     Wanted,
     Withdrawn,
 )
-from swimpool.stealing.ledger import Ledger
+from swimpool.stealing.ledger.state import Ledger
 from tests.stealing.parts import indices, job, result
 
 JOBS = (job("a", 12), job("b", 12))

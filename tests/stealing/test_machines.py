@@ -4,18 +4,20 @@ import math
 
 import pytest
 
+from swimpool.stealing.balancing.thief import lifelines
+from swimpool.stealing.claims import Launch
 from swimpool.stealing.config import Storage
-from swimpool.stealing.heirs import choose_heirs
-from swimpool.stealing.io import Append, LedgerRead, Outbox, ReadLedger, Spill
-from swimpool.stealing.journal import EAGER_BYTES, Journal
-from swimpool.stealing.ledger import Ledger
-from swimpool.stealing.messages import Ack, Card, Copy, Office
-from swimpool.stealing.replica import Replica
-from swimpool.stealing.reporter import MAX_UNSAFE_BYTES, Reporter
-from swimpool.stealing.sessions import Session
-from swimpool.stealing.stalls import PATIENCE_S, DiskWatch
-from swimpool.stealing.terms import Launch
-from swimpool.stealing.thief import lifelines
+from swimpool.stealing.election.disk_watchdog import PATIENCE_S, DiskWatchdog
+from swimpool.stealing.execution.reporter import MAX_UNSAFE_BYTES, Reporter
+from swimpool.stealing.follower.replica import Replica
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.effects import Append, ReadLedger, Spill
+from swimpool.stealing.protocol.events import LedgerRead
+from swimpool.stealing.protocol.messages import Ack, Copy, Leadership, PeerInfo
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.seed.followers import Session
+from swimpool.stealing.seed.heirs import choose_heirs
+from swimpool.stealing.seed.log import EAGER_BYTES, Log
 from tests.stealing.parts import job, member, result
 
 SEED = member(0, "a")
@@ -24,7 +26,7 @@ RESULTS = [result(job("a"), call, call + 1) for call in range(4)]
 
 
 def session(number, host, ends_at=math.inf, unedited=True):
-    return Session(member(number, host), 1, card=Card(unedited, 0.0, ""), ends_at=ends_at)
+    return Session(member(number, host), 1, card=PeerInfo(unedited, 0.0, ""), ends_at=ends_at)
 
 
 def heirs(sessions, count, current=()):
@@ -56,7 +58,7 @@ def test_work_reaches_everyone_along_lifelines_in_log_n_steps(count):
 
 def test_a_copy_ignores_repeats_gaps_and_other_logs():
     replica = Replica()
-    replica.adopt(Office(1, SEED, LAUNCH, log=7))
+    replica.adopt(Leadership(1, SEED, LAUNCH, log=7))
     for position, stop, length in ((0, 2, 2), (1, 3, 3), (4, 4, 3), (0, 1, 3)):
         copy = Copy(7, 1, 0, position, tuple(RESULTS[position:stop]))
         assert replica.on_copy(copy).length == length
@@ -67,13 +69,17 @@ def test_a_copy_ignores_repeats_gaps_and_other_logs():
 def test_an_heir_resends_what_the_new_seed_did_not_inherit():
     replica = Replica()
     replica.keep(7, 0, RESULTS[:])
-    assert replica.adopt(Office(2, SEED, LAUNCH, log=8, parent_log=7, inherited=3)) == RESULTS[3:]
-    assert replica.adopt(Office(3, SEED, LAUNCH, log=9, parent_log=1, inherited=3)) == RESULTS[:3]
+    assert (
+        replica.adopt(Leadership(2, SEED, LAUNCH, log=8, parent_log=7, inherited=3)) == RESULTS[3:]
+    )
+    assert (
+        replica.adopt(Leadership(3, SEED, LAUNCH, log=9, parent_log=1, inherited=3)) == RESULTS[:3]
+    )
 
 
 def test_entries_are_safe_once_synced():
     out = Outbox(SEED)
-    journal = Journal(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
+    journal = Log(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
     journal.record(RESULTS[0])
     journal.poll(0.0)
     journal.record(RESULTS[1])
@@ -84,7 +90,7 @@ def test_entries_are_safe_once_synced():
 
 def test_large_entries_are_written_during_a_sync_and_are_safe_only_after_their_own():
     out = Outbox(SEED)
-    journal = Journal(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
+    journal = Log(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
     large = [result(job("a"), call, call + 1, bytes(EAGER_BYTES)) for call in range(3)]
     for entry in large:
         journal.record(entry)
@@ -96,7 +102,7 @@ def test_large_entries_are_written_during_a_sync_and_are_safe_only_after_their_o
 
 
 def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
-    out, card = Outbox(member(9)), Card(True, math.inf, "")
+    out, card = Outbox(member(9)), PeerInfo(True, math.inf, "")
     reporter = Reporter(out)
     reporter.open_session(SEED, [], [], card, 0.0)
     for now, entry in enumerate(RESULTS[:2], 1):
@@ -111,7 +117,7 @@ def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
 
 def test_a_peer_holds_more_results_while_it_has_no_seed():
     reporter = Reporter(Outbox(member(9)))
-    reporter.open_session(SEED, [], [], Card(True, math.inf, ""), 0.0)
+    reporter.open_session(SEED, [], [], PeerInfo(True, math.inf, ""), 0.0)
     reporter.add(result(job("a"), 0, 1, bytes(MAX_UNSAFE_BYTES)), 0.0)
     assert reporter.full
     reporter.close_session()
@@ -132,7 +138,7 @@ def test_results_that_no_seed_takes_are_spilled_once():
 
 
 def test_a_disk_that_was_only_slow_gets_more_time():
-    watch = DiskWatch()
+    watch = DiskWatchdog()
     watch.on_effects([ReadLedger("1", 1)], 0.0)
     assert watch.stuck_at == PATIENCE_S
     watch.on_answer(LedgerRead(1, Ledger()), 500.0)

@@ -10,9 +10,10 @@ from swimpool.sims.run import simulate
 from swimpool.sims.spec import Spec
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing.backlog import Backlog
-from swimpool.stealing.messages import Appetite, Fetched, Range
-from swimpool.stealing.needs import Needs, Room, Size, host_key
+from swimpool.stealing.execution.run_queue import RunQueue
+from swimpool.stealing.protocol.messages import Fetched
+from swimpool.stealing.protocol.ranges import Demand, Range
+from swimpool.stealing.resources import Capacity, Needs, Size, host_key
 from tests.sims.worlds import answers, assert_finishes, working
 from tests.stealing.parts import job
 
@@ -40,7 +41,7 @@ def test_calls_whose_hosts_never_come_are_shared_out_all_the_same():
 
 def test_a_large_call_does_not_wait_for_the_small_ones_behind_it():
     sizes = (*[Size()] * 3, Size(4), *[Size()] * 196)
-    world = started(Workload(calls=200, spread=0.5, job_calls=1, sizes=sizes), (Room(4, 0),), 1)
+    world = started(Workload(calls=200, spread=0.5, job_calls=1, sizes=sizes), (Capacity(4, 0),), 1)
     assert_finishes(world)
     (run,) = world.record.by_call[3]
     assert run.began_at < 3 < 40 < world.audit.ended_at
@@ -50,7 +51,7 @@ def test_an_endless_supply_of_small_calls_does_not_starve_a_large_one():
     def queued(name, size):
         return Range(replace(job(name, 1), needs=Needs(size)), 0, 1, 1)
 
-    backlog = Backlog("")
+    backlog = RunQueue("")
     for number in range(5):
         backlog.push(queued(f"early {number}", Size()))
     backlog.push(queued("large", Size(8)))
@@ -64,13 +65,15 @@ def test_an_endless_supply_of_small_calls_does_not_starve_a_large_one():
 
 def test_calls_that_wait_for_a_gpu_leave_no_cpu_idle():
     workload = Workload(calls=80, job_calls=20, sizes=(Size(1, 1), Size(), Size(), Size()))
-    world = started(workload, (Room(4, 1),), 1)
+    world = started(workload, (Capacity(4, 1),), 1)
     assert_finishes(world)
     assert measure(world)["efficiency"] > 0.9
 
 
 def test_the_few_peers_with_a_gpu_find_its_calls_even_if_they_join_late():
-    world = started(Workload(calls=90, sizes=(Size(1, 1),)), (Room(1, 1), *[Room(1, 0)] * 19), 21)
+    world = started(
+        Workload(calls=90, sizes=(Size(1, 1),)), (Capacity(1, 1), *[Capacity(1, 0)] * 19), 21
+    )
     world.run(10)
     late = world.start(place=40)
     assert_finishes(world)
@@ -79,12 +82,12 @@ def test_the_few_peers_with_a_gpu_find_its_calls_even_if_they_join_late():
 
 
 def test_a_thief_takes_only_what_it_has_room_and_time_for():
-    backlog = Backlog("")
+    backlog = RunQueue("")
     sizes = {"long": Size(duration_s=60.0), "wide": Size(4), "heavy": Size(1, None, 1 << 30)}
     for name, size in sizes.items():
         backlog.push(Range(replace(job(name), needs=Needs(size)), 0, 100, 1))
-    assert not backlog.has_work_for(Appetite(b"p", room=Room(2, 0, 1 << 20, 59.0)))
-    (loot,) = backlog.steal(Appetite(b"p", room=Room(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0)
+    assert not backlog.has_work_for(Demand(b"p", room=Capacity(2, 0, 1 << 20, 59.0)))
+    (loot,) = backlog.steal(Demand(b"p", room=Capacity(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0)
     assert (loot.job.name, len(loot)) == ("long", 50)
 
 
@@ -161,7 +164,9 @@ def test_no_peer_is_left_with_a_third_call_while_another_has_had_one(seed):
 
 @pytest.mark.parametrize("cut_off_from", ["nobody", "the seed", "everybody"])
 def test_a_small_seed_gives_way_only_to_a_large_peer_that_cannot_reach_it(cut_off_from):
-    world = started(Workload(calls=4, sizes=(Size(cpus=4),)), (Room(1), Room(1), Room(4)), 2)
+    world = started(
+        Workload(calls=4, sizes=(Size(cpus=4),)), (Capacity(1), Capacity(1), Capacity(4)), 2
+    )
     world.run(200.0)
     assert [len(element.life.offices) for element in world.elements].count(1) == 1
     large = world.start()
@@ -172,7 +177,7 @@ def test_a_small_seed_gives_way_only_to_a_large_peer_that_cannot_reach_it(cut_of
 
 
 def test_calls_fail_with_the_reason_when_no_peer_that_fits_can_load_them():
-    world = started(Workload(calls=4, sizes=(Size(cpus=4),)), (Room(1), Room(4)), 1)
+    world = started(Workload(calls=4, sizes=(Size(cpus=4),)), (Capacity(1), Capacity(4)), 1)
     world.run(1.0)
     world.start().can_load = False
     assert list(answers(world).values()) == [None] * 4

@@ -4,11 +4,11 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from swimpool.stealing.chunks import CHUNK_S, PORTION_BYTES, Chunker
-from swimpool.stealing.deque import RangeDeque
-from swimpool.stealing.holders import Holders
-from swimpool.stealing.messages import Appetite, Move, Range
-from swimpool.stealing.slot import Slot
+from swimpool.stealing.execution.chunking import CHUNK_S, PORTION_BYTES, Chunker
+from swimpool.stealing.execution.deque import RangeDeque
+from swimpool.stealing.execution.worker_state import WorkerState
+from swimpool.stealing.protocol.ranges import Demand, Move, Range
+from swimpool.stealing.seed.ownership import Ownership
 from tests.stealing.parts import indices, job
 
 JOB = job("a", 40)
@@ -31,7 +31,7 @@ class Ranges(RuleBasedStateMachine):
 
     def __init__(self):
         super().__init__()
-        self.holders = Holders(term=1)
+        self.holders = Ownership(term=1)
         self.queues = {peer: RangeDeque() for peer in PEERS}
         self.done = set()
         self.news = []
@@ -46,7 +46,7 @@ class Ranges(RuleBasedStateMachine):
     def steal(self, pair):
         thief, victim = pair[:2]
         before = self.queues[victim].calls
-        loot = self.queues[victim].steal_share(Appetite(thief))
+        loot = self.queues[victim].steal_share(Demand(thief))
         assert sum(map(len, loot)) == (before + 1) // 2
         for stolen in loot:
             self.queues[thief].push(stolen)
@@ -91,16 +91,16 @@ TestRanges.settings = settings(stateful_step_count=25)
 
 def test_a_thief_takes_the_back_half_one_hop_further():
     queue = queue_of(Range(JOB, 0, 4, 7), Range(job("b"), 0, 2, 7))
-    loot = queue.steal_share(Appetite(b"p"))
+    loot = queue.steal_share(Demand(b"p"))
     assert [(r.job.name, r.start, r.stop, r.hop) for r in loot] == [("a", 3, 4, 8), ("b", 0, 2, 8)]
 
 
 def test_a_thief_leaves_what_it_cannot_load_or_must_avoid():
     queue = queue_of(Range(JOB, 0, 4, 1), Range(job("b"), 0, 1, 1, avoid=(b"p",)))
-    picky = Appetite(b"p", benched=(JOB.id,))
+    picky = Demand(b"p", benched=(JOB.id,))
     assert not queue.has_work_for(picky)
     assert queue.steal_share(picky) == []
-    assert queue.has_work_for(Appetite(b"q", benched=(JOB.id,)))
+    assert queue.has_work_for(Demand(b"q", benched=(JOB.id,)))
 
 
 def test_a_recall_spares_a_later_copy():
@@ -110,7 +110,7 @@ def test_a_recall_spares_a_later_copy():
 
 
 def test_a_holder_cannot_disown_what_has_come_back_to_it():
-    holders = Holders(term=1)
+    holders = Ownership(term=1)
     holders.assign(Move(JOB.id, 0, 4, b"p", 3), True)
     holders.disown(Move(JOB.id, 0, 4, b"p", 1))
     assert holders.unheld(JOB.id, 0, 4) == []
@@ -119,7 +119,7 @@ def test_a_holder_cannot_disown_what_has_come_back_to_it():
 
 
 def test_a_copy_from_an_earlier_term_is_known_as_replaced():
-    old, holders = Holders(term=1).fresh_hop(), Holders(term=2)
+    old, holders = Ownership(term=1).fresh_hop(), Ownership(term=2)
     holders.assign(Move(JOB.id, 0, 4, b"p", holders.fresh_hop()), True)
     [stale] = holders.believe(Move(JOB.id, 2, 6, b"q", old + 9), True)
     assert stale == Move(JOB.id, 2, 4, b"q", old + 9)
@@ -168,7 +168,7 @@ def test_only_calls_that_return_much_and_fast_are_handed_out_by_portions():
 
 
 def test_a_slot_gives_back_the_calls_from_a_serial_number_on():
-    slot = Slot(1, serial=10)
+    slot = WorkerState(1, serial=10)
     slot.ranges += [Range(JOB, 0, 4, 1), Range(JOB, 20, 24, 1)]
     assert bounds([slot.pop_front(1)]) == [(0, 1)]
     assert bounds(slot.pop_from(13)) == [(3, 4), (20, 24)]

@@ -5,7 +5,7 @@ import pytest
 from swimpool.sims.record import Fate
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing.messages import Grant
+from swimpool.stealing.protocol.messages import Grant
 from tests.sims.worlds import (
     answers,
     assert_finishes,

@@ -10,10 +10,12 @@ from swimpool.sims.run import simulate
 from swimpool.sims.spec import Spec
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing import chunks
-from swimpool.stealing.io import Halt, Halted
-from swimpool.stealing.messages import Appetite, Grant, Steal
-from swimpool.stealing.tips import Tipster
+from swimpool.stealing.execution import chunking as chunks
+from swimpool.stealing.protocol.effects import Halt
+from swimpool.stealing.protocol.events import Halted
+from swimpool.stealing.protocol.messages import Grant, Steal
+from swimpool.stealing.protocol.ranges import Demand
+from swimpool.stealing.seed.steal_hints import StealHints
 from tests.sims.worlds import assert_finishes, finished_calls, repeated_calls, working
 from tests.stealing.parts import member
 
@@ -70,7 +72,7 @@ def test_a_thief_gets_the_brief_call_that_waits_in_a_worker():
     peer, thief = world.elements[0].peer, member(9)
     loot = []
     for _ in range(10):
-        peer.handle(Received(thief, Steal(Appetite(thief.id))), world.now)
+        peer.handle(Received(thief, Steal(Demand(thief.id))), world.now)
         for effect in peer.poll(world.now):
             if isinstance(effect, Halt):
                 peer.handle(Halted(effect.worker, reached=11), world.now)
@@ -103,7 +105,7 @@ def test_in_a_small_run_each_peer_steals_its_share_of_a_generation_once():
 
 
 def test_without_tips_work_still_spreads(monkeypatch):
-    monkeypatch.setattr(Tipster, "poll", lambda *_: None)
+    monkeypatch.setattr(StealHints, "poll", lambda *_: None)
     world = working(8, calls=800, call_s=1.0, think_s=2.0)
     assert_finishes(world)
     assert measure(world)["efficiency"] >= 0.95

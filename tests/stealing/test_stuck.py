@@ -9,9 +9,9 @@ from swimpool.sims.record import Fate
 from swimpool.sims.worker import Worker
 from swimpool.sims.workload import Quirk, Workload
 from swimpool.sims.world import World
-from swimpool.stealing import io
-from swimpool.stealing.needs import Needs, Room, Size
-from swimpool.stealing.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
+from swimpool.stealing.protocol.events import WorkerContinued, WorkerStopped
+from swimpool.stealing.resources import Capacity, Needs, Size
+from swimpool.stealing.seed.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
 from tests.sims.worlds import assert_finishes, followers, repeated_calls, working
 
 
@@ -24,12 +24,12 @@ class StoppableWorker(Worker):
     def stop(self):
         self._world.audit.on_fault(silence=True)
         self.stopped = True
-        self._tell(io.WorkerStopped(self._number, self.halt().reached))
+        self._tell(WorkerStopped(self._number, self.halt().reached))
 
     def wake(self):
         if self.stopped:
             self.stopped = False
-            self._tell(io.WorkerContinued(self._number))
+            self._tell(WorkerContinued(self._number))
         if end := self.held_up:
             self.held_up = None
             self._end(*end)
@@ -70,7 +70,7 @@ def test_the_call_of_a_worker_that_never_wakes_runs_elsewhere(directory, on_the_
 @pytest.mark.parametrize("seed", [0, 2, 5])
 def test_the_one_other_peer_with_a_gpu_finds_the_call_of_a_stopped_worker(seed):
     world = World(Workload(calls=2, call_s=10.0, sizes=(Size(gpus=1),)), seed=seed)
-    world.rooms = tuple(Room(1, int(place in (3, 9)), 1 << 30) for place in range(16))
+    world.rooms = tuple(Capacity(1, int(place in (3, 9)), 1 << 30) for place in range(16))
     for _ in world.rooms:
         world.start()
     world.run_until(lambda: any(element.busy_workers for element in world.living))

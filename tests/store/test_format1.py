@@ -17,17 +17,17 @@ from pathlib import Path
 import pytest
 
 import swimpool
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
-from swimpool.discovery.records import scan
 from swimpool.discovery.rendezvous import Presence, Rendezvous
 from swimpool.launchers import resuming
 from swimpool.p2p.wire import Member
-from swimpool.stealing.entries import Span
-from swimpool.stealing.needs import Needs, Size
-from swimpool.stealing.overdue import OverdueCall
-from swimpool.stealing.requests import Reused
-from swimpool.stealing.terms import End, Launch
+from swimpool.stealing.claims import End, Launch
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.ledger.state import Reused
+from swimpool.stealing.resources import Needs, Size
+from swimpool.stealing.seed.overdue import OverdueCall
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
+from swimpool.store.records import scan
 from swimpool.store.stored import Stored, decode
 from swimpool.store.summary import PeerSummary, Summary, read_summary
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from swimpool.capture.sources.dependencies import LaunchFiles
-from swimpool.discovery import identity
+from swimpool.store import identity
 from tests.cli.written import Written
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from swimpool.discovery.identity import RunGone
-from swimpool.stealing.terms import Ending
+from swimpool.stealing.claims import Ending
 from swimpool.store import publishing
+from swimpool.store.identity import RunGone
 from swimpool.store.manifest import MANIFEST, write_manifest
 from swimpool.store.moving import Obstructed
 from swimpool.store.outputs import Staging

@@ -4,13 +4,13 @@ import os
 
 import pytest
 
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
-from swimpool.discovery.records import Record, frame, scan
 from swimpool.p2p.wire import Member
-from swimpool.stealing.entries import Blob, Job, Outcome, Result
-from swimpool.stealing.terms import Claim, Launch
+from swimpool.stealing.claims import Claim, Launch
+from swimpool.stealing.ledger.entries import Blob, Job, Outcome, Result
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 from swimpool.store.reading import LedgerReader, read_body
+from swimpool.store.records import Record, frame, scan
 from swimpool.store.stored import CODEC, SpillOf
 from swimpool.store.terms import Terms
 from swimpool.store.writing import Appender

@@ -7,11 +7,11 @@ from random import Random
 
 import pytest
 
-from swimpool.discovery import records
-from swimpool.discovery.files import Files
-from swimpool.discovery.records import frame, scan
-from swimpool.discovery.writes import STEP_BYTES
+from swimpool.store import records
+from swimpool.store.files import Files
+from swimpool.store.records import frame, scan
 from swimpool.store.stored import decode
+from swimpool.store.writes import STEP_BYTES
 from swimpool.store.writing import Appender
 from tests.stealing.parts import job, result
 

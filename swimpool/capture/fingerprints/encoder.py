@@ -28,7 +28,7 @@ from swimpool.capture.pickling.libraries import Hashed, rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
-from swimpool.stealing.names import BlobId, blob_id
+from swimpool.stealing.ids import BlobId, blob_id
 
 MODULE = "import "  # starts the name of a need that is a module
 MAX_INLINE_BYTES = 96  # longer encodings are replaced by their hash

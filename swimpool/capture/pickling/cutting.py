@@ -27,7 +27,7 @@ from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, SCOPE, Step, array_type
-from swimpool.stealing.names import BlobId, blob_id, digest
+from swimpool.stealing.ids import BlobId, blob_id, digest
 
 MAX_REPEATED = 64  # large values that are kept because they came more than once
 MAX_REPEATED_BYTES = 512 << 20

@@ -18,7 +18,7 @@ from swimpool.capture.pickling.cutting import Cutter
 from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.steps import Global
 from swimpool.capture.random_states import global_generators
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 MAX_PASSED = 256  # generators among recent arguments, whose states are remembered
 MAX_PARTS = 64  # large values whose generators are remembered

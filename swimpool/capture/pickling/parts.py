@@ -5,7 +5,7 @@ from typing import Any, NoReturn
 
 from swimpool.capture import stored
 from swimpool.capture.pickling.steps import Step
-from swimpool.stealing.names import BlobId
+from swimpool.stealing.ids import BlobId
 
 _ADVICE = (
     "A handle from pool.put() becomes its value only inside a call. Pass it whole, as in "

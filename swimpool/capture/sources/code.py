@@ -16,7 +16,7 @@ from swimpool.capture.sources.pins import Pins
 from swimpool.capture.sources.syntax import ANY_FILE
 from swimpool.capture.sources.versions import version_of
 from swimpool.capture.state.history import history
-from swimpool.stealing.names import blob_id, digest
+from swimpool.stealing.ids import blob_id, digest
 
 _WILDCARDS = (ANY_MODULE, ANY_FILE)
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from swimpool import process
 from swimpool.capture.sources import data_files, imports, project, syntax, versions
 from swimpool.capture.sources.data_files import DataFile
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 RECORD_PREFIX = b"dependencies:"  # of a key in the ledger
 
@@ -123,7 +123,7 @@ class LaunchFiles:
         return path.removeprefix(self._home)
 
     def _share(self, found: Dependency) -> Dependency:
-        from swimpool.discovery.files import Files
+        from swimpool.store.files import Files
 
         assert self.folder
         name = digest(found.kind.encode(), os.fsencode(found.name)).hex()

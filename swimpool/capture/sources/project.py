@@ -6,7 +6,7 @@ import os
 import sys
 
 from swimpool.capture.pickling import naming
-from swimpool.stealing.names import DIGEST_BYTES, digest
+from swimpool.stealing.ids import DIGEST_BYTES, digest
 
 MAX_HASHED_BYTES = 64 << 20  # a larger file counts by its size and time
 MISSING = b""

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 if TYPE_CHECKING:
     import ast

@@ -7,7 +7,7 @@ import functools
 import os
 from importlib.machinery import ModuleSpec
 
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 _SUFFIXES = (".dist-info", ".egg-info")
 

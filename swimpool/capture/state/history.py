@@ -35,7 +35,7 @@ from swimpool.capture.state.early import mark_early_changes
 from swimpool.capture.state.members import Absent, Change
 from swimpool.capture.state.reach import Module, Reach, Uses, compile_quietly, find_reach, names_in
 from swimpool.capture.state.snapshots import Snapshot, Snapshots
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 
 MAX_REACHES = 256  # that are remembered
 MAX_COMPARISONS = 16

@@ -10,7 +10,7 @@ from typing import Any
 
 from swimpool.capture.lru import Lru
 from swimpool.capture.stored import Scope, module
-from swimpool.stealing.names import blob_id
+from swimpool.stealing.ids import blob_id
 
 MAX_BUILT = 256  # compiled functions and the like that a process keeps, so as to build each once
 MAX_SCRIPTS = 16  # whose SymPy dummies a worker can tell from its own

@@ -1,12 +1,12 @@
 """Warns of elements of one array that have ended up in separate runs by accident."""
 
 from swimpool import notices, process
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.schedulers import Element
 from swimpool.script import runs
 from swimpool.script.preamble import commandline
 from swimpool.script.preamble.commandline import CommandLine
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 
 MAX_SIBLINGS = 16  # runs of the same array that are compared with this one
 

@@ -8,15 +8,15 @@ from swimpool import notices
 from swimpool.capture import start
 from swimpool.capture.sources.imports import Source, read
 from swimpool.capture.sources.pins import Pins
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.schedulers import INDEX_VARIABLES, Element
 from swimpool.script.preamble import apart, commandline, route
 from swimpool.script.preamble.commandline import CommandLine
 from swimpool.script.preamble.masks import MASK, holds, masked
 from swimpool.script.preamble.open_files import emptied_on_opening
 from swimpool.script.runs import SharedRun
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 from swimpool.store import elements
+from swimpool.store.directory import RunDirectory
 
 MAX_NAMED = 3  # files in a warning
 MAX_ARGUMENTS_CHARS = 400  # in a warning

@@ -7,11 +7,11 @@ import sys
 from typing import NamedTuple
 
 from swimpool.capture import start
-from swimpool.discovery.directory import RunDirectory
 from swimpool.discovery.schedulers import Element
 from swimpool.script.preamble.masks import masked
-from swimpool.stealing.names import digest
+from swimpool.stealing.ids import digest
 from swimpool.store import notes
+from swimpool.store.directory import RunDirectory
 
 FOLDER = "commandlines"
 MAX_BYTES = 1 << 20  # a longer record is not read, which only costs the checks that rest on it

@@ -15,15 +15,15 @@ from typing import NoReturn
 from swimpool import notices, process
 from swimpool.capture import start
 from swimpool.capture.sources import imports
-from swimpool.discovery.directory import RunDirectory
-from swimpool.discovery.files import Files
 from swimpool.discovery.schedulers import Element, detect
 from swimpool.script import runs
 from swimpool.script.preamble import commandline
 from swimpool.script.preamble.commandline import CommandLine
 from swimpool.script.settings import LABEL_VARIABLE, run_directory
-from swimpool.stealing.names import digest
-from swimpool.stealing.terms import Claim, Ending
+from swimpool.stealing.claims import Claim, Ending
+from swimpool.stealing.ids import digest
+from swimpool.store.directory import RunDirectory
+from swimpool.store.files import Files
 
 MAX_CANDIDATES = 8  # of each kind
 

@@ -1,0 +1,1 @@
+"""Work stealing between peers: the thief's side and the victim's."""

@@ -1,0 +1,1 @@
+"""Decides which peer is the seed."""

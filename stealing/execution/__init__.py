@@ -1,0 +1,1 @@
+"""Runs the calls that this peer holds on its workers, and reports the results."""

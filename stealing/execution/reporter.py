@@ -1,0 +1,227 @@
+"""Tells the seed what this peer has done and holds, and keeps it until it is safe."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from swimpool.p2p.wire import Member
+from swimpool.stealing.ledger.entries import Cleared, Entry, weight_bytes
+from swimpool.stealing.protocol.effects import Spill
+from swimpool.stealing.protocol.messages import Ack, Paused, PeerInfo, Report
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.protocol.ranges import Move
+
+REPORT_EVERY_S = 0.02  # longer spares the seed, and loses more with each death
+MAX_REPORT_BYTES = 4 << 20  # unless one result is larger
+MAX_UNSAFE_BYTES = 32 << 20  # above this the peer starts no more calls
+MAX_UNSAFE_WITHOUT_SEED_BYTES = 64 << 20
+AWAITED_BYTES = 1 << 20  # and above this it wants to hear at once what it may forget
+PROBE_AFTER_S = 2.0
+SPILL_WITHOUT_SEED_S = 0.5
+SPILL_WITHOUT_ACK_S = 5.0
+
+
+@dataclass(slots=True)
+class _Batch:
+    """What goes into one report."""
+
+    born: float
+    moves: list[Move] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
+    disowned: list[Move] = field(default_factory=list)
+    size: int = 0
+    spilled: int = 0  # how many of the entries
+    number: int = -1  # of its report in this session
+
+
+class Reporter:
+    def __init__(self, out: Outbox) -> None:
+        self._out = out
+        self.seed: Member | None = None
+        self.session = 1  # none is open under this number
+        self.spill_launch: str | None = None  # set once there is a run directory and a launch
+        self._unsent: list[_Batch] = []
+        self._unsafe: deque[_Batch] = deque()  # sent in this session
+        self._unsafe_bytes = 0
+        self._sent = self._received = self._safe = 0
+        self._answered = 0
+        self._paused: tuple[Paused, ...] = ()
+        self._stopped = 0
+        self._sent_at = -math.inf
+        self._urgent = self._awaited = False
+        self._check_at = math.inf
+        self.deadline = math.inf
+
+    @property
+    def full(self) -> bool:
+        limit_bytes = MAX_UNSAFE_BYTES if self.seed else MAX_UNSAFE_WITHOUT_SEED_BYTES
+        return self._unsafe_bytes > limit_bytes
+
+    @property
+    def settled(self) -> bool:
+        """Whether all that was ever added is safe."""
+        return not self._unsent and not self._unsafe
+
+    def mark(self) -> tuple[int, int]:
+        """Names everything added so far, for `is_safe`."""
+        return self.session, self._sent + len(self._unsent)
+
+    def is_safe(self, mark: tuple[int, int]) -> bool:
+        return mark[0] == self.session and mark[1] <= self._safe
+
+    def add(self, entry: Entry, now: float) -> None:
+        size = weight_bytes(entry)
+        batch = self._open_batch(now, size)
+        batch.entries.append(entry)
+        batch.size += size
+        self._unsafe_bytes += size
+
+    def moved(self, moves: Iterable[Move], now: float) -> None:
+        # Without a seed these would only pile up: the next one asks what everyone holds.
+        if self.seed:
+            self._open_batch(now).moves.extend(moves)
+            self._urgent = True
+
+    def disown(self, moves: Iterable[Move], now: float) -> None:
+        if self.seed:
+            self._open_batch(now).disowned.extend(moves)
+            self._urgent = True
+
+    def answered(self, ask: int, now: float) -> None:
+        self._open_batch(now)
+        self._answered, self._urgent = ask, True
+
+    def tell_paused(self, paused: Iterable[Paused], now: float) -> None:
+        self._paused = tuple(paused)
+        if self.seed:
+            self._open_batch(now)
+            self._urgent = True
+
+    def tell_stopped(self, workers: int, now: float) -> None:
+        self._stopped = workers
+        if self.seed:
+            self._open_batch(now)
+            self._urgent = True
+
+    def hurry(self) -> None:
+        self._urgent = True
+
+    def await_safety(self, now: float) -> None:
+        """Asks to hear as soon as all that was added so far is safe."""
+        if not self.settled:
+            self._open_batch(now)
+            self._urgent = self._awaited = True
+
+    def open_session(
+        self, seed: Member, held: list[Move], notes: Sequence[Entry], card: PeerInfo, now: float
+    ) -> None:
+        """Starts afresh with a seed, and tells it everything."""
+        self.close_session()
+        self.seed = seed
+        self.session += 1
+        self._sent = self._received = self._safe = self._answered = 0
+        last = _Batch(now, moves=held, entries=[Cleared(self._out.me.id), *notes])
+        self._unsent.append(last)
+        for batch in self._unsent:
+            batch.born = now
+        self._awaited = True
+        self._send(now, card)
+
+    def close_session(self) -> None:
+        self.seed = None
+        self._unsent[:0] = self._unsafe
+        self._unsafe.clear()
+        for batch in self._unsent:
+            batch.disowned.clear()  # the next session does not claim them
+            # What is still true of these comes with the next session's last report.
+            batch.moves = [move for move in batch.moves if move.holder != self._out.me.id]
+        self._check_at = -math.inf
+
+    def on_ack(self, ack: Ack) -> None:
+        if ack.session == self.session and self.seed:
+            self._received = max(self._received, ack.received)
+            self._safe = max(self._safe, ack.safe)
+            while self._unsafe and self._unsafe[0].number < self._safe:
+                self._unsafe_bytes -= self._unsafe.popleft().size
+            if self.settled:
+                self._check_at = math.inf
+
+    def poll(self, now: float) -> None:
+        send_at = math.inf
+        if self._unsent and self.seed:
+            send_at = self._sent_at + REPORT_EVERY_S
+            if self._urgent or now >= send_at or self.seed.id == self._out.me.id:
+                self._send(now)
+                send_at = math.inf
+        self._urgent = False
+        if now >= self._check_at:
+            self._check(now)
+        self.deadline = min(send_at, self._check_at)
+
+    def spill(self, older_than: float = math.inf) -> None:
+        """Writes down what no seed has acknowledged."""
+        entries: list[Entry] = []
+        unheard = (batch for batch in self._unsafe if batch.number >= self._received)
+        for batch in (*unheard, *self._unsent):
+            if batch.born <= older_than:
+                entries += batch.entries[batch.spilled :]
+                batch.spilled = len(batch.entries)
+        if entries and self.spill_launch is not None:
+            self._out.emit(Spill(self.spill_launch, tuple(entries)))
+
+    def spill_all(self) -> None:
+        """Writes down all that is not safe, whoever has heard of it."""
+        self._received = 0
+        self.spill()
+
+    def _open_batch(self, now: float, size: int = 0) -> _Batch:
+        if not self._unsent or (size and self._unsent[-1].size + size > MAX_REPORT_BYTES):
+            self._unsent.append(_Batch(now))
+        wait_s = PROBE_AFTER_S if self.seed else SPILL_WITHOUT_SEED_S
+        self._check_at = min(self._check_at, now + wait_s)
+        return self._unsent[-1]
+
+    def _send(self, now: float, card: PeerInfo | None = None) -> None:
+        assert self.seed
+        for batch in self._unsent:
+            last = batch is self._unsent[-1]
+            batch.number = self._sent
+            report = Report(
+                self.session,
+                batch.number,
+                tuple(batch.moves),
+                tuple(batch.entries),
+                tuple(batch.disowned),
+                self._answered if last else 0,
+                card if last else None,
+                self._awaited or self._unsafe_bytes > AWAITED_BYTES,
+                self._paused,
+                self._stopped,
+            )
+            self._out.send(self.seed, report)
+            self._sent += 1
+        self._unsafe += self._unsent
+        self._unsent, self._awaited = [], False
+        self._sent_at = now
+        self._check_at = min(self._check_at, now + PROBE_AFTER_S)
+
+    def _check(self, now: float) -> None:
+        self._check_at = math.inf
+        if not self.seed:
+            self.spill()
+        elif self._unsafe:
+            self._check_at = now + PROBE_AFTER_S
+            if self.seed.id != self._out.me.id:
+                self.spill(older_than=now - SPILL_WITHOUT_ACK_S)
+            if now >= self._sent_at + PROBE_AFTER_S:
+                # An empty report shows the seed any gap, and brings a fresh ack.
+                probe = Report(
+                    self.session,
+                    self._sent,
+                    awaited=True,
+                    paused=self._paused,
+                    stopped=self._stopped,
+                )
+                self._out.send(self.seed, probe)
+                self._sent += 1

@@ -1,0 +1,98 @@
+"""All the calls that wait on a peer: one deque for each size, so that no size hides another."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+from swimpool.stealing.execution.deque import RangeDeque
+from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.entries import Job
+from swimpool.stealing.protocol.ranges import Demand, Range
+from swimpool.stealing.resources import PLAIN, Size
+
+# Calls that prefer hosts are stolen in small shares, or the first thieves would carry off what
+# later ones have the data for.
+LOCAL_SHARE = 8
+REMOTE_SHARE = 64
+
+_Kind: TypeAlias = tuple[Size, bool] | None  # and whether they prefer hosts; None if plain
+
+
+class RunQueue:
+    def __init__(self, host: str) -> None:
+        self._host = host
+        self._deques: dict[_Kind, RangeDeque] = {}  # in the order of their turns
+        self._turn: tuple[RangeDeque, int] | None = None  # it ends when so many are taken
+
+    def __iter__(self) -> Iterator[Range]:
+        for deque in self._deques.values():
+            yield from deque
+
+    @property
+    def calls(self) -> int:
+        calls = 0
+        for deque in self._deques.values():
+            calls += deque.calls
+        return calls
+
+    def of_job(self, job: JobId) -> list[Range]:
+        return [queued for deque in self._deques.values() for queued in deque.of_job(job)]
+
+    def push(self, new: Range, *, front: bool = False) -> None:
+        needs, kind = new.job.needs, None
+        if needs and (needs.hosts or needs.size != PLAIN):
+            kind = needs.size, bool(needs.hosts)
+        deque = self._deques.get(kind)
+        if deque is None:
+            deque = self._deques[kind] = RangeDeque(new.job.size, self._host)
+        deque.push(new, front=front)
+        if not self._turn and len(self._deques) > 1:
+            self.in_turn()
+
+    def remove(self, job: JobId, start: int, stop: int, max_hop: int | None = None) -> list[Range]:
+        deques = self._deques.values()
+        return [part for deque in deques for part in deque.remove(job, start, stop, max_hop)]
+
+    def in_turn(self) -> list[RangeDeque]:
+        """A deque's turn lasts for the calls that it had when it began, or when a rival came.
+
+        So like calls run together, and an endless supply of one size starves no other.
+        """
+        if len(self._deques) > 1:
+            self._deques = {kind: deque for kind, deque in self._deques.items() if deque.calls}
+        if len(self._deques) > 1:
+            kind, first = next(iter(self._deques.items()))
+            if self._turn and self._turn[0] is first and first.taken >= self._turn[1]:
+                self._deques[kind] = self._deques.pop(kind)
+                first = next(iter(self._deques.values()))
+            if not self._turn or self._turn[0] is not first:
+                self._turn = first, first.taken + first.calls
+        else:
+            self._turn = None
+        return list(self._deques.values())
+
+    def has_work_for(self, appetite: Demand) -> bool:
+        return any(deque.has_work_for(appetite) for deque in self._deques.values())
+
+    def steal(
+        self, appetite: Demand, anywhere: bool, shares: int, portion: Callable[[Job], int]
+    ) -> list[Range]:
+        """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""
+        # What the fewest peers can run goes first.
+        deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
+        placed = [deque for kind, deque in deques if kind and kind[1]]
+        for deque in placed:
+            if loot := deque.steal_local(appetite, LOCAL_SHARE):
+                return loot
+        for _, deque in deques:
+            if deque.calls and deque not in placed:
+                loot = deque.steal_front(appetite, portion(deque.front().job))
+                if loot := loot or deque.steal_share(appetite, shares):
+                    return loot
+        for deque in placed if anywhere else ():
+            if loot := deque.steal_share(appetite, REMOTE_SHARE):
+                return loot
+        return []
+
+
+def _rarity(size: Size) -> tuple[float, ...]:
+    return size.gpus or 0, size.cpus, size.memory_bytes, size.duration_s

@@ -1,0 +1,221 @@
+"""The entries of the ledger.
+
+Their names and fields are the format of the run directory (docs/run-directory.md). A field may be
+added at the end, with a default. Nothing may be renamed, reordered or removed.
+"""
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.p2p.wire import PeerId
+from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.history import HistoryEntry
+from swimpool.stealing.resources import PLAIN, Needs, Size
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Some consecutive calls of a job."""
+
+    job: JobId
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where an entry lies in the run directory. It stands in for a large body left on disk."""
+
+    file: str
+    offset: int
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    id: BlobId
+    data: bytes
+    place: Place | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """A block of calls to one function. As an entry, it also says that all of them are wanted."""
+
+    id: JobId
+    name: str
+    count: int
+    function: BlobId
+    inputs: bytes
+    blobs: tuple[BlobId, ...]  # all that a worker needs, the function included
+    function_key: bytes = b""
+    needs: Needs | None = None
+
+    @property
+    def size(self) -> Size:
+        return self.needs.size if self.needs else PLAIN
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        return self.needs.hosts if self.needs else ()
+
+
+@dataclass(frozen=True, slots=True)
+class Wanted:
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Withdrawn:
+    span: Span
+
+
+class Outcome(enum.IntEnum):
+    RETURNED = 0  # the body holds one value for each call
+    RAISED = 1  # the body holds one exception for all of them
+    LOST = 2  # they kept killing workers or peers; the body is text, as for those below
+    TIMED_OUT = 3
+    UNFIT = 4  # they need more than any peer will have
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    job: JobId
+    start: int
+    stop: int
+    outcome: Outcome
+    body: bytes
+    peer: PeerId
+    seconds: float
+    place: Place | None = None
+    ended_s: float = 0.0  # by the peer's own clock, for reports only
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """A peer is in these calls. If it vanishes now, one of them may be the reason."""
+
+    span: Span
+    peer: PeerId
+    host: str
+
+
+@dataclass(frozen=True, slots=True)
+class Cleared:
+    """The peer came back, or left after a warning: no call that it started has killed it."""
+
+    peer: PeerId
+
+
+@dataclass(frozen=True, slots=True)
+class Crashed:
+    """A worker died in this call."""
+
+    span: Span
+    peer: PeerId
+    host: str
+    number: int  # among this peer's mishaps, so that a repeated report counts once
+    how: str  # the signal or exit status, and faulthandler's traceback
+
+
+@dataclass(frozen=True, slots=True)
+class Retried:
+    """This call raised or timed out, and has retries left."""
+
+    span: Span
+    peer: PeerId
+    number: int  # as for a crash
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Benched:
+    """The peer cannot load a function, or many of the arguments of a job."""
+
+    what: bytes  # the function's BlobId, or the JobId
+    peer: PeerId
+    host: str
+    error: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Refused:
+    """The peer cannot load the arguments of this one call."""
+
+    span: Span
+    peer: PeerId
+
+
+@dataclass(frozen=True, slots=True)
+class SetAside:
+    """Calls of the function fail on this host and succeed on others, so it gets no more."""
+
+    function: str  # its name
+    host: str
+    failed: int  # calls there, until then
+    returned: int
+    holds: bool = True  # false once the host takes them again
+
+    @property
+    def text(self) -> str:
+        why = (
+            f"{self.failed:,} of its {self.failed + self.returned:,} calls of {self.function} "
+            "failed, while those on other hosts succeeded"
+        )
+        if not self.holds:
+            return f"{self.host} was set aside because {why}. It takes them again."
+        return (
+            f"{self.host} is set aside: {why}. It gets only one now and then, until that "
+            "succeeds. Check the host, or exclude it from the job."
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Recorded:
+    """A value that a replay of the script must see again."""
+
+    key: bytes
+    value: bytes
+    lasting: bool  # whether later launches see it too
+
+
+@dataclass(frozen=True, slots=True)
+class TermBegan:
+    term: int
+    seed: PeerId
+    script_starts: bool  # false if the script is already under way, or may not run
+
+
+@dataclass(frozen=True, slots=True)
+class SeedLeft:
+    warned: bool  # false if its script just died
+
+
+Entry: TypeAlias = (
+    Blob
+    | Job
+    | Wanted
+    | Withdrawn
+    | Result
+    | Started
+    | Cleared
+    | Crashed
+    | Retried
+    | Benched
+    | Refused
+    | SetAside
+    | Recorded
+    | TermBegan
+    | SeedLeft
+    | HistoryEntry
+)
+
+_ENTRY_OVERHEAD_BYTES = 100
+
+
+def weight_bytes(entry: Entry) -> int:
+    """Roughly how much room an entry takes."""
+    match entry:
+        case Result(body=data) | Job(inputs=data) | Blob(data=data) | Recorded(value=data):
+            return _ENTRY_OVERHEAD_BYTES + len(data)
+    return _ENTRY_OVERHEAD_BYTES

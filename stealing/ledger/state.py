@@ -1,0 +1,399 @@
+"""What the entries of a run add up to.
+
+Applying an entry twice changes nothing, and results may come before their job. So the files of
+several seeds, an heir's copy and late reports can all be folded into one ledger.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from swimpool.p2p.wire import PeerId
+from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.intervals import Interval, IntervalSet
+from swimpool.stealing.ledger.entries import (
+    Benched,
+    Blob,
+    Cleared,
+    Crashed,
+    Entry,
+    Job,
+    Outcome,
+    Place,
+    Recorded,
+    Refused,
+    Result,
+    Retried,
+    SeedLeft,
+    SetAside,
+    Span,
+    Started,
+    TermBegan,
+    Wanted,
+    Withdrawn,
+)
+from swimpool.stealing.ledger.history import Joined
+from swimpool.stealing.ledger.starts import Starts
+
+PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
+WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
+MAX_WARNINGS = 32  # from one launch
+MAX_TIMED_FUNCTIONS = 1024
+LONG_RESULT_S = 1.0  # only quick calls share a result, so one that took this long holds a long call
+
+
+@dataclass(frozen=True, slots=True)
+class Reused:
+    """The calls of this launch that earlier launches had computed."""
+
+    calls: int
+    oldest_unix_s: float  # by the clock of the seed that wrote it
+
+
+@dataclass(frozen=True, slots=True)
+class Accepted:
+    """The calls for which a result was the first. They may be fewer than it holds."""
+
+    position: int  # in ledger order
+    result: Result
+    parts: tuple[tuple[int, int], ...]
+    remark: str = ""  # on a failure whose host may be the cause
+
+
+@dataclass(slots=True)
+class JobState:
+    job: Job | None = None
+    done: IntervalSet = field(default_factory=IntervalSet)
+    pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
+    undelivered: list[Accepted] = field(default_factory=list)
+    asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
+    inherited: IntervalSet | None = None  # done by other launches
+    inherited_unix_s: float = 0.0  # when the first of those was written
+    starts: Starts = field(init=False)
+    crashes: tuple[Crashed, ...] = ()
+    retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
+    refusals: dict[int, tuple[Refused, ...]] = field(default_factory=dict)  # likewise
+
+    def __post_init__(self) -> None:
+        self.starts = Starts(self.done)
+
+    def suspects(self) -> list[Span]:
+        """The calls that have a history: they have been started, or have gone wrong."""
+        firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
+        return [entry.span for entries in (self.starts, self.crashes, firsts) for entry in entries]
+
+    def forget_start(self, span: Span, peer: PeerId) -> None:
+        """The peer has outlived these calls."""
+        for started in [s for s in self.starts if (s.span, s.peer) == (span, peer)]:
+            self.starts.discard(started)
+
+    def failures(self, index: int) -> list[Crashed | Retried]:
+        """The attempts at a call that have gone wrong, and led to another."""
+        crashes = [crash for crash in self.crashes if crash.span.start == index]
+        return [*crashes, *self.retries.get(index, ())]
+
+
+@dataclass(slots=True)
+class _Term:
+    began: TermBegan
+    progress: bool = False
+    left: SeedLeft | None = None
+
+
+class Ledger:
+    def __init__(self, *, forgetful: bool = False) -> None:
+        """A forgetful ledger keeps no trace of retired jobs. It is for runs with one peer."""
+        self.jobs: dict[JobId, JobState] = {}
+        self.blobs: dict[BlobId, Blob | None] = {}  # None once the peer's store has the data
+        self.recorded: dict[bytes, Recorded] = {}
+        self.warnings: list[str] = []
+        self.reused: Reused | None = None
+        self.benched: dict[bytes, dict[PeerId, Benched]] = {}
+        self.set_aside: dict[tuple[str, str], SetAside] = {}  # by function and host
+        self.hosts: dict[PeerId, str] = {}  # of this launch's peers
+        self.pending_calls = 0
+        self.done_calls = 0  # whichever launch they were for
+        self.answered_calls = 0  # those that this launch has asked for, the failed ones included
+        self.failed_calls = 0
+        self.script_deaths = 0  # seeds in a row that died with no progress between them
+        self.first_peers: set[PeerId] = set()
+        self.longest_life_s = 0.0  # of any peer of this launch
+        self.longest_call_s: dict[str, float] = {}  # of those that returned, by function name
+        self._forgetful = forgetful
+        self._retired: set[JobId] = set()
+        self._with_starts: dict[JobId, JobState] = {}
+        self._accepted = 0
+        self._term: _Term | None = None
+
+    def replay(
+        self, entries: Iterable[Entry], *, this_launch: bool = True, unix_s: float = 0.0
+    ) -> None:
+        """Folds in entries stored at `unix_s`. Of another launch, only successes carry over."""
+        for entry in entries:
+            if this_launch:
+                self.apply(entry)
+                continue
+            match entry:
+                case Job():
+                    self._state(entry.id).job = entry
+                case Result(outcome=Outcome.RETURNED):
+                    self._inherit(entry, unix_s)
+                case Blob() | Recorded(lasting=True):
+                    self.apply(entry)
+
+    def load_blobs(self, read: Callable[[Place], bytes]) -> None:
+        """Brings the blobs of pending calls into memory.
+
+        A job whose blob was in a damaged record lies dormant until a script sends it again.
+        """
+        for job_id, state in self.jobs.items():
+            if state.pending and state.job:
+                if not all(name in self.blobs for name in state.job.blobs):
+                    self.apply(Withdrawn(Span(job_id, 0, state.job.count)))
+                    continue
+                for name in state.job.blobs:
+                    if (blob := self.blobs[name]) and blob.place:
+                        self.blobs[name] = Blob(name, read(blob.place))
+
+    def take_blobs(self) -> list[Blob]:
+        """Hands over the blobs that are in memory."""
+        blobs = [blob for blob in self.blobs.values() if blob and not blob.place]
+        self.blobs = dict.fromkeys(self.blobs)
+        return blobs
+
+    def needed_blobs(self) -> set[BlobId]:
+        pending = (state.job for state in self.jobs.values() if state.pending and state.job)
+        return {name for job in pending for name in job.blobs}
+
+    def started(self) -> Iterator[tuple[Job, Started]]:
+        """Recorded starts of calls that have no result."""
+        for state in self._with_starts.values():
+            if job := state.job:
+                yield from ((job, started) for started in state.starts)
+
+    def undone(self, job: JobId, start: int, stop: int) -> list[Interval]:
+        if state := self.jobs.get(job):
+            return state.done.gaps(start, stop)
+        return [] if self._forgetful or job in self._retired else [(start, stop)]
+
+    def retire(self, job: JobId) -> None:
+        """The script has had all that it will ever want of this job."""
+        self.pending_calls -= len(self.jobs.pop(job).pending)
+        self._with_starts.pop(job, None)
+        if not self._forgetful:
+            self._retired.add(job)
+
+    def accept(self, result: Result) -> Accepted | None:
+        """The first result of a call wins. The caller delivers it, or adds it to `undelivered`."""
+        parts = self.undone(result.job, result.start, result.stop)
+        if not parts:
+            return None
+        state = self._state(result.job)
+        state.done.add(result.start, result.stop)
+        calls = _count(parts)
+        self.done_calls += calls
+        self.failed_calls += calls * (result.outcome is not Outcome.RETURNED)
+        self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
+        self._unwant(state, result.start, result.stop)
+        if state.job and state.asked and result.outcome is Outcome.RETURNED:
+            self._time(state.job.name, result)
+        indices = range(result.start, result.stop)
+        state.starts.on_done(indices)
+        for index in indices if state.retries or state.refusals else ():
+            state.retries.pop(index, None)
+            state.refusals.pop(index, None)
+        if not state.starts:
+            self._with_starts.pop(result.job, None)
+        self._accepted += 1
+        self._progress()
+        return Accepted(self._accepted, result, tuple(parts))
+
+    def apply(self, entry: Entry) -> bool:
+        """Returns whether the entry was news."""
+        match entry:
+            case Result():
+                if accepted := self.accept(entry):
+                    self.jobs[entry.job].undelivered.append(accepted)
+                return accepted is not None
+            case Job():
+                state = self._state(entry.id)
+                state.job = entry
+                self._want(state, 0, entry.count)
+                return True
+            case Wanted(span):
+                return self._want(self._state(span.job), span.start, span.stop)
+            case Withdrawn(span):
+                return self._unwant(self._state(span.job), span.start, span.stop)
+            case Blob():
+                return self.blobs.setdefault(entry.id, entry) is entry
+            case Recorded() if entry.key.startswith(WARNING_KEY):
+                text = entry.value.decode(errors="replace")
+                news = text not in self.warnings and len(self.warnings) < MAX_WARNINGS
+                if news:
+                    self.warnings.append(text)
+                return news
+            case Recorded():
+                news = entry.key not in self.recorded
+                if news:
+                    self.recorded[entry.key] = entry
+                    self._progress()
+                return news
+            case Benched():
+                peers = self.benched.setdefault(entry.what, {})
+                news = entry.peer not in peers
+                peers[entry.peer] = entry
+                return news
+            case Started():
+                return self._start(entry)
+            case Crashed():
+                return self._crash(entry)
+            case Retried():
+                return self._retry(entry)
+            case Refused():
+                return self._refuse(entry)
+            case SetAside():
+                news = self.set_aside.get((entry.function, entry.host)) != entry
+                self.set_aside[entry.function, entry.host] = entry
+                return news
+            case Joined():
+                self.hosts[entry.member.id] = entry.member.host
+                self.longest_life_s = max(self.longest_life_s, entry.life_s)
+                if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
+                    self.first_peers.add(entry.member.id)
+                return True
+            case Cleared(peer):
+                return self._clear(peer)
+            case TermBegan():
+                return self._begin(entry)
+            case SeedLeft():
+                if self._term:
+                    self._term.left = entry
+                return True
+            case _:  # the rest of the chronicle
+                return True
+
+    def _state(self, job: JobId) -> JobState:
+        state = self.jobs.get(job)
+        if state is None:
+            state = self.jobs[job] = JobState()
+        return state
+
+    def _time(self, name: str, result: Result) -> None:
+        longest_s, seconds = self.longest_call_s, result.seconds
+        if seconds < LONG_RESULT_S:
+            seconds /= result.stop - result.start
+        if seconds > longest_s.get(name, -1.0):
+            longest_s[name] = seconds
+            if len(longest_s) > MAX_TIMED_FUNCTIONS:
+                del longest_s[next(iter(longest_s))]
+
+    def _inherit(self, result: Result, unix_s: float) -> None:
+        if accepted := self.accept(result):
+            state = self.jobs[result.job]
+            state.undelivered.append(accepted)
+            if state.inherited is None:
+                state.inherited, state.inherited_unix_s = IntervalSet(), unix_s
+            for part in accepted.parts:
+                state.inherited.add(*part)
+                self._reuse(state, _count(state.asked.within(*part)))
+
+    def _reuse(self, state: JobState, calls: int) -> None:
+        if calls:
+            before = self.reused or Reused(0, state.inherited_unix_s)
+            oldest_s = min(before.oldest_unix_s, state.inherited_unix_s)
+            self.reused = Reused(before.calls + calls, oldest_s)
+
+    def _is_open(self, span: Span) -> bool:
+        return bool(self.undone(span.job, span.start, span.stop))
+
+    def _want(self, state: JobState, start: int, stop: int) -> bool:
+        if state.job is None:  # its record was damaged; a script will send it again
+            return False
+        unasked = state.asked.gaps(start, stop)
+        self.answered_calls += sum(_count(state.done.within(*part)) for part in unasked)
+        if state.inherited:
+            self._reuse(state, sum(_count(state.inherited.within(*part)) for part in unasked))
+        state.asked.add(start, stop)
+        news = bool(unasked)
+        for low, high in state.done.gaps(start, stop):
+            for a, b in state.pending.gaps(low, high):
+                state.pending.add(a, b)
+                self.pending_calls += b - a
+                news = True
+        if news:
+            self._progress()
+        return news
+
+    def _unwant(self, state: JobState, start: int, stop: int) -> bool:
+        calls = _count(state.pending.within(start, stop))
+        state.pending.remove(start, stop)
+        self.pending_calls -= calls
+        return calls > 0
+
+    def _start(self, started: Started) -> bool:
+        if not self._is_open(started.span):
+            return False
+        state = self._state(started.span.job)
+        if not state.starts.add(started):
+            return False
+        self._with_starts[started.span.job] = state
+        return True
+
+    def _crash(self, crashed: Crashed) -> bool:
+        if not self._is_open(crashed.span):
+            return False
+        state = self._state(crashed.span.job)
+        if crashed in state.crashes:
+            return False
+        state.crashes += (crashed,)
+        state.starts.discard(Started(crashed.span, crashed.peer, crashed.host))
+        return True
+
+    def _retry(self, retried: Retried) -> bool:
+        if not self._is_open(retried.span):
+            return False
+        state, span = self._state(retried.span.job), retried.span
+        attempts = state.retries.get(span.start, ())
+        if retried in attempts:
+            return False
+        state.retries[span.start] = (*attempts, retried)
+        state.forget_start(span, retried.peer)
+        return True
+
+    def _refuse(self, refused: Refused) -> bool:
+        if not self._is_open(refused.span):
+            return False
+        state, span = self._state(refused.span.job), refused.span
+        earlier = state.refusals.get(span.start, ())
+        if refused in earlier:
+            return False
+        state.refusals[span.start] = (*earlier, refused)
+        state.forget_start(span, refused.peer)
+        return True
+
+    def _clear(self, peer: PeerId) -> bool:
+        news = False
+        for state in self._with_starts.values():
+            for started in [s for s in state.starts if s.peer == peer]:
+                state.starts.discard(started)
+                news = True
+        return news
+
+    def _progress(self) -> None:
+        if self._term:
+            self._term.progress = True
+
+    def _begin(self, began: TermBegan) -> bool:
+        if last := self._term:
+            if began.term <= last.began.term:
+                return False
+            if last.progress:
+                self.script_deaths = 0
+            # A seed that vanishes while it waits for calls was most likely just preempted.
+            died = not last.left.warned if last.left else not self.pending_calls
+            self.script_deaths += died and last.began.script_starts
+        self._term = _Term(began)
+        return True
+
+
+def _count(intervals: list[Interval]) -> int:
+    return sum(stop - start for start, stop in intervals)

@@ -1,0 +1,1 @@
+"""All that goes into a peer and comes out of it, as frozen dataclasses."""

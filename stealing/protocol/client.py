@@ -1,0 +1,97 @@
+"""What a script and its peer say to each other."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.stealing.claims import Ending
+from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.entries import Blob, Job, Recorded, Span
+from swimpool.stealing.ledger.state import Accepted, Reused
+
+# From the script.
+
+
+@dataclass(frozen=True, slots=True)
+class Submit:
+    """Asks for the results of whole jobs, and of calls of jobs that `Lookup` found.
+
+    The peer keeps each blob until it is named in `forget`, so that it is sent only once.
+    """
+
+    jobs: tuple[Job, ...] = ()
+    spans: tuple[Span, ...] = ()
+    blobs: tuple[Blob, ...] = ()
+    forget: tuple[BlobId, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Cancel:
+    token: int
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """Asks which calls of a function the ledger knew when the script began."""
+
+    token: int
+    function_key: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Barrier:
+    """Is answered after every result that the ledger already has for earlier requests."""
+
+    token: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finish:
+    how: Ending
+    reason: str = ""
+
+
+Request: TypeAlias = Submit | Cancel | Lookup | Barrier | Recorded | Finish
+
+# To the script.
+
+
+@dataclass(frozen=True, slots=True)
+class KnownJob:
+    id: JobId
+    name: str
+    function_key: bytes
+    this_launch: bool  # an earlier seed of this launch asked for it
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """The script may go past `Pool()`."""
+
+    term: int
+    jobs: tuple[KnownJob, ...]
+    recorded: tuple[Recorded, ...]
+    launch: str = ""  # the id of the launch that it leads, which need not be this peer's own
+
+
+@dataclass(frozen=True, slots=True)
+class Deliver:
+    results: tuple[Accepted, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Running:
+    span: Span
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """For `Cancel`, the calls that will never run; for `Lookup`, the jobs and their calls."""
+
+    token: int
+    spans: tuple[Span, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    reused: Reused | None = None  # for `Barrier`
+
+
+Reply: TypeAlias = Lead | Deliver | Running | Answer

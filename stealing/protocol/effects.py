@@ -1,0 +1,128 @@
+"""What a `Peer` tells the trio shell, or the simulator, to do."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.wire import Send, SendDatagram
+from swimpool.stealing.claims import Claim, End, ExitReason
+from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.entries import Entry
+from swimpool.stealing.protocol.client import Reply
+from swimpool.stealing.protocol.ranges import Range
+
+# Workers. Every call that is given to a worker has a serial number, one more than the last.
+
+
+@dataclass(frozen=True, slots=True)
+class StartWorker:
+    worker: int
+    threads: int = 1
+    gpus: tuple[int, ...] | None = None  # which of the peer's it sees; None for all
+
+
+@dataclass(frozen=True, slots=True)
+class KillWorker:
+    """And all that its calls have started. `WorkerDied` follows."""
+
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class RunChunk:
+    """Run these after what the worker already has. `ChunkEnded` follows, unless it dies."""
+
+    worker: int
+    serial: int  # of the first call
+    ranges: tuple[Range, ...]
+    blobs: dict[BlobId, bytes]
+
+
+@dataclass(frozen=True, slots=True)
+class Halt:
+    """Let the worker start no more of the calls that it has. `Halted` follows at once."""
+
+    worker: int
+
+
+# The run directory. Any of these may take minutes, and none fails: the shell tries again.
+
+
+@dataclass(frozen=True, slots=True)
+class ReadTerm:
+    """`TermRead` follows. If the run has finished, its output is published first."""
+
+    renew: bool = False  # first renew this peer's lease
+
+
+@dataclass(frozen=True, slots=True)
+class ClaimTerm:
+    """`TermRead` follows, with this claim if it won."""
+
+    claim: Claim
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseLease:
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
+class ReadLedger:
+    """`LedgerRead` follows."""
+
+    launch: str
+    term: int  # that this peer has won and will append to, or 0
+
+
+@dataclass(frozen=True, slots=True)
+class Append:
+    """Write to a term's file and sync it. `Synced` follows for each, in order."""
+
+    term: int
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Spill:
+    """Write to this peer's own file, since no seed has taken these."""
+
+    launch: str
+    entries: tuple[Entry, ...]
+
+
+# The process.
+
+
+@dataclass(frozen=True, slots=True)
+class Say:
+    """A line for the log."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Exit:
+    """The last effect. What was sent or written before it should still get there."""
+
+    parting: ExitReason
+    end: End | None = None
+    cause: str = ""  # why this peer cannot work, if that is why it leaves
+
+
+DiskEffect: TypeAlias = ReadTerm | ClaimTerm | ReleaseLease | ReadLedger | Append | Spill
+
+
+Effect: TypeAlias = (
+    Send
+    | SendDatagram
+    | WantContacts
+    | StartWorker
+    | KillWorker
+    | RunChunk
+    | Halt
+    | DiskEffect
+    | Reply
+    | Say
+    | Exit
+)

@@ -1,0 +1,155 @@
+"""What the trio shell, or the simulator, tells a `Peer`."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
+from swimpool.stealing.claims import Claim
+from swimpool.stealing.ledger.entries import Entry, Outcome
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.client import Request
+
+# Workers.
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerReady:
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class Halted:
+    worker: int
+    reached: int  # no call with this serial number or a higher one has started, or will
+
+
+@dataclass(frozen=True, slots=True)
+class Loaded:
+    """The worker has all that it needs for a range with a timeout, and begins it."""
+
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class CallsDone:
+    """The worker's next `count` calls, which are of one range, have ended."""
+
+    worker: int
+    count: int
+    outcome: Outcome
+    body: bytes
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class CannotLoad:
+    """The worker has skipped its next `count` calls."""
+
+    worker: int
+    count: int
+    function_at_fault: bool  # or else an argument
+    error: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkEnded:
+    worker: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerDied:
+    worker: int
+    reached: int
+    how: str
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerStopped:
+    """It is suspended, and has been halted. Its next news, if any, is `WorkerContinued`."""
+
+    worker: int
+    reached: int
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerContinued:
+    worker: int
+
+
+WorkerEvent: TypeAlias = (
+    WorkerReady
+    | Halted
+    | Loaded
+    | CallsDone
+    | CannotLoad
+    | ChunkEnded
+    | WorkerDied
+    | WorkerStopped
+    | WorkerContinued
+)
+
+
+# The run directory's answers.
+
+
+@dataclass(frozen=True, slots=True)
+class TermRead:
+    claim: Claim | None  # the latest
+    renewals: int = 0  # of its seed's lease; all that matters is whether it changes
+    released: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class LedgerRead:
+    term: int
+    ledger: Ledger
+
+
+@dataclass(frozen=True, slots=True)
+class Synced:
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
+class Contacts:
+    """Follows `WantContacts`. These peers may be long dead."""
+
+    members: tuple[Member, ...]
+
+
+# The process.
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted:
+    warned: bool  # by a signal; otherwise the script has died
+
+
+@dataclass(frozen=True, slots=True)
+class Noted:
+    """A worker has something for the ledger that is not about one call."""
+
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Congested:
+    """Whether results are piling up on their way to the script."""
+
+    is_so: bool
+
+
+Event: TypeAlias = (
+    Received
+    | ReceivedDatagram
+    | StreamLost
+    | Contacts
+    | WorkerEvent
+    | TermRead
+    | LedgerRead
+    | Synced
+    | Request
+    | Evicted
+    | Congested
+    | Noted
+)

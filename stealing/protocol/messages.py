@@ -1,0 +1,254 @@
+"""What peers say to each other about work. All of it travels on streams."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from swimpool.p2p.swim.messages import SwimMessage
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.claims import End, Launch
+from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.entries import Blob, Entry, Span
+from swimpool.stealing.protocol.ranges import Demand, Move, Range
+from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
+
+# Between thief and victim.
+
+
+@dataclass(frozen=True, slots=True)
+class Steal:
+    appetite: Demand
+    anywhere: bool = False  # it also takes calls whose data is on other hosts
+
+
+@dataclass(frozen=True, slots=True)
+class Grant:
+    ranges: tuple[Range, ...]  # none is a refusal
+    elsewhere: bool = False  # with a refusal: there are calls whose data is on other hosts
+
+
+@dataclass(frozen=True, slots=True)
+class Lifeline:
+    """Wake me, once, when you have calls to spare."""
+
+    appetite: Demand
+
+
+@dataclass(frozen=True, slots=True)
+class Wake:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Idle:
+    """To the seed: send me a `StealHint`, once, when somebody has calls to spare."""
+
+    room: Capacity
+
+
+@dataclass(frozen=True, slots=True)
+class StealHint:
+    victim: Member
+
+
+@dataclass(frozen=True, slots=True)
+class Fetch:
+    blobs: tuple[BlobId, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Fetched:
+    found: tuple[Blob, ...]
+    missing: tuple[BlobId, ...]
+
+
+# Between a peer and the seed.
+
+
+@dataclass(frozen=True, slots=True)
+class PeerInfo:
+    """What the seed needs to know of a peer."""
+
+    has_launchs_code: bool
+    time_left_s: float
+    launch: str  # the one that started it
+    workers: int = 1
+    room: Capacity = UNLIMITED_CAPACITY  # all that it began with
+
+
+@dataclass(frozen=True, slots=True)
+class Paused:
+    """The peer takes no calls of this function, because they keep failing there."""
+
+    function: str
+    number: int  # among this peer's pauses
+    old_calls: int = 0  # still running there, but they can no longer end the pause
+
+
+@dataclass(frozen=True, slots=True)
+class Report:
+    """News for the seed. Reports are numbered from 0 within a session, and none may be skipped.
+
+    A session opens with all that the peer knows, in reports of which the last has a card.
+    """
+
+    session: int
+    number: int
+    moves: tuple[Move, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    disowned: tuple[Move, ...] = ()
+    answered: int = 0  # the latest `Ask` that this report takes account of
+    card: PeerInfo | None = None
+    awaited: bool = False  # acknowledge it as soon as it is safe
+    paused: tuple[Paused, ...] = ()  # all that is paused now
+    stopped: int = 0  # of its workers, now
+
+
+@dataclass(frozen=True, slots=True)
+class Ack:
+    session: int
+    received: int  # how many of its reports have arrived
+    safe: int  # and how many the peer may forget
+
+
+@dataclass(frozen=True, slots=True)
+class Ask:
+    """Confirm or disown each of these. With `recall`, first give up those not yet started."""
+
+    number: int
+    moves: tuple[Move, ...]
+    recall: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Drop:
+    """These calls have a result already."""
+
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Pause:
+    """Take no calls of this function: your host is set aside."""
+
+    function: str
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    paused: Paused
+
+
+@dataclass(frozen=True, slots=True)
+class Lend:
+    """Give your next call of this function to a peer that has paused it, as a trial."""
+
+    function: str
+    to: Member
+    room: Capacity
+
+
+@dataclass(frozen=True, slots=True)
+class Copy:
+    """Entries of the ledger for an heir, from `position` on. Those before `base` are on disk."""
+
+    log: int
+    number: int
+    base: int
+    position: int
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Copied:
+    log: int
+    number: int
+    length: int
+
+
+# Roles.
+
+
+@dataclass(frozen=True, slots=True)
+class Leadership:
+    """Who is seed, and who is next."""
+
+    term: int
+    seed: Member
+    launch: Launch
+    heirs: tuple[PeerId, ...] = ()
+    log: int = 0  # names the seed's sequence of entries,
+    parent_log: int = 0  # which begins with the first `inherited` entries of this one
+    inherited: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class RollCall:
+    """From the seed: open a new session, unless you have since `session` (0 stands for any)."""
+
+    office: Leadership
+    session: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class WhoLeads:
+    """The seed answers with a `RollCall`; any other peer with the `Leadership` that it follows."""
+
+    session: int
+
+
+@dataclass(frozen=True, slots=True)
+class Vacant:
+    """The sender is not the seed, in this term or any before it."""
+
+    term: int
+
+
+@dataclass(frozen=True, slots=True)
+class Contest:
+    """From one seed to another, where there is no run directory to settle it."""
+
+    office: Leadership
+    length: int
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The outcome of a contest, which the seed with the lower id decides."""
+
+    office: Leadership  # the sender's
+    sender_stays: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Ended:
+    launch: str
+    end: End
+
+
+WorkMessage: TypeAlias = (
+    Steal
+    | Grant
+    | Lifeline
+    | Wake
+    | Idle
+    | StealHint
+    | Fetch
+    | Fetched
+    | Report
+    | Ack
+    | Ask
+    | Drop
+    | Pause
+    | Resume
+    | Lend
+    | Copy
+    | Copied
+    | Leadership
+    | RollCall
+    | WhoLeads
+    | Vacant
+    | Contest
+    | Verdict
+    | Ended
+)
+Message: TypeAlias = SwimMessage | WorkMessage

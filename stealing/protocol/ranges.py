@@ -1,0 +1,107 @@
+"""Ranges of calls as peers hold them and pass them on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.entries import Job, Span, Started
+from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
+
+WATCHED_CHUNKS = 8  # a call that killed its peer is among the first that were left undone
+# A hop count is a generation and, below it, the transfers since. Each requeue begins a
+# generation, so a copy that was given up for lost can be told from the one that replaced it.
+TRANSFER_BITS = 16
+TERM_SHIFT = 44
+
+
+def generation(hop: int) -> int:
+    return hop >> TRANSFER_BITS
+
+
+def ungranted_hop(taker: PeerId) -> int:
+    """For calls that a peer takes from the ledger: its own generation, below any seed's."""
+    return int.from_bytes(taker[:3]) << TRANSFER_BITS
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    """These calls went to `holder`. Of two accounts, the one with the higher hop is the later."""
+
+    job: JobId
+    start: int
+    stop: int
+    holder: PeerId
+    hop: int
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """Calls that one peer holds, with what it needs to run them."""
+
+    job: Job
+    start: int
+    stop: int
+    hop: int
+    watch: int = 0  # for how many more chunks the start is recorded before they run
+    doubt: int = 0  # deaths that each call may have caused; if any, they run one by one
+    avoid: tuple[PeerId, ...] = ()  # peers where it has failed, or that it must not kill
+    attempts: int = 0  # of each call, that have raised or timed out
+    avoid_hosts: tuple[str, ...] = ()  # as `host_key` names them
+    trial: bool = False  # it runs even where its function is paused
+    last_try: bool = False  # it runs even where its job is benched, and fails if it cannot load
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def part(self, start: int, stop: int) -> "Range":
+        return Range(
+            self.job,
+            start,
+            stop,
+            self.hop,
+            self.watch,
+            self.doubt,
+            self.avoid,
+            self.attempts,
+            self.avoid_hosts,
+            self.trial,
+            self.last_try,
+        )
+
+    def is_barred(self, benched: Collection[bytes], paused: Collection[str]) -> bool:
+        """Whether a peer leaves these calls to others, given what it has benched and paused."""
+        job = self.job
+        return (
+            job.function in benched
+            or (job.id in benched and not self.last_try)
+            or (job.name in paused and not self.trial)
+        )
+
+    def held_by(self, holder: PeerId) -> Move:
+        return Move(self.job.id, self.start, self.stop, holder, self.hop)
+
+    def started_by(self, holder: Member) -> Started:
+        return Started(self.span(), holder.id, holder.host)
+
+    def span(self) -> Span:
+        return Span(self.job.id, self.start, self.stop)
+
+
+@dataclass(frozen=True, slots=True)
+class Demand:
+    """What a thief can start now."""
+
+    thief: PeerId
+    benched: tuple[bytes, ...] = ()  # functions and jobs that it cannot load
+    room: Capacity = UNLIMITED_CAPACITY
+    host: str = ""
+    paused: tuple[str, ...] = ()  # functions whose calls keep failing there
+
+    def takes(self, offered: Range) -> bool:
+        """Of a range that its room holds."""
+        return not (
+            offered.is_barred(self.benched, self.paused)
+            or self.thief in offered.avoid
+            or self.host in offered.avoid_hosts
+        )

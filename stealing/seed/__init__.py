@@ -1,0 +1,1 @@
+"""What only the seed does: it serves the script, keeps the ledger and requeues lost calls."""

@@ -1,0 +1,248 @@
+"""Puts orphans back into a deque, mindful of what they may have done to their last holders."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from random import Random
+
+from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.wire import Member
+from swimpool.stealing.config import Config
+from swimpool.stealing.execution.deque import MAX_GRANT_RANGES
+from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.entries import Crashed, Job, Outcome, Result, Started
+from swimpool.stealing.ledger.state import JobState, Ledger
+from swimpool.stealing.protocol.messages import Grant
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Range
+from swimpool.stealing.resources import PLAIN, host_key
+from swimpool.stealing.seed.eligibility import Eligibility
+from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.host_health import WAIT_FOR_SOUND_HOST_S, HostHealth
+from swimpool.stealing.seed.recovery import Recovery
+
+CRASHES_TO_FAIL = 3
+DEATHS_TO_WAIT = 2
+DEATHS_TO_FAIL = 8
+MAX_DEALT = 32  # peers, for one range
+MAX_AVOIDED_HOSTS = 128
+LOOK_AGAIN_S = 0.5
+
+
+class Placement:
+    def __init__(
+        self,
+        out: Outbox,
+        config: Config,
+        membership: Membership,
+        ledger: Ledger,
+        recovery: Recovery,
+        sessions: Followers,
+        health: HostHealth,
+        rng: Random,
+    ) -> None:
+        self._out = out
+        self._membership = membership
+        self._ledger = ledger
+        self._recovery = recovery
+        self._sessions = sessions
+        self._health = health
+        self._rng = rng
+        self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
+        self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
+        # Jobs that have lost a holder. Their starts are recorded first, whenever they are placed.
+        self._watched: set[JobId] = set()
+        self._present = 0
+        self.fitness = Eligibility(out, config, ledger, sessions)
+        self.out_of_time_since = math.inf  # no live peer has had time for any pending call
+        self.stuck_since = math.inf  # every pending call has been held back
+        self._grants: dict[Member, list[Range]] = {}
+        self._failed: list[Result] = []
+        self.deadline = math.inf
+
+    def poll(self, now: float) -> list[Result]:
+        """Places every orphan that should run now. Returns the results of those that never will."""
+        orphaned = self._recovery.orphaned
+        if not orphaned and now < self.deadline:
+            return []
+        last_in_line = False
+        self._present = self._sessions.count_present()
+        if looks_again := now >= self.deadline:
+            others = self._ledger.pending_calls - sum(self._waiting.values())
+            last_in_line = others < self._present
+            orphaned.update(dict.fromkeys(self._waiting, False) | orphaned)
+            self.deadline = math.inf
+        hop = self._recovery.holders.fresh_hop()
+        for job_id, after_death in orphaned.items():
+            self._waiting.pop(job_id, None)
+            self._short_of_time.discard(job_id)
+            state = self._ledger.jobs.get(job_id)
+            if state and state.job:
+                if after_death:
+                    self._watched.add(job_id)
+                watch = WATCHED_CHUNKS if job_id in self._watched else 0
+                for start, stop in self._orphans(job_id, state):
+                    self._place(Range(state.job, start, stop, hop, watch), state, last_in_line, now)
+        orphaned.clear()
+        if len(self._watched) > 2 * len(self._ledger.jobs):
+            self._watched &= self._ledger.jobs.keys()
+        if looks_again:
+            self.fitness.forget_reasons(before=now)
+        if self._waiting:
+            self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
+        late = sum(self._waiting[job] for job in self._short_of_time)
+        all_late = 0 < late == self._ledger.pending_calls
+        self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
+        stuck = 0 < sum(self._waiting.values()) == self._ledger.pending_calls
+        self.stuck_since = min(self.stuck_since, now) if stuck else math.inf
+        for holder, ranges in self._grants.items():
+            for at in range(0, len(ranges), MAX_GRANT_RANGES):
+                self._out.send(holder, Grant(tuple(ranges[at : at + MAX_GRANT_RANGES])))
+        self._grants.clear()
+        failed, self._failed = self._failed, []
+        return failed
+
+    def _orphans(self, job_id: JobId, state: JobState) -> Iterator[tuple[int, int]]:
+        """The job's orphans, cut so that the calls of each piece have the same history."""
+        edges = {edge for span in state.suspects() for edge in (span.start, span.stop)}
+        for low, high in list(state.pending):
+            for start, stop in self._recovery.holders.unheld(job_id, low, high):
+                yield from pairwise([start, *sorted(e for e in edges if start < e < stop), stop])
+
+    def _place(self, orphan: Range, state: JobState, last_in_line: bool, now: float) -> None:
+        job = orphan.job
+        crashes = [c for c in state.crashes if c.span.start == orphan.start]
+        starts = [
+            started
+            for started in state.starts
+            if started.span.start <= orphan.start < started.span.stop
+            and not self._membership.is_live(started.peer)
+        ]
+        deaths = [s for s in starts if s.span.stop - s.span.start == 1]
+        if len(crashes) >= CRASHES_TO_FAIL:
+            self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
+        elif len(deaths) >= DEATHS_TO_FAIL:
+            self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
+        elif len(deaths) >= DEATHS_TO_WAIT and not last_in_line:
+            self._hold_back(orphan)
+        elif not (crashes or starts or self._is_choosy(job, state)):
+            self._grant(orphan, self._out.me, now)
+        elif not (able := self.fitness.able(job, now)):
+            if failure := self.fitness.verdict(job, now):
+                self._fail(orphan, failure.outcome, failure.body)
+            else:
+                self._hold_back(orphan)
+                if self.fitness.lacks_only_time(job, now):
+                    self._short_of_time.add(job.id)
+        else:
+            orphan, able = self._narrow(orphan, state, able, now)
+            if not able:
+                self._hold_back(orphan)
+            elif crashes or starts or orphan.start in state.retries:
+                doubt = max(len(deaths), 1 if crashes or starts else 0)
+                self._repeat(replace(orphan, doubt=doubt), state, able, bool(deaths), now)
+            else:
+                self._deal(orphan, able, now)
+
+    def _is_choosy(self, job: Job, state: JobState) -> bool:
+        """Whether some peers may not take its calls."""
+        return bool(
+            job.needs or state.refusals or self._ledger.benched or self._health.restricts(job.name)
+        )
+
+    def _narrow(
+        self, orphan: Range, state: JobState, able: list[Member], now: float
+    ) -> tuple[Range, list[Member]]:
+        """Leaves out the peers that cannot load the arguments, and those where calls keep failing.
+
+        The range comes back marked, so that they do not steal it. With no peer left, it waits.
+        """
+        job, health = orphan.job, self._health
+        allowed = health.not_set_aside(job.name, able)
+        able = allowed or able
+        refusers = tuple(refused.peer for refused in state.refusals.get(orphan.start, ()))
+        unable = {*refusers, *self._ledger.benched.get(job.id, ())}
+        if untried := [peer for peer in able if peer.id not in unable]:
+            orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
+            if refusers and allowed and not health.unpaused(job.name, able):
+                return replace(orphan, trial=True), able  # one call is no reason to resume them
+        elif self.fitness.waits_for_arguments(job, now):
+            return orphan, []
+        else:  # each call is tried once more, so that only the bad ones fail, with their own error
+            proven = health.proven_hosts(job.name)
+            unproven = {peer.host for peer in able} - proven
+            orphan, able = _keep_from_hosts(replace(orphan, last_try=True), able, unproven)
+        if not (able := health.willing(job.name, able, now)):
+            self.fitness.explain(
+                (job.name, "hosts"),
+                f"calls of {job.name} keep failing on every host that could run them; they wait up "
+                f"to {WAIT_FOR_SOUND_HOST_S:.0f} s for another, and then run there all the same",
+                now,
+            )
+        return orphan, able
+
+    def _repeat(
+        self, orphan: Range, state: JobState, able: list[Member], deadly: bool, now: float
+    ) -> None:
+        """Keeps a call from the hosts where it has failed, or failing that from the peers."""
+        me, hosts = self._out.me, self._ledger.hosts
+        hurt = [failure.peer for failure in state.failures(orphan.start)]
+        if hurt:
+            orphan, able = _keep_from_hosts(orphan, able, {hosts[p] for p in hurt if p in hosts})
+            orphan, able = _keep_from_hosts(
+                orphan, able, self._health.doubtful_hosts(orphan.job.name)
+            )
+        # A call that may kill its peer is kept from the script and the ledger, if it can be.
+        spared = (*dict.fromkeys(hurt), *([me.id] if deadly else ()))
+        if unhurt := [peer for peer in able if peer.id not in spared]:
+            orphan, able = replace(orphan, avoid=(*orphan.avoid, *spared)), unhurt
+        marked = replace(orphan, attempts=len(state.retries.get(orphan.start, ())))
+        self._grant(marked, me if me in able else self._rng.choice(able), now)
+
+    def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
+        """Theft cannot be relied on to find the few peers that can run something."""
+        me = self._out.me
+        if me in able and (orphan.job.size == PLAIN or len(able) == self._present):
+            self._grant(orphan, me, now)
+            return
+        holders = self._rng.sample(able, min(len(able), len(orphan), MAX_DEALT))
+        edges = [orphan.start + len(orphan) * at // len(holders) for at in range(len(holders) + 1)]
+        for holder, (start, stop) in zip(holders, pairwise(edges), strict=True):
+            self._grant(orphan.part(start, stop), holder, now)
+
+    def _hold_back(self, orphan: Range) -> None:
+        self._waiting[orphan.job.id] = self._waiting.get(orphan.job.id, 0) + len(orphan)
+
+    def _grant(self, orphan: Range, holder: Member, now: float) -> None:
+        self._recovery.assign(orphan.held_by(holder.id), now)
+        self._grants.setdefault(holder, []).append(orphan)
+
+    def _fail(self, orphan: Range, outcome: Outcome, body: bytes) -> None:
+        me = self._out.me.id
+        self._failed.append(
+            Result(orphan.job.id, orphan.start, orphan.stop, outcome, body, me, 0.0)
+        )
+
+
+def _keep_from_hosts(
+    orphan: Range, able: list[Member], hosts: set[str]
+) -> tuple[Range, list[Member]]:
+    """Changes nothing if all the peers are on these hosts."""
+    if elsewhere := [peer for peer in able if peer.host not in hosts]:
+        keys = sorted({*orphan.avoid_hosts, *map(host_key, hosts)})
+        return replace(orphan, avoid_hosts=tuple(keys[:MAX_AVOIDED_HOSTS])), elsewhere
+    return orphan, able
+
+
+def _crash_report(crashes: list[Crashed]) -> str:
+    hosts = ", ".join(dict.fromkeys(crash.host for crash in crashes))
+    return f"crashed its worker {len(crashes)} times, on {hosts}. The last one {crashes[-1].how}"
+
+
+def _death_report(deaths: list[Started]) -> str:
+    hosts = ", ".join(dict.fromkeys(death.host for death in deaths))
+    return (
+        f"was running on {len(deaths)} peers when they vanished (on {hosts}), as if by SIGKILL. "
+        "Does it need more memory or time than an element has?"
+    )

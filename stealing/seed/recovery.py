@@ -1,0 +1,196 @@
+"""The one rule: a call that is not done and has no live holder is an orphan, to be requeued.
+
+This machine finds the orphans. A holder counts as lost when it is dead, when it disowns the calls,
+or when it does not answer. That a report does not mention a range means nothing: the range may
+still be on its way.
+"""
+
+import math
+from dataclasses import dataclass
+
+from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.wire import PeerId
+from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.entries import Result, Span
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.messages import Ask, Drop
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.protocol.ranges import Move
+from swimpool.stealing.seed.ownership import Ownership
+
+GRACE_S = 0.25  # for the thieves of a dead peer to say what they took from it
+AUDIT_EVERY_S = 1.0
+CONFIRM_S = 1.0  # a thief that has not confirmed a range by then is asked
+ASK_AGAIN_S = 5.0
+QUIET_S = 30.0  # a holder that has sent no report for so long is asked
+UNANSWERED_S = 30.0  # alive or not, it is then lost; it may be cut off from the seed alone
+STRANGER_S = 5.0  # the same, for a holder that the membership has never heard of
+MAX_RIVAL_JOBS = 4096
+
+
+@dataclass(slots=True)
+class _Audit:
+    ask_at: float
+    heard_at: float = -math.inf
+    waiting_since: float = math.inf
+
+
+class Recovery:
+    def __init__(self, out: Outbox, membership: Membership, ledger: Ledger, term: int) -> None:
+        self._out = out
+        self._membership = membership
+        self._ledger = ledger
+        self.holders = Ownership(term)
+        self.orphaned: dict[JobId, bool] = {}  # jobs to look at, and whether a death is the cause
+        self.unreachable: list[PeerId] = []  # holders that were lost for not answering
+        self._audits: dict[PeerId, _Audit] = {}
+        self._dead: dict[PeerId, float] = {}  # when their grace ends
+        self._rivals: dict[JobId, list[Move]] = {}  # replaced copies that are still running
+        self._drops: dict[PeerId, list[Span]] = {}
+        self._asks = 0
+        self._audit_at = math.inf
+        self.deadline = math.inf
+
+    def assign(self, move: Move, now: float) -> None:
+        mine = move.holder == self._out.me.id
+        self.holders.assign(move, mine)
+        if not mine:
+            self._expect_confirmation(move.holder, now)
+
+    def on_report(self, sender: PeerId, moves: tuple[Move, ...], now: float) -> None:
+        if sender != self._out.me.id:
+            audit = self._audit(sender, now)
+            audit.heard_at, audit.waiting_since = now, math.inf
+            if not self._membership.is_live(sender):
+                self.on_death(sender, now)
+        recalls: dict[PeerId, list[Move]] = {}
+        for move in moves:
+            own = move.holder == sender
+            undone = self._ledger.undone(move.job, move.start, move.stop)
+            at = move.start
+            for start, stop in [*undone, (move.stop, move.stop)]:
+                if own and at < start:
+                    self._drops.setdefault(sender, []).append(Span(move.job, at, start))
+                at = stop
+            for start, stop in undone:
+                part = Move(move.job, start, stop, move.holder, move.hop)
+                for stale in filter(self._note_rival, self.holders.believe(part, own)):
+                    recalls.setdefault(stale.holder, []).append(stale)
+            if undone and not own:
+                self._expect_confirmation(move.holder, now)
+        for holder, stale_moves in recalls.items():
+            self.ask(holder, stale_moves, recall=True)
+
+    def on_result(self, result: Result, sender: PeerId) -> None:
+        """Tells whoever else has these calls to drop them."""
+        copies = [
+            (hold.peer, start, stop)
+            for start, stop, hold in self.holders.clear(result.job, result.start, result.stop)
+        ]
+        if rivals := self._rivals.pop(result.job, None):
+            for rival in rivals:
+                start, stop = max(rival.start, result.start), min(rival.stop, result.stop)
+                if start < stop:
+                    copies.append((rival.holder, start, stop))
+            if rivals := [r for r in rivals if self._ledger.undone(r.job, r.start, r.stop)]:
+                self._rivals[result.job] = rivals
+        for peer, start, stop in copies:
+            if peer != sender:
+                self._drops.setdefault(peer, []).append(Span(result.job, start, stop))
+
+    def on_disowned(self, moves: tuple[Move, ...]) -> None:
+        for move in moves:
+            self.holders.disown(move)
+            self.orphaned.setdefault(move.job, False)
+
+    def on_session(self, peer: PeerId, now: float) -> None:
+        """The peer has listed all that it holds. What it left out, it must be asked about."""
+        for move, _ in self.holders.of(peer):
+            self.holders.assign(move, False)
+        self._expect_confirmation(peer, now)
+
+    def on_death(self, peer: PeerId, now: float) -> None:
+        self._dead.setdefault(peer, now + GRACE_S)
+        self.deadline = min(self.deadline, self._dead[peer])
+
+    def ask(self, peer: PeerId, moves: list[Move], *, recall: bool = False) -> int:
+        self._asks += 1
+        member = self._out.me if peer == self._out.me.id else self._membership.member(peer)
+        if member:
+            self._out.send(member, Ask(self._asks, tuple(moves), recall))
+        return self._asks
+
+    def poll(self, now: float) -> None:
+        if self._drops:
+            for peer, spans in self._drops.items():
+                if peer == self._out.me.id:
+                    self._out.send(self._out.me, Drop(tuple(spans)))
+                elif self._membership.is_live(peer) and (member := self._membership.member(peer)):
+                    self._out.send(member, Drop(tuple(spans)))
+            self._drops.clear()
+        if now < self.deadline:
+            return
+        for peer in [peer for peer, until in self._dead.items() if now >= until]:
+            del self._dead[peer]
+            if not self._membership.is_live(peer):
+                self._lose(peer)
+        if now >= self._audit_at:
+            for peer, audit in list(self._audits.items()):
+                if now >= audit.ask_at or now >= audit.heard_at + QUIET_S:
+                    self._check(peer, audit, now)
+            self._audit_at = now + AUDIT_EVERY_S if self._audits else math.inf
+        self.deadline = min(self._audit_at, min(self._dead.values(), default=math.inf))
+
+    def _audit(self, peer: PeerId, now: float) -> _Audit:
+        audit = self._audits.get(peer)
+        if audit is None:
+            audit = self._audits[peer] = _Audit(math.inf, heard_at=now)
+            self._audit_at = min(self._audit_at, now + AUDIT_EVERY_S)
+            self.deadline = min(self.deadline, self._audit_at)
+        return audit
+
+    def _expect_confirmation(self, peer: PeerId, now: float) -> None:
+        if self._membership.state(peer) is not None and not self._membership.is_live(peer):
+            self.on_death(peer, now)
+        audit = self._audit(peer, now)
+        audit.ask_at = min(audit.ask_at, now + CONFIRM_S)
+
+    def _check(self, peer: PeerId, audit: _Audit, now: float) -> None:
+        quiet = now >= audit.heard_at + QUIET_S and peer != self._out.me.id
+        if quiet and audit.waiting_since < now < audit.ask_at:
+            return
+        held = list(self.holders.of(peer))
+        patience_s = UNANSWERED_S if self._membership.is_live(peer) else STRANGER_S
+        if not held:
+            self._lose(peer)
+        elif now >= audit.waiting_since + patience_s and peer != self._out.me.id:
+            self._lose(peer)
+            self.unreachable.append(peer)
+        elif doubtful := [move for move, confirmed in held if quiet or not confirmed]:
+            self.ask(peer, doubtful)
+            audit.ask_at = now + ASK_AGAIN_S
+            audit.waiting_since = min(audit.waiting_since, now)
+        else:
+            audit.ask_at = math.inf
+            if peer == self._out.me.id:
+                del self._audits[peer]
+
+    def _lose(self, peer: PeerId) -> None:
+        self._audits.pop(peer, None)
+        for move, _ in self.holders.of(peer):
+            self.holders.clear(move.job, move.start, move.stop)
+            self.orphaned[move.job] = True
+
+    def _note_rival(self, move: Move) -> bool:
+        rivals = self._rivals.setdefault(move.job, [])
+        if any(
+            (r.holder, r.hop) == (move.holder, move.hop)
+            and r.start <= move.start
+            and move.stop <= r.stop
+            for r in rivals
+        ):
+            return False
+        rivals.append(move)
+        if len(self._rivals) > MAX_RIVAL_JOBS:
+            del self._rivals[next(iter(self._rivals))]
+        return True

@@ -1,0 +1,1 @@
+"""Messages on the socket pairs between a script, its peer and its workers."""
