@@ -22,7 +22,7 @@ IMPURE = {
     *("threading", "_thread", "multiprocessing", "concurrent", "queue", "asyncio"),
     *("random", "secrets", "uuid"),
 }
-PURE_LIBRARIES = {"cbor2"}
+PURE_LIBRARIES = {"cachetools", "cbor2"}
 
 
 def files(*patterns):
