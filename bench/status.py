@@ -15,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from swimpool.views.standing import TAKEOVER_S
+from swimpool.views.status import TAKEOVER_S
 
 TARGET_S = 1.0
 PATIENCE_S = 600.0

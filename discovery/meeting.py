@@ -1,5 +1,6 @@
 """What every way of meeting peers offers, and the names of runs that have no directory."""
 
+import os
 import re
 from typing import Protocol
 
@@ -7,6 +8,7 @@ from swimpool.p2p.wire import Member
 
 CONTACTS = 3
 MDNS_SCHEME = "mdns://"
+UNNAMED_RUN = f"{MDNS_SCHEME}swimpool"  # for SWIMPOOL_JOIN without SWIMPOOL_RUN
 MAX_LISTED = 64
 
 
@@ -46,3 +48,7 @@ def parse_join(text: str) -> tuple[tuple[str, int], ...]:
     if len(places) > MAX_LISTED:
         raise ValueError(f"SWIMPOOL_JOIN lists {len(places)} peers; {MAX_LISTED} are plenty")
     return tuple(dict.fromkeys(places))
+
+
+def listed_peers() -> tuple[tuple[str, int], ...]:
+    return parse_join(os.environ.get("SWIMPOOL_JOIN", ""))

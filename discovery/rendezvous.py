@@ -4,16 +4,19 @@ import contextlib
 import io
 import os
 import random
+import time
 import zlib
 from dataclasses import dataclass, replace
 
 from swimpool.discovery.meeting import CONTACTS, MeetingPlace
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member, PeerId
+from swimpool.stealing.claims import Claim
 from swimpool.store.directory import RunDirectory
 from swimpool.store.records import frame, read_record
 
 MAX_ENTRY_BYTES = 64 << 10
+WATCH_LEASE_S = 2.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,6 +84,18 @@ def read_lease(directory: RunDirectory, seed: PeerId) -> tuple[int, int]:
     data = _read(os.path.join(directory.peers, seed.hex()))
     entry = _decode(data)
     return zlib.crc32(data), entry.released if entry else 0
+
+
+def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEASE_S) -> bool:
+    """Watches the lease, since no two hosts' clocks may be compared."""
+    first, released = read_lease(directory, claim.seed.id)
+    deadline = time.monotonic() + watch_s
+    while released < claim.term and time.monotonic() < deadline:
+        time.sleep(0.02)
+        renewals, released = read_lease(directory, claim.seed.id)
+        if renewals != first:
+            return released < claim.term
+    return False
 
 
 def _read(path: str) -> bytes:

@@ -7,19 +7,20 @@ from swimpool.capture import start as _start
 from swimpool.script import preamble as _preamble
 
 if TYPE_CHECKING:
-    from swimpool.launchers.protocol import JobArray, Launcher
-    from swimpool.script.errors import WorkerLost
+    from swimpool.errors import WorkerLost
+    from swimpool.launchers.protocol import Launcher
     from swimpool.script.pool import Pool
+    from swimpool.store.submissions import JobArray
     from swimpool.views.calls import results
 
 __all__ = ["JobArray", "Launcher", "Pool", "WorkerLost", "results"]
 
 # Peers and workers import this package too, and must not pay for the script's side.
 _HOMES = {
-    "JobArray": "swimpool.launchers.protocol",
+    "JobArray": "swimpool.store.submissions",
     "Launcher": "swimpool.launchers.protocol",
     "Pool": "swimpool.script.pool",
-    "WorkerLost": "swimpool.script.errors",
+    "WorkerLost": "swimpool.errors",
     "results": "swimpool.views.calls",
 }
 

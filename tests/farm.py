@@ -19,7 +19,7 @@ from swimpool.discovery.rendezvous import read_lease
 from swimpool.stealing.claims import Launch
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.store.reading import LedgerReader
+from swimpool.store.ledger_reader import LedgerReader
 from swimpool.store.terms import Terms
 
 PATIENCE_S = 90

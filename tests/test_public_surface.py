@@ -11,7 +11,7 @@ import swimpool
 from swimpool.cli import main
 from swimpool.script.futures import AsCompleted
 from swimpool.script.options import Keywords
-from swimpool.script.settings import read_settings
+from swimpool.settings import read_settings
 from swimpool.views.calls import Call
 
 ROOT = Path(__file__).parents[1]

@@ -26,7 +26,7 @@ def plainly(command: Callable[P, int]) -> Callable[P, None]:
 
     @functools.wraps(command)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        from swimpool.views.text import one_line
+        from swimpool.text import one_line
 
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")

@@ -155,8 +155,8 @@ def _launch(
 ) -> int:
     from swimpool.launchers import registry
     from swimpool.launchers.planning import Request, plan_script
-    from swimpool.launchers.protocol import JobArray
     from swimpool.launchers.startup import Command, Startup
+    from swimpool.store.submissions import JobArray
 
     if is_list and is_module:
         raise click.UsageError("Give either -m for a module, or --sh for a file of commands.")

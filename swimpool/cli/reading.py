@@ -19,8 +19,8 @@ MAX_CASES = 5  # that are listed for each traceback
 def failures(run: str | None, everything: bool, as_json: bool) -> int:
     """Show failed calls, failed elements and benched peers, with each traceback once."""
     from swimpool.views.calls import Index
-    from swimpool.views.elements import idle_elements
     from swimpool.views.failures import as_fields, find_failures
+    from swimpool.views.idle_elements import idle_elements
     from swimpool.views.runs import open_directory
 
     opened = open_directory(run)
@@ -29,9 +29,9 @@ def failures(run: str | None, everything: bool, as_json: bool) -> int:
     if as_json:
         print_json(as_fields(found) | {"elements": [group.as_fields() for group in idle]})
     else:
-        from swimpool.views import screens
+        from swimpool.views import terminal
 
-        screens.show(screens.failures(found, idle))
+        terminal.show(terminal.failures(found, idle))
     return 0
 
 
@@ -45,10 +45,10 @@ def failures(run: str | None, everything: bool, as_json: bool) -> int:
 @plainly
 def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool) -> int:
     """Print the arguments and result of each call that has returned so far."""
+    from swimpool.text import counted
     from swimpool.views import exports
     from swimpool.views.calls import Index
     from swimpool.views.runs import open_directory
-    from swimpool.views.text import counted
 
     if as_csv and as_jsonl:
         raise click.UsageError("Choose one of --csv and --jsonl.")
@@ -90,7 +90,7 @@ def report(run: str | None, page: str | None, as_json: bool) -> int:
     history = read_history(found)
     figures = make_report(history)
     if page is not None:
-        from swimpool.views.page import render
+        from swimpool.views.html_report import render
 
         text = render(history, figures)
         try:
@@ -103,9 +103,9 @@ def report(run: str | None, page: str | None, as_json: bool) -> int:
 
         print_json(asdict(figures))
     else:
-        from swimpool.views import screens
+        from swimpool.views import terminal
 
-        screens.show(screens.report(figures))
+        terminal.show(terminal.report(figures))
     return 0
 
 

@@ -77,7 +77,7 @@ def sh(
     only the commands that are new or that failed. Its status is 1 if any command failed.
     """
     from swimpool.commands.driver import run_commands
-    from swimpool.commands.reading import STDIN
+    from swimpool.commands.parsing import STDIN
 
     if sys.stdout is None:
         raise ValueError("stdout is closed. To drop the output, send it to /dev/null.")

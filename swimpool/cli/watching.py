@@ -14,7 +14,7 @@ from swimpool.cli.common import RUN_HELP, json_option, plainly, print_json, run_
 from swimpool.process import say
 
 if TYPE_CHECKING:
-    from swimpool.views.standing import Standing
+    from swimpool.views.status import Status
 
 LOOK_EVERY_S = 0.25
 EXPLAIN_AFTER_S = 1.0
@@ -54,7 +54,7 @@ def _seconds(_: click.Context, __: click.Parameter, seconds: float | None) -> fl
 def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: bool) -> int:
     """Show how a run stands, and who works on it."""
     from swimpool.views.runs import find_run
-    from swimpool.views.standing import PATIENCE_S, watch
+    from swimpool.views.status import PATIENCE_S, watch
 
     if watching:
         return _keep_showing(watch(find_run(run), PATIENCE_S, LOOK_EVERY_S), hosts, as_json)
@@ -62,7 +62,7 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
         if standing.sure:
             break
         if not as_json:  # while the lease has yet to be renewed
-            importlib.import_module("swimpool.views.screens")
+            importlib.import_module("swimpool.views.terminal")
     _show(standing, hosts, as_json)
     return standing.state
 
@@ -81,9 +81,9 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 @plainly
 def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
     """Wait until a run ends, and show how it did."""
+    from swimpool.text import one_line
     from swimpool.views.runs import find_run, shown_path
-    from swimpool.views.standing import PATIENCE_S, watch_and_publish
-    from swimpool.views.text import one_line
+    from swimpool.views.status import PATIENCE_S, watch_and_publish
 
     found, announced = find_run(run), False
     patience_s = PATIENCE_S if patience_s is None else patience_s
@@ -103,11 +103,11 @@ def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
 @plainly
 def output(run: str | None, follow: bool) -> int:
     """Print what the script has printed, once, whichever peers were the seed."""
-    from swimpool.views.printed import Printed
+    from swimpool.store.run_state import RunState
+    from swimpool.text import one_line
     from swimpool.views.runs import open_directory
-    from swimpool.views.standing import PATIENCE_S, watch
-    from swimpool.views.state import State
-    from swimpool.views.text import one_line
+    from swimpool.views.status import PATIENCE_S, watch
+    from swimpool.views.stdout import Printed
 
     found = open_directory(run)
     with Printed(found, sys.stdout.buffer) as printed:
@@ -117,7 +117,7 @@ def output(run: str | None, follow: bool) -> int:
             return 0
         for standing in _explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
             printed.catch_up()
-    if standing.state is not State.FINISHED:
+    if standing.state is not RunState.FINISHED:
         say(one_line(f"{standing.state.name.lower()}: {standing.note}"))
         if standing.resume:
             say(one_line(f"this resumes it: {standing.resume}"))
@@ -129,9 +129,9 @@ def output(run: str | None, follow: bool) -> int:
 @plainly
 def stop(run: str | None) -> int:
     """End a run's calls and peers, and cancel its pending elements. It can be resumed."""
+    from swimpool.text import one_line
     from swimpool.views.runs import NetworkRun, find_run, shown_path
     from swimpool.views.stopping import stop_network_run, stop_run
-    from swimpool.views.text import one_line
 
     found = find_run(run)
     name = shlex.quote(shown_path(found.name))
@@ -150,10 +150,10 @@ def stop(run: str | None) -> int:
     return 0
 
 
-def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
+def _explained(standings: "Iterable[Status]") -> "Iterator[Status]":
     """Says what it is waiting for, once the run has lacked a seed or disk space for a while."""
-    from swimpool.views.state import State
-    from swimpool.views.text import one_line
+    from swimpool.store.run_state import RunState
+    from swimpool.text import one_line
 
     due_at, said = time.monotonic() + EXPLAIN_AFTER_S, ""
     for standing in standings:
@@ -161,41 +161,41 @@ def _explained(standings: "Iterable[Standing]") -> "Iterator[Standing]":
         now = time.monotonic()
         if standing.led and not standing.note:
             due_at, said = now + EXPLAIN_AFTER_S, ""
-        elif standing.state is State.RUNNING and now >= due_at and standing.note != said:
+        elif standing.state is RunState.RUNNING and now >= due_at and standing.note != said:
             due_at, said = now + EXPLAIN_AGAIN_S, standing.note
             say(one_line(said))
 
 
-def _show(standing: "Standing", hosts: tuple[str, ...], as_json: bool) -> None:
+def _show(standing: "Status", hosts: tuple[str, ...], as_json: bool) -> None:
     if as_json:
-        from swimpool.views.status import as_fields
+        from swimpool.views.status_fields import as_fields
 
         print_json(as_fields(standing, hosts))
     else:
-        from swimpool.views import screens
+        from swimpool.views import terminal
 
-        screens.show(screens.status(standing, hosts))
+        terminal.show(terminal.status(standing, hosts))
 
 
-def _keep_showing(standings: "Iterable[Standing]", hosts: tuple[str, ...], as_json: bool) -> int:
-    from swimpool.views import screens
-    from swimpool.views.state import State
-    from swimpool.views.status import as_fields
+def _keep_showing(standings: "Iterable[Status]", hosts: tuple[str, ...], as_json: bool) -> int:
+    from swimpool.store.run_state import RunState
+    from swimpool.views import terminal
+    from swimpool.views.status_fields import as_fields
 
-    if not as_json and screens.can_redraw():
-        last = screens.redraw_status(standings, hosts)
-        screens.show(screens.status(last, hosts))
+    if not as_json and terminal.can_redraw():
+        last = terminal.redraw_status(standings, hosts)
+        terminal.show(terminal.status(last, hosts))
         return last.state
     every_s = PRINT_JSON_EVERY_S if as_json else PRINT_EVERY_S
     due_at, shown = 0.0, None
     for last in _explained(standings):
         fields = as_fields(last, hosts)
         if last.sure and fields != shown:
-            ended = last.state is not State.RUNNING
+            ended = last.state is not RunState.RUNNING
             if ended or time.monotonic() >= due_at:
                 if as_json:
                     print_json(fields, indent=None)
                 else:
-                    screens.show(screens.status(last, hosts), *[""] * (not ended))
+                    terminal.show(terminal.status(last, hosts), *[""] * (not ended))
                 due_at, shown = time.monotonic() + every_s, fields
     return last.state

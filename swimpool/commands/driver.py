@@ -11,23 +11,22 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from swimpool.capture.capturer import WholeKey
-from swimpool.commands import places, turns
-from swimpool.commands.reading import STDIN, Line, read_commands
+from swimpool.commands import locations, turns
+from swimpool.commands.parsing import STDIN, Line, read_commands
 from swimpool.commands.running import CommandFailed, sh
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element, detect
-from swimpool.launchers import records
 from swimpool.process import say
 from swimpool.script.farm import Farm
 from swimpool.script.options import Options
 from swimpool.script.pools import open_farm
-from swimpool.script.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
-from swimpool.store import fresh
+from swimpool.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
+from swimpool.store import fresh, submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.views.state import State
-from swimpool.views.text import one_line
+from swimpool.store.run_state import RunState
+from swimpool.text import one_line
 
 MAX_LISTED = 100  # failures; `swimpool failures` has them all
 MAX_SHOWN_CHARS = 200
@@ -46,12 +45,12 @@ def run_commands(
     path: str, run: str | None, workers: int | None, version: str, is_fresh: bool, options: Options
 ) -> int:
     element = detect(os.environ)
-    place = places.find_place(run, element)
+    place = locations.find_place(run, element)
     settings = _settings(workers, place.alone)
     if place.is_element:
-        places.enter_submit_folder(element)
+        locations.enter_submit_folder(element)
     is_file = path != STDIN and (os.path.isfile(path) or not os.path.exists(path))
-    run = places.run_of_file(path) if place.run is None and is_file else place.run
+    run = locations.run_of_file(path) if place.run is None and is_file else place.run
     may_resume = place.is_element and run and os.path.isdir(run)
     trouble = None
     try:
@@ -66,10 +65,10 @@ def run_commands(
     if place.alone:
         _check_fit(options, settings, element)
     if run is None:
-        run = places.run_of_stream(lines)
+        run = locations.run_of_stream(lines)
     directory = None if network_name(run) else RunDirectory(run_directory(run), Files(say))
-    work = Work(lines, os.getcwd() if directory else None, places.key_of(version, directory))
-    identity = places.identity_of(lines, version, directory)
+    work = Work(lines, os.getcwd() if directory else None, locations.key_of(version, directory))
+    identity = locations.identity_of(lines, version, directory)
     if directory:
         directory.prepare()
         turns.wait_for_turn(directory, place, identity, is_fresh)
@@ -83,7 +82,7 @@ def run_commands(
         if trouble:
             raise trouble
         if directory:
-            records.note_work(directory, identity)
+            submissions.note_work(directory, identity)
         return work
 
     os.environ[LAUNCH_VARIABLE] = place.launch
@@ -107,7 +106,7 @@ def run_commands(
     say("\n".join([f"{verdict}:", *failures[:MAX_LISTED]]))
     if len(failures) > MAX_LISTED and directory:
         say(f"for the rest: swimpool failures {shlex.quote(directory.path)}")
-    return State.FAILED
+    return RunState.FAILED
 
 
 def _settings(workers: int | None, alone: bool) -> Settings:

@@ -4,16 +4,16 @@ import os
 import sys
 from dataclasses import replace
 
-from swimpool.commands import places, turns
-from swimpool.commands.reading import read_commands
+from swimpool.commands import locations, turns
+from swimpool.commands.parsing import read_commands
 from swimpool.launchers.checks import check_file
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.planning import Request, make_plan
-from swimpool.launchers.protocol import JobArray
 from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.script.options import Options
 from swimpool.stealing.resources import NO_NEEDS
+from swimpool.store.submissions import JobArray
 
 
 def sh_arguments(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -38,10 +38,10 @@ def plan_list(
         return None
     _check_fit(options, request.wanted)
     command = _element_command(request.startup, arguments)
-    plan = make_plan(request, command, path, places.run_of_file(path))
+    plan = make_plan(request, command, path, locations.run_of_file(path))
     if plan.by_mdns:  # then there is no ledger to share
         return plan
-    identity = places.identity_of(lines, version, plan.directory)
+    identity = locations.identity_of(lines, version, plan.directory)
     turns.check_turn(plan.directory, identity)
     return replace(plan, work=identity.hex())
 

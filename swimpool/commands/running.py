@@ -9,9 +9,9 @@ import time
 
 from swimpool import process
 from swimpool.capture.errors import BulkyError
-from swimpool.commands.parts import Parts
-from swimpool.commands.reading import as_bytes
-from swimpool.peer.families import kill_family
+from swimpool.commands.parsing import as_bytes
+from swimpool.commands.partial_failures import Parts
+from swimpool.process_tree import kill_family
 
 MAX_STDOUT_BYTES = 16 << 20
 STDERR_TAIL_BYTES = 4 << 10

@@ -6,23 +6,23 @@ import os
 import shlex
 import time
 
-from swimpool.commands.places import Place
-from swimpool.discovery.rendezvous import read_lease
-from swimpool.launchers import records, registry
+from swimpool.commands.locations import Place
+from swimpool.discovery.rendezvous import read_lease, seed_lives
+from swimpool.launchers import registry
 from swimpool.process import say
 from swimpool.stealing.election.lease import HUSH_S, LEASE_S, READ_S
+from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.summary import seed_lives
 from swimpool.store.terms import Terms
 
 
 def check_turn(directory: RunDirectory, identity: bytes) -> None:
     """Launches with different work would start in any order, and replace each other's output."""
-    if not records.current_work(directory) and not records.outstanding(directory):
+    if not submissions.current_work(directory) and not submissions.outstanding(directory):
         return
     directory.check()
     if _is_led_for_other_work(directory, identity) or any(
-        map(registry.has_elements, records.for_other_work(directory, identity))
+        map(registry.has_elements, submissions.for_other_work(directory, identity))
     ):
         run = shlex.quote(directory.path)
         raise ValueError(
@@ -42,7 +42,10 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fre
         claim = terms.latest()
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
-        if not (place.alone or is_fresh) and records.current_work(directory) in (identity, None):
+        if not (place.alone or is_fresh) and submissions.current_work(directory) in (
+            identity,
+            None,
+        ):
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:
@@ -54,7 +57,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fre
 
 
 def _is_led_for_other_work(directory: RunDirectory, identity: bytes) -> bool:
-    if records.current_work(directory) in (None, identity):
+    if submissions.current_work(directory) in (None, identity):
         return False
     claim = Terms(directory).latest()
     return bool(claim and not claim.end and seed_lives(directory, claim))

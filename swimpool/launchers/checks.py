@@ -10,13 +10,13 @@ import zipfile
 from dataclasses import replace
 from importlib.machinery import ModuleSpec, PathFinder
 
-from swimpool.discovery.meeting import network_name, parse_join
+from swimpool.discovery.meeting import listed_peers, network_name
 from swimpool.launchers.entry import find_program
 from swimpool.launchers.registry import qsub_kind
 from swimpool.launchers.startup import Command, Startup, needs_bash, wrapper_array
 from swimpool.p2p.credentials import check_passphrase
 from swimpool.process import say
-from swimpool.script.settings import network_secret, read_settings
+from swimpool.settings import network_secret, read_settings
 
 MAX_CHECKED_BYTES = 4 << 20
 
@@ -136,7 +136,7 @@ def check_qsub(on: str) -> None:
 def check_variables(on: str, run: str) -> None:
     """All but SWIMPOOL_BIND, which only the elements' hosts can judge."""
     read_settings(None, None, None, None, None, False)
-    listed = parse_join(os.environ.get("SWIMPOOL_JOIN", ""))
+    listed = listed_peers()
     if network_name(run) is None:
         return
     check_passphrase(network_secret())

@@ -10,7 +10,7 @@ import sys
 import sysconfig
 
 from swimpool import process
-from swimpool.script.settings import TIME_LIMIT_VARIABLE
+from swimpool.settings import TIME_LIMIT_VARIABLE
 
 
 def main() -> None:

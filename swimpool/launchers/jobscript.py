@@ -8,7 +8,7 @@ from shlex import join, quote
 from swimpool.launchers import startup as starting
 from swimpool.launchers.startup import Command, Startup
 from swimpool.launchers.variables import exportable, functions
-from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_FOLDER_VARIABLE
+from swimpool.settings import LABEL_VARIABLE, LAUNCH_FOLDER_VARIABLE
 from swimpool.store import elements
 from swimpool.store.directory import RunDirectory
 

@@ -2,16 +2,19 @@
 
 import time
 
-from swimpool.launchers import records
+from swimpool.discovery.rendezvous import seed_lives
 from swimpool.launchers.backends.builtin import BuiltIn
 from swimpool.launchers.backends.programs import explain
 from swimpool.launchers.plan import Plan
-from swimpool.launchers.progress import Progress
 from swimpool.launchers.protocol import Launcher
+from swimpool.launchers.watcher import LaunchWatcher
 from swimpool.process import say, write_all
-from swimpool.store.following import StdoutFollower
-from swimpool.store.summary import work_is_waiting
-from swimpool.views.state import State
+from swimpool.store import submissions
+from swimpool.store.directory import RunDirectory
+from swimpool.store.run_state import RunState
+from swimpool.store.stdout_follower import StdoutFollower
+from swimpool.store.summary import read_summary
+from swimpool.store.terms import Terms
 
 POLL_S = 0.2
 FIRST_PAUSE_S = 0.5  # between questions to the scheduler, which everyone shares
@@ -23,7 +26,12 @@ MAX_SILENCES = 20  # the scheduler's, once nothing more can be submitted
 
 class Keeper:
     def __init__(
-        self, plan: Plan, launcher: Launcher, keep: int, progress: Progress, first: records.Record
+        self,
+        plan: Plan,
+        launcher: Launcher,
+        keep: int,
+        progress: LaunchWatcher,
+        first: submissions.Submission,
     ) -> None:
         self._plan = plan
         self._launcher = launcher
@@ -35,7 +43,7 @@ class Keeper:
         self._refusals = self._barren_rounds = self._silences = 0
         self._gave_up = False
 
-    def run(self) -> State:
+    def run(self) -> RunState:
         directory = self._plan.directory
         began = due = time.monotonic()
         going = True
@@ -51,15 +59,15 @@ class Keeper:
             self._progress.show(output, end)
         self._progress.sum_up(with_reuse=True)
         if end:
-            records.cancel_pending(directory)  # the seed's host may have no scheduler commands
-            if (state := State.after(end)) is not State.FINISHED:
+            submissions.cancel_pending(directory)  # the seed's host may have no scheduler commands
+            if (state := RunState.after(end)) is not RunState.FINISHED:
                 say(f"the run {state.name.lower()}: {end.reason}".removesuffix(": "))
             return state
         say(
             f"the run is incomplete, and no more elements will be submitted. Their logs are in "
             f"{directory.logs}. This resumes it: {self._plan.resume_line}"
         )
-        return State.INCOMPLETE
+        return RunState.INCOMPLETE
 
     def _tend(self) -> bool:
         """Returns whether there is anything left to wait for."""
@@ -92,11 +100,11 @@ class Keeper:
         return self._progress.was_open or self._progress.claim() is not None
 
     def _work_is_waiting(self) -> bool:
-        return not self._has_begun() or work_is_waiting(self._plan.directory)
+        return not self._has_begun() or _work_is_waiting(self._plan.directory)
 
     def _others_work(self) -> bool:
         """Whether peers of another launch have the run in hand."""
-        return self._has_begun() and not work_is_waiting(self._plan.directory)
+        return self._has_begun() and not _work_is_waiting(self._plan.directory)
 
     def _is_barren(self) -> bool:
         self._barren_rounds += not self._has_begun()
@@ -119,7 +127,16 @@ class Keeper:
             self._refusals = 0
             say(f"submitted {count} more; {self._left} of {self._plan.wanted.count} are left")
 
-    def _accepted(self, record: records.Record) -> int:
+    def _accepted(self, record: submissions.Submission) -> int:
         if isinstance(self._launcher, BuiltIn):
             return self._launcher.accepted(record.array, record.job)
         return record.array.count
+
+
+def _work_is_waiting(directory: RunDirectory) -> bool:
+    """Whether one more peer would find something to do."""
+    claim = Terms(directory).latest()
+    if claim is None or claim.end:
+        return claim is None
+    summary = read_summary(directory, claim.term)
+    return bool(summary and summary.pending > summary.workers) or not seed_lives(directory, claim)

@@ -12,15 +12,16 @@ from typing import Any
 from swimpool import process
 from swimpool.discovery.allowance import worker_count
 from swimpool.discovery.schedulers import detect
-from swimpool.launchers import early_stderr, jobscript, startup
+from swimpool.ipc import early_stderr
+from swimpool.launchers import jobscript, startup
 from swimpool.launchers.plan import Plan
-from swimpool.launchers.progress import Progress
 from swimpool.launchers.variables import functions
+from swimpool.launchers.watcher import LaunchWatcher
 from swimpool.process import say, write_all
-from swimpool.script.settings import LABEL_VARIABLE
+from swimpool.settings import LABEL_VARIABLE
 from swimpool.store import elements
-from swimpool.store.following import StdoutFollower
-from swimpool.views.state import State
+from swimpool.store.run_state import RunState
+from swimpool.store.stdout_follower import StdoutFollower
 
 MAX_LOCAL_PEERS = 1024
 POLL_S = 0.05
@@ -111,7 +112,7 @@ def describe(plan: Plan, at_once: int) -> str:
 def run_locally(plan: Plan, at_once: int) -> int:
     """Shows the run's output until its elements have ended, and returns the exit status."""
     plan.prepare()
-    progress = Progress(plan)
+    progress = LaunchWatcher(plan)
     array = LocalArray(plan, at_once)
     signals: list[int] = []
 
@@ -138,18 +139,18 @@ def run_locally(plan: Plan, at_once: int) -> int:
     statuses = {label: _shell_status(e.returncode) for label, e in array.elements.items()}
     if claim and claim.end:
         ours = claim.launch.id == plan.launch
-        return (statuses.get(claim.seed.label, 0) if ours else 0) or State.after(claim.end)
+        return (statuses.get(claim.seed.label, 0) if ours else 0) or RunState.after(claim.end)
     if plan.by_mdns:
         return 128 + signals[0] if signals else max(statuses.values())
     if not claim and not signals:
         if not any(statuses.values()) and not progress.was_open:
             say(f"no peer became the seed. Does {plan.command.target} make a swimpool.Pool()?")
-        return max(statuses.values()) or State.INCOMPLETE
+        return max(statuses.values()) or RunState.INCOMPLETE
     say(f"the run is incomplete. This resumes it: {plan.resume_line}")
-    return 128 + signals[0] if signals else State.INCOMPLETE
+    return 128 + signals[0] if signals else RunState.INCOMPLETE
 
 
-def _needs_no_more(plan: Plan, array: LocalArray, progress: Progress) -> bool:
+def _needs_no_more(plan: Plan, array: LocalArray, progress: LaunchWatcher) -> bool:
     """True after the end, and when a script fails before it makes a pool."""
     statuses = [element.returncode for element in array.elements.values()]
     if plan.by_mdns:

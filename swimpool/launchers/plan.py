@@ -10,16 +10,17 @@ from dataclasses import dataclass
 from swimpool import notices
 from swimpool.discovery.allowance import MEMORY_VARIABLE
 from swimpool.discovery.gpus import GPUS_VARIABLE
-from swimpool.launchers import jobscript, records, resuming
+from swimpool.launchers import jobscript
 from swimpool.launchers.backends.builtin import BuiltIn
 from swimpool.launchers.backends.programs import explain
-from swimpool.launchers.protocol import JobArray, Launcher
+from swimpool.launchers.protocol import Launcher
 from swimpool.launchers.startup import Command, Startup
 from swimpool.launchers.variables import inherited
 from swimpool.process import say
-from swimpool.script.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
-from swimpool.store import fresh
+from swimpool.settings import LAUNCH_FOLDER_VARIABLE, LAUNCH_VARIABLE, TIME_LIMIT_VARIABLE
+from swimpool.store import fresh, resuming, submissions
 from swimpool.store.directory import RunDirectory
+from swimpool.store.submissions import JobArray
 from swimpool.store.terms import Terms
 
 
@@ -33,7 +34,7 @@ class Plan:
     command: Command
     again: tuple[str, ...]  # the command line that resumes the run
     wanted: JobArray  # with no names yet
-    work: str = ""  # see `Record.work`
+    work: str = ""  # see `Submission.work`
     is_fresh: bool = False
 
     @property
@@ -69,7 +70,7 @@ class Plan:
         claim = None if self.by_mdns else Terms(self.directory).latest()
         return claim is not None and any(
             record.launch == claim.launch.id and record.steps != self.startup.steps
-            for record in records.read(self.directory)
+            for record in submissions.read(self.directory)
         )
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
@@ -91,7 +92,7 @@ class Plan:
         return dataclasses.replace(
             self.wanted,
             name=f"swimpool-{stem}",
-            script=records.path_of(self.directory, f"swimpool-{stem}.sh"),
+            script=submissions.path_of(self.directory, f"swimpool-{stem}.sh"),
             log_prefix=os.path.join(self.directory.logs, f"{stem}-"),
             count=count,
             at_once=at_once if at_once and at_once < count else None,
@@ -115,7 +116,7 @@ class Plan:
             found["SWIMPOOL_MAX_WORKERS"] = str(self.wanted.cpus)
         return found
 
-    def submit(self, launcher: Launcher, number: int, count: int) -> records.Record:
+    def submit(self, launcher: Launcher, number: int, count: int) -> submissions.Submission:
         array = self.array(number, count)
         # Another package's launcher is neither: it may keep the time, yet not tell its CPUs.
         supervised = isinstance(launcher, BuiltIn) and launcher.supervised
@@ -127,10 +128,12 @@ class Plan:
             array.log_prefix,
             label_prefix=f"{number}." * (number > 1),
             enforced_s=array.time_s if unsupervised else None,
-            ended_mark=records.mark_of(self.directory, array, "ended") if self.by_mdns else None,
+            ended_mark=submissions.mark_of(self.directory, array, "ended")
+            if self.by_mdns
+            else None,
             noted_in=None if self.by_mdns else (self.directory, self.launch),
         )
-        for folder in (self.directory.logs, records.path_of(self.directory)):
+        for folder in (self.directory.logs, submissions.path_of(self.directory)):
             self.directory.files.make_folder(folder)
         jobscript.save(array.script, text)
         try:
@@ -142,10 +145,10 @@ class Plan:
             raise OSError(explain(error)) from None
         return self.record(array, job)
 
-    def record(self, array: JobArray, job: str) -> records.Record:
+    def record(self, array: JobArray, job: str) -> submissions.Submission:
         folder, steps = os.getcwd(), self.startup.steps
-        record = records.Record(
+        record = submissions.Submission(
             self.launch, self.on, job, time.time(), folder, self.again, array, self.work, steps
         )
-        records.write(self.directory, record)
+        submissions.write(self.directory, record)
         return record

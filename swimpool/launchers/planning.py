@@ -5,18 +5,18 @@ import re
 import shlex
 from dataclasses import dataclass
 
-from swimpool.discovery.meeting import MDNS_SCHEME, network_name
-from swimpool.launchers import records, registry
+from swimpool.discovery.meeting import MDNS_SCHEME, UNNAMED_RUN, listed_peers, network_name
+from swimpool.discovery.rendezvous import seed_lives
+from swimpool.launchers import registry
 from swimpool.launchers.checks import check_startup, check_variables, checked_command
 from swimpool.launchers.plan import Plan
-from swimpool.launchers.protocol import JobArray
 from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
-from swimpool.script.runs import UNNAMED_RUN, listed_peers
-from swimpool.script.settings import run_directory, run_name
+from swimpool.settings import run_directory, run_name
+from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.store.summary import seed_lives
+from swimpool.store.submissions import JobArray
 from swimpool.store.terms import Terms
 
 
@@ -64,12 +64,14 @@ def make_plan(request: Request, command: Command, title: str, default: str = "")
 
 def _is_busy(plan: Plan) -> bool:
     if plan.by_mdns:
-        from swimpool.peer.inquiry import inquire
+        from swimpool.ipc.inquiry import inquire
 
         return inquire(plan.run) is not None
     claim = Terms(plan.directory).latest()
     if claim and not claim.end and seed_lives(plan.directory, claim):
         return True
     closed = claim.closed if claim else ()
-    waiting = [each for each in records.outstanding(plan.directory) if each.launch not in closed]
+    waiting = [
+        each for each in submissions.outstanding(plan.directory) if each.launch not in closed
+    ]
     return any(map(registry.has_elements, waiting))

@@ -1,31 +1,8 @@
-"""What a launcher is given, and what it must do. Other packages rely on both."""
+"""What a launcher must do. This and `JobArray` are public, for launchers in other packages."""
 
-from dataclasses import dataclass
 from typing import Protocol
 
-
-@dataclass(frozen=True, kw_only=True)
-class JobArray:
-    """One submission. Element `i`, from 1 to `count`, runs `/bin/sh <script> <i>`.
-
-    The script sets the folder and the environment, and appends to `<log_prefix><i>.out`. It can
-    hold secrets, so hand the scheduler its path and not its text. Resources are for each element,
-    and None means that the user did not ask.
-    """
-
-    __module__ = "swimpool"
-
-    name: str  # unique to this submission, and valid as a job's name
-    script: str
-    log_prefix: str
-    count: int
-    at_once: int | None = None
-    cpus: int | None = None
-    gpus: int | None = None
-    memory_mib: int | None = None
-    time_s: int | None = None
-    queue: str | None = None
-    options: tuple[str, ...] = ()  # each --option, as it was typed
+from swimpool.store.submissions import JobArray
 
 
 class Launcher(Protocol):

@@ -8,7 +8,7 @@ from typing import cast
 
 from swimpool.launchers.backends.programs import explain, run
 from swimpool.launchers.protocol import Launcher
-from swimpool.launchers.records import Record
+from swimpool.store.submissions import Submission
 
 ENTRY_POINTS = "swimpool.launchers"
 PROBE_S = 10.0
@@ -85,7 +85,7 @@ def _configured(variables: Iterable[str], files: Iterable[str]) -> bool:
     return any(map(os.environ.get, variables)) or any(map(os.path.exists, files))
 
 
-def has_elements(record: Record) -> bool:
+def has_elements(record: Submission) -> bool:
     """Whether any element of a submission is known to be queued or running."""
     try:
         return any(load(record.launcher).state(record.array, record.job))

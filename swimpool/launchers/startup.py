@@ -13,7 +13,7 @@ from shlex import join, quote
 
 from swimpool.launchers.variables import PAST_A_WRAPPER
 from swimpool.process import HELD_SIGNALS
-from swimpool.script.settings import LAUNCH_VARIABLE
+from swimpool.settings import LAUNCH_VARIABLE
 
 _ENTRY = "from swimpool.launchers.entry import main; main()"
 

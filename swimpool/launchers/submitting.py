@@ -6,15 +6,14 @@ import shlex
 import shutil
 import signal
 
-from swimpool.launchers import records
 from swimpool.launchers.backends.builtin import BuiltIn
 from swimpool.launchers.keeper import Keeper
 from swimpool.launchers.plan import Plan
-from swimpool.launchers.progress import Progress
 from swimpool.launchers.protocol import Launcher
+from swimpool.launchers.watcher import LaunchWatcher
 from swimpool.process import say
-from swimpool.store import fresh
-from swimpool.views.text import counted
+from swimpool.store import fresh, submissions
+from swimpool.text import counted
 
 
 def describe(plan: Plan, launcher: Launcher, count: int) -> str:
@@ -28,7 +27,7 @@ def describe(plan: Plan, launcher: Launcher, count: int) -> str:
 def submit(plan: Plan, launcher: Launcher, count: int) -> None:
     progress, _ = _submit_first(plan, launcher, count)
     if progress.end():  # the seed was so quick that it found no record
-        records.cancel_pending(plan.directory)
+        submissions.cancel_pending(plan.directory)
 
 
 def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> int:
@@ -41,10 +40,12 @@ def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> in
         return 128 + signal.SIGINT
 
 
-def _submit_first(plan: Plan, launcher: Launcher, count: int) -> tuple[Progress, records.Record]:
+def _submit_first(
+    plan: Plan, launcher: Launcher, count: int
+) -> tuple[LaunchWatcher, submissions.Submission]:
     is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
     plan.prepare()
-    progress = Progress(plan)
+    progress = LaunchWatcher(plan)
     try:
         record = plan.submit(launcher, 1, count)
     except OSError:

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 
-from swimpool.p2p.swim.membership import State
+from swimpool.p2p.swim.messages import State
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.seed.overdue import OverdueCalls, is_running, numbered

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 from swimpool.discovery.rendezvous import Rendezvous, read_lease
-from swimpool.p2p.swim.membership import WantContacts
+from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member
-from swimpool.peer.lanes import Lane
 from swimpool.stealing.claims import Claim, Launch
 from swimpool.stealing.election.lease import RENEW_S
 from swimpool.stealing.protocol.effects import (
@@ -23,14 +22,15 @@ from swimpool.stealing.protocol.effects import (
     Spill,
 )
 from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
+from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
+from swimpool.store.ledger_reader import LedgerReader
 from swimpool.store.outputs import sync_outputs
 from swimpool.store.publishing import publish, staging_of
-from swimpool.store.reading import LedgerReader
-from swimpool.store.stored import SpillOf, Stamp
+from swimpool.store.record_types import SpillOf, Stamp
 from swimpool.store.summary import Summary, write_summary
 from swimpool.store.terms import NOBODY, Terms
-from swimpool.store.writing import Appender
+from swimpool.task_thread import TaskThread
 
 STUCK_S = 10.0
 STUCK_AGAIN_S = 60.0
@@ -60,9 +60,9 @@ class Disk:
         self._appenders: dict[int, Appender] = {}
         self._spill = Appender(directory.files, os.path.join(directory.spills, me.id.hex()))
         self._spill_launch: str | None = None
-        self._claims = Lane(on_error)
-        self._ledger = Lane(on_error)
-        self._syncs = Lane(on_error)
+        self._claims = TaskThread(on_error)
+        self._ledger = TaskThread(on_error)
+        self._syncs = TaskThread(on_error)
         self._lanes = self._claims, self._ledger, self._syncs
         self._contacts_due = False
         self._complain_at = 0.0
@@ -127,7 +127,7 @@ class Disk:
     @contextlib.contextmanager
     def _renewing(self) -> Iterator[None]:
         """Keeps the lease while the run ends, which takes long on a slow or full disk."""
-        done, lane = threading.Event(), Lane(self._on_error)
+        done, lane = threading.Event(), TaskThread(self._on_error)
 
         def renew() -> None:
             while not done.wait(RENEW_S):

@@ -12,7 +12,7 @@ from swimpool.peer.workers import Workers
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.seed.overdue import OverdueCalls
-from swimpool.views.text import counted, one_line, overdue_line
+from swimpool.text import counted, one_line, overdue_line
 
 LOOK_EVERY_S = 1.0
 WAKE_WITHIN_S = 0.1

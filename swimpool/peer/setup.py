@@ -8,8 +8,8 @@ import trio
 from swimpool.ipc.frames import MessageReader
 from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.p2p.wire import Member
-from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link
+from swimpool.peer.log import Log
 from swimpool.peer.shell import Shell
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import PROCESS_LIMIT_ADVICE
@@ -32,7 +32,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
     async def run(me: Member, configure: Configure) -> None:
         config, outside, log = configure.config(Storage.NONE), None, Log()
         if configure.sharing:
-            from swimpool.peer.outside import Outside
+            from swimpool.peer.modes.shared import Outside
 
             try:
                 outside = Outside(me, configure, configure.sharing, stdout, log)

@@ -23,8 +23,8 @@ from swimpool.ipc.script_messages import (
     Overdue,
 )
 from swimpool.p2p.wire import Member
-from swimpool.peer.lanes import Log
 from swimpool.peer.link import Link, Shortcut
+from swimpool.peer.log import Log
 from swimpool.peer.monitor import Monitor
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
@@ -44,7 +44,7 @@ from swimpool.stealing.protocol.effects import (
 from swimpool.stealing.protocol.events import Congested, Event, Evicted
 
 if TYPE_CHECKING:
-    from swimpool.peer.outside import Outside
+    from swimpool.peer.modes.shared import Outside
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read

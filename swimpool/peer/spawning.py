@@ -10,7 +10,7 @@ from swimpool import process
 from swimpool.ipc import worker_messages as wire
 from swimpool.ipc.frames import socket_pair
 from swimpool.p2p.wire import Member
-from swimpool.peer.families import MARK_VARIABLE
+from swimpool.process_tree import MARK_VARIABLE
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",

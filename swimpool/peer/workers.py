@@ -11,12 +11,11 @@ from typing import TypeAlias
 
 import trio
 
-from swimpool import notices, process
+from swimpool import notices, process, process_tree
 from swimpool.discovery.allowance import Allowance
 from swimpool.ipc import worker_messages as wire
 from swimpool.ipc.packing import Message
 from swimpool.p2p.wire import Member
-from swimpool.peer import families
 from swimpool.peer.link import Link, Shortcut
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
@@ -137,7 +136,7 @@ class Workers:
         if isinstance(effect, RunChunk):
             self._feed(worker, effect)
         elif isinstance(effect, KillWorker):
-            families.kill_family(worker.pid)
+            process_tree.kill_family(worker.pid)
         else:
             self._handle(Halted(worker.number, worker.halt()))
 
@@ -177,7 +176,7 @@ class Workers:
         self._workers.clear()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(-1, os.WNOHANG)
-            families.kill_descendants()
+            process_tree.kill_descendants()
 
     def _environment(self, order: StartWorker) -> dict[str, str]:
         environment = worker_environment(order.worker, order.threads)
@@ -301,7 +300,7 @@ class Workers:
         self._take(worker, worker.link.leftovers())
         code = os.waitstatus_to_exitcode(status)
         if code or worker.chunks:
-            families.kill_marked(worker.mark)
+            process_tree.kill_marked(worker.mark)
         how = f"was killed by {_signal_name(-code)}" if code < 0 else f"exited with status {code}"
         if code == -signal.SIGKILL:
             how += ", as happens when memory runs out"

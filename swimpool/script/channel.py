@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from swimpool.ipc.frames import MessageReader
 from swimpool.ipc.script_messages import TO_SCRIPT, ToPeer, ToScript
-from swimpool.script.child import PeerProcess
+from swimpool.script.peer_process import PeerProcess
 from swimpool.script.sender import Order, Sender
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.protocol.client import Answer, Barrier, Request

@@ -14,19 +14,19 @@ from swimpool.discovery.allowance import allowance
 from swimpool.discovery.schedulers import detect
 from swimpool.ipc.script_messages import Configure
 from swimpool.script.channel import Channel
-from swimpool.script.child import PeerProcess
 from swimpool.script.futures import PoolFuture
 from swimpool.script.mapping import Mapping
 from swimpool.script.options import Options
 from swimpool.script.outputs import private_output
+from swimpool.script.peer_process import PeerProcess
 from swimpool.script.pools import private_accounts, wait_for_calls
 from swimpool.script.progress import show_progress
 from swimpool.script.session import Account, Session
-from swimpool.script.settings import Settings
+from swimpool.settings import Settings
 from swimpool.stealing.claims import Launch
 
 if TYPE_CHECKING:
-    from swimpool.script.shared import SharedSession
+    from swimpool.script.shared_session import SharedSession
 
 QUIET_WAIT_S = 2.0  # after an error, a longer wait for the other calls gets a message
 SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
@@ -111,7 +111,7 @@ class Farm:
         return self._capturer.put(value)
 
     def output(self, name: PurePath) -> Path:
-        return self._shared.site.output(str(name)) if self._shared else private_output(name)
+        return self._shared.mode.output(str(name)) if self._shared else private_output(name)
 
     def catch_up(self) -> None:
         self._session.catch_up()

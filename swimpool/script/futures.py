@@ -13,7 +13,7 @@ from typing import Any, Generic, Self, TypeVar
 from swimpool import process
 from swimpool.capture.results import Failure
 from swimpool.script import arguments
-from swimpool.script.arrivals import Arrival
+from swimpool.script.results import LazyResult
 from swimpool.script.session import Session
 from swimpool.stealing.ledger.entries import Span
 
@@ -61,7 +61,7 @@ class PoolFuture(Future[T]):
                 self._withdrawn.pop()
                 self.set_running_or_notify_cancel()
 
-    def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
+    def arrived(self, at: int, arrival: LazyResult, start: int, stop: int) -> None:
         self.position = arrival.position
         try:
             (value,), failed = arrival.take(start, stop)

@@ -11,8 +11,8 @@ from swimpool import notices
 from swimpool.capture.calls import Block, Function
 from swimpool.capture.limits import BLOCK_CALLS
 from swimpool.capture.results import Failure
-from swimpool.script.arrivals import Arrival
 from swimpool.script.options import Options
+from swimpool.script.results import LazyResult
 from swimpool.script.session import Account, Session
 from swimpool.script.spool import Spool
 from swimpool.stealing.ledger.entries import Span
@@ -80,7 +80,7 @@ class Mapping:
         finally:
             self._cancel()
 
-    def arrived(self, at: int, arrival: Arrival, start: int, stop: int) -> None:
+    def arrived(self, at: int, arrival: LazyResult, start: int, stop: int) -> None:
         size, waiting = arrival.body_bytes(start, stop), self._arrived_bytes - self._taken_bytes
         if size and waiting > WAITING_BYTES and arrival.move_to(self._spool):
             size = 0
@@ -141,7 +141,7 @@ class Mapping:
         news = self._early.pop(self._yielded)
         if isinstance(news, BaseException):
             raise news
-        arrival: Arrival = news[0]
+        arrival: LazyResult = news[0]
         self._taken_bytes += news[3]
         return arrival.take(news[1], news[2])
 

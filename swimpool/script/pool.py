@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, TypeVar, Unpac
 
 from swimpool import process
 from swimpool.script import arguments
+from swimpool.script.find_run import RunArgument
 from swimpool.script.inline import Inline
 from swimpool.script.options import Keywords, Options
 from swimpool.script.outputs import check_output_name
 from swimpool.script.pools import open_farm
-from swimpool.script.runs import RunArgument
-from swimpool.script.settings import read_settings
+from swimpool.settings import read_settings
 
 if TYPE_CHECKING:
     from swimpool.script.farm import Farm

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from swimpool import process
 from swimpool.discovery.schedulers import detect
-from swimpool.script.child import PeerProcess
-from swimpool.script.runs import RunArgument, find_shared_run, same_run
-from swimpool.script.settings import LABEL_VARIABLE, LAUNCH_VARIABLE, Settings
+from swimpool.script.find_run import RunArgument, find_shared_run, same_run
+from swimpool.script.peer_process import PeerProcess
+from swimpool.settings import LABEL_VARIABLE, LAUNCH_VARIABLE, Settings
 
 if TYPE_CHECKING:
     from swimpool.script.farm import Farm
     from swimpool.script.session import Account, Session
-    from swimpool.script.shared import SharedSession
+    from swimpool.script.shared_session import SharedSession
 
 # A session's threads keep it here until its peer has exited, even if its pool is collected.
 private_accounts: "weakref.WeakKeyDictionary[Session, Account]" = weakref.WeakKeyDictionary()
@@ -65,7 +65,7 @@ def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | No
     if found is None:
         return None
     from swimpool.script.progress import show_progress
-    from swimpool.script.shared import SharedSession
+    from swimpool.script.shared_session import SharedSession
 
     _shared = SharedSession(found, element, settings)
     show_progress(_shared.tally, settings.progress, in_batch=True)
@@ -74,7 +74,7 @@ def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | No
 
 def _report_arrival() -> None:
     """Undoes what `swimpool launch` has arranged in case the script fails on its way here."""
-    from swimpool.launchers import early_stderr
+    from swimpool.ipc import early_stderr
     from swimpool.store import elements
     from swimpool.store.directory import RunDirectory
     from swimpool.store.files import Files

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
 from swimpool.ipc.script_messages import Described, Farewell, Overdue, ToScript
-from swimpool.script.arrivals import Arrival, Sink
 from swimpool.script.channel import Channel
 from swimpool.script.progress import Tally
-from swimpool.script.replay import Plan, whole_plan
+from swimpool.script.replay.matching import Plan, whole_plan
+from swimpool.script.results import LazyResult, Sink
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalMap
 from swimpool.stealing.ledger.entries import Job, Place, Span
@@ -172,7 +172,7 @@ class Session:
 
     def _deliver(self, accepted: Accepted) -> None:
         job_id = accepted.result.job
-        arrival = Arrival(self._routes[job_id][0], accepted, self._read_body)
+        arrival = LazyResult(self._routes[job_id][0], accepted, self._read_body)
         for part in accepted.parts:
             for start, stop, route in self._take_routes(job_id, *part):
                 route.sink.arrived(start + route.shift, arrival, start, stop)

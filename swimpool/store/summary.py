@@ -5,19 +5,15 @@ import os
 import time
 from dataclasses import dataclass, replace
 
-from swimpool.discovery.rendezvous import read_lease
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member
-from swimpool.stealing.claims import Claim
 from swimpool.stealing.ledger.entries import Benched
 from swimpool.stealing.ledger.state import Reused
 from swimpool.stealing.seed.overdue import OverdueCall
 from swimpool.store.directory import RunDirectory
 from swimpool.store.records import frame, read_record
-from swimpool.store.terms import Terms
 from swimpool.store.writes import write_at
 
-WATCH_LEASE_S = 2.0
 MAX_BENCHED = 32
 
 
@@ -69,27 +65,6 @@ def read_summary(directory: RunDirectory, term: int) -> Summary | None:
         if record := read_record(file, 0):
             return _CODEC.decode(record.payload)
     return None
-
-
-def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEASE_S) -> bool:
-    """Watches the lease, since no two hosts' clocks may be compared."""
-    first, released = read_lease(directory, claim.seed.id)
-    deadline = time.monotonic() + watch_s
-    while released < claim.term and time.monotonic() < deadline:
-        time.sleep(0.02)
-        renewals, released = read_lease(directory, claim.seed.id)
-        if renewals != first:
-            return released < claim.term
-    return False
-
-
-def work_is_waiting(directory: RunDirectory) -> bool:
-    """Whether one more peer would find something to do."""
-    claim = Terms(directory).latest()
-    if claim is None or claim.end:
-        return claim is None
-    summary = read_summary(directory, claim.term)
-    return bool(summary and summary.pending > summary.workers) or not seed_lives(directory, claim)
 
 
 def _path(directory: RunDirectory, term: int) -> str:

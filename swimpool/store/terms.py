@@ -6,8 +6,8 @@ import os
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
 from swimpool.store.directory import RunDirectory
+from swimpool.store.record_types import CODEC, decode
 from swimpool.store.records import frame, read_record
-from swimpool.store.stored import CODEC, decode
 
 NOBODY = Member(b"", "an unknown host", "", (), 0)  # the seed of a claim that is damaged
 

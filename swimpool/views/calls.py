@@ -26,7 +26,7 @@ from swimpool.stealing.ledger.entries import (
 )
 from swimpool.stealing.ledger.history import Joined
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.store.reading import read_body
+from swimpool.store.ledger_reader import read_body
 from swimpool.views.runs import Run, open_directory
 
 MAX_VIEWERS = 32

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TextIO
 
 from swimpool.capture.viewer import StandIn, Unreadable, contents
+from swimpool.text import one_line, printable
 from swimpool.views.calls import Call
-from swimpool.views.text import one_line, printable
 
 MAX_DEPTH = 100
 MAX_COLUMNS = 256  # beyond this, a result's fields share one cell

@@ -7,7 +7,7 @@ from typing import Any
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import error_summary, error_text
-from swimpool.script.errors import failure_of
+from swimpool.errors import failure_of
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ledger.entries import Job, Outcome, Result, SetAside
 from swimpool.views.calls import Index

@@ -17,9 +17,9 @@ from swimpool.stealing.ledger.entries import (
     Wanted,
 )
 from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
-from swimpool.store.stored import Stamp, Stored
+from swimpool.store.record_types import Stamp, Stored
 from swimpool.store.summary import read_summary
-from swimpool.views.efforts import Effort, Efforts
+from swimpool.views.attempts import Attempt, Attempts
 from swimpool.views.runs import NO_LAUNCH, Run
 
 
@@ -51,7 +51,7 @@ class History:
     end: End | None
     terms: list[Term]  # only those in which a seed wrote something
     lives: dict[PeerId, Life]
-    efforts: list[Effort]
+    attempts: list[Attempt]
     steals: list[tuple[float, Stolen]]
 
 
@@ -72,7 +72,7 @@ class _Reader:
             term.end = following.end
         self._now_s: dict[str, float] = defaultdict(float)  # by file
         self._lives: dict[PeerId, Life] = {}
-        self._efforts = Efforts()
+        self._attempts = Attempts()
         self._steals: list[tuple[float, Stolen]] = []
         self._names: dict[JobId, str] = {}
 
@@ -83,14 +83,14 @@ class _Reader:
             case Stamp(unix_s) if term:
                 self._now_s[file] = unix_s
                 term.start_s, term.stop_s = min(term.start_s, unix_s), max(term.stop_s, unix_s)
-                self._efforts.on_stamp(unix_s)
+                self._attempts.on_stamp(unix_s)
             case Job():
                 self._names[stored.id] = stored.name
-                self._efforts.on_asked(stored.id, launch, now_s)
+                self._attempts.on_asked(stored.id, launch, now_s)
             case Wanted(span):
-                self._efforts.on_asked(span.job, launch, now_s)
+                self._attempts.on_asked(span.job, launch, now_s)
             case Result() | Duplicate() | Started() | Crashed() | Retried():
-                self._efforts.on_report(stored, launch, now_s)
+                self._attempts.on_report(stored, launch, now_s)
             case Stolen() if now_s:
                 self._steals.append((now_s, stored))
             case SeedLeft(warned) if term:
@@ -115,12 +115,12 @@ class _Reader:
                 elif term is not terms[-1] and not term.end:  # the next seed never heard from it
                     life.left = False
         fates = {peer: (life.stop_s, _fate(life)) for peer, life in self._lives.items()}
-        efforts = self._efforts.finish(self._names, fates, terms[-1].stop_s if terms else 0.0)
-        for effort in efforts:  # peers work on while there is no seed
-            if doer := self._lives.get(effort.peer):
-                doer.start_s = min(doer.start_s, effort.start_s)
-                doer.stop_s = max(doer.stop_s, effort.stop_s)
-        return History(self._run.name, end, terms, self._lives, efforts, self._steals)
+        attempts = self._attempts.finish(self._names, fates, terms[-1].stop_s if terms else 0.0)
+        for attempt in attempts:  # peers work on while there is no seed
+            if doer := self._lives.get(attempt.peer):
+                doer.start_s = min(doer.start_s, attempt.start_s)
+                doer.stop_s = max(doer.stop_s, attempt.stop_s)
+        return History(self._run.name, end, terms, self._lives, attempts, self._steals)
 
     def _last_summary_s(self, term: Term) -> float:
         """During long calls the ledger is silent, but the summary is not."""

@@ -5,9 +5,9 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
-from swimpool.views.efforts import Effort
+from swimpool.text import counted, duration, share
+from swimpool.views.attempts import Attempt
 from swimpool.views.history import History
-from swimpool.views.text import counted, duration, share
 
 MAX_ROWS = 20  # of a table; the JSON has them all
 REASONS = {
@@ -70,11 +70,13 @@ class Report:
 
 
 def make_report(history: History) -> Report:
-    by_function: dict[str, list[Effort]] = defaultdict(list)
-    by_reason: dict[str, list[Effort]] = defaultdict(list)
-    for effort in history.efforts:
-        (by_reason[effort.waste] if effort.waste else by_function[effort.function]).append(effort)
-    functions = [_function(name, efforts) for name, efforts in by_function.items()]
+    by_function: dict[str, list[Attempt]] = defaultdict(list)
+    by_reason: dict[str, list[Attempt]] = defaultdict(list)
+    for attempt in history.attempts:
+        (by_reason[attempt.waste] if attempt.waste else by_function[attempt.function]).append(
+            attempt
+        )
+    functions = [_function(name, attempts) for name, attempts in by_function.items()]
     functions.sort(key=lambda function: -_total_s(function))
     lives = history.lives.values()
     computing_s = math.fsum(map(_total_s, functions))
@@ -166,30 +168,30 @@ def _takeover_row(each: Takeover) -> tuple[str, ...]:
     return seed, str(each.term), duration(each.at_s), duration(each.gap_s), f"{each.reused:,}"
 
 
-def _seconds(efforts: list[Effort]) -> float:
-    return math.fsum(effort.seconds for effort in efforts)
+def _seconds(attempts: list[Attempt]) -> float:
+    return math.fsum(attempt.seconds for attempt in attempts)
 
 
 def _total_s(function: Function) -> float:
     return function.computing_s * (function.done + function.failed)
 
 
-def _function(name: str, efforts: list[Effort]) -> Function:
-    calls = sum(effort.calls for effort in efforts)
-    failed = sum(effort.calls for effort in efforts if effort.failed)
+def _function(name: str, attempts: list[Attempt]) -> Function:
+    calls = sum(attempt.calls for attempt in attempts)
+    failed = sum(attempt.calls for attempt in attempts if attempt.failed)
     return Function(
         name,
         calls - failed,
         failed,
-        math.fsum(effort.queued_s * effort.calls for effort in efforts) / calls,
-        _seconds(efforts) / calls,
-        math.fsum(effort.transit_s * effort.calls for effort in efforts) / calls,
+        math.fsum(attempt.queued_s * attempt.calls for attempt in attempts) / calls,
+        _seconds(attempts) / calls,
+        math.fsum(attempt.transit_s * attempt.calls for attempt in attempts) / calls,
     )
 
 
 def _takeovers(history: History, start_s: float) -> list[Takeover]:
-    useful = (e for e in history.efforts if not e.waste and not e.failed)
-    ends = sorted(((effort.stop_s, effort.calls) for effort in useful), reverse=True)
+    useful = (e for e in history.attempts if not e.waste and not e.failed)
+    ends = sorted(((attempt.stop_s, attempt.calls) for attempt in useful), reverse=True)
     found, reused = [], 0
     for before, term in itertools.pairwise(history.terms):
         while ends and ends[-1][0] <= term.start_s:

@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
-from swimpool.launchers import records, resuming
 from swimpool.process import say
 from swimpool.stealing.claims import Claim, Launch
+from swimpool.store import resuming, submissions
 from swimpool.store.directory import OURS, RunDirectory, is_ours
 from swimpool.store.files import FULL, Files, RunDirectoryError
-from swimpool.store.reading import Found, Walk
+from swimpool.store.ledger_reader import Found, Walk
 from swimpool.store.terms import Terms
-from swimpool.views.text import one_line
+from swimpool.text import one_line
 
 DEFAULT_FOLDER = ".swimpool"
 RETRY_S = 2.0
@@ -88,12 +88,12 @@ class Run:
         with _said_if_slow(f"still reading the ledger of {self.name}"):
             yield from Walk(self.directory, self.terms, NO_LAUNCH, last, tails_matter=ended)
 
-    def awaited(self, claim: Claim | None) -> records.Record | None:
+    def awaited(self, claim: Claim | None) -> submissions.Submission | None:
         """The newest submission, if its launch has yet to take the run in hand."""
-        newest = next(iter(records.read(self.directory)), None)
+        newest = next(iter(submissions.read(self.directory)), None)
         if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
             return None
-        done = records.mark_of(self.directory, newest.array, "done")
+        done = submissions.mark_of(self.directory, newest.array, "done")
         return None if os.path.exists(done) else newest
 
     def resume_command(self, claim: Claim | None) -> str | None:
@@ -193,7 +193,7 @@ def _launch_folders(name: str) -> list[Run]:
 
 
 def _network_run_of(run: Run) -> str:
-    for record in () if run.terms.refresh() else records.read(run.directory):
+    for record in () if run.terms.refresh() else submissions.read(run.directory):
         words = [part for word in record.command for part in word.split("=", 1)]
         if "--run" in words[:-1]:
             name = words[words.index("--run") + 1]

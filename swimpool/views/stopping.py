@@ -4,9 +4,9 @@ import os
 import socket
 from dataclasses import replace
 
-from swimpool.launchers import records
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.stealing.claims import MAX_CLOSED_LAUNCHES, Claim, End, Ending
+from swimpool.store import submissions
 from swimpool.store.outputs import newest_output_term
 from swimpool.store.publishing import publish
 from swimpool.views.runs import NO_LAUNCH, NetworkRun, Run
@@ -22,21 +22,21 @@ def stop_run(run: Run) -> End | None:
             publish(run.directory, last)  # nobody looks back at a finish that is not the last claim
         earlier = last.end if last and not run.awaited(last) else None
         if earlier or run.terms.claim(_stopping(run, last, me)):
-            records.cancel_pending(run.directory, everything=True)
+            submissions.cancel_pending(run.directory, everything=True)
             return earlier
 
 
 def stop_network_run(run: NetworkRun) -> bool:
     """Returns whether a seed answered."""
-    from swimpool.peer.inquiry import inquire
+    from swimpool.ipc.inquiry import inquire
 
     for folder in run.folders:  # first, or an element could begin the run afresh
-        records.cancel_pending(folder.directory)
+        submissions.cancel_pending(folder.directory)
     return inquire(run.name, stop=True) is not None
 
 
 def _stopping(run: Run, last: Claim | None, me: Member) -> Claim:
-    recorded = [record.launch for record in reversed(records.read(run.directory))]
+    recorded = [record.launch for record in reversed(submissions.read(run.directory))]
     last = last or Claim(0, me, replace(NO_LAUNCH, id=recorded[-1] if recorded else ""))
     launches = dict.fromkeys(filter(None, (*last.closed, *recorded, last.launch.id)))
     output_term = newest_output_term(run.directory)

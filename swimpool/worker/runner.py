@@ -8,8 +8,9 @@ from time import perf_counter
 from typing import Any
 
 from swimpool import notices, process
+from swimpool.capture.errors import pack_error
 from swimpool.capture.loader import CannotLoad, Loader
-from swimpool.capture.results import PLAIN, pack_error, seal, value_pieces
+from swimpool.capture.results import PLAIN, seal, value_pieces
 from swimpool.ipc.frames import MessageReader, send_messages
 from swimpool.ipc.packing import Message, joined
 from swimpool.ipc.worker_messages import (

@@ -9,8 +9,8 @@ from concurrent.futures import BrokenExecutor
 import pytest
 
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.errors import error_text, unpack_error
 from swimpool.capture.loader import CannotLoad
-from swimpool.capture.results import error_text, unpack_error
 
 CLASSES = """
     import abc, collections, dataclasses, datetime, enum, functools, typing

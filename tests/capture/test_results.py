@@ -9,17 +9,9 @@ import numpy as np
 import pytest
 
 from swimpool.capture import limits
-from swimpool.capture.results import (
-    Failure,
-    dump_value,
-    error_text,
-    load_value,
-    pack_error,
-    pack_values,
-    seal,
-    unpack_error,
-    unpack_values,
-)
+from swimpool.capture.errors import error_text, pack_error, unpack_error
+from swimpool.capture.pickling.values import dump_value, load_value
+from swimpool.capture.results import Failure, pack_values, seal, unpack_values
 
 
 def round_trip(*values):

@@ -22,7 +22,7 @@ from swimpool.stealing.ledger.entries import (
 )
 from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
 from swimpool.views.history import read_history
-from swimpool.views.page import timeline
+from swimpool.views.html_report import timeline
 from swimpool.views.runs import Run
 from tests.cli.asking import ask, ask_json
 from tests.cli.written import member

@@ -11,14 +11,14 @@ import pytest
 from swimpool import JobArray
 from swimpool.capture.errors import pack_error
 from swimpool.discovery.rendezvous import Rendezvous
-from swimpool.launchers import records
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ledger.entries import Benched
+from swimpool.store import submissions
 from swimpool.store import summary as summaries
 from swimpool.store.summary import PeerSummary, Summary, write_summary
 from swimpool.views.runs import Run
-from swimpool.views.standing import Watcher
-from swimpool.views.status import is_on
+from swimpool.views.status import Watcher
+from swimpool.views.status_fields import is_on
 from tests.cli.asking import READERS, Terminal, ask, ask_json, plain
 from tests.cli.written import Written, member
 from tests.discovery.owners import give_away
@@ -182,7 +182,7 @@ def test_a_run_that_has_long_been_silent_is_incomplete_at_a_glance(written, monk
     with monkeypatch.context() as patch:
         patch.setattr(summaries.time, "time", lambda: 1e9)
         write_summary(written.directory, Summary(1, 5, 0, 7, 2.0, (peer(1),)))
-    monkeypatch.setattr("swimpool.views.standing.TAKEOVER_S", 3600.0)
+    monkeypatch.setattr("swimpool.views.status.TAKEOVER_S", 3600.0)
     fields = ask_json("status", written.path)
     assert (fields["state"], fields["left"], fields["peers"]) == ("incomplete", 7, [])
     assert fields["calls_per_s"] is None
@@ -206,7 +206,9 @@ def test_a_scheduler_that_cannot_be_asked_is_named_in_the_verdict(written):
     written.lead(member(1))
     array = JobArray(name="swimpool-launch", script="", log_prefix="", count=2)
     again = ("swimpool", "launch", "a b.py")
-    records.write(written.directory, records.Record("launch", "gone", "7", 0.0, "/", again, array))
+    submissions.write(
+        written.directory, submissions.Submission("launch", "gone", "7", 0.0, "/", again, array)
+    )
     fields = ask_json("wait", written.path, "--patience", "0")
     assert (fields["state"], fields["queued"]) == ("incomplete", None)
     assert "Elements may still be queued, but the scheduler did not tell" in fields["note"]

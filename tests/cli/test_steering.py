@@ -53,7 +53,7 @@ def test_a_run_is_followed_through_a_takeover_a_stop_and_a_resumption(farm):
 
 
 def test_when_the_array_is_used_up_status_gives_the_command_that_resumes(farm, monkeypatch):
-    monkeypatch.setattr("swimpool.views.standing.TAKEOVER_S", 1.0)
+    monkeypatch.setattr("swimpool.views.status.TAKEOVER_S", 1.0)
     farm.write(SWEEP)
     launch = farm.command("launch", "--on", "local", "-n", "1", "--cpus", "1", "sweep.py")
     element = farm.wait_for_notes(21)[-1].element

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, End, Launch
+from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.store.reading import LedgerReader
-from swimpool.store.stored import SpillOf, Stamp
+from swimpool.store.ledger_reader import LedgerReader
+from swimpool.store.record_types import SpillOf, Stamp
 from swimpool.store.terms import Terms
-from swimpool.store.writing import Appender
 
 EPOCH_S = 1_700_000_000.0
 LAUNCH = Launch("launch", True, "", ("sweep.py", "a b"), ())

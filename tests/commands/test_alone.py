@@ -12,7 +12,7 @@ import pytest
 
 import swimpool
 from swimpool.commands.running import MAX_STDOUT_BYTES
-from swimpool.script.errors import failure_of
+from swimpool.errors import failure_of
 from swimpool.stealing.ledger.entries import Outcome
 from swimpool.views.calls import Index
 from swimpool.views.runs import Run

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.views.state import State
+from swimpool.store.run_state import RunState
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
 from tests.farm import wait_for
 from tests.launchers.conftest import cluster, output_of, sh, state, wait_for_state  # noqa: F401
@@ -119,7 +119,7 @@ def test_stop_ends_a_keeper_that_an_end_has_spared(cluster, farm):  # noqa: F811
     wait_for(lambda: "submitted 1 element" in keeper.err, "the submission")
     assert farm.command("sh", "commands.txt").wait() == 0
     assert farm.command("stop").wait() == 0
-    assert (keeper.wait(), keeper.out, len(cluster.attempts())) == (State.STOPPED, "", 1)
+    assert (keeper.wait(), keeper.out, len(cluster.attempts())) == (RunState.STOPPED, "", 1)
 
 
 def test_stop_cancels_a_launch_that_an_end_has_spared(cluster, farm):  # noqa: F811

@@ -4,8 +4,8 @@ import gzip
 
 import pytest
 
-from swimpool.commands import reading
-from swimpool.commands.reading import as_bytes, parse
+from swimpool.commands import parsing
+from swimpool.commands.parsing import as_bytes, parse
 
 TEXT = "# première\necho 'é # 1'\n\n  \t\n  # indented\n\tprintf '\u2028\\\\' \\\\ \necho 'é # 1'\n"
 LINES = [(2, "echo 'é # 1'"), (6, "printf '\u2028\\\\' \\\\"), (7, "echo 'é # 1'")]
@@ -39,8 +39,8 @@ def test_bytes_that_are_not_utf8_reach_the_shell_as_they_are():
         (b"true\n" + "true\n".encode("utf-16"), "line 2 of f is not text"),
         ("true\n".encode("utf-16")[:-1], "f begins as UTF-16, but byte 10 is not"),
         (b"{\\rtf1\\ansi true}", "f is rich text"),
-        (b"x" * (reading.MAX_COMMAND_BYTES + 1), "longer than 100,000 bytes"),
-        (b"x\n" * (reading.MAX_COMMANDS + 1), "more than 200,000 commands"),
+        (b"x" * (parsing.MAX_COMMAND_BYTES + 1), "longer than 100,000 bytes"),
+        (b"x\n" * (parsing.MAX_COMMANDS + 1), "more than 200,000 commands"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

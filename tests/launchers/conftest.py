@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from swimpool.launchers import records, registry
+from swimpool.launchers import registry
+from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
 from tests.farm import wait_for
@@ -111,7 +112,7 @@ def state(directory):
     """Pending and running elements, according to the scheduler."""
     states = [
         registry.load(record.launcher).state(record.array, record.job)
-        for record in records.read(directory)
+        for record in submissions.read(directory)
     ]
     return tuple(map(sum, zip(*states, strict=True)))
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from swimpool.launchers import records
+from swimpool.store import submissions
 from tests.farm import PATIENCE_S, wait_for
 from tests.launchers.conftest import SQUARES, directory_at, output_of, state, wait_for_state
 from tests.rigs.harness import in_rig
@@ -84,14 +84,14 @@ def test_a_throttled_array_finishes_and_cancels_only_its_own_pending_elements(on
     other = cluster.launch("--on", on, "-n", 4, "--at-once", 2, "idler.py")
     sweep = Sweep(cluster, "--on", on, "-n", count, "--at-once", at_once)
     farm.wait_for_notes(at_once)
-    assert records.queued(sweep.directory, PATIENCE_S) == count - at_once
+    assert submissions.queued(sweep.directory, PATIENCE_S) == count - at_once
 
     logs = sweep.finish(peers=at_once)
     assert len(logs) < count, "the rest were cancelled, and never started"
-    assert records.queued(sweep.directory, PATIENCE_S) == 0
+    assert submissions.queued(sweep.directory, PATIENCE_S) == 0
     wait_for_state(other, (2, 2))
 
-    records.cancel_pending(other)
+    submissions.cancel_pending(other)
     assert state(other) == (0, 2)
     farm.open("idlers")
     wait_for_state(other, (0, 0))
@@ -114,8 +114,8 @@ def test_hosts_with_no_queue_run_a_sweep(on, cluster):
     hosts = ["--host", "node1, root@node2:22 127.0.1.2", "--host", "node1"] * (on == "ssh")
     count = 3 if hosts else 2
     sweep = Sweep(cluster.install(on), "--on", on, "-n", count, *hosts)
-    assert records.queued(sweep.directory, PATIENCE_S) == 0
-    records.cancel_pending(sweep.directory)
+    assert submissions.queued(sweep.directory, PATIENCE_S) == 0
+    submissions.cancel_pending(sweep.directory)
     assert len(sweep.finish(peers=count)) == count
 
 
@@ -125,7 +125,7 @@ def test_one_element_runs_and_can_be_cancelled_while_pending(on, cluster, farm):
     farm.write("import os; print(os.environ['_SWIMPOOL_LABEL'])", prelude="")
     (cluster.desk / "hold").touch()
     cancelled, kept = (cluster.launch("--on", on, "-n", 1, "sweep.py") for _ in range(2))
-    records.cancel_pending(cancelled)
+    submissions.cancel_pending(cancelled)
     assert (state(cancelled), state(kept)) == ((0, 0), (1, 0))
     (cluster.desk / "hold").unlink()
     wait_for_state(kept, (0, 0))
@@ -149,8 +149,10 @@ def test_a_job_that_has_inherited_a_recorded_id_is_left_alone(cluster, farm):
     (cluster.desk / "hold").touch()
     old, new = (cluster.launch("--on", "lsf", "-n", 2, farm.write("")) for _ in range(2))
     (path,) = Path(old.inner("launches")).glob("*.json")
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"job": records.read(new)[0].job}))
-    records.cancel_pending(old)
+    path.write_text(
+        json.dumps(json.loads(path.read_text()) | {"job": submissions.read(new)[0].job})
+    )
+    submissions.cancel_pending(old)
     assert state(new) == (2, 0)
 
 
@@ -174,7 +176,7 @@ def test_a_late_element_of_a_run_by_mdns_does_not_begin_it_again(cluster, farm):
     assert cluster.start(*options, SWIMPOOL_SECRET="x" * 16).wait() == 0
     (folder,) = map(directory_at, (farm.folder / ".swimpool").iterdir())
     (cluster.desk / "bkill").unlink()
-    records.cancel_pending(folder)
+    submissions.cancel_pending(folder)
     (cluster.desk / "hold").unlink()
     wait_for_state(folder, (0, 0))
     (log,) = Path(folder.logs).iterdir()
@@ -203,8 +205,8 @@ def test_a_host_with_no_scheduler_commands_says_so_in_one_line(cluster, farm, ca
     directory = cluster.launch("--on", "lsf", "-n", 2, farm.write(""))
     (cluster.desk / "bjobs").unlink()
     assert not shutil.which("bjobs")
-    assert records.queued(directory) is None
-    records.cancel_pending(directory)
+    assert submissions.queued(directory) is None
+    submissions.cancel_pending(directory)
     (line,) = capsys.readouterr().out.splitlines()
     assert "were not cancelled" in line
     assert "bjobs is not on the PATH" in line

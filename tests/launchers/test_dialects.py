@@ -9,10 +9,10 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import records
 from swimpool.launchers.backends import drmaa, visibility
 from swimpool.launchers.backends.lsf import Lsf
-from swimpool.launchers.protocol import JobArray
+from swimpool.store import submissions
+from swimpool.store.submissions import JobArray
 from tests.farm import wait_for
 from tests.launchers.conftest import directory_at, state, wait_for_state
 
@@ -58,7 +58,7 @@ def test_an_lsf_job_that_is_listed_late_is_pending_and_is_cancelled(
     unlisted.touch()
     launch("lsf", "-n 3")
     assert state(directory) == (3, 0)
-    [record] = records.read(directory)
+    [record] = submissions.read(directory)
     with monkeypatch.context() as patch:
         patch.setattr(visibility, "PATIENCE_S", 0)
         with pytest.raises(OSError, match="too new to be listed"):
@@ -76,7 +76,7 @@ def test_an_lsf_job_that_is_listed_late_is_pending_and_is_cancelled(
 def test_an_old_lsf_job_that_is_not_listed_is_gone(launch, cluster, farm):
     (cluster.desk / "unlisted").touch()
     launch("lsf", "-n 3")
-    [record] = records.read(directory_at(farm.run))
+    [record] = submissions.read(directory_at(farm.run))
     os.utime(record.array.script, (0, record.time - visibility.MAX_LAG_S))
     assert state(directory_at(farm.run)) == (0, 0)
 
@@ -96,7 +96,7 @@ def test_torque_counts_and_cancels_the_subjobs_that_it_has_yet_to_make(launch, c
     directory = directory_at(farm.run)
     wait_for_state(directory, (999, 1))
     farm.wait_for_notes(1)
-    records.cancel_pending(directory)
+    submissions.cancel_pending(directory)
     [job] = json.loads((cluster.desk / "jobs").read_text()).values()
     assert list(job["states"].values()) == ["running"] + ["done"] * 999
 

@@ -10,9 +10,10 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import keeper, records
+from swimpool.launchers import keeper
 from swimpool.launchers.backends import ec2 as launcher
 from swimpool.launchers.backends import visibility
+from swimpool.store import submissions
 from tests.launchers.conftest import directory_at, output_of, state
 from tests.launchers.test_contract import ARGUMENTS, REPORT
 
@@ -90,7 +91,7 @@ def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
     boot(cluster, user_data)
     assert json.loads(output_of(directory))[:3] == [2470, ARGUMENTS, str(farm.folder)]
     assert farm.wait_for_notes(1, "shutdowns")[0].what == "-h now"
-    assert not records.outstanding(directory)
+    assert not submissions.outstanding(directory)
     assert state(directory) == (0, 1), "running instances are not cancelled"
     ec2.terminate_instances(InstanceIds=instances)
     assert state(directory) == (0, 0)
@@ -125,7 +126,7 @@ def test_keep_waits_for_unlisted_instances_and_counts_only_those_that_started(
 
 def test_an_instance_that_is_listed_late_is_still_cancelled(ec2, farm, monkeypatch):
     [instance], _ = launch(ec2, "-n", "1", "--run", "run", str(farm.write("")))
-    [record] = records.read(directory_at(farm.run))
+    [record] = submissions.read(directory_at(farm.run))
     answers = iter([{}, {}, {instance: "pending"}])
     with monkeypatch.context() as patch:
         patch.setattr(launcher, "_instances", lambda *_: next(answers))

@@ -4,7 +4,7 @@ import os
 import shlex
 import signal
 
-from swimpool.launchers import resuming
+from swimpool.store import resuming
 from tests.farm import wait_for
 from tests.launchers.conftest import OUTPUT, SQUARES, directory_at
 

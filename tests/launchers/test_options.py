@@ -7,7 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import records, registry, resuming
+from swimpool.launchers import registry
+from swimpool.store import resuming, submissions
 from swimpool.units import duration_s, size_mib
 from tests.launchers.conftest import directory_at
 
@@ -136,17 +137,17 @@ def test_the_scheduler_is_found_by_its_commands(cluster, monkeypatch, launch):
 
 def test_damaged_records_and_a_silent_scheduler_are_survived(launch, cluster, monkeypatch, capsys):
     directory = directory_at(cluster.farm.run)
-    records.cancel_pending(directory)
-    assert records.queued(directory) is None
+    submissions.cancel_pending(directory)
+    assert submissions.queued(directory) is None
     cluster.program("bsub", "echo 'Job <7> is submitted to queue <q>.'")
     cluster.program("bjobs", "sleep 100")
     assert launch("--on lsf -n 2 --run run").exit_code == 0
     for number, text in enumerate(["", "[]", '{"array": {}}', '{"array": 1}']):
         (cluster.farm.run / f"_swimpool/launches/{number}.json").write_text(text)
-    assert [record.job for record in records.read(directory)] == ["7"]
+    assert [record.job for record in submissions.read(directory)] == ["7"]
     assert resuming.command(directory, None) == "swimpool launch --on lsf -n 2 --run run sweep.py"
-    monkeypatch.setattr(records, "CANCEL_S", 0.3)
-    records.cancel_pending(directory)
+    monkeypatch.setattr(submissions, "CANCEL_S", 0.3)
+    submissions.cancel_pending(directory)
     assert "did not answer" in capsys.readouterr().out
 
 

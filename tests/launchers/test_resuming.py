@@ -10,10 +10,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from swimpool.launchers import records, resuming
-from swimpool.launchers.protocol import JobArray
 from swimpool.stealing.claims import Launch
-from swimpool.views.text import one_line
+from swimpool.store import resuming, submissions
+from swimpool.store.submissions import JobArray
+from swimpool.text import one_line
 from tests.launchers.conftest import directory_at
 
 ODD = ["a\nb\n", "caf\udce9", "\x1b[0m'\\", "", "$HOME é"]
@@ -99,7 +99,9 @@ def directory(farm, monkeypatch):
 def submit(directory, launch, unix_s, *words):
     array = JobArray(name=launch, script="", log_prefix="", count=1)
     words = ("swimpool", "launch", *words)
-    records.write(directory, records.Record(launch, "lsf", "1", unix_s, os.getcwd(), words, array))
+    submissions.write(
+        directory, submissions.Submission(launch, "lsf", "1", unix_s, os.getcwd(), words, array)
+    )
 
 
 def test_the_newest_launch_is_repeated_however_it_was_started(directory):

@@ -7,7 +7,7 @@ import signal
 import time
 
 import swimpool
-from swimpool.launchers import resuming
+from swimpool.store import resuming
 from swimpool.store.fresh import request
 from tests.farm import wait_for
 from tests.launchers.conftest import directory_at

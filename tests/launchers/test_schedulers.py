@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli import main
-from swimpool.launchers import records
+from swimpool.store import submissions
 from tests.farm import wait_for
 from tests.launchers.conftest import OUTPUT, SQUARES, directory_at, output_of, sh, wait_for_state
 from tests.rigs.harness import in_rig
@@ -46,7 +46,7 @@ ORDERS = {
 @pytest.mark.parametrize("on", [pytest.param(on, marks=in_rig(on)) for on in ORDERS])
 def test_a_run_outlives_a_suspension_a_requeue_and_the_loss_of_its_seed(on, cluster, farm):
     directory = cluster.launch("-n", 4, farm.write(SQUARES))
-    (record,) = records.read(directory)
+    (record,) = submissions.read(directory)
     assert record.launcher == on, "it is found with no --on"
     wait_for(lambda: len({note.element for note in farm.notes()}) == 4, "four at work")
     groups = {note.what: note.element for note in farm.notes("elements")}

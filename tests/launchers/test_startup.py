@@ -30,7 +30,7 @@ FACTS = """
 import json, os, sys, time
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.schedulers import detect
-from swimpool.script.runs import find_shared_run, time_left_s
+from swimpool.script.find_run import find_shared_run, time_left_s
 
 element = detect(os.environ)
 run, has = find_shared_run(None, element), allowance(element, os.environ)

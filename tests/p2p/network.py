@@ -10,7 +10,8 @@ import trio
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.transport.hello import Greeter
-from swimpool.p2p.transport.transport import PYTHON_VERSION, Transport, listen
+from swimpool.p2p.transport.sockets import listen
+from swimpool.p2p.transport.transport import PYTHON_VERSION, Transport
 from swimpool.p2p.wire import PROTOCOL_VERSION, Member, Received, ReceivedDatagram, StreamLost
 
 OURS = Credentials(bytes(range(32)))

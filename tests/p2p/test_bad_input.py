@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from swimpool.p2p.datagrams import Sealer
 from swimpool.p2p.transport.hello import MAX_HELLO_BYTES
-from swimpool.p2p.transport.transport import Limits
+from swimpool.p2p.transport.limits import Limits
 from swimpool.p2p.wire import MAX_FRAME_BYTES, Loss
 from tests.p2p.network import (
     OURS,

@@ -5,8 +5,8 @@ import pytest
 import trio
 import trio.testing
 
-from swimpool.p2p.transport.limits import cancel_after
-from swimpool.p2p.transport.transport import Limits, listen
+from swimpool.p2p.transport.limits import Limits, cancel_after
+from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.wire import Loss
 from tests.p2p.network import THEIRS, Note, member, start, until
 

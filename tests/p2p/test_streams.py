@@ -6,7 +6,7 @@ import sys
 import pytest
 import trio
 
-from swimpool.p2p.transport.transport import Limits
+from swimpool.p2p.transport.limits import Limits
 from swimpool.p2p.wire import Loss, Received
 from tests.p2p.network import (
     Node,

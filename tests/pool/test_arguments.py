@@ -9,7 +9,7 @@ import pytest
 import swimpool
 from swimpool import notices
 from swimpool.script import mapping
-from swimpool.script.settings import network_secret
+from swimpool.settings import network_secret
 
 
 @pytest.mark.parametrize("timeout", [math.inf, 1e300, 10**400], ids=["inf", "float", "int"])

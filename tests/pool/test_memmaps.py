@@ -11,9 +11,9 @@ import pytest
 from swimpool import notices
 from swimpool.capture.calls import call_keys
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.errors import error_text
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.pickling import files
-from swimpool.capture.results import error_text
 from swimpool.capture.sources.code import Code
 from swimpool.capture.stored import libraries
 

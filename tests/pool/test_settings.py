@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from swimpool.script.settings import read_settings
+from swimpool.settings import read_settings
 
 
 @pytest.fixture

@@ -5,11 +5,10 @@ import os
 import shutil
 import signal
 
-from swimpool.launchers import resuming
-from swimpool.store import elements
+from swimpool.store import elements, resuming
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.views.elements import MAX_READ, idle_elements
+from swimpool.views.idle_elements import MAX_READ, idle_elements
 from tests.runs.test_start import array_element
 
 

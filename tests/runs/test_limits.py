@@ -97,7 +97,7 @@ def test_an_element_whose_workers_die_as_they_start_fails_with_their_last_words(
     assert farm.finish([farm.start()]) == "780\n"
 
 
-@pytest.mark.parametrize("module", ["lanes", "prints"], ids=["at once", "as the seed"])
+@pytest.mark.parametrize("module", ["task_thread", "peer.prints"], ids=["at once", "as the seed"])
 def test_a_peer_that_cannot_start_a_thread_tells_its_script(farm, module):
     farm.write(
         f"""
@@ -105,7 +105,7 @@ def test_a_peer_that_cannot_start_a_thread_tells_its_script(farm, module):
         start = threading.Thread.start
 
         def refuse(thread):
-            if sys._getframe(1).f_globals["__name__"] == "swimpool.peer.{module}":
+            if sys._getframe(1).f_globals["__name__"] == "swimpool.{module}":
                 raise RuntimeError("can't start new thread")
             start(thread)
 

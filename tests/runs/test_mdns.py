@@ -2,7 +2,7 @@
 
 import subprocess
 
-from swimpool.peer.inquiry import inquire
+from swimpool.ipc.inquiry import inquire
 from tests.farm import wait_for
 from tests.rigs.harness import in_rig
 from tests.runs.test_no_directory import ANSWER, SECRET, SWEEP

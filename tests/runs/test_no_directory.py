@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from swimpool.peer.inquiry import inquire
+from swimpool.ipc.inquiry import inquire
 from tests.farm import wait_for
 
 SECRET = "correct horse battery staple"

@@ -3,9 +3,9 @@
 import itertools
 import shutil
 
-from swimpool.store.summary import seed_lives
+from swimpool.discovery.rendezvous import seed_lives
 from swimpool.store.terms import Terms
-from swimpool.views.elements import idle_elements
+from swimpool.views.idle_elements import idle_elements
 from swimpool.views.runs import Run
 from tests.cli.asking import ask, ask_json
 from tests.farm import PATIENCE_S, wait_for
@@ -52,8 +52,8 @@ os.fsync = fsync
 
 
 def test_a_kill_at_every_step_of_publishing_never_passes_for_a_finish(farm, monkeypatch):
-    monkeypatch.setattr("swimpool.views.standing.HUSH_S", 0.0)
-    monkeypatch.setattr("swimpool.views.standing.TAKEOVER_S", 0.0)
+    monkeypatch.setattr("swimpool.views.status.HUSH_S", 0.0)
+    monkeypatch.setattr("swimpool.views.status.TAKEOVER_S", 0.0)
     farm.write(WRITER)
     farm.write(KILLER, "killer/sitecustomize.py", prelude="")
     put(farm.run, {"tables/mine": "mine"})

@@ -152,7 +152,7 @@ def test_a_tensor_can_still_grow(shared, worker):
 def test_a_stored_result_holds_the_dummies_of_the_script_that_reads_it(shared, worker, monkeypatch):
     import sympy
 
-    from swimpool.capture.results import dump_value, load_value
+    from swimpool.capture.pickling.values import dump_value, load_value
 
     dummy = sympy.Dummy("d")
     body = call(shared, worker, lambda d: dump_value(d + 1), dummy)

@@ -18,17 +18,17 @@ import pytest
 
 import swimpool
 from swimpool.discovery.rendezvous import Presence, Rendezvous
-from swimpool.launchers import resuming
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import End, Launch
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.ledger.state import Reused
 from swimpool.stealing.resources import Needs, Size
 from swimpool.stealing.seed.overdue import OverdueCall
+from swimpool.store import resuming
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
+from swimpool.store.record_types import Stored, decode
 from swimpool.store.records import scan
-from swimpool.store.stored import Stored, decode
 from swimpool.store.summary import PeerSummary, Summary, read_summary
 
 FIXTURE = Path(__file__).with_name("format1")

@@ -56,7 +56,7 @@ class Launches(Written):
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
-    monkeypatch.setattr("swimpool.views.standing.HUSH_S", 0.0)
+    monkeypatch.setattr("swimpool.views.status.HUSH_S", 0.0)
     return Launches(tmp_path / "run")
 
 
@@ -187,7 +187,7 @@ def test_a_publisher_of_a_deleted_run_leaves_the_new_runs_output_alone(run, monk
 
 
 def test_a_run_is_running_while_somebody_publishes(run, monkeypatch):
-    monkeypatch.setattr("swimpool.views.standing.HUSH_S", 60.0)
+    monkeypatch.setattr("swimpool.views.status.HUSH_S", 60.0)
     run.end_script({"a": "new"})
     over = threading.Event()
 

@@ -7,13 +7,13 @@ import pytest
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
 from swimpool.stealing.ledger.entries import Blob, Job, Outcome, Result
+from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.store.reading import LedgerReader, read_body
+from swimpool.store.ledger_reader import LedgerReader, read_body
+from swimpool.store.record_types import CODEC, SpillOf
 from swimpool.store.records import Record, frame, scan
-from swimpool.store.stored import CODEC, SpillOf
 from swimpool.store.terms import Terms
-from swimpool.store.writing import Appender
 
 LAUNCH = Launch("launch", False, "", ("sweep.py",), ())
 JOB = Job(b"job", "f", 6, b"function", b"inputs", (b"function",))

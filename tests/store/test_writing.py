@@ -8,11 +8,11 @@ from random import Random
 import pytest
 
 from swimpool.store import records
+from swimpool.store.appender import Appender
 from swimpool.store.files import Files
+from swimpool.store.record_types import decode
 from swimpool.store.records import frame, scan
-from swimpool.store.stored import decode
 from swimpool.store.writes import STEP_BYTES
-from swimpool.store.writing import Appender
 from tests.stealing.parts import job, result
 
 LARGE = Random(0).randbytes(2 * STEP_BYTES + 1)

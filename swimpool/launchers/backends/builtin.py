@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from swimpool.launchers.backends.programs import Refusal, job_id, run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 
 def native(array: JobArray) -> list[str]:

@@ -13,8 +13,8 @@ from swimpool.launchers import jobscript
 from swimpool.launchers.backends.builtin import BuiltIn, native
 from swimpool.launchers.backends.hosts import Host
 from swimpool.launchers.backends.programs import job_id, run
-from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
+from swimpool.store.submissions import JobArray
 
 MAX_CONNECTIONS = 10  # sshd's default MaxStartups, beyond which it drops newcomers
 CONNECT_S = 20

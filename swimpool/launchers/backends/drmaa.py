@@ -9,7 +9,7 @@ from typing import Any
 from swimpool.launchers.backends import gridengine
 from swimpool.launchers.backends.builtin import BuiltIn, log_pattern, native
 from swimpool.launchers.backends.programs import explain
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 PENDING = ("queued_active", "system_on_hold", "user_on_hold", "user_system_on_hold")
 RUNNING = ("running", "system_suspended", "user_suspended", "user_system_suspended")

@@ -11,8 +11,8 @@ from typing import Any
 from swimpool.launchers import jobscript
 from swimpool.launchers.backends.builtin import BuiltIn
 from swimpool.launchers.backends.visibility import cancel_as_they_appear, may_be_unlisted
-from swimpool.launchers.protocol import JobArray
 from swimpool.process import say
+from swimpool.store.submissions import JobArray
 
 MAX_USER_DATA_BYTES = 16384
 MOUNT_WAIT_S = 300

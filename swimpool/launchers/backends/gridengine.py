@@ -15,7 +15,7 @@ from swimpool.launchers.backends.builtin import (
     stub,
 )
 from swimpool.launchers.backends.programs import run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 # Each site chooses the names. The first that it keeps count of is asked for.
 MEMORY_RESOURCES = ("m_mem_free", "mem_free", "virtual_free", "h_vmem")

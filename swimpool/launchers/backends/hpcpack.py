@@ -7,7 +7,7 @@ import shutil
 
 from swimpool.launchers.backends.builtin import BuiltIn, given, minutes, native
 from swimpool.launchers.backends.programs import job_id, query, run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 PENDING = ("Configuring", "Submitted", "Validating", "Queued")
 RUNNING = ("Dispatching", "Running")

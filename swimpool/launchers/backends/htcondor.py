@@ -5,7 +5,7 @@ import re
 
 from swimpool.launchers.backends.builtin import Batch, log_pattern
 from swimpool.launchers.backends.programs import run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 IDLE, RUNNING, HELD, SUSPENDED = "1", "2", "5", "7"
 NO_MORE = "3"  # the pause of a cluster that has made all its jobs, and goes when they have

@@ -13,7 +13,7 @@ from swimpool.launchers.backends.builtin import (
 )
 from swimpool.launchers.backends.programs import query, run
 from swimpool.launchers.backends.visibility import cancel_as_they_appear, may_be_unlisted
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 PENDING = ("PEND", "PSUSP")
 OVER = ("DONE", "EXIT", "ZOMBI")

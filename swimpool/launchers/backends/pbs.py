@@ -5,7 +5,7 @@ import re
 
 from swimpool.launchers.backends.builtin import Batch, clock, given, indices, native, ranges, stub
 from swimpool.launchers.backends.programs import query, run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 PENDING = ("Q", "H", "W", "T")
 RUNNING = ("R", "S", "U")

@@ -12,7 +12,7 @@ from swimpool.launchers.backends.builtin import (
     stub,
 )
 from swimpool.launchers.backends.programs import run
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 LIVE_STATES = "PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED"
 

@@ -8,7 +8,7 @@ import os
 import time
 from collections.abc import Callable
 
-from swimpool.launchers.protocol import JobArray
+from swimpool.store.submissions import JobArray
 
 MAX_LAG_S = 300.0
 PATIENCE_S = 40.0  # less than `records.CANCEL_S`

@@ -27,6 +27,6 @@ def leave_if_late() -> None:
     """Ends this process if it is an element of a run that has ended."""
     is_script = sys.argv[:1] not in ([], [""], ["-c"])  # peers and workers start with -c
     if is_script and any(name in os.environ for name in ELEMENT_VARIABLES):
-        from swimpool.script.preamble import late
+        from swimpool.script.preamble import early_exit
 
-        late.leave_if_ended()
+        early_exit.leave_if_ended()

@@ -9,11 +9,11 @@ from swimpool.capture import start
 from swimpool.capture.sources.imports import Source, read
 from swimpool.capture.sources.pins import Pins
 from swimpool.discovery.schedulers import INDEX_VARIABLES, Element
-from swimpool.script.preamble import apart, commandline, route
+from swimpool.script.find_run import SharedRun
+from swimpool.script.preamble import commandline, route, split_runs
 from swimpool.script.preamble.commandline import CommandLine
 from swimpool.script.preamble.masks import MASK, holds, masked
 from swimpool.script.preamble.open_files import emptied_on_opening
-from swimpool.script.runs import SharedRun
 from swimpool.stealing.ids import digest
 from swimpool.store import elements
 from swimpool.store.directory import RunDirectory
@@ -108,7 +108,7 @@ class Checks:
 
     def _look_for_twin(self) -> None:
         if self._run.is_default and self._element and self._line:
-            apart.warn_of_twin(self._run.name, self._element, self._line)
+            split_runs.warn_of_twin(self._run.name, self._element, self._line)
 
     def _describe(self, steps: list[route.Step], pins: Pins) -> CommandLine:
         # With `python -m`, swimpool may have been imported before there was a script.

@@ -8,7 +8,7 @@ import stat
 import sys
 import tempfile
 
-from swimpool.script.leftovers import start_of_process_s
+from swimpool.script.replay.leftovers import start_of_process_s
 
 _OPEN_FILES = "/proc/self/fd"
 _HDF5 = b"\x89HDF\r\n\x1a\n"  # netCDF-4 too

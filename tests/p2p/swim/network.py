@@ -5,8 +5,10 @@ import itertools
 import random
 from collections import Counter
 
-from swimpool.p2p.swim.membership import Changed, Membership, Settings, State, WantContacts
-from swimpool.p2p.swim.messages import Record
+from swimpool.p2p.swim.effects import Changed, WantContacts
+from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.swim.messages import Record, State
+from swimpool.p2p.swim.settings import Settings
 from swimpool.p2p.swim.table import Table
 from swimpool.p2p.wire import Loss, Member, Send, SendDatagram, StreamLost
 

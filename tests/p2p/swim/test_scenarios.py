@@ -6,8 +6,18 @@ from pathlib import Path
 import pytest
 
 from swimpool.p2p.codec import Codec
-from swimpool.p2p.swim.membership import Changed, Settings, State, WantContacts
-from swimpool.p2p.swim.messages import SEAL_BYTES, Gossip, Join, Ping, Record, Snapshot, SwimMessage
+from swimpool.p2p.swim.effects import Changed, WantContacts
+from swimpool.p2p.swim.messages import (
+    SEAL_BYTES,
+    Gossip,
+    Join,
+    Ping,
+    Record,
+    Snapshot,
+    State,
+    SwimMessage,
+)
+from swimpool.p2p.swim.settings import Settings
 from swimpool.p2p.wire import MAX_DATAGRAM_BYTES, Loss, Member, Send, SendDatagram, StreamLost
 from tests.p2p.swim.network import Network, make_member
 

@@ -4,7 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from swimpool.p2p.swim.membership import Changed, State
+from swimpool.p2p.swim.effects import Changed
+from swimpool.p2p.swim.messages import State
 from swimpool.p2p.wire import Loss, SendDatagram, StreamLost
 from tests.p2p.swim.network import Network
 

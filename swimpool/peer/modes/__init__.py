@@ -1,0 +1,1 @@
+"""What differs between the peers of private, directory and network runs."""

@@ -1,0 +1,75 @@
+"""Results that have reached the script, and are unpickled only when they are wanted."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Protocol
+
+from swimpool.capture.results import Failure, unpack_values
+from swimpool.errors import failure_of, keep_remark, remark_on
+from swimpool.script.spool import Spool
+from swimpool.stealing.ledger.entries import Job, Outcome, Place
+from swimpool.stealing.ledger.state import Accepted
+
+
+class LazyResult:
+    """One result of the ledger. Each of its calls is taken once."""
+
+    __slots__ = ("_failures", "_job", "_read", "_result", "_start", "_values", "position")
+
+    def __init__(self, job: Job, accepted: Accepted, read: Callable[[Place], bytes]) -> None:
+        self._job = job
+        self._result: Any = accepted.result
+        self._start = accepted.result.start
+        place = accepted.result.place
+        self._read: Callable[[], bytes] | None  # the body, if it is not in memory
+        self._read = partial(read, place) if place else None
+        self._values: list[Any] = []
+        self._failures = False
+        self.position = accepted.position
+        if accepted.result.outcome is not Outcome.RETURNED:
+            keep_remark(job, accepted)
+
+    def body_bytes(self, start: int, stop: int) -> int:
+        """The memory that it holds, if these are all its calls and so nobody else can want it."""
+        result = self._result
+        return len(result.body) if result and (start, stop) == (result.start, result.stop) else 0
+
+    def move_to(self, spool: Spool) -> bool:
+        if read := spool.keep(self._result.body):
+            self._read, self._result = read, replace(self._result, body=b"")
+        return read is not None
+
+    def take(self, start: int, stop: int) -> tuple[list[Any], bool]:
+        """The values of these calls of the job, and whether any is a `Failure`."""
+        if result := self._result:
+            body = self._read() if self._read else result.body
+            if result.outcome is not Outcome.RETURNED:
+                calls, remark = range(start, stop), remark_on(self._job, result)
+                return [
+                    Failure(failure_of(self._job, i, result.outcome, body, remark)) for i in calls
+                ], True
+            self._values, self._failures = unpack_values(body)
+            self._result = self._read = None
+        low, high = start - self._start, stop - self._start
+        if high - low == len(self._values):
+            values, self._values = self._values, []
+        else:
+            values = self._values[low:high]
+            self._values[low:high] = [None] * (high - low)
+        return values, self._failures
+
+
+class Sink(Protocol):
+    """Where results go. `at` counts the sink's own calls.
+
+    The channel's threads call these. Only `arrived` and `broke` may run the user's code.
+    """
+
+    def arrived(self, at: int, arrival: LazyResult, start: int, stop: int) -> None: ...
+
+    def started(self) -> None: ...
+
+    def withdrawn(self, at: int, count: int) -> None: ...
+
+    def broke(self, error: BaseException) -> None: ...

@@ -1,0 +1,354 @@
+"""The session of a shared run. It lasts as long as the script, and is the only one in it."""
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import BrokenExecutor
+from functools import partial
+from types import FrameType
+from typing import Any, NoReturn
+
+from swimpool import notices, process
+from swimpool.capture import start
+from swimpool.capture.calls import Block
+from swimpool.discovery.addresses import choose_binding
+from swimpool.discovery.allowance import allowance
+from swimpool.discovery.meeting import network_name
+from swimpool.discovery.schedulers import Element
+from swimpool.ipc.script_messages import Configure, Evict, Farewell, Sharing, ToScript
+from swimpool.script.channel import Channel
+from swimpool.script.find_run import SharedRun, keep_children_out, time_left_s
+from swimpool.script.modes import DirectoryMode, Mode, NetworkMode
+from swimpool.script.peer_process import PeerProcess
+from swimpool.script.preamble.checks import Checks
+from swimpool.script.replay import leftovers, restart
+from swimpool.script.replay.matching import Plan, Replay
+from swimpool.script.replay.pinning import Pinning
+from swimpool.script.replay.state import ReplayState
+from swimpool.script.session import Account, Session
+from swimpool.settings import VERSIONS, Settings
+from swimpool.stealing.claims import Ending, ExitReason, Launch
+from swimpool.stealing.ledger.entries import Place
+from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
+from swimpool.stealing.resources import Needs
+from swimpool.store import elements
+from swimpool.store.files import RunDirectoryError
+from swimpool.text import reuse_line
+
+EVICTION_S = 1.0  # for the peer to hand over
+SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
+DISMISSED_ALONE_STATUS = 5  # nobody else gives the answer, so it is no success
+CANNOT_WORK_STATUS = 1
+LOST_PEER_STATUS = 75  # EX_TEMPFAIL
+MAX_REASON_CHARS = 2000
+
+
+class SharedSession(Session):
+    """Making one returns only on the peer that becomes the seed."""
+
+    def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
+        handover, restart.pending = restart.pending, None
+        self.run = run = handover.run if handover else run
+        self.mode: Mode = NetworkMode() if network_name(run.name) else DirectoryMode(run.name)
+        self.exit_code: object = None  # of a SystemExit that passed through a `with`
+        self.failure = ""  # why the run has failed, if the script has said so
+        self._dismissed_status = DISMISSED_ALONE_STATUS if settings.alone else 0
+        self._accounts: list[Account] = []
+        self._lead: Lead | None = None
+        self._leading = False
+        self._farewell: Farewell | None = None
+        self._decided = threading.Event()
+        self._warned = False
+        self._has_prepared = bool(handover)
+        self._planning = threading.RLock()
+        self._time_left_s = time_left_s(element)
+        self._checks = Checks(run, element, self.mode.directory)
+        joined_s = time.time()
+        environment = dict(os.environ)
+        keep_children_out(run, element)
+        try:
+            pinning = Pinning(self.mode.directory)
+            self.code, pins = pinning.code, pinning.code.pins()
+            self._checks.at_pool(pins)
+            lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
+        except BaseException as error:
+            if isinstance(error, Exception) and not isinstance(error, RunDirectoryError):
+                self._note_failure("".join(traceback.format_exception_only(error)))
+            os.environ.clear()
+            os.environ.update(environment)
+            self.mode.abandon()
+            raise
+        notices.record_by(self.channel.send)
+        if handover:
+            notices.warn(
+                f"{' and '.join(handover.edited)} changed after this launch began, and the launch "
+                "goes on with what it began with. To use the new version, launch the run again: "
+                "what the change does not affect is reused."
+            )
+        self.memory = ReplayState(lead.recorded, self.code, self.channel.send)
+        self.memory.grant(self.mode.fresh_requests(lead.launch))
+        self._replay = Replay(lead.jobs, self.memory)
+        self._lead = Lead(lead.term, (), (), lead.launch)
+        self._may_reuse = bool(lead.jobs)
+        self.launch = pinning.begin(lead, self.memory, restarted=bool(handover))
+        self.memory.settle_random_states()
+        self.mode.begin(lead.term, self.memory.first_of_launch and not settings.alone)
+        self._checks.as_seed(lead.launch, pins, is_first=self.memory.first_of_launch)
+        self._forget_old_failures()
+        leftovers.watch(self.memory, self.mode.last_finish(lead.term), joined_s)
+        atexit.register(self._end)
+        self._leading = True
+
+    def admit(self, account: Account) -> None:
+        """A new pool begins, so any `SystemExit` that left an earlier one was caught."""
+        self._accounts = [*(known for known in self._accounts if not known.settled), account]
+        self.exit_code = None
+
+    def join(self) -> None:
+        pass  # the peer stays for the next pool
+
+    def interrupt(self) -> None:
+        self._evict()
+
+    def catch_up(self) -> None:
+        token = self.channel.token()
+        self.channel.ask(token, Barrier(token))
+
+    def _join(self, element: Element | None, settings: Settings, pinning: Pinning) -> Lead:
+        """Returns when this peer leads, with the launch's code."""
+        super().__init__(Channel(PeerProcess.start(self.mode.peer_fds, shared=True)))
+        try:
+            configure = self._configuration(element, settings, pinning)
+        except BaseException:
+            self.channel.abandon()
+            raise
+        self.channel.send(configure)
+        lead, peer = self._wait_to_lead(), self.channel.peer
+        if settings.restarts and start.script():
+            edited, stored, pins = pinning.edits(lead)
+            if edited and pins.script:
+                fds = peer.socket.fileno(), *self.mode.fds
+                restart.restart(
+                    restart.Handover(
+                        self.run,
+                        lead,
+                        peer.pid,
+                        fds,
+                        edited,
+                        pins,
+                        stored.arguments,
+                        stored.package,
+                    )
+                )
+        return lead
+
+    def _take_over(self, handover: restart.Handover) -> Lead:
+        sock, *inherited = handover.fds
+        for old, new in zip(inherited, self.mode.fds, strict=True):
+            os.dup2(old, new, inheritable=False)
+            os.close(old)
+        super().__init__(Channel(PeerProcess.inherited(sock, handover.peer_pid)))
+        self._on_message(handover.lead)
+        return self._wait_to_lead()
+
+    def _wait_to_lead(self) -> Lead:
+        self._heed_signals()
+        with process.signals_held():  # our threads must leave them to the main one, to wake it
+            self.start()
+        self._decided.wait()
+        if self._lead is None or self._warned:
+            self._bow_out()
+        return self._lead
+
+    def _configuration(
+        self, element: Element | None, settings: Settings, pinning: Pinning
+    ) -> Configure:
+        run, binding, secret = self.run, choose_binding(settings.bind), self.mode.prepare()
+        self._has_prepared = True
+        if self.mode.directory and run.launch:  # it may have failed before it was requeued
+            elements.note_arrival(self.mode.directory, run.launch, run.label)
+        sharing = Sharing(
+            run.name,
+            secret,
+            run.label,
+            binding.listen,
+            binding.advertise,
+            binding.port,
+            settings.replicas,
+            self._time_left_s,
+            settings.idle_timeout_s,
+            settings.forward_output,
+            run.join,
+            settings.alone,
+            pinning.outdated_launch() if run.launch is None else "",
+        )
+        launch = Launch(
+            run.launch or os.urandom(8).hex(),
+            run.launch is None,
+            VERSIONS,
+            tuple(sys.argv),
+            pinning.listing(),
+        )
+        has = allowance(element, os.environ, notices.warn)
+        return Configure(launch, settings.workers, has, sharing)
+
+    def _bow_out(self) -> NoReturn:
+        """Leaves without unwinding, so that no `finally:` overwrites the answer."""
+        self.channel.closed.wait(EVICTION_S)
+        if self._farewell and self._farewell.parting is ExitReason.DISMISSED:
+            if self._farewell.error:  # it never took part, as when a setting is wrong
+                raise OSError(self._farewell.error)
+            self._checks.on_dismissal()
+        self._leave_if_unable()
+        process.flush_streams()
+        os._exit(self._dismissed_status if self._farewell or self._warned else LOST_PEER_STATUS)
+
+    def _note_failure(self, cause: str) -> None:
+        """Tells `swimpool status` why this element cannot work."""
+        if directory := self.mode.directory:
+            with contextlib.suppress(OSError):
+                if not self._has_prepared:
+                    self.mode.prepare()
+                elements.note_failure(directory, self.run.launch, self.run.label, cause)
+
+    def _forget_old_failures(self) -> None:
+        directory, launch = self.mode.directory, self.run.launch
+        is_new = self.memory.first_of_launch or launch is None
+        if directory and is_new and set(elements.launches(directory)) - {launch}:
+            elements.forget_others(directory, launch, leftovers.start_of_process_s())
+
+    def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
+        while True:
+            with self._planning:
+                if plan := self._replay.plan(name, block, needs):
+                    return plan
+            token = self.channel.token()
+            found = self.channel.ask(token, Lookup(token, block.function_key))
+            with self._planning:
+                self._replay.learn(block.function_key, found)
+
+    def _read_body(self, place: Place) -> bytes:
+        return self.mode.read_body(place)
+
+    def _on_settled(self, account: Account) -> None:
+        pass
+
+    def _on_message(self, message: ToScript) -> None:
+        if isinstance(message, Lead):
+            self._lead = message
+            self._decided.set()
+        elif isinstance(message, Farewell):
+            self._farewell = message
+        else:
+            super()._on_message(message)
+
+    def _on_close(self, status: int) -> None:
+        """Without its peer the script can neither get results nor finish the run."""
+        parting = self._farewell.parting if self._farewell else None
+        if parting is None:
+            process.say(cause := f"this element's peer process has died (status {status})")
+            if not self._warned:
+                self._note_failure(cause)
+        if self._lead is None:
+            self._decided.set()
+            return
+        self._leave_if_unable()
+        if parting is ExitReason.DISMISSED:
+            os._exit(self._dismissed_status)  # the run has ended elsewhere
+        self.mode.stop_copying()
+        if parting is not ExitReason.ENDED_HERE and not self._warned:
+            time.sleep(SIGNAL_GRACE_S)
+            if not self._warned:
+                os._exit(LOST_PEER_STATUS)
+        self._break(BrokenExecutor("this peer has left the run, which goes on without it"))
+
+    def _leave_if_unable(self) -> None:
+        """Without unwinding, since the script has done no wrong and another seed may go on."""
+        if self._farewell and self._farewell.error:
+            self._note_failure(self._farewell.error)
+            process.say(self._farewell.error)
+            os._exit(CANNOT_WORK_STATUS)
+
+    def _heed_signals(self) -> None:
+        if threading.current_thread() is not threading.main_thread():
+            return
+        if signal.getsignal(signal.SIGUSR1) is signal.SIG_DFL:
+            process.shrug_off(signal.SIGUSR1)
+        for number in process.EVICTION_SIGNALS:
+            previous = signal.getsignal(number)
+            # A script that handles one of the rarer signals has its own use for it.
+            ours = number in (signal.SIGINT, signal.SIGTERM) and callable(previous)
+            if ours or previous is signal.SIG_DFL:
+                signal.signal(number, partial(self._on_signal, previous))
+
+    def _on_signal(self, previous: Any, number: int, frame: FrameType | None) -> None:
+        if not self.forked and not (self._farewell and self._farewell.error):
+            self._evict()
+            if not self._leading:
+                self._bow_out()
+        if callable(previous):
+            previous(number, frame)
+        else:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    def _evict(self) -> None:
+        self._warned = True
+        self.mode.stop_copying()
+        self.channel.send(Evict())
+        self.channel.closed.wait(EVICTION_S)
+
+    def _tell_of_reuse(self) -> None:
+        assert self._lead
+        if self._may_reuse:
+            token = self.channel.token()
+            if reused := self.channel.ask(token, Barrier(token)).reused:
+                process.say(reuse_line(reused.calls, reused.oldest_unix_s))
+        if self.memory.ungranted(self.mode.fresh_requests(self._lead.launch)):
+            notices.warn(
+                "--fresh has had no effect yet, because an earlier launch had already begun and "
+                "its results were kept. The next launch of this run computes everything again."
+            )
+
+    def _end(self) -> None:
+        if self.forked or self._warned:
+            return
+        error = getattr(sys, "last_value", None)
+        if isinstance(error, KeyboardInterrupt):
+            self._evict()
+            return
+        unwritten = ""  # why the output is not whole
+        if error is not None:
+            reason = "".join(traceback.format_exception_only(error)).strip()
+            finish = Finish(Ending.FAILED, f"the script raised {reason[:MAX_REASON_CHARS]}")
+        elif self.failure:
+            finish = Finish(Ending.FAILED, self.failure[:MAX_REASON_CHARS])
+        elif self.exit_code not in (None, 0):
+            finish = Finish(Ending.FAILED, f"the script exited with {self.exit_code!r}")
+        else:
+            finish = Finish(Ending.FINISHED)
+            for account in self._accounts:
+                self.wait(account)
+            try:
+                self.mode.before_finish()
+            except OSError as trouble:
+                process.say(unwritten := str(trouble))
+                finish = Finish(Ending.FAILED, unwritten[:MAX_REASON_CHARS])
+        self._tell_of_reuse()
+        self._checks.at_end()
+        process.flush_streams()
+        self.mode.stop_copying()
+        self.channel.send(finish)
+        self.channel.closed.wait()
+        parting = self._farewell.parting if self._farewell else None
+        if parting is not ExitReason.ENDED_HERE:
+            self._leave_if_unable()
+            os._exit(0 if parting is ExitReason.DISMISSED else LOST_PEER_STATUS)
+        self.mode.after_end(finish.how is Ending.FINISHED)
+        if unwritten:
+            os._exit(1)  # an exit handler has no other way to change the status

@@ -1,0 +1,163 @@
+"""Folds a run directory's files into one ledger."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from swimpool.stealing.claims import Launch
+from swimpool.stealing.ledger.entries import Blob, Entry, Job, Place, Result
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.store.directory import RunDirectory
+from swimpool.store.record_types import Inherited, SpillOf, Stamp, Stored, decode
+from swimpool.store.records import Damage, read_record, scan
+from swimpool.store.terms import Terms
+
+KEPT_BODY_BYTES = 64 << 10  # larger bodies stay on disk until they are asked for
+KEPT_TOTAL_BYTES = 64 << 20  # and so do all the others once this much is in memory
+
+
+class Found(NamedTuple):
+    stored: Stored
+    place: Place
+    launch: str | None  # during which it was written
+
+
+class Walk:
+    """Reads terms 1 to `last`, and the spill files, in the order in which the seeds saw them."""
+
+    def __init__(
+        self,
+        directory: RunDirectory,
+        terms: Terms,
+        mine: Launch,
+        last: int,
+        *,
+        tails_matter: bool = True,
+    ) -> None:
+        """`mine` stands in where a claim is damaged. In a live run, a torn tail is no news."""
+        self._directory = directory
+        self._tails_matter = tails_matter
+        self._read_to: dict[str, int] = {}
+        self._launch_of: dict[str, str] = {}
+        self._term_files = [f"terms/{term}" for term in range(1, last + 1)]
+        for term, name in enumerate(self._term_files, 1):
+            self._launch_of[name] = terms.read_or_guess(term, mine).launch.id
+        self.news: list[tuple[str, int]] = []  # how far it read what no seed before had read
+
+    def __iter__(self) -> Iterator[Found]:
+        for name in self._term_files:
+            for file, length in self._inherited(name).lengths:
+                yield from self._read_on(file, length)
+        spills: list[str] = []
+        with contextlib.suppress(OSError):
+            spills = [f"spills/{name}" for name in sorted(os.listdir(self._directory.spills))]
+        # The latest seed's word comes first: what is left of the others came too late for it.
+        for name in [*reversed(self._term_files), *spills]:
+            before = self._read_to.get(name)
+            yield from self._read_on(name, None)
+            if self._read_to.get(name) != before:
+                self.news.append((name, self._read_to[name]))
+
+    def _inherited(self, name: str) -> Inherited:
+        def read() -> Inherited:
+            with open(self._directory.inner(name), "rb") as file:
+                for item in itertools.islice(scan(file), 2):
+                    if not isinstance(item, Damage) and type(found := decode(item)) is Inherited:
+                        return found
+            return Inherited(())
+
+        return self._directory.files.patiently("read", self._directory.inner(name), read)
+
+    def _read_on(self, name: str, stop: int | None) -> Iterator[Found]:
+        path, records = self._directory.inner(name), self._records(name, stop)
+
+        def step() -> Found | None:
+            nonlocal records
+            try:
+                return next(records, None)
+            except OSError as error:
+                if isinstance(error, FileNotFoundError) and name not in self._term_files:
+                    return None  # a spill file that we cannot see costs only a recomputation
+                records = self._records(name, stop)
+                raise
+
+        while found := self._directory.files.patiently("read", path, step):
+            yield found
+
+    def _records(self, name: str, stop: int | None) -> Iterator[Found]:
+        path = self._directory.inner(name)
+        with open(path, "rb") as file:
+            for item in scan(file, self._read_to.get(name, 0), stop):
+                if isinstance(item, Damage):
+                    if item.at_tail:
+                        if self._tails_matter:
+                            self._report(path, item, "ends in a torn record")
+                        return  # its writer may yet finish it
+                    self._report(path, item, "is damaged")
+                elif (stored := decode(item)) is None:
+                    self._report(path, Damage(item.offset, item.end, False), "is damaged")
+                elif isinstance(stored, SpillOf):
+                    self._launch_of[name] = stored.launch
+                else:
+                    yield Found(stored, Place(name, item.offset), self._launch_of.get(name))
+                self._read_to[name] = item.end
+
+    def _report(self, path: str, damage: Damage, what: str) -> None:
+        self._directory.files.say(
+            f"{path} {what}: {damage.end - damage.offset:,} bytes at offset {damage.offset:,} are "
+            "lost. Any results that they held are computed again."
+        )
+
+
+class LedgerReader:
+    def __init__(
+        self, directory: RunDirectory, terms: Terms, mine: Launch, launch: str, last: int
+    ) -> None:
+        """`launch` is the one to read for; `mine` stands in where its claim is damaged."""
+        self._directory = directory
+        self._launch = launch
+        self._walk = Walk(directory, terms, mine, last)
+        self._room = KEPT_TOTAL_BYTES
+
+    def read(self) -> tuple[Ledger, Inherited]:
+        """Returns the ledger, and how far it read what no seed before had read."""
+        ledger, unix_s = Ledger(), 0.0
+        for stored, place, launch in self._walk:
+            if isinstance(stored, Stamp):
+                unix_s = stored.unix_s
+            elif isinstance(stored, Entry):
+                entry = (
+                    self._lighten(stored, place) if isinstance(stored, Result | Blob) else stored
+                )
+                ledger.replay((entry,), this_launch=launch == self._launch, unix_s=unix_s)
+        ledger.load_blobs(lambda place: read_body(self._directory, place))
+        return ledger, Inherited(tuple(self._walk.news))
+
+    def _lighten(self, entry: Result | Blob, place: Place) -> Entry:
+        size = len(entry.body if isinstance(entry, Result) else entry.data)
+        if size <= min(KEPT_BODY_BYTES, self._room):
+            self._room -= size
+            return entry
+        if isinstance(entry, Result):
+            return replace(entry, body=b"", place=place)
+        return replace(entry, data=b"", place=place)
+
+
+def read_body(directory: RunDirectory, place: Place) -> bytes:
+    """The body of a result or a blob, or the inputs of a job, that was left on disk."""
+    path = directory.inner(place.file)
+
+    def read() -> Stored | None:
+        with open(path, "rb") as file:
+            return decode(read_record(file, place.offset))
+
+    match directory.files.patiently("read", path, read):
+        case Result(body=body) | Blob(data=body) | Job(inputs=body):
+            return body
+    raise OSError(
+        f"{path} has changed at offset {place.offset:,} since it was read. Start the script "
+        "again: what is damaged will be computed again."
+    )

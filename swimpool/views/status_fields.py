@@ -1,0 +1,85 @@
+"""What `swimpool status` tells, as plain values. The names are those of its JSON."""
+
+from dataclasses import asdict
+from typing import Any
+
+from swimpool.stealing.resources import host_key
+from swimpool.stealing.seed.overdue import OverdueCall
+from swimpool.store.run_state import RunState
+from swimpool.store.summary import PeerSummary
+from swimpool.views.idle_elements import idle_elements
+from swimpool.views.status import Status
+
+
+def is_on(peer: PeerSummary, name: str) -> bool:
+    """By `host_key`, unless both names have a domain: a person who gives one means it."""
+    host, name = peer.member.host.lower(), name.lower()
+    return host == name if "." in host and "." in name else host_key(host) == host_key(name)
+
+
+def listed_peers(standing: Status, hosts: tuple[str, ...]) -> list[PeerSummary]:
+    return [p for p in standing.peers if not hosts or any(is_on(p, name) for name in hosts)]
+
+
+def as_fields(standing: Status, hosts: tuple[str, ...]) -> dict[str, Any]:
+    summary = standing.summary
+    reused = summary.reused if summary else None
+    return {
+        "run": standing.run,
+        "state": standing.state.name.lower(),
+        "note": standing.note,
+        "done": summary and summary.done,
+        "failed": summary and summary.failed,
+        "left": summary and summary.pending,
+        "calls_per_s": summary.calls_per_s if summary and standing.led else None,
+        "seconds_left": standing.seconds_left,
+        "queued": standing.queued,
+        "resume": standing.resume,
+        "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
+        "benched": benched(standing),
+        "elements": [group.as_fields() for group in idle_elements(standing.run, standing.state)],
+        "waiting": waiting(standing),
+        "overdue": [asdict(call) | {"element": call.element or None} for call in overdue(standing)],
+        "warnings": list(summary.warnings) if summary else [],
+        "reused": reused.calls if reused else summary and 0,
+        "reused_since": reused and reused.oldest_unix_s,
+    }
+
+
+def waiting(standing: Status) -> list[str]:
+    """Why some calls can run on no live peer."""
+    unended = standing.state in (RunState.RUNNING, RunState.INCOMPLETE)
+    return list(standing.summary.waiting) if standing.summary and unended else []
+
+
+def overdue(standing: Status) -> tuple[OverdueCall, ...]:
+    return standing.summary.overdue if standing.summary and standing.led else ()
+
+
+def benched(standing: Status) -> list[dict[str, Any]]:
+    """Each traceback comes once, with the peers that had it."""
+    if not standing.summary or not standing.summary.benched:
+        return []
+    from swimpool.capture.errors import error_text
+
+    groups: dict[str, dict[bytes, str]] = {}
+    for entry in standing.summary.benched:
+        groups.setdefault(error_text(entry.error), {})[entry.peer] = entry.host
+    return [
+        {"peers": len(hosts), "hosts": sorted(set(hosts.values())), "traceback": text}
+        for text, hosts in groups.items()
+    ]
+
+
+def _peer_fields(peer: PeerSummary) -> dict[str, Any]:
+    return {
+        "id": peer.member.id.hex()[:6],
+        "host": peer.member.host,
+        "element": peer.member.label or None,
+        "role": peer.role,
+        "state": "suspect" if peer.suspect else "alive",
+        "workers": peer.workers,
+        "done": peer.done,
+        "held": peer.held,
+        "running": list(peer.running),
+    }

@@ -1,0 +1,41 @@
+"""What the script of a run's latest launch has printed."""
+
+from typing import BinaryIO, Self
+
+from swimpool.store.stdout_follower import StdoutFollower
+from swimpool.views.runs import Run
+
+
+class Printed:
+    def __init__(self, run: Run, file: BinaryIO) -> None:
+        self._run = run
+        self._file = file
+        self._anything = False
+        self._follower = StdoutFollower(run.directory, self._last_end(), self._show)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._follower.__exit__()
+
+    def catch_up(self) -> bool:
+        """Writes what is new. Returns false while there is nothing, but may yet be."""
+        claim = self._run.likely_claim()
+        end = claim.end if claim and not self._run.awaited(claim) else None
+        self._follower.poll(end)
+        return self._anything or end is not None
+
+    def _last_end(self) -> int:
+        """What was printed before this term is a launch's that has ended."""
+        terms = self._run.terms
+        for term in range(terms.refresh(), 0, -1):
+            if (claim := terms.read(term)) and claim.end:
+                return term
+        return 0
+
+    def _show(self, data: bytes) -> None:
+        self._anything = True
+        while data:  # under PYTHONUNBUFFERED, a write may take only a part
+            data = data[self._file.write(data) :]
+        self._file.flush()
