@@ -11,9 +11,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from swimpool.sims.scheduler import Action, play
+from swimpool.sims.cluster.world import World
+from swimpool.sims.scenarios.batch_scheduler import Action, play
 from swimpool.sims.workload import Workload
-from swimpool.sims.world import World
 from tests.clusters.scratch import scratch_farm
 from tests.farm import wait_for
 
@@ -57,7 +57,7 @@ def simulated(world: World) -> tuple[float, int]:
     """The makespan, and how many calls were begun."""
     play(world, SCHEDULE)
     world.finish()
-    return world.now, len(world.record.executions)
+    return world.now, len(world.trace.executions)
 
 
 def real(seconds: list[float]) -> tuple[float, int]:

@@ -5,11 +5,11 @@ import sys
 import time
 from statistics import fmean
 
-from swimpool.sims.figures import figures
-from swimpool.sims.run import simulate
-from swimpool.sims.spec import Spec
+from swimpool.sims.cluster.world import World
+from swimpool.sims.report.metrics import metrics
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import Workload
-from swimpool.sims.world import World
 
 CALLS_PER_PEER = 100
 SETTLE_S = 20.0
@@ -19,7 +19,7 @@ def sweep(scenario: str, peers: int, deaths: str = "mixed") -> None:
     """100 calls of 5 s for each peer. Under preemption a peer lives for 30 on average."""
     spec = Spec(scenario, 0, peers, CALLS_PER_PEER * peers, deaths=deaths)
     began, began_cpu = time.monotonic(), time.process_time()
-    found = figures(simulate(spec))
+    found = metrics(simulate(spec))
     print(spec.command())
     names = (
         "finished lost duplicates deaths false_deaths makespan_s efficiency local_share "
@@ -63,16 +63,16 @@ def membership() -> None:
         rates, delays_s = [], []
         for seed in range(worlds):
             world = idle_world(peers, seed)
-            before = world.record.membership_messages
+            before = world.trace.membership_messages
             world.run(SETTLE_S)
-            rates.append((world.record.membership_messages - before) / peers / SETTLE_S)
+            rates.append((world.trace.membership_messages - before) / peers / SETTLE_S)
             victims = world.rng.sample([e for e in world.living if not e.is_seed], deaths_each)
             for victim in victims:
                 world.run(0.5 * world.rng.random())
                 victim.vanish()
-            lives = [victim.life for victim in victims]
-            world.run_until(lambda lives=lives: all(life.suspected_at for life in lives))
-            delays_s += [life.suspected_at - life.ended_at for life in lives]
+            traces = [victim.trace for victim in victims]
+            world.run_until(lambda traces=traces: all(each.suspected_at for each in traces))
+            delays_s += [each.suspected_at - each.ended_at for each in traces]
         print(
             f"{peers} idle peers: {fmean(rates):.2f} membership messages per peer and second; "
             f"{len(delays_s)} silent deaths first suspected after {fmean(delays_s):.2f} periods"
@@ -83,7 +83,7 @@ def loss() -> None:
     world = idle_world(100)
     world.degrade(loss=0.05)
     world.run(3600.0)
-    print(f"100 peers, 5% loss, one hour: {len(world.record.false_deaths)} false deaths")
+    print(f"100 peers, 5% loss, one hour: {len(world.trace.false_deaths)} false deaths")
 
 
 PARTS = {

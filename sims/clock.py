@@ -1,8 +1,10 @@
-"""Simulated time: things happen in the order of their times, and then of their planning."""
+"""Simulated time: actions run in the order of their times, and ties in the order of scheduling."""
 
 from collections.abc import Callable
 from heapq import heappop, heappush
 from typing import Any
+
+PIPE_S = 0.0001
 
 
 class Clock:
@@ -66,3 +68,21 @@ class ProcessClock:
             self._clock.at(due + self._lost_s, self._fire, due, action, args)
         else:
             action(*args)
+
+
+class Pipe:
+    """From a script or a worker to its peer. What is written together is read together."""
+
+    def __init__(self, time: ProcessClock, read: Callable[[list[Any]], None]) -> None:
+        self.time = time
+        self._read = read
+        self._buffer: list[object] = []
+
+    def write(self, message: object) -> None:
+        self._buffer.append(message)
+        if len(self._buffer) == 1:
+            self.time.after(PIPE_S, self._drain)
+
+    def _drain(self) -> None:
+        messages, self._buffer = self._buffer, []
+        self._read(messages)

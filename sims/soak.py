@@ -9,8 +9,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from swimpool.sims.run import simulate
-from swimpool.sims.spec import SCENARIOS, Spec
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import SCENARIOS, Spec
 
 PROGRESS_EVERY_S = 10.0
 DEFAULT_COUNT = 10_000
@@ -34,7 +34,7 @@ def _try(spec: Spec) -> tuple[str, str | None]:
     run = simulate(spec)
     if run.violation:
         return "broke a promise", run.complaint()
-    outputs = len(run.world.audit.finishers)
+    outputs = len(run.world.trace.finishers)
     if outputs > 1:
         return "finished in groups that had no run directory", None
     return "finished" if outputs else "failed because five seeds died at one point", None

@@ -13,11 +13,11 @@ MAX_JOB_CALLS = 4096
 DATA_COPIES = 3
 
 
-def host_name(place: int) -> str:
-    return f"node{place:04}.cluster.example.org"
+def host_name(index: int) -> str:
+    return f"node{index:04}.cluster.example.org"
 
 
-class Quirk(enum.Enum):
+class CallFault(enum.Enum):
     RAISES = "raises"
     HANGS = "never ends"
     CRASHES = "crashes its worker"
@@ -37,7 +37,7 @@ class Workload:
     singles: int = 0  # calls of each generation that are submitted one by one
     blob_bytes: int = 0  # of an argument that each job has to itself
     cancel_after_s: float = math.inf  # then the script cancels half of a generation's last job
-    quirks: dict[int, Quirk] = field(default_factory=dict)  # by call
+    call_faults: dict[int, CallFault] = field(default_factory=dict)  # by call
     needs: Needs = NO_NEEDS
     sizes: tuple[Size, ...] = ()  # the jobs have these in turn
     data_hosts: int = 0  # each input lies on DATA_COPIES of so many hosts, and is a job of its own
@@ -88,8 +88,8 @@ class Program:
         if workload.sizes:
             needs = replace(needs, size=workload.sizes[len(self.jobs) % len(workload.sizes)])
         if hosts := workload.data_hosts:
-            places = self._rng.sample(range(hosts), min(hosts, DATA_COPIES))
-            needs = replace(needs, hosts=tuple(host_key(host_name(place)) for place in places))
+            indices = self._rng.sample(range(hosts), min(hosts, DATA_COPIES))
+            needs = replace(needs, hosts=tuple(host_key(host_name(index)) for index in indices))
         return None if needs == NO_NEEDS else needs
 
     def _blob(self, data: bytes) -> bytes:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from swimpool.sims.world import World
+    from swimpool.sims.cluster.world import World
 
 PROGRESS_EVERY_S = 3.0
 PLOT_FORMATS = (".png", ".svg", ".pdf")
@@ -17,7 +17,7 @@ PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 class _SimCommand(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from swimpool.sims.spec import SCENARIOS
+        from swimpool.sims.scenarios.spec import SCENARIOS
 
         with formatter.section("Scenarios"):
             formatter.write_dl(list(SCENARIOS.items()))
@@ -43,10 +43,10 @@ class _SimCommand(click.Command):
 )
 def sim(as_json: bool, plot: Path | None, **settings: Any) -> None:
     """Simulate a run on a cluster that loses peers, and check that no promise is broken."""
-    from swimpool.sims.figures import figures
-    from swimpool.sims.run import simulate
-    from swimpool.sims.spec import Spec
-    from swimpool.sims.summary import summary, timeline
+    from swimpool.sims.report.metrics import metrics
+    from swimpool.sims.report.summary import summary, timeline
+    from swimpool.sims.scenarios.run import simulate
+    from swimpool.sims.scenarios.spec import Spec
 
     try:
         spec = Spec(**settings)
@@ -55,7 +55,7 @@ def sim(as_json: bool, plot: Path | None, **settings: Any) -> None:
     if plot:
         _check_plot(plot)
     run = simulate(spec, _Progress())
-    found = figures(run)
+    found = metrics(run)
     click.echo(json.dumps(found, indent=2) if as_json else summary(found))
     if plot:
         from swimpool.sims.plot import draw
@@ -90,7 +90,7 @@ class _Progress:
     def __call__(self, world: "World") -> None:
         if time.monotonic() >= self._shown_at + PROGRESS_EVERY_S:
             self._shown_at = time.monotonic()
-            begun, calls = len(world.record.by_call), world.program.workload.calls
+            begun, calls = len(world.trace.by_call), world.program.workload.calls
             click.echo(
                 f"swimpool: {world.now:,.0f} s simulated, {begun:,} of {calls:,} calls begun, "
                 f"{len(world.living):,} peers alive",

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 
 from swimpool.cli.sim import sim as command
 from swimpool.sims.plot import draw
-from swimpool.sims.run import simulate
-from swimpool.sims.spec import SCENARIOS, Spec
-from swimpool.sims.summary import timeline
+from swimpool.sims.report.summary import timeline
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import SCENARIOS, Spec
 from swimpool.sims.timeline import Activity, Bar, Timeline
 
 SMALL = "--peers 4 --calls 24 "

@@ -2,8 +2,8 @@
 
 import pytest
 
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster.world import World
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import LedgerRead
 from swimpool.stealing.resources import Needs, Size
 from tests.sims.worlds import answers, assert_finishes, working
@@ -16,7 +16,7 @@ def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
     for element in world.elements[:2]:
         element.hang_disk()
     assert_finishes(world)
-    assert world.audit.finishers == [edited]
+    assert world.trace.finishers == [edited.trace]
 
 
 def test_a_script_that_dies_before_it_could_lead_does_not_count_against_the_run():
@@ -39,21 +39,21 @@ def test_a_script_that_dies_before_it_could_lead_does_not_count_against_the_run(
 
 
 def test_a_call_that_kills_at_once_is_given_up_though_it_waits_for_each_victim():
-    world = World(Workload(calls=1, call_s=0.01, quirks={0: Quirk.KILLS_ELEMENT}))
+    world = World(Workload(calls=1, call_s=0.01, call_faults={0: CallFault.KILLS_ELEMENT}))
     world.start().can_load = False
     world.run_until(lambda: world.seed)
     for _ in range(10):
         world.run(3)
         if not world.ended:
             world.start()
-    assert (answers(world), len(world.record.by_call[0])) == ({0: None}, 9)
+    assert (answers(world), len(world.trace.by_call[0])) == ({0: None}, 9)
 
 
 def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
     world = World(Workload(calls=2, think_s=30.0))
     for number in range(5):
         seed = world.start()
-        world.run_until(lambda seed=seed: seed.script.began_in)
+        world.run_until(lambda seed=seed: seed.trace.script.began_in)
         world.run(0.5)
         if number:
             seed.kill()
@@ -63,7 +63,7 @@ def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
             world.run(1)
     world.start()
     world.finish()
-    assert "under 5 seeds in a row" in world.audit.end.reason
+    assert "under 5 seeds in a row" in world.trace.end.reason
 
 
 @pytest.mark.parametrize("call_s", [2.0, 60.0])

@@ -7,11 +7,12 @@ import pytest
 from click.testing import CliRunner
 
 from swimpool.cli.sim import sim
-from swimpool.sims import run, soak
-from swimpool.sims.audit import Violation
-from swimpool.sims.spec import Spec
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims import soak
+from swimpool.sims.cluster.world import World
+from swimpool.sims.invariants.check import Violation
+from swimpool.sims.scenarios import run
+from swimpool.sims.scenarios.spec import Spec
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.balancing.victim import Victim
 from swimpool.stealing.execution.deque import RangeDeque
 from swimpool.stealing.execution.failures import Failures
@@ -151,7 +152,7 @@ def test_failing_a_whole_job_for_one_bad_argument(monkeypatch):
         real(self, skipped, replace(event, function_at_fault=True), now)
 
     monkeypatch.setattr(Failures, "on_cannot_load", blame_all)
-    world = World(Workload(calls=3, singles=3, quirks={0: Quirk.UNLOADABLE}))
+    world = World(Workload(calls=3, singles=3, call_faults={0: CallFault.UNLOADABLE}))
     world.start()
     with pytest.raises(Violation, match="right results"):
         world.finish()

@@ -6,18 +6,18 @@ import sys
 import pytest
 
 from swimpool.sims import soak
-from swimpool.sims.figures import figures, measure
-from swimpool.sims.run import simulate
-from swimpool.sims.scheduler import Action, play
-from swimpool.sims.spec import SCENARIOS, Spec
+from swimpool.sims.cluster.world import World
+from swimpool.sims.report.metrics import measure, metrics
+from swimpool.sims.scenarios.batch_scheduler import Action, play
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import SCENARIOS, Spec
 from swimpool.sims.workload import Workload
-from swimpool.sims.world import World
 
 
 def checked(spec):
     run = simulate(spec)
     assert not run.violation, run.complaint()
-    return figures(run)
+    return metrics(run)
 
 
 @pytest.mark.parametrize("directory", [True, False])
@@ -58,9 +58,10 @@ def test_quick_calls_in_generations_run_once_each():
 
 def test_a_seed_gives_the_same_run_under_any_hash_seed():
     code = (
-        "from swimpool.sims.run import simulate; from swimpool.sims.spec import Spec;"
-        "from swimpool.sims.figures import figures; import json;"
-        "print(json.dumps([figures(simulate(Spec('chaos', s))) for s in range(8)]))"
+        "from swimpool.sims.scenarios.run import simulate;"
+        "from swimpool.sims.scenarios.spec import Spec;"
+        "from swimpool.sims.report.metrics import metrics; import json;"
+        "print(json.dumps([metrics(simulate(Spec('chaos', s))) for s in range(8)]))"
     )
     one, other = (
         subprocess.check_output(
@@ -78,7 +79,7 @@ def test_a_schedule_is_played_as_written():
     schedule += [Action(3, "kill", 0), Action(4, "stop", 1), Action(6, "continue", 1)]
     play(world, [*schedule, Action(7, "evict", 2), Action(8, "start", 9)])
     world.finish()
-    killed, stopped, evicted, _, late = world.record.lives
+    killed, stopped, evicted, _, late = world.trace.peers
     assert (killed.ended_at, stopped.stops, late.started_at) == (3, [[4, 6]], 8)
     assert 7 <= evicted.ended_at < 7.5
     assert measure(world)["lost"] == 0

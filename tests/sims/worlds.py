@@ -1,8 +1,8 @@
 """Small scripted worlds, for tests of the simulator and of the protocols."""
 
-from swimpool.sims.record import Fate
+from swimpool.sims.cluster.world import World
+from swimpool.sims.trace import Fate
 from swimpool.sims.workload import Workload
-from swimpool.sims.world import World
 
 
 def working(peers, *, directory=True, seed=0, workers=1, **workload):
@@ -12,7 +12,7 @@ def working(peers, *, directory=True, seed=0, workers=1, **workload):
         world.start()
     world.run_until(
         lambda: all(
-            e.life.first_call_at is not None and len(e.peer.membership.live) == peers - 1
+            e.trace.first_call_at is not None and len(e.peer.membership.live) == peers - 1
             for e in world.elements
         ),
         within_s=30,
@@ -26,23 +26,23 @@ def followers(world):
 
 def held_by(element):
     """The calls in its deque and its workers."""
-    program = element.world.program
+    program = element.env.program
     ranges = element.peer.crew.held()
     return {call for held in ranges for call in program.calls(held.job.id, held.start, held.stop)}
 
 
 def finished_calls(world):
-    return {each.call for each in world.record.executions if each.fate is Fate.FINISHED}
+    return {each.call for each in world.trace.executions if each.fate is Fate.FINISHED}
 
 
 def repeated_calls(world):
-    return {call for call, executions in world.record.by_call.items() if len(executions) > 1}
+    return {call for call, executions in world.trace.by_call.items() if len(executions) > 1}
 
 
 def answers(world):
     """Runs to the end, and returns what the one script that finished has seen."""
     world.finish(within_s=1200)
-    (finisher,) = world.audit.finishers
+    (finisher,) = world.trace.finishers
     return finisher.script.results
 
 

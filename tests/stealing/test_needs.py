@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from swimpool.sims.figures import figures, measure
-from swimpool.sims.record import Leaving
-from swimpool.sims.run import simulate
-from swimpool.sims.spec import Spec
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster.world import World
+from swimpool.sims.report.metrics import measure, metrics
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import Spec
+from swimpool.sims.trace import ExitCause
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.execution.run_queue import RunQueue
 from swimpool.stealing.protocol.messages import Fetched
 from swimpool.stealing.protocol.ranges import Demand, Range
@@ -20,7 +20,7 @@ from tests.stealing.parts import job
 
 def started(workload, rooms, peers):
     world = World(workload)
-    world.rooms = rooms
+    world.capacities = rooms
     for _ in range(peers):
         world.start()
     return world
@@ -28,7 +28,7 @@ def started(workload, rooms, peers):
 
 def test_with_inputs_on_3_of_30_hosts_nine_calls_in_ten_are_local_at_little_cost():
     spec = Spec("locality", peers=30, calls=600, spread=0.0)
-    local, plain = (figures(simulate(s)) for s in (spec, replace(spec, scenario="calm")))
+    local, plain = (metrics(simulate(s)) for s in (spec, replace(spec, scenario="calm")))
     assert local["local_share"] >= 0.9
     assert local["makespan_s"] <= 1.05 * plain["makespan_s"]
 
@@ -43,8 +43,8 @@ def test_a_large_call_does_not_wait_for_the_small_ones_behind_it():
     sizes = (*[Size()] * 3, Size(4), *[Size()] * 196)
     world = started(Workload(calls=200, spread=0.5, job_calls=1, sizes=sizes), (Capacity(4, 0),), 1)
     assert_finishes(world)
-    (run,) = world.record.by_call[3]
-    assert run.began_at < 3 < 40 < world.audit.ended_at
+    (run,) = world.trace.by_call[3]
+    assert run.began_at < 3 < 40 < world.trace.ended_at
 
 
 def test_an_endless_supply_of_small_calls_does_not_starve_a_large_one():
@@ -75,10 +75,10 @@ def test_the_few_peers_with_a_gpu_find_its_calls_even_if_they_join_late():
         Workload(calls=90, sizes=(Size(1, 1),)), (Capacity(1, 1), *[Capacity(1, 0)] * 19), 21
     )
     world.run(10)
-    late = world.start(place=40)
+    late = world.start(index=40)
     assert_finishes(world)
-    assert late.life.first_call_at < 12
-    assert world.audit.ended_at < 36
+    assert late.trace.first_call_at < 12
+    assert world.trace.ended_at < 36
 
 
 def test_a_thief_takes_only_what_it_has_room_and_time_for():
@@ -96,30 +96,34 @@ def test_a_peer_that_is_short_of_time_hands_its_calls_on_and_leaves():
     world.run(1)
     short = world.start(time_limit_s=5.0)
     assert_finishes(world)
-    assert [run.life for run in world.record.executions].count(short.life) == 1
-    assert short.life.leaving is Leaving.EXITED
+    assert [run.peer for run in world.trace.executions].count(short.trace) == 1
+    assert short.trace.exit_cause is ExitCause.EXITED
     assert measure(world)["duplicates"] == 0
 
 
 def test_retries_outlast_the_seed_and_each_goes_to_a_new_peer():
-    world = working(5, calls=10, call_s=2.0, needs=Needs(retries=2), quirks={0: Quirk.RAISES})
-    world.run_until(lambda: len(world.record.by_call.get(0, ())) == 2)
-    tried = [run.life for run in world.record.by_call[0]]
+    world = working(
+        5, calls=10, call_s=2.0, needs=Needs(retries=2), call_faults={0: CallFault.RAISES}
+    )
+    world.run_until(lambda: len(world.trace.by_call.get(0, ())) == 2)
+    tried = [run.peer for run in world.trace.by_call[0]]
     world.seed.evict()
     answers(world)
-    finished = [run.life for run in world.record.by_call[0] if run.ended_at - run.began_at > 1.9]
+    finished = [run.peer for run in world.trace.by_call[0] if run.ended_at - run.began_at > 1.9]
     assert len(set(tried)) == 2
     assert len(finished) == len(set(finished)) == 3
 
 
 def test_a_hung_call_is_ended_on_time_and_a_suspended_one_is_not():
-    world = working(2, calls=2, call_s=8.0, needs=Needs(timeout_s=9.0), quirks={1: Quirk.HANGS})
-    (sound,) = world.record.by_call[0]
-    world.by_id[world.elements[sound.life.number].id].stop()
+    world = working(
+        2, calls=2, call_s=8.0, needs=Needs(timeout_s=9.0), call_faults={1: CallFault.HANGS}
+    )
+    (sound,) = world.trace.by_call[0]
+    world.by_id[world.elements[sound.peer.number].id].stop()
     world.run(2.5)
-    world.elements[sound.life.number].resume()
+    world.elements[sound.peer.number].resume()
     assert answers(world) == {0: sound.token, 1: None}
-    (hung,) = world.record.by_call[1]
+    (hung,) = world.trace.by_call[1]
     assert hung.ended_at - hung.began_at == pytest.approx(9.0, abs=0.01)
 
 
@@ -128,8 +132,8 @@ def test_as_many_long_calls_as_workers_all_start_at_once(seed):
     world = World(Workload(calls=32, call_s=60.0, think_s=5.0), seed=seed)
     for _ in range(32):
         world.start()
-    world.run_until(lambda: world.record.first_submit_at)
-    world.run_until(lambda: len(world.record.executions) == 32, within_s=2)
+    world.run_until(lambda: world.trace.first_submit_at)
+    world.run_until(lambda: len(world.trace.executions) == 32, within_s=2)
 
 
 def test_a_large_argument_moves_once_to_each_peer():
@@ -141,7 +145,7 @@ def test_a_large_argument_moves_once_to_each_peer():
             received.extend(to.id for blob in message.found if len(blob.data) == 1 << 20)
         return 0.0
 
-    world.network.meddler = count
+    world.network.interceptor = count
     for _ in range(8):
         world.start()
     assert_finishes(world)
@@ -159,7 +163,7 @@ def test_hosts_are_matched_by_their_short_names(name, key):
 @pytest.mark.parametrize("seed", range(3))
 def test_no_peer_is_left_with_a_third_call_while_another_has_had_one(seed):
     spec = Spec("calm", seed, peers=16, calls=320, generations=10, call_time=0.1, spread=0.0)
-    assert figures(simulate(spec))["efficiency"] > 0.85
+    assert metrics(simulate(spec))["efficiency"] > 0.85
 
 
 @pytest.mark.parametrize("cut_off_from", ["nobody", "the seed", "everybody"])
@@ -168,12 +172,12 @@ def test_a_small_seed_gives_way_only_to_a_large_peer_that_cannot_reach_it(cut_of
         Workload(calls=4, sizes=(Size(cpus=4),)), (Capacity(1), Capacity(1), Capacity(4)), 2
     )
     world.run(200.0)
-    assert [len(element.life.offices) for element in world.elements].count(1) == 1
+    assert [len(element.trace.terms) for element in world.elements].count(1) == 1
     large = world.start()
     far = {"nobody": [], "the seed": [world.seed], "everybody": world.elements[:2]}[cut_off_from]
     world.partition([large.host], [element.host for element in far])
     assert_finishes(world)
-    assert bool(large.life.offices) == bool(far)
+    assert bool(large.trace.terms) == bool(far)
 
 
 def test_calls_fail_with_the_reason_when_no_peer_that_fits_can_load_them():

@@ -2,9 +2,9 @@
 
 import pytest
 
-from swimpool.sims.record import Fate
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster.world import World
+from swimpool.sims.trace import Fate
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.messages import Grant
 from tests.sims.worlds import (
     answers,
@@ -32,7 +32,7 @@ def intercept_a_grant(world, action):
         world.clock.after(0.0, action, sender, to)
         return 0.5
 
-    world.network.meddler = meddle
+    world.network.interceptor = meddle
     world.run_until(lambda: caught, within_s=60)
 
 
@@ -84,7 +84,7 @@ def test_one_peer_at_a_time_finishes_the_run():
         element.kill()
         world.run(3.0)
     assert_finishes(world)
-    assert sum(run.fate is Fate.FINISHED for run in world.record.executions) == 20
+    assert sum(run.fate is Fate.FINISHED for run in world.trace.executions) == 20
 
 
 def test_all_may_die_at_once():
@@ -109,8 +109,8 @@ def test_a_seed_that_wakes_up_deposed_works_on(directory):
     sleeper.resume()
     woke_at = world.now
     assert_finishes(world)
-    assert world.audit.finishers != [sleeper]
-    assert any(r.life is sleeper.life and r.began_at > woke_at for r in world.record.executions)
+    assert world.trace.finishers != [sleeper.trace]
+    assert any(r.peer is sleeper.trace and r.began_at > woke_at for r in world.trace.executions)
 
 
 def test_a_seed_that_is_cut_off_but_renews_its_lease_stays():
@@ -118,7 +118,7 @@ def test_a_seed_that_is_cut_off_but_renews_its_lease_stays():
     seed = world.seed
     world.partition([seed.host], [element.host for element in followers(world)])
     assert_finishes(world)
-    assert world.audit.finishers == [seed]
+    assert world.trace.finishers == [seed.trace]
 
 
 @pytest.mark.parametrize("lane", ["lease", "ledger"])
@@ -127,7 +127,7 @@ def test_a_seed_whose_disk_hangs_for_good_stands_aside(lane):
     stuck = world.seed
     stuck.hang_disk(lease=lane == "lease", ledger=lane == "ledger")
     assert_finishes(world)
-    assert world.audit.finishers != [stuck]
+    assert world.trace.finishers != [stuck.trace]
     assert not repeated_calls(world)
 
 
@@ -146,30 +146,32 @@ def test_a_lone_seed_goes_on_when_its_disk_comes_back():
     (alone,) = world.living
     alone.hang_disk()
     world.run(300.0)
-    alone.mend_disk()
+    alone.heal_disk()
     assert_finishes(world)
     assert not repeated_calls(world)
 
 
 def test_a_call_that_crashes_three_workers_fails_alone():
-    world = working(3, calls=30, quirks={7: Quirk.CRASHES, 20: Quirk.CRASHES_ONCE})
+    world = working(3, calls=30, call_faults={7: CallFault.CRASHES, 20: CallFault.CRASHES_ONCE})
     assert [call for call, token in answers(world).items() if token is None] == [7]
-    assert len({run.life for run in world.record.by_call[7]}) == len(world.record.by_call[7]) == 3
+    assert len({run.peer for run in world.trace.by_call[7]}) == len(world.trace.by_call[7]) == 3
 
 
 @either_storage
 @pytest.mark.parametrize("call_s", [0.002, 2.0])
 def test_a_call_that_kills_its_element_is_found_and_spares_the_seed(directory, call_s):
-    workload = Workload(calls=60, call_s=call_s, think_s=1.0, quirks={45: Quirk.KILLS_ELEMENT})
+    workload = Workload(
+        calls=60, call_s=call_s, think_s=1.0, call_faults={45: CallFault.KILLS_ELEMENT}
+    )
     world = World(workload, directory=directory)
     world.when_gone = lambda element: world.ended or world.clock.after(0.1, world.start)
     for _ in range(5):
         world.start()
     assert [call for call, token in answers(world).items() if token is None] == [45]
-    runs = world.record.by_call[45]
+    runs = world.trace.by_call[45]
     assert 8 <= len(runs) <= 12
     for run in runs[-7:]:  # a peer may have been seed for a moment, until it met a rival
-        assert all(len(term) == 2 and term[1] <= run.began_at for term in run.life.offices)
+        assert all(len(term) == 2 and term[1] <= run.began_at for term in run.peer.terms)
 
 
 def test_a_peer_that_cannot_load_the_function_leaves_it_to_others():
@@ -190,9 +192,9 @@ def test_calls_that_no_peer_can_load_fail():
 def test_calls_are_cancelled_wherever_they_wait():
     world = working(4, calls=40, call_s=2.0, cancel_after_s=1.0)
     results = answers(world)
-    cancelled = world.audit.finishers[0].script.cancelled
+    cancelled = world.trace.finishers[0].script.cancelled
     assert len(cancelled) >= 16
-    assert set(results) == set(range(40)) - cancelled == set(world.record.by_call)
+    assert set(results) == set(range(40)) - cancelled == set(world.trace.by_call)
 
 
 def test_a_script_that_dies_at_one_point_fails_the_run_after_five_seeds():
@@ -200,10 +202,10 @@ def test_a_script_that_dies_at_one_point_fails_the_run_after_five_seeds():
     for _ in range(7):
         world.start()
     for _ in range(5):
-        world.run_until(lambda: world.seed and not world.seed.life.leaving)
+        world.run_until(lambda: world.seed and not world.seed.trace.exit_cause)
         world.seed.evict(warned=False)
     world.finish()
-    assert "under 5 seeds in a row" in world.audit.end.reason
+    assert "under 5 seeds in a row" in world.trace.end.reason
 
 
 def test_a_peer_with_edited_code_leads_if_no_other_does():
@@ -212,7 +214,7 @@ def test_a_peer_with_edited_code_leads_if_no_other_does():
     world.seed.kill()
     edited = world.start(edited=True)
     assert_finishes(world)
-    assert (edited.script.began_in, len(repeated_calls(world))) == (2, 1)
+    assert (edited.trace.script.began_in, len(repeated_calls(world))) == (2, 1)
 
 
 @pytest.mark.parametrize("peers", [2, 3])
@@ -226,7 +228,7 @@ def test_the_last_call_is_run_when_a_grant_and_a_steal_arrive_together(peers):
 
 
 def test_a_retry_is_not_given_for_ever_to_a_live_peer_that_the_seed_cannot_reach():
-    world = working(3, calls=3, call_s=5.0, spread=0.0, quirks={2: Quirk.CRASHES})
+    world = working(3, calls=3, call_s=5.0, spread=0.0, call_faults={2: CallFault.CRASHES})
     [culprit] = [e for e in world.living if 2 in held_by(e)]
     unreachable = next(e for e in followers(world) if e is not culprit)
     world.partition([world.seed.host], [unreachable.host])

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 
 from swimpool.p2p.wire import Received, Send
-from swimpool.sims.figures import figures, measure
-from swimpool.sims.run import simulate
-from swimpool.sims.spec import Spec
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster.world import World
+from swimpool.sims.report.metrics import measure, metrics
+from swimpool.sims.scenarios.run import simulate
+from swimpool.sims.scenarios.spec import Spec
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.execution import chunking as chunks
 from swimpool.stealing.protocol.effects import Halt
 from swimpool.stealing.protocol.events import Halted
@@ -35,7 +35,7 @@ def watch(world):
         sent[type(message).__name__] += 1
         return 0.0
 
-    world.network.meddler = meddle
+    world.network.interceptor = meddle
     return sent
 
 
@@ -82,13 +82,13 @@ def test_a_thief_gets_the_brief_call_that_waits_in_a_worker():
 
 
 def test_a_brief_call_is_not_stuck_behind_one_that_never_ends():
-    world = working(2, calls=100, call_s=0.05, quirks={30: Quirk.HANGS})
+    world = working(2, calls=100, call_s=0.05, call_faults={30: CallFault.HANGS})
     world.run_until(lambda: len(finished_calls(world)) == 99, within_s=6)
     assert not repeated_calls(world)
 
 
 def test_a_crash_is_not_blamed_on_the_brief_call_that_waits():
-    world = working(2, calls=100, call_s=0.05, quirks={30: Quirk.CRASHES_ONCE})
+    world = working(2, calls=100, call_s=0.05, call_faults={30: CallFault.CRASHES_ONCE})
     assert_finishes(world)
     assert repeated_calls(world) == {30}
 
@@ -97,9 +97,9 @@ def test_in_a_small_run_each_peer_steals_its_share_of_a_generation_once():
     world = working(16, calls=32 * 60, call_s=0.1, generations=60, think_s=0.01)
     assert len(finished_calls(world)) < 32 * 40
     world.run_until(lambda: len(finished_calls(world)) >= 32 * 40, step_s=0.001)
-    sent, before = watch(world), len(world.record.transfers)
+    sent, before = watch(world), len(world.trace.transfers)
     world.run_until(lambda: len(finished_calls(world)) >= 32 * 50, step_s=0.001)
-    thefts = [each for each in world.record.transfers[before:] if each.stolen]
+    thefts = [each for each in world.trace.transfers[before:] if each.stolen]
     assert Counter(sum(map(len, theft.calls)) for theft in thefts) == {2: 15 * 10}
     assert sent["Lifeline"] == sent["Wake"] == 0
 
@@ -114,7 +114,7 @@ def test_without_tips_work_still_spreads(monkeypatch):
 def early_results(world):
     """The most that the script has had before their turn."""
     arrived, turn, most = set(), 0, 0
-    for _, _, calls in world.record.deliveries:
+    for _, _, calls in world.trace.deliveries:
         arrived.update(calls)
         while turn in arrived:
             turn += 1
@@ -132,14 +132,14 @@ def test_bulky_results_reach_the_script_about_in_order(bulky):
 
 @pytest.mark.parametrize("trouble", ["hangs", "cannot load"])
 def test_bulky_calls_do_not_go_to_and_fro_if_the_seed_runs_none(bulky, trouble):
-    quirks = {0: Quirk.HANGS} if trouble == "hangs" else {}
-    world = World(Workload(calls=400, call_s=0.05, think_s=2.0, quirks=quirks))
+    call_faults = {0: CallFault.HANGS} if trouble == "hangs" else {}
+    world = World(Workload(calls=400, call_s=0.05, think_s=2.0, call_faults=call_faults))
     for _ in range(4):
         world.start()
     world.run_until(lambda: any(each.is_seed for each in world.elements), step_s=0.01)
     next(each for each in world.elements if each.is_seed).can_load = trouble != "cannot load"
     world.run_until(lambda: len(finished_calls(world)) >= 399, within_s=60)
-    assert sum(len(calls) for each in world.record.transfers for calls in each.calls) < 5 * 400
+    assert sum(len(calls) for each in world.trace.transfers for calls in each.calls) < 5 * 400
 
 
 def test_other_results_come_from_all_over_the_job():
@@ -153,4 +153,4 @@ def test_chaos_breaks_no_promise_with_bulky_results(bulky, first):
     for seed in range(first, first + 20):
         run = simulate(Spec("chaos", seed))
         assert not run.violation, run.complaint()
-        assert figures(run)["lost"] == 0 or figures(run)["failure"]
+        assert metrics(run)["lost"] == 0 or metrics(run)["failure"]

@@ -4,11 +4,11 @@ from random import Random
 
 import pytest
 
-from swimpool.sims import element as elements
-from swimpool.sims.record import Fate
-from swimpool.sims.worker import Worker
-from swimpool.sims.workload import Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster import element as elements
+from swimpool.sims.cluster.worker import Worker
+from swimpool.sims.cluster.world import World
+from swimpool.sims.trace import Fate
+from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import WorkerContinued, WorkerStopped
 from swimpool.stealing.resources import Capacity, Needs, Size
 from swimpool.stealing.seed.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
@@ -22,7 +22,7 @@ class StoppableWorker(Worker):
     held_up = None
 
     def stop(self):
-        self._world.audit.on_fault(silence=True)
+        self._env.trace.on_fault(silence=True)
         self.stopped = True
         self._tell(WorkerStopped(self._number, self.halt().reached))
 
@@ -70,8 +70,8 @@ def test_the_call_of_a_worker_that_never_wakes_runs_elsewhere(directory, on_the_
 @pytest.mark.parametrize("seed", [0, 2, 5])
 def test_the_one_other_peer_with_a_gpu_finds_the_call_of_a_stopped_worker(seed):
     world = World(Workload(calls=2, call_s=10.0, sizes=(Size(gpus=1),)), seed=seed)
-    world.rooms = tuple(Capacity(1, int(place in (3, 9)), 1 << 30) for place in range(16))
-    for _ in world.rooms:
+    world.capacities = tuple(Capacity(1, int(place in (3, 9)), 1 << 30) for place in range(16))
+    for _ in world.capacities:
         world.start()
     world.run_until(lambda: any(element.busy_workers for element in world.living))
     world.run(3.0)
@@ -95,7 +95,7 @@ def test_a_worker_that_wakes_in_a_call_that_is_done_is_replaced():
     execution = worker.running
     worker.stop()
     world.run(25.0)
-    assert world.record.by_call[execution.call][-1].fate is Fate.FINISHED
+    assert world.trace.by_call[execution.call][-1].fate is Fate.FINISHED
     worker.held_up = None  # as if it had most of the call still ahead
     worker.wake()
     world.run(2.0)
@@ -116,7 +116,7 @@ def test_the_copy_of_a_briefly_stopped_call_ends_once_that_has_returned(peers):
     world.run(2.0)
     worker.wake()
     world.run(10.0)
-    assert [each.fate for each in world.record.by_call[0]] == [Fate.FINISHED, Fate.INTERRUPTED]
+    assert [each.fate for each in world.trace.by_call[0]] == [Fate.FINISHED, Fate.INTERRUPTED]
     assert_finishes(world)
 
 
@@ -146,7 +146,7 @@ def watch(world, seconds, overdue=None):
 
 
 def test_a_hung_call_is_overdue_by_the_longest_of_its_kind_under_any_seed():
-    world = working(3, calls=12, call_s=10.0, quirks={0: Quirk.HANGS})
+    world = working(3, calls=12, call_s=10.0, call_faults={0: CallFault.HANGS})
     [holder] = [e for e in world.living if e.busy_workers[0].running.call == 0]
     overdue = watch(world, 45)
     assert not overdue.count
@@ -159,8 +159,8 @@ def test_a_hung_call_is_overdue_by_the_longest_of_its_kind_under_any_seed():
 
 
 def test_only_the_oldest_of_many_are_named():
-    hung = dict.fromkeys(range(1, 21), Quirk.HANGS)
-    overdue = watch(working(1, workers=24, calls=30, quirks=hung), LEAST_OVERDUE_S + 4)
+    hung = dict.fromkeys(range(1, 21), CallFault.HANGS)
+    overdue = watch(working(1, workers=24, calls=30, call_faults=hung), LEAST_OVERDUE_S + 4)
     assert (overdue.count, len(overdue.oldest)) == (20, MAX_OVERDUE)
 
 
@@ -169,7 +169,7 @@ def test_only_the_oldest_of_many_are_named():
     [
         {"calls": 2, "call_s": 100.0},
         {"calls": 400, "call_s": 1.0, "spread": 1.0},
-        {"calls": 4, "quirks": {0: Quirk.HANGS}, "sizes": (Size(duration_s=100.0),)},
+        {"calls": 4, "call_faults": {0: CallFault.HANGS}, "sizes": (Size(duration_s=100.0),)},
     ],
     ids=["none has ended", "uneven", "declared"],
 )
@@ -179,7 +179,7 @@ def test_calls_that_are_merely_long_are_not_overdue(workload):
 
 
 def test_time_that_the_seed_spent_suspended_makes_no_call_overdue():
-    world = working(1, workers=2, calls=4, quirks={0: Quirk.HANGS})
+    world = working(1, workers=2, calls=4, call_faults={0: CallFault.HANGS})
     overdue = watch(world, 5)
     seed = world.seed
     seed.stop()

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from swimpool.sims.element import Element
+from swimpool.sims.cluster.element import Element
+from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import host_name
-from swimpool.sims.world import World
 
 WARNING_S = 2.0  # from the signal to SIGKILL
 
@@ -21,7 +21,7 @@ class Action:
 
 
 def play(world: World, schedule: Iterable[Action]) -> None:
-    """Plans the actions. They happen as the world runs."""
+    """Schedules the actions. They happen as the world runs."""
     elements: dict[int, Element] = {}
     verbs = {
         "kill": Element.kill,
@@ -49,13 +49,13 @@ def play(world: World, schedule: Iterable[Action]) -> None:
 
 
 class Array:
-    """Keeps its places filled: an element that ends before the run does is queued again."""
+    """A job array that is kept full: an element that ends before the run does is queued again."""
 
-    def __init__(self, world: World, places: int) -> None:
+    def __init__(self, world: World, size: int) -> None:
         self._world = world
         self._rng = world.fork_rng()
-        self.places = places
-        self.hosts = [host_name(place) for place in range(places)]
+        self.size = size
+        self.hosts = [host_name(index) for index in range(size)]
         self.lifetime_s = math.inf  # the mean; lifetimes are exponential
         self.time_limit_s = math.inf
         self.requeue_s = 2.0  # the mean wait for a replacement
@@ -67,16 +67,16 @@ class Array:
         world.when_gone = self._on_gone
 
     def launch(self, over_s: float = 0.0) -> None:
-        for place in range(self.places):
-            self._world.clock.after(over_s * self._rng.random() * bool(place), self.start, place)
+        for index in range(self.size):
+            self._world.clock.after(over_s * self._rng.random() * bool(index), self.start, index)
 
-    def start(self, place: int) -> None:
+    def start(self, index: int) -> None:
         world = self._world
         if world.ended:
             return
-        host = self.hosts[place % len(self.hosts)]
-        edited = world.record.first_submit_at is not None and self._rng.random() < self.edited_share
-        element = world.start(host=host, place=place, time_limit_s=self.time_limit_s, edited=edited)
+        host = self.hosts[index % len(self.hosts)]
+        edited = world.trace.first_submit_at is not None and self._rng.random() < self.edited_share
+        element = world.start(host=host, index=index, time_limit_s=self.time_limit_s, edited=edited)
         element.can_load = self._rng.random() >= self.unable_share
         if self.lifetime_s < math.inf:
             world.clock.after(self._rng.expovariate(1 / self.lifetime_s), self.preempt, element)
@@ -106,4 +106,4 @@ class Array:
     def _on_gone(self, element: Element) -> None:
         if self.replaces:
             wait_s = self.requeue_s * (0.5 + self._rng.random())
-            self._world.clock.after(wait_s, self.start, element.life.place)
+            self._world.clock.after(wait_s, self.start, element.trace.index)

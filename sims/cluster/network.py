@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from random import Random
-from typing import TYPE_CHECKING
+from typing import Protocol
 
-from swimpool.p2p.wire import Loss, PeerId, Received, ReceivedDatagram, StreamLost
+from swimpool.p2p.wire import Loss, Member, PeerId, Received, ReceivedDatagram, StreamLost
 from swimpool.sims.clock import Clock
-
-if TYPE_CHECKING:
-    from swimpool.sims.element import Element
+from swimpool.stealing.protocol.events import Event
 
 LATENCY_S = 0.0002  # and up to as much again
 HANDSHAKE_S = 0.006
@@ -21,12 +19,22 @@ STREAM_TIMEOUT_S = 60.0
 RETRANSMIT_S = 0.2  # doubles with each loss in a row
 
 
+class Endpoint(Protocol):
+    id: PeerId
+    host: str
+    member: Member
+    port: Port
+    stopped: bool
+
+    def deliver(self, event: Event) -> None: ...
+
+
 @dataclass(slots=True, eq=False)
 class _End:
     """One process's end of a stream."""
 
-    owner: Element
-    remote: Element
+    owner: Endpoint
+    remote: Endpoint
     far: _End | None = None  # once the handshake is over
     held: list[object] = field(default_factory=list)  # sent, and not yet on the way
     held_since: float = 0.0
@@ -50,13 +58,14 @@ class Network:
         self._clock = clock
         self._random = rng.random
         self._cuts: list[tuple[frozenset[str], frozenset[str]]] = []
-        self._mended: frozenset[str] = frozenset()
+        self._healed: frozenset[str] = frozenset()
         self._stalled: dict[_End, None] = {}
+        self.endpoints: dict[PeerId, Endpoint] = {}
         self.loss = 0.0  # the share of packets
         self.udp = True
         self.jitter_s = LATENCY_S
-        # Scripted worlds set this to hold up or watch single messages. It returns extra seconds.
-        self.meddler: Callable[[Element, Element, object], float] | None = None
+        # Tests set this to watch or delay stream messages. It returns the extra seconds.
+        self.interceptor: Callable[[Endpoint, Endpoint, object], float] | None = None
 
     def cut(self, senders: Collection[str], receivers: Collection[str]) -> None:
         """Drops packets between hosts, in one direction. That stalls streams in both."""
@@ -67,24 +76,24 @@ class Network:
         if hosts is None:
             self._cuts.clear()
         else:
-            self._mended = frozenset(hosts)
+            self._healed = frozenset(hosts)
         for end in list(self._stalled):
             if self.connects(end.owner, end.remote):
                 self._flush(end)
 
-    def connects(self, one: Element, other: Element) -> bool:
+    def connects(self, one: Endpoint, other: Endpoint) -> bool:
         if one.port.vanished or other.port.vanished:
             return False
         return not self._cuts or (self._passes(one, other) and self._passes(other, one))
 
-    def send_datagram(self, sender: Element, to: Element, message: object) -> None:
+    def send_datagram(self, sender: Endpoint, to: Endpoint, message: object) -> None:
         if not self.udp or (self.loss and self._random() < self.loss):
             return
         if to.port.listening and (not self._cuts or self._passes(sender, to)):
             when = self._clock.now + LATENCY_S + self.jitter_s * self._random()
             self._clock.at(when, to.deliver, ReceivedDatagram(sender.id, message))
 
-    def send(self, sender: Element, to: Element, message: object) -> None:
+    def send(self, sender: Endpoint, to: Endpoint, message: object) -> None:
         end = sender.port.sending.get(to.id)
         if end is None:
             end = self._new_end(sender, to)
@@ -97,14 +106,14 @@ class Network:
             end.held.append(message)
             self._stall(end)
 
-    def reset(self, element: Element) -> None:
+    def reset(self, endpoint: Endpoint) -> None:
         """Breaks an element's streams. What is on the way to it is lost."""
-        for end in list(element.port.ends):
+        for end in list(endpoint.port.ends):
             self._lose(end, Loss.RESET)
             self._notify_far(end)
 
-    def close(self, element: Element, *, silently: bool) -> None:
-        port = element.port
+    def close(self, endpoint: Endpoint, *, silently: bool) -> None:
+        port = endpoint.port
         port.listening, port.vanished = False, silently
         for end in port.ends:
             end.closed = True
@@ -114,9 +123,9 @@ class Network:
         port.sending.clear()
         port.authenticated.clear()
 
-    def _passes(self, sender: Element, to: Element) -> bool:
+    def _passes(self, sender: Endpoint, to: Endpoint) -> bool:
         a, b = sender.host, to.host
-        if a == b or (a in self._mended and b in self._mended):
+        if a == b or (a in self._healed and b in self._healed):
             return True
         return not any(a in senders and b in receivers for senders, receivers in self._cuts)
 
@@ -126,7 +135,7 @@ class Network:
             delay_s, wait_s = delay_s + wait_s, 2 * wait_s
         return delay_s
 
-    def _new_end(self, owner: Element, remote: Element) -> _End:
+    def _new_end(self, owner: Endpoint, remote: Endpoint) -> _End:
         end = _End(owner, remote)
         owner.port.ends[end] = None
         owner.port.sending.setdefault(remote.id, end)
@@ -167,8 +176,8 @@ class Network:
 
     def _transmit(self, end: _End, message: object) -> None:
         delay_s = self._delay_s()
-        if self.meddler:
-            delay_s += self.meddler(end.owner, end.remote, message)
+        if self.interceptor:
+            delay_s += self.interceptor(end.owner, end.remote, message)
         end.arrives_at = max(end.arrives_at, self._clock.now + delay_s)
         self._clock.at(end.arrives_at, self._arrive, end, message)
 

@@ -6,11 +6,11 @@ from functools import partial
 from random import Random
 from typing import TypeVar
 
-from swimpool.sims.faults import Faults
-from swimpool.sims.scheduler import Array
-from swimpool.sims.spec import Spec
-from swimpool.sims.workload import MAX_JOB_CALLS, Quirk, Workload
-from swimpool.sims.world import World
+from swimpool.sims.cluster.world import World
+from swimpool.sims.scenarios.batch_scheduler import Array
+from swimpool.sims.scenarios.faults import Faults
+from swimpool.sims.scenarios.spec import Spec
+from swimpool.sims.workload import MAX_JOB_CALLS, CallFault, Workload
 from swimpool.stealing.resources import Capacity, Needs, Size
 
 DEFAULT_PEERS = 16
@@ -20,7 +20,7 @@ DEFAULT_SPREAD = 0.2
 LIFETIME_CALLS = 30
 CHAOS_PEERS = (3, 50)
 GIB = 1 << 30
-ROOMS = (
+CAPACITIES = (
     Capacity(8, 2, 32 * GIB),
     Capacity(1, 0, 2 * GIB),
     Capacity(4, 0, 8 * GIB),
@@ -32,14 +32,14 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class Scenario:
     world: World
     array: Array
     faults: Faults
     faults_for_s: float  # then the liveness phase begins
 
 
-def stage(spec: Spec) -> Stage:
+def build(spec: Spec) -> Scenario:
     return _chaos(spec) if spec.scenario == "chaos" else _named(spec)
 
 
@@ -55,7 +55,7 @@ def _array(world: World, spec: Spec, peers: int) -> Array:
     return array
 
 
-def _named(spec: Spec) -> Stage:
+def _named(spec: Spec) -> Scenario:
     peers, workers = _or(spec.peers, DEFAULT_PEERS), _or(spec.workers, 1)
     if spec.scenario == "throttled":
         spec = replace(spec, throttle=_or(spec.throttle, max(1, peers // 4)))
@@ -70,14 +70,14 @@ def _named(spec: Spec) -> Stage:
     elif spec.scenario == "locality":
         workload = replace(workload, data_hosts=peers)
     elif spec.scenario == "bad-inputs":
-        raising = dict.fromkeys(range(2 * workload.calls // 3, workload.calls), Quirk.RAISES)
-        workload = replace(workload, quirks={**raising, 0: Quirk.UNLOADABLE})
+        raising = dict.fromkeys(range(2 * workload.calls // 3, workload.calls), CallFault.RAISES)
+        workload = replace(workload, call_faults={**raising, 0: CallFault.UNLOADABLE})
     world = World(workload, seed=spec.seed, directory=_or(spec.directory, True), workers=workers)
-    world.rooms = ROOMS if workload.sizes else ()
+    world.capacities = CAPACITIES if workload.sizes else ()
     array = _array(world, spec, peers)
     faults = Faults(world, array)
     call_s = workload.call_s
-    rounds = max(workload.calls / (array.places * workers), len(world.program.generations))
+    rounds = max(workload.calls / (array.size * workers), len(world.program.generations))
     ideal_s = max(rounds * call_s, 1.0)
     faults.outage_s = max(20.0, ideal_s / 5)
     start_over_s = 0.0
@@ -89,8 +89,8 @@ def _named(spec: Spec) -> Stage:
         case "preempt":
             array.lifetime_s = _or(spec.lifetime, max(LIFETIME_CALLS * call_s, 5.0))
         case "suspend":
-            every_s = 4 * faults.outage_s / array.places
-            faults.repeat(every_s, lambda: faults.strike(faults.suspend, 1 / array.places))
+            every_s = 4 * faults.outage_s / array.size
+            faults.repeat(every_s, lambda: faults.strike(faults.suspend, 1 / array.size))
         case "seed-killer":
             faults.repeat(max(ideal_s / 5, 10.0), lambda: faults.strike(array.preempt, 1.0))
         case "mass-kill":
@@ -101,7 +101,7 @@ def _named(spec: Spec) -> Stage:
             faults.later(ideal_s / 4, lambda: faults.partition(one_way=one_way))
             faults.repeat(3 * faults.outage_s, lambda: faults.partition(one_way=one_way))
         case "sick-host":
-            array.hosts[peers // 3 :] = [array.hosts[-1]] * (array.places - peers // 3)
+            array.hosts[peers // 3 :] = [array.hosts[-1]] * (array.size - peers // 3)
             world.failing_s = 0.001
             world.sicken(array.hosts[-1])
         case "lossy":
@@ -113,15 +113,15 @@ def _named(spec: Spec) -> Stage:
             array.lifetime_s = _or(spec.lifetime, max(LIFETIME_CALLS * call_s, 60.0))
             faults.repeat(3 * faults.outage_s, lambda: faults.strike(faults.hang_disk, 0.5))
     array.launch(start_over_s)
-    return Stage(world, array, faults, 20 * ideal_s + 600)
+    return Scenario(world, array, faults, 20 * ideal_s + 600)
 
 
 def _between(rng: Random, low: float, high: float) -> float:
-    """Every order of magnitude is as likely as any other."""
+    """A log-uniform draw."""
     return low * math.pow(high / low, rng.random())
 
 
-def _chaos(spec: Spec) -> Stage:
+def _chaos(spec: Spec) -> Scenario:
     rng = Random(f"chaos {spec.seed}")
     # Small worlds show more bugs for their cost, so they are the most common.
     draws = [_between(rng, CHAOS_PEERS[0], CHAOS_PEERS[1] + 1) for _ in range(2)]
@@ -131,10 +131,10 @@ def _chaos(spec: Spec) -> Stage:
     workload = _chaotic_workload(spec, rng, peers * workers, faults_for_s)
     directory = _or(spec.directory, rng.random() < 0.6)
     workload = _with_chaotic_needs(workload, rng, peers, directory)
-    ills = Random(f"ills {spec.seed}")
-    workload = _with_bad_inputs(workload, ills)
+    sickness = Random(f"ills {spec.seed}")
+    workload = _with_bad_inputs(workload, sickness)
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
-    world.rooms = ROOMS if workload.sizes else ()
+    world.capacities = CAPACITIES if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))
     world.worker_start_s = _between(rng, 0.02, 1)
     world.network.jitter_s = _between(rng, 0.0002, 0.03)
@@ -154,14 +154,14 @@ def _chaos(spec: Spec) -> Stage:
     faults.outage_s = _between(rng, 0.5, 20)
     seed_share = rng.choice((0.1, 0.5, 0.9))
     _plan_deaths(rng, array, faults, faults_for_s, seed_share)
-    _plan_sickness(ills, world, array, faults, faults_for_s)
+    _plan_sickness(sickness, world, array, faults, faults_for_s)
     if rng.random() < 0.85:
         _plan_silences(rng, world, faults, faults_for_s, seed_share)
-    elif spec.deaths == "mixed":  # where no live peer can seem dead, more is promised
+    elif spec.deaths == "mixed":  # with no silent deaths, "safe results stand" is checked too
         array.deaths = rng.choice(("kill", "evict"))
     array.launch(rng.choice((0.0, 0.5, faults_for_s / 2)))
     world.busy_s = rng.choice((0.0, 0.001, 0.01, 0.05))
-    return Stage(world, array, faults, faults_for_s)
+    return Scenario(world, array, faults, faults_for_s)
 
 
 def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) -> Workload:
@@ -171,10 +171,12 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
     quick = rng.random() < 0.25
     rounds = max(calls / slots, generations)
     call_s = _between(rng, 0.0005, 0.02) if quick else faults_for_s / rounds * _between(rng, 0.2, 1)
-    quirks: dict[int, Quirk] = {}
-    for quirk in (quirk for quirk in Quirk if quirk not in (Quirk.HANGS, Quirk.UNLOADABLE)):
-        if rng.random() < (0.05 if quirk is Quirk.KILLS_ELEMENT else 0.15):
-            quirks[rng.randrange(calls)] = quirk
+    call_faults: dict[int, CallFault] = {}
+    for fault in (
+        fault for fault in CallFault if fault not in (CallFault.HANGS, CallFault.UNLOADABLE)
+    ):
+        if rng.random() < (0.05 if fault is CallFault.KILLS_ELEMENT else 0.15):
+            call_faults[rng.randrange(calls)] = fault
     return Workload(
         calls,
         _or(spec.call_time, min(call_s, 4.0)),
@@ -185,47 +187,52 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
         singles=rng.choice((0, 0, 1, 5)),
         blob_bytes=rng.choice((0, 0, 100, 20_000)),
         cancel_after_s=call_s * _between(rng, 0.1, 3) if rng.random() < 0.2 else math.inf,
-        quirks=quirks,
+        call_faults=call_faults,
     )
 
 
 def _with_chaotic_needs(workload: Workload, rng: Random, peers: int, directory: bool) -> Workload:
     if rng.random() < 0.6:
         return workload
-    needs, quirks = Needs(retries=rng.choice((0, 0, 1, 3))), dict(workload.quirks)
+    needs, call_faults = Needs(retries=rng.choice((0, 0, 1, 3))), dict(workload.call_faults)
     if needs.retries:
-        quirks[rng.randrange(workload.calls)] = Quirk.RAISES
+        call_faults[rng.randrange(workload.calls)] = CallFault.RAISES
     if rng.random() < 0.4:
         needs = replace(needs, timeout_s=workload.call_s * _between(rng, 1.5, 5))
-        quirks[rng.randrange(workload.calls)] = Quirk.HANGS
+        call_faults[rng.randrange(workload.calls)] = CallFault.HANGS
     sizes = tuple(rng.sample(SIZES, rng.randint(1, 4))) if rng.random() < 0.5 else ()
     if directory and not sizes and rng.random() < 0.3:
         needs = replace(needs, size=Size(duration_s=workload.call_s))
     job_calls = min(workload.job_calls, 1 + workload.calls // 5) if sizes else workload.job_calls
     hosts = peers * (rng.random() < 0.3)
     return replace(
-        workload, needs=needs, quirks=quirks, sizes=sizes, job_calls=job_calls, data_hosts=hosts
+        workload,
+        needs=needs,
+        call_faults=call_faults,
+        sizes=sizes,
+        job_calls=job_calls,
+        data_hosts=hosts,
     )
 
 
 def _with_bad_inputs(workload: Workload, rng: Random) -> Workload:
     """Adds a stretch of calls that raise, or of arguments that cannot be loaded."""
-    quirks = dict(workload.quirks)
-    for quirk in (Quirk.RAISES, Quirk.UNLOADABLE):
+    call_faults = dict(workload.call_faults)
+    for fault in (CallFault.RAISES, CallFault.UNLOADABLE):
         if rng.random() < 0.08:
             start, count = rng.randrange(workload.calls), int(_between(rng, 1, 2 * workload.calls))
-            quirks |= dict.fromkeys(range(start, min(start + count, workload.calls)), quirk)
-    return replace(workload, quirks=quirks)
+            call_faults |= dict.fromkeys(range(start, min(start + count, workload.calls)), fault)
+    return replace(workload, call_faults=call_faults)
 
 
 def _plan_sickness(rng: Random, world: World, array: Array, faults: Faults, span_s: float) -> None:
-    """Some hosts, or all, fall sick. They may be mended, but the liveness phase does not do it."""
+    """Some hosts, or all, fall sick. They may recover, but the liveness phase does not do it."""
     if rng.random() < 0.2:
         world.failing_s = rng.choice((0.001, math.inf))
         for host in rng.sample(array.hosts, int(_between(rng, 1, len(array.hosts) + 1))):
-            quirk = rng.choice((Quirk.RAISES, Quirk.CRASHES))
+            fault = rng.choice((CallFault.RAISES, CallFault.CRASHES))
             from_s = rng.choice((0.0, span_s * rng.random()))
-            faults.later(from_s, partial(world.sicken, host, quirk))
+            faults.later(from_s, partial(world.sicken, host, fault))
             faults.later(from_s + 2 * span_s * rng.random(), partial(world.sick.pop, host, None))
 
 

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from statistics import fmean
 
-from swimpool.sims.record import Execution, Fate, Leaving, Life
-from swimpool.sims.run import Run
+from swimpool.sims.cluster.world import World
+from swimpool.sims.scenarios.run import Run
+from swimpool.sims.trace import Execution, ExitCause, Fate, PeerTrace
 from swimpool.sims.workload import Program
-from swimpool.sims.world import World
 
 
-def figures(run: Run) -> dict[str, object]:
+def metrics(run: Run) -> dict[str, object]:
     spec, violation = run.spec, run.violation
     return {
         "scenario": spec.scenario,
@@ -22,61 +22,61 @@ def figures(run: Run) -> dict[str, object]:
 
 
 def measure(world: World) -> dict[str, object]:
-    record, audit, program = world.record, world.audit, world.program
-    script = audit.finishers[0].script if audit.finishers else None
+    trace, program = world.trace, world.program
+    script = trace.finishers[0].script if trace.finishers else None
     results = script.results if script else {}
     cancelled = len(script.cancelled) if script else 0
-    began = record.first_submit_at or 0.0
-    ended = audit.ended_at if audit.end else world.now
-    finisher = audit.finishers[0].life if script else None
-    last_result = max((at for at, life, _ in record.deliveries if life is finisher), default=ended)
+    began = trace.first_submit_at or 0.0
+    ended = trace.ended_at if trace.end else world.now
+    finisher = trace.finishers[0] if script else None
+    last_result = max((at for at, peer, _ in trace.deliveries if peer is finisher), default=ended)
     useful_s = sum(
-        _seconds(record.executions[token], program) * job.size.cpus
+        _seconds(trace.executions[token], program) * job.size.cpus
         for job in program.jobs.values()
         for call in program.calls(job.id, 0, job.count)
         if (token := results.get(call)) is not None
     )
-    slot_s = sum(life.workers * _running_s(life, began, last_result) for life in record.lives)
-    peer_s = sum(_running_s(life, 0.0, world.now) for life in record.lives)
-    steals = [transfer for transfer in record.transfers if transfer.stolen]
-    finished = [each.call for each in record.executions if each.fate is Fate.FINISHED]
-    silent = [life for life in record.lives if life.leaving is Leaving.VANISHED]
-    died = [life for life in record.lives if life.leaving not in (None, Leaving.EXITED)]
-    placed = [each.local for each in record.executions if each.local is not None]
+    slot_s = sum(peer.workers * _running_s(peer, began, last_result) for peer in trace.peers)
+    peer_s = sum(_running_s(peer, 0.0, world.now) for peer in trace.peers)
+    steals = [transfer for transfer in trace.transfers if transfer.stolen]
+    finished = [each.call for each in trace.executions if each.fate is Fate.FINISHED]
+    silent = [peer for peer in trace.peers if peer.exit_cause is ExitCause.VANISHED]
+    died = [peer for peer in trace.peers if peer.exit_cause not in (None, ExitCause.EXITED)]
+    placed = [each.local for each in trace.executions if each.local is not None]
     ran = set(finished)
     tokens = [token for token in results.values() if token is not None]
     unanswered = [call for call in range(program.workload.calls) if call not in results]
     return {
         "directory": world.on_disk,
-        "peers": len({life.place for life in record.lives}),
+        "peers": len({peer.index for peer in trace.peers}),
         "calls": program.workload.calls,
         "finished": script is not None,
-        "failure": audit.end.reason if audit.end and not script else None,
-        "outputs": len(audit.finishers),
+        "failure": trace.end.reason if trace.end and not script else None,
+        "outputs": len(trace.finishers),
         "lost": len(unanswered) - cancelled if script else len(set(unanswered) - ran),
         "given_up": sum(token is None for token in results.values()),
-        "raised": sum(record.executions[token].raised for token in tokens),
+        "raised": sum(trace.executions[token].raised for token in tokens),
         "cancelled": cancelled,
-        "duplicates": len(record.executions) - len(record.by_call),
+        "duplicates": len(trace.executions) - len(trace.by_call),
         "duplicate_results": len(finished) - len(ran),
         "makespan_s": round(ended, 3),
         "efficiency": _ratio(useful_s, slot_s),
         "local_share": _ratio(sum(placed), len(placed)),
-        "peers_started": len(record.lives),
+        "peers_started": len(trace.peers),
         "deaths": len(died),
-        "false_deaths": len(record.false_deaths),
-        "seeds": sum(len(life.offices) for life in record.lives),
+        "false_deaths": len(trace.false_deaths),
+        "seeds": sum(len(peer.terms) for peer in trace.peers),
         "steals": len(steals),
         "seed_steal_share": _ratio(sum(steal.from_seed for steal in steals), len(steals)),
-        "messages_per_peer_s": _ratio(record.messages, peer_s),
-        "membership_messages_per_peer_s": _ratio(record.membership_messages, peer_s),
+        "messages_per_peer_s": _ratio(trace.messages, peer_s),
+        "membership_messages_per_peer_s": _ratio(trace.membership_messages, peer_s),
         "first_call_s": _statistics(
-            [_gap(life.started_at, life.first_call_at) for life in record.lives]
+            [_gap(peer.started_at, peer.first_call_at) for peer in trace.peers]
         ),
-        "suspicion_s": _statistics([_gap(life.ended_at, life.suspected_at) for life in silent]),
-        "detection_s": _statistics([_gap(life.ended_at, life.declared_dead_at) for life in died]),
-        "takeover_s": _statistics(record.takeovers_s),
-        "trace_hash": f"{record.trace % 2**64:016x}",
+        "suspicion_s": _statistics([_gap(peer.ended_at, peer.suspected_at) for peer in silent]),
+        "detection_s": _statistics([_gap(peer.ended_at, peer.declared_dead_at) for peer in died]),
+        "takeover_s": _statistics(trace.takeovers_s),
+        "trace_hash": f"{trace.hash % 2**64:016x}",
     }
 
 
@@ -88,11 +88,11 @@ def _seconds(execution: Execution, program: Program) -> float:
     return whole_s
 
 
-def _running_s(life: Life, start: float, stop: float) -> float:
+def _running_s(peer: PeerTrace, start: float, stop: float) -> float:
     """How long the element was alive and not stopped between two times."""
-    start = max(start, life.started_at)
-    stop = stop if life.ended_at is None else min(stop, life.ended_at)
-    stopped_s = sum(max(0.0, min([*span[1:], stop]) - max(span[0], start)) for span in life.stops)
+    start = max(start, peer.started_at)
+    stop = stop if peer.ended_at is None else min(stop, peer.ended_at)
+    stopped_s = sum(max(0.0, min([*span[1:], stop]) - max(span[0], start)) for span in peer.stops)
     return max(0.0, stop - start - stopped_s)
 
 

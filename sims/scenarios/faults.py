@@ -1,10 +1,10 @@
-"""The harm that scenarios do to a world, and the healing that begins the liveness phase."""
+"""The faults that scenarios inject, and the healing that begins the liveness phase."""
 
 from collections.abc import Callable
 
-from swimpool.sims.element import Element
-from swimpool.sims.scheduler import Array
-from swimpool.sims.world import World
+from swimpool.sims.cluster.element import Element
+from swimpool.sims.cluster.world import World
+from swimpool.sims.scenarios.batch_scheduler import Array
 
 MASS_KILL_SHARE = 0.9
 
@@ -18,7 +18,7 @@ class Faults:
         self.outage_s = 20.0  # how long a passing fault lasts, on average
 
     def later(self, delay_s: float, action: Callable[[], object]) -> None:
-        """Does it then, unless the faults are over. So one that has not passed by then stays."""
+        """Schedules the start or the end of a fault. Neither happens in the liveness phase."""
         self._world.clock.after(delay_s, lambda: self.over or self._world.ended or action())
 
     def repeat(self, every_s: float, action: Callable[[], object]) -> None:
@@ -44,7 +44,7 @@ class Faults:
     def hang_disk(self, element: Element) -> None:
         lease, ledger = self._rng.choice(((True, True), (True, False), (False, True)))
         element.hang_disk(lease=lease, ledger=ledger)
-        self.later(self._outage_s(), element.mend_disk)
+        self.later(self._outage_s(), element.heal_disk)
 
     def kill_script(self, element: Element) -> None:
         element.evict(warned=False)
@@ -72,14 +72,14 @@ class Faults:
         array.hosts = rng.sample(array.hosts, rng.randint(1, len(array.hosts)))
         array.unable_share = 0.0
         world.network.heal(array.hosts)
-        # A call that kills every copy of the ledger takes the evidence against it along.
+        # With no directory, a call that kills every copy of the ledger would restart the run.
         world.calls_may_kill = world.on_disk
-        there = [e for e in world.living if e.host in array.hosts and not e.life.leaving]
+        there = [e for e in world.living if e.host in array.hosts and not e.trace.exit_cause]
         healed = rng.sample(there, rng.randint(1, len(there))) if there else []
         for element in healed:
-            element.mend_disk()
+            element.heal_disk()
             element.resume()
-        if not healed or world.rooms:  # the first place is the largest
+        if not healed or world.capacities:  # index 0 has the capacity for any call
             array.start(0)
 
     def _outage_s(self) -> float:

@@ -7,12 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from random import Random
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.sims.clock import Clock
-from swimpool.stealing.claims import Claim
+from swimpool.sims.clock import Clock, ProcessClock
+from swimpool.sims.invariants.durability import DurabilityChecks
+from swimpool.sims.invariants.terms import TermChecks
+from swimpool.stealing.claims import Claim, Ending
 from swimpool.stealing.ledger.entries import Entry
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import (
@@ -25,10 +27,6 @@ from swimpool.stealing.protocol.effects import (
     Spill,
 )
 from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
-
-if TYPE_CHECKING:
-    from swimpool.sims.audit import Audit
-    from swimpool.sims.element import Element
 
 CONTACTS = 3
 LOOK_AGAIN_S = 0.25  # for a file that must exist, but cannot be seen yet
@@ -55,10 +53,13 @@ class _Lease:
 
 
 class RunDirectory:
-    def __init__(self, clock: Clock, rng: Random, audit: Audit) -> None:
+    def __init__(
+        self, clock: Clock, rng: Random, terms: TermChecks, durability: DurabilityChecks
+    ) -> None:
         self._clock = clock
         self._rng = rng
-        self._audit = audit
+        self._term_checks = terms
+        self._durability = durability
         self._claim_files: list[_File] = []
         self._leases: dict[PeerId, _Lease] = {}
         self._rendezvous: list[_Lease] = []
@@ -87,7 +88,9 @@ class RunDirectory:
                 return self._read_term(me, 0)
             case ClaimTerm(claim):
                 if claim.term > len(self.claims):
-                    self._audit.on_claim(claim, self.claims)
+                    self._term_checks.on_claim(claim, self.claims)
+                    if claim.end and claim.end.how is Ending.FINISHED:
+                        self._term_checks.on_finished(claim, self.fold(claim.launch.id))
                     self.claims.append(claim)
                     self._claim_files.append(self._create(me))
                 return self._read_term(me, claim.term)
@@ -105,16 +108,17 @@ class RunDirectory:
         return True
 
     def tear(self, me: Member, operation: Append | Spill) -> None:
+        """Writes only some of the entries."""
         self._write(me, operation, self._rng.randint(0, len(operation.entries)))
 
     def _write(self, me: Member, operation: Append | Spill, count: int) -> None:
         if isinstance(operation, Append):
-            self._audit.on_append(me, self.claims[operation.term - 1])
+            self._term_checks.on_append(me, self.claims[operation.term - 1])
             file = self._terms[operation.term]
         else:
             file = self._spills.setdefault(me.id, self._create(me, operation.launch))
         file.entries += operation.entries[:count]
-        self._audit.on_stored(operation.entries[:count], by_seed=isinstance(operation, Append))
+        self._durability.on_stored(operation.entries[:count], by_seed=isinstance(operation, Append))
 
     def _create(self, me: Member, launch: str = "") -> _File:
         return _File(self._clock.now, {me.host: 0.0}, launch)
@@ -136,12 +140,11 @@ class RunDirectory:
             return TermRead(None)
         claim = self.claims[term - 1]
         lease = self._leases[claim.seed.id]
-        self._audit.on_term_read(claim)
         return TermRead(claim, lease.renewals, lease.released_term >= term)
 
     def _read_ledger(self, me: Member, request: ReadLedger) -> LedgerRead | bool:
         if not all(self._sees(me, file) for file in self._terms.values()):
-            return False  # their names follow from the claims; those of spill files do not
+            return False  # the claims tell a reader that these exist; it may miss a spill file
         order = self._reading_order([f for f in self._spills.values() if self._sees(me, f)])
         if request.term:
             file = self._terms[request.term] = self._create(me, request.launch)
@@ -167,30 +170,37 @@ def _fold(order: list[tuple[_File, int]], launch: str) -> Ledger:
     return ledger
 
 
-class Lane:
+class DiskQueue:
     """One of an element's two ordered queues of operations on the run directory."""
 
-    def __init__(self, element: Element, directory: RunDirectory) -> None:
-        self._element = element
+    def __init__(
+        self,
+        directory: RunDirectory,
+        me: Member,
+        time: ProcessClock,
+        deliver: Callable[[Event], None],
+    ) -> None:
+        self._me = me
+        self._time = time
+        self._deliver = deliver
         self._directory = directory
         self._queue: deque[Operation] = deque()
         self._blocked: Callable[[], None] | None = None
         self._performed = False  # the first in the queue
         self.hung = False
 
-    @property
-    def busy(self) -> bool:
-        return bool(self._queue)
+    def __len__(self) -> int:
+        return len(self._queue)
 
     def add(self, operation: Operation) -> None:
         self._queue.append(operation)
         if len(self._queue) == 1:
-            self._element.time.after(self._directory.delay_s(), self._perform)
+            self._time.after(self._directory.delay_s(), self._perform)
 
     def release(self) -> None:
         self.hung = False
         if self._blocked:
-            self._element.time.after(self._directory.delay_s(), self._blocked)
+            self._time.after(self._directory.delay_s(), self._blocked)
             self._blocked = None
 
     def interrupt(self) -> None:
@@ -198,14 +208,14 @@ class Lane:
         if self._queue and not self._performed and not self.hung:
             operation = self._queue[0]
             if isinstance(operation, Append | Spill):
-                self._directory.tear(self._element.member, operation)
+                self._directory.tear(self._me, operation)
 
     def _perform(self) -> None:
         if self.hung:
             self._blocked = self._perform
             return
-        time, directory = self._element.time, self._directory
-        answer = directory.perform(self._element.member, self._queue[0])
+        time, directory = self._time, self._directory
+        answer = directory.perform(self._me, self._queue[0])
         if answer is False:
             time.after(LOOK_AGAIN_S, self._perform)
         else:
@@ -219,6 +229,6 @@ class Lane:
         self._performed = False
         self._queue.popleft()
         if self._queue:
-            self._element.time.after(self._directory.delay_s(), self._perform)
+            self._time.after(self._directory.delay_s(), self._perform)
         if not isinstance(answer, bool):
-            self._element.deliver(answer)
+            self._deliver(answer)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from swimpool.sims.figures import figures
-from swimpool.sims.record import Fate, Leaving, Life, Record
-from swimpool.sims.run import Run
+from swimpool.sims.report.metrics import metrics
+from swimpool.sims.scenarios.run import Run
 from swimpool.sims.timeline import Activity, Bar, Death, Steal, Timeline
+from swimpool.sims.trace import ExitCause, Fate, PeerTrace, Trace
 
 
 def summary(found: Mapping[str, Any]) -> str:
@@ -27,49 +27,49 @@ def summary(found: Mapping[str, Any]) -> str:
 
 
 def timeline(run: Run) -> Timeline:
-    world, found = run.world, figures(run)
-    record = world.record
-    end_s = world.audit.ended_at if world.ended else world.now
-    bars = [bar for life in record.lives for bar in _bars_of(life, end_s)]
+    world, found = run.world, metrics(run)
+    trace = world.trace
+    end_s = world.trace.ended_at if world.ended else world.now
+    bars = [bar for peer in trace.peers for bar in _bars_of(peer, end_s)]
     deaths = [
-        Death(life.ended_at, life.place, life.leaving is Leaving.EVICTED)
-        for life in record.lives
-        if life.ended_at is not None and life.leaving is not Leaving.EXITED
+        Death(peer.ended_at, peer.index, peer.exit_cause is ExitCause.EVICTED)
+        for peer in trace.peers
+        if peer.ended_at is not None and peer.exit_cause is not ExitCause.EXITED
     ]
-    steals = [Steal(t.at, t.giver.place, t.taker.place) for t in record.transfers if t.stolen]
+    steals = [Steal(t.at, t.giver.index, t.taker.index) for t in trace.transfers if t.stolen]
     return Timeline(
         _heading(found),
         _outcome(found),
-        tuple(map(str, range(1 + max((life.place for life in record.lives), default=0)))),
-        (*bars, *_calls(record, end_s)),
+        tuple(map(str, range(1 + max((peer.index for peer in trace.peers), default=0)))),
+        (*bars, *_calls(trace, end_s)),
         tuple(steals),
         tuple(deaths),
     )
 
 
-def _bars_of(life: Life, end_s: float) -> Iterator[Bar]:
-    end_s = end_s if life.ended_at is None else min(end_s, life.ended_at)
+def _bars_of(peer: PeerTrace, end_s: float) -> Iterator[Bar]:
+    end_s = end_s if peer.ended_at is None else min(end_s, peer.ended_at)
     for activity, spans in (
-        (Activity.ALIVE, [[life.started_at]]),
-        (Activity.SUSPENDED, life.stops),
-        (Activity.SEED, life.offices),
+        (Activity.ALIVE, [[peer.started_at]]),
+        (Activity.SUSPENDED, peer.stops),
+        (Activity.SEED, peer.terms),
     ):
         for span in spans:
             if span[0] < end_s:
-                yield Bar(life.place, span[0], min([*span[1:], end_s]), activity)
+                yield Bar(peer.index, span[0], min([*span[1:], end_s]), activity)
 
 
-def _calls(record: Record, end_s: float) -> Iterator[Bar]:
+def _calls(trace: Trace, end_s: float) -> Iterator[Bar]:
     """Of a call's executions, the first to finish counts as the work."""
-    for executions in record.by_call.values():
+    for executions in trace.by_call.values():
         finished = [each for each in executions if each.fate is Fate.FINISHED]
         first = min(finished, key=lambda each: each.ended_at or 0.0, default=None)
         for each in executions:
             activity = Activity.WORK if each is first else Activity.WASTED
             stop_s = min(end_s, end_s if each.ended_at is None else each.ended_at)
-            worker = (each.worker - 1) % each.life.workers
+            worker = (each.worker - 1) % each.peer.workers
             if each.began_at < stop_s:
-                yield Bar(each.life.place, each.began_at, stop_s, activity, worker)
+                yield Bar(each.peer.index, each.began_at, stop_s, activity, worker)
 
 
 def _heading(found: Mapping[str, Any]) -> str:

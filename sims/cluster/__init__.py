@@ -1,0 +1,1 @@
+"""Models of all that surrounds a `Peer`: its processes, the network and the run directory."""

@@ -1,0 +1,1 @@
+"""What swimpool promises, checked on each event as it happens. A breach raises `Violation`."""

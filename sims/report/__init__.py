@@ -1,0 +1,1 @@
+"""What `swimpool sim` shows of a run."""
