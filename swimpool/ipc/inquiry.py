@@ -8,16 +8,13 @@ import trio
 from swimpool import process
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.meeting import listed_peers, network_name
+from swimpool.discovery.network import PeerFinder
 from swimpool.ipc.peer_messages import CODEC, Inquire, Referral
 from swimpool.p2p.credentials import Credentials
-from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.transport.transport import Transport
 from swimpool.p2p.wire import PEER_ID_BYTES, Member, Received, ReceivedDatagram, StreamLost
-from swimpool.peer.log import Log
-from swimpool.peer.modes.directory import NetworkHome
 from swimpool.settings import network_secret
-from swimpool.stealing.protocol.events import Contacts, Event
 from swimpool.store.summary import Summary
 
 SILENCE_S = 4.0  # after which nobody is taken to be there
@@ -42,11 +39,12 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
         token, give_up_at = trio.lowlevel.current_trio_token(), trio.current_time() + TAKEOVER_S
         waiting = trio.move_on_after(SILENCE_S)
 
-        def on_event(event: Received | ReceivedDatagram | StreamLost | Event) -> None:
+        def ask_all(members: tuple[Member, ...]) -> None:
+            for member in members:
+                transport.send(member, Inquire(stop))
+
+        def on_event(event: Received | ReceivedDatagram | StreamLost) -> None:
             match event:
-                case Contacts(members):
-                    for member in members:
-                        transport.send(member, Inquire(stop))
                 case Received(message=Referral(seed)):
                     waiting.deadline = min(give_up_at, trio.current_time() + SILENCE_S)
                     if seed:
@@ -55,19 +53,20 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
                     found.append(summary)
                     waiting.cancel()
                 case StreamLost():
-                    home.on_lost(event)
+                    finder.on_lost(event)
 
         transport = Transport(me, sockets, credentials, CODEC, on_event, process.say)
-        home = NetworkHome(name, listed, me, Log(), lambda e: token.run_sync_soon(on_event, e))
+        finder = PeerFinder(
+            name, listed, me, transport, process.say, lambda m: token.run_sync_soon(ask_all, m)
+        )
         with waiting:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(transport.run)
-                home.start(nursery, transport)
                 while True:
-                    home.carry_out(WantContacts())
+                    finder.search(nursery)
                     await trio.sleep(ASK_AGAIN_S)
-        await home.close()
-        return found[0] if found else home.refusal
+        await finder.close()
+        return found[0] if found else finder.refusal
 
     answer = trio.run(ask)
     if isinstance(answer, Summary):

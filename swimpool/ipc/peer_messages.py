@@ -1,4 +1,4 @@
-"""Messages between processes of a run that are for people, and no business of the core."""
+"""The codec of a run's network, and the messages on it that the shell handles, not the core."""
 
 from dataclasses import dataclass
 

@@ -37,9 +37,9 @@ STUCK_AGAIN_S = 60.0
 
 
 class Disk:
-    """Claims and the lease have a lane of their own, so that no long write lets the lease lapse.
+    """Claims and the lease have their own thread, so that no long write lets the lease lapse.
 
-    So have the ledger's syncs, so that the next entries are written meanwhile.
+    Another syncs the ledger, while a third writes its next entries.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class Disk:
         self._claims = TaskThread(on_error)
         self._ledger = TaskThread(on_error)
         self._syncs = TaskThread(on_error)
-        self._lanes = self._claims, self._ledger, self._syncs
+        self._threads = self._claims, self._ledger, self._syncs
         self._contacts_due = False
         self._complain_at = 0.0
         self._reported_term = 0
@@ -93,7 +93,7 @@ class Disk:
 
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
-        since = min(lane.busy_since or now for lane in self._lanes)
+        since = min(thread.busy_since or now for thread in self._threads)
         if now - since > STUCK_S and now > self._complain_at:
             self._complain_at = now + STUCK_AGAIN_S
             self._directory.files.say(
@@ -103,8 +103,8 @@ class Disk:
 
     async def close(self) -> None:
         self._claims.add(self._rendezvous.leave)
-        for lane in self._lanes:
-            await lane.drain()
+        for thread in self._threads:
+            await thread.drain()
 
     def _find_contacts(self) -> None:
         self._post(Contacts(tuple(self._rendezvous.contacts())))
@@ -127,18 +127,18 @@ class Disk:
     @contextlib.contextmanager
     def _renewing(self) -> Iterator[None]:
         """Keeps the lease while the run ends, which takes long on a slow or full disk."""
-        done, lane = threading.Event(), TaskThread(self._on_error)
+        done, thread = threading.Event(), TaskThread(self._on_error)
 
         def renew() -> None:
             while not done.wait(RENEW_S):
                 self._rendezvous.renew()
 
-        lane.add(renew)
+        thread.add(renew)
         try:
             yield
         finally:
             done.set()
-            lane.wait()
+            thread.wait()
 
     def _read_term(self, renew: bool) -> None:
         if renew:

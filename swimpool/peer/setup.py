@@ -5,11 +5,13 @@ import socket
 
 import trio
 
+from swimpool.discovery.meeting import network_name
 from swimpool.ipc.frames import MessageReader
 from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Farewell
 from swimpool.p2p.wire import Member
 from swimpool.peer.link import Link
 from swimpool.peer.log import Log
+from swimpool.peer.modes.base import Mode
 from swimpool.peer.shell import Shell
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import PROCESS_LIMIT_ADVICE
@@ -30,25 +32,34 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
         script.push()
 
     async def run(me: Member, configure: Configure) -> None:
-        config, outside, log = configure.config(Storage.NONE), None, Log()
-        if configure.sharing:
-            from swimpool.peer.modes.shared import Outside
-
-            try:
-                outside = Outside(me, configure, configure.sharing, stdout, log)
-            except (OSError, ValueError) as error:
-                leave(ExitReason.DISMISSED, str(error))
-                return
-            me, config = outside.me, outside.config
+        log = Log()
+        try:
+            mode = _choose_mode(me, configure, stdout, log)
+        except (OSError, ValueError) as error:  # it cannot listen, or the secret is bad
+            leave(ExitReason.DISMISSED, str(error))
+            return
         gc.freeze()
         gc.enable()
-        await Shell(me, config, configure.allowance, script, log, outside).run(first_worker)
+        await Shell(mode, configure.allowance, script, log).run(first_worker)
 
     try:
         trio.run(run, me, configure)
     except Exception as error:
         leave(ExitReason.EVICTED, _cause_of_crash(error))
         raise
+
+
+def _choose_mode(me: Member, configure: Configure, stdout: int, log: Log) -> Mode:
+    """The imports are late, so that a private peer does not load the network stack."""
+    if not (sharing := configure.sharing):
+        return Mode(me, configure.config(Storage.NONE))
+    if name := network_name(sharing.run):
+        from swimpool.peer.modes.network import NetworkMode
+
+        return NetworkMode(me, configure, sharing, name, log)
+    from swimpool.peer.modes.directory import DirectoryMode
+
+    return DirectoryMode(me, configure, sharing, stdout, log)
 
 
 def _cause_of_crash(error: BaseException) -> str:

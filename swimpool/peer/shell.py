@@ -6,7 +6,6 @@ import os
 import signal
 from collections import deque
 from random import Random
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -22,14 +21,13 @@ from swimpool.ipc.script_messages import (
     Farewell,
     Overdue,
 )
-from swimpool.p2p.wire import Member
-from swimpool.peer.link import Link, Shortcut
+from swimpool.peer.link import Link
 from swimpool.peer.log import Log
+from swimpool.peer.modes.base import Mode
 from swimpool.peer.monitor import Monitor
 from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
 from swimpool.stealing.claims import Ending, ExitReason
-from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Finish, Lead, Reply
 from swimpool.stealing.protocol.effects import (
@@ -43,50 +41,36 @@ from swimpool.stealing.protocol.effects import (
 )
 from swimpool.stealing.protocol.events import Congested, Event, Evicted
 
-if TYPE_CHECKING:
-    from swimpool.peer.modes.shared import Outside
-
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
 _WORKER_EFFECTS = (RunChunk, Halt, StartWorker, KillWorker)
 
 
 class Shell:
-    def __init__(
-        self,
-        me: Member,
-        config: Config,
-        allowance: Allowance,
-        script: Link,
-        log: Log,
-        outside: "Outside | None",
-    ) -> None:
+    def __init__(self, mode: Mode, allowance: Allowance, script: Link, log: Log) -> None:
+        self._mode = mode
         self._allowance = allowance
         self._script = script
         self._log = log
-        self._outside = outside
-        self._peer = Peer(me, config, Random(), trio.current_time())
-        self._monitor = Monitor(self._peer, config.shared, log.say, self._tell_script)
+        self._peer = Peer(mode.me, mode.config, Random(), trio.current_time())
+        self._monitor = Monitor(self._peer, mode.shared, log.say, self._tell_script)
         self._timer = trio.CancelScope()
         self._exit: Exit | None = None
         self._unpolled = False
-        self._sending = outside.sending if outside else contextlib.nullcontext
         self._congested = False
-        self._shortcut = None if outside else Shortcut()
         self._workers: Workers
         script.on_drained = lambda: self._set_congested(False)
 
     async def run(self, first_worker: WorkerProcess | None) -> None:
         async with trio.open_nursery() as nursery:
-            on_prints = self._outside.on_prints if self._outside else None
             self._workers = Workers(
                 nursery,
                 self._peer.me,
                 first_worker,
                 self._allowance,
-                on_prints,
+                self._mode.on_prints,
                 self._log.say,
-                self._shortcut,
+                self._mode.shortcut,
                 self._handle,
                 self._pump,
             )
@@ -94,23 +78,21 @@ class Shell:
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             nursery.start_soon(self._monitor.run, self._workers)
-            if self._outside:
-                overdue = self._monitor.overdue
-                self._outside.start(nursery, self._peer, overdue, self._handle, self._on_news)
+            overdue = self._monitor.overdue
+            self._mode.start(nursery, self._peer, overdue, self._handle, self._on_news)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
                     if not self._exit:
                         await trio.sleep_forever()
-                if self._outside:
-                    self._outside.tick()
+                self._mode.tick()
             await self._close(self._exit)
             os._exit(0)
 
     def _handle(self, event: Event) -> None:
         self._unpolled = True
-        if self._outside and type(event) is Evicted:
-            self._outside.summarize(last=True)  # the core may leave office at once
+        if type(event) is Evicted:
+            self._mode.summarize(last=True)  # the core may leave office at once
         self._peer.handle(event, trio.current_time())
 
     def _handle_soon(self, event: Event) -> None:
@@ -119,13 +101,13 @@ class Shell:
         self._timer.cancel()
 
     def _on_news(self) -> None:
-        if self._peer.succession.seed:  # it hears from many, and is polled once for all of them
+        if self._peer.succession.seed:  # a seed hears from many peers, so poll once for all
             self._timer.cancel()
         else:
             self._pump()
 
     def _pump(self) -> None:
-        with self._sending():
+        with self._mode.sending():
             self._unpolled = True
             while self._unpolled and not self._exit:
                 self._unpolled = False
@@ -137,7 +119,7 @@ class Shell:
             self._set_congested(True)
         if self._exit:
             self._timer.cancel()
-        elif self._peer.deadline < self._timer.deadline or self._outside:
+        elif self._peer.deadline < self._timer.deadline or self._mode.shared:
             self._timer.deadline = self._peer.deadline
 
     def _tell_script(self, message: Overdue) -> None:
@@ -153,18 +135,16 @@ class Shell:
         if isinstance(effect, _WORKER_EFFECTS):
             self._workers.carry_out(effect)
         elif isinstance(effect, Reply):
-            if isinstance(effect, Lead) and self._outside:
-                alone = not self._peer.membership.live
-                if refusal := self._outside.home.on_lead(effect.term, alone):
-                    self._exit = Exit(ExitReason.DISMISSED, cause=refusal)
-                    return
-            self._script.queue(TO_SCRIPT.pack(effect))
+            if isinstance(effect, Lead) and (refusal := self._mode.on_lead(effect.term)):
+                self._exit = Exit(ExitReason.DISMISSED, cause=refusal)
+            else:
+                self._script.queue(TO_SCRIPT.pack(effect))
         elif isinstance(effect, Say):
             self._log.say(effect.text)
         elif isinstance(effect, Exit):
             self._exit = effect
-        elif self._outside:
-            self._outside.carry_out(effect)
+        else:
+            self._mode.carry_out(effect)
 
     async def _serve_script(self) -> None:
         def on_messages(messages: deque[Message]) -> None:
@@ -172,8 +152,8 @@ class Shell:
                 match request := TO_PEER.unpack(messages.popleft()):
                     case Evict():
                         self._handle(Evicted(warned=True))
-                    case Finish() if self._outside:
-                        self._outside.home.on_finish(request)
+                    case Finish():
+                        self._mode.on_finish(request)
                     case Described(call, text):
                         self._monitor.overdue.describe(call, text)
                     case Configure():
@@ -182,7 +162,7 @@ class Shell:
                         self._handle(request)
             self._pump()
 
-        await self._script.serve(on_messages, self._shortcut)
+        await self._script.serve(on_messages, self._mode.shortcut)
         self._handle_soon(Evicted(warned=False))
 
     async def _watch_parent(self) -> None:
@@ -192,12 +172,7 @@ class Shell:
             self._handle_soon(Evicted(warned=False))
 
     async def _watch_signals(self, task_status: trio.TaskStatus[None]) -> None:
-        # In a private run, what a signal to the whole group means is for the script to decide.
-        heeded = [
-            number
-            for number in process.EVICTION_SIGNALS
-            if self._outside and signal.getsignal(number) is not signal.SIG_IGN
-        ]
+        heeded = [n for n in self._mode.eviction_signals if signal.getsignal(n) != signal.SIG_IGN]
         for number in set(process.HELD_SIGNALS) - set(heeded):
             process.shrug_off(number)
         with trio.open_signal_receiver(signal.SIGCHLD, *heeded) as signals:
@@ -213,23 +188,22 @@ class Shell:
         """Why this peer cannot work, if that is why it leaves."""
         if exit.end:
             return ""
-        if self._outside and self._outside.home.failure:
-            return self._outside.home.failure
+        if self._mode.failure:
+            return self._mode.failure
         if broken := self._peer.crew.roster.broken:
             return f"this peer cannot start a worker. The last {broken}"
         return exit.cause
 
     async def _close(self, exit: Exit) -> None:
-        gently = exit.parting is not ExitReason.EVICTED or not self._outside
+        gently = exit.parting is not ExitReason.EVICTED or not self._mode.shared
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._workers.close, gently)
-            if self._outside:
-                with trio.move_on_after(LAST_WORDS_S if not gently else 5 * LAST_WORDS_S):
-                    await self._outside.close(exit)
+            with trio.move_on_after(5 * LAST_WORDS_S if gently else LAST_WORDS_S):
+                await self._mode.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
         farewell = Farewell(ExitReason.DISMISSED if stopped else exit.parting, self._cause(exit))
         self._script.queue(TO_SCRIPT.pack(farewell))
-        with trio.move_on_after(LAST_WORDS_S / 4 if not gently else math.inf):
+        with trio.move_on_after(math.inf if gently else LAST_WORDS_S / 4):
             await self._script.flush()
         with trio.move_on_after(LAST_WORDS_S / 4):
             await self._log.drain()

@@ -4,10 +4,11 @@ import atexit
 import sys
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from os import environ
 from typing import TYPE_CHECKING, Any
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.discovery.schedulers import detect
 from swimpool.script.find_run import RunArgument, find_shared_run, same_run
 from swimpool.script.peer_process import PeerProcess
@@ -18,8 +19,10 @@ if TYPE_CHECKING:
     from swimpool.script.session import Account, Session
     from swimpool.script.shared_session import SharedSession
 
+SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
+
 # A session's threads keep it here until its peer has exited, even if its pool is collected.
-private_accounts: "weakref.WeakKeyDictionary[Session, Account]" = weakref.WeakKeyDictionary()
+_private_accounts: "weakref.WeakKeyDictionary[Session, Account]" = weakref.WeakKeyDictionary()
 _shared: "SharedSession | None" = None
 
 
@@ -29,24 +32,46 @@ def open_farm(
     initializer: Callable[..., object] | None,
     initargs: tuple[Any, ...],
 ) -> "Farm":
-    source = _shared_session(run, settings) or PeerProcess.start()
-    try:
-        from swimpool.script.farm import Farm  # while the peer starts
+    if shared := _shared_session(run, settings):
+        from swimpool.capture.capturer import Capturer
+        from swimpool.script.farm import Farm
 
-        return Farm(source, settings, initializer, initargs)
+        capturer = Capturer(initializer, initargs, shared.code, shared.launch)
+        return Farm(shared, shared.open_account(), capturer, SHARED_WIDTH)
+    peer = PeerProcess.start()  # first, so that it loads during our own imports
+    try:
+        return _private_farm(peer, settings, initializer, initargs)
     except BaseException:
-        if isinstance(source, PeerProcess):
-            source.abandon()
+        peer.abandon()
         raise
 
 
-def wait_for_calls(session: "Session", account: "Account") -> None:
-    try:
-        session.wait(account)
-        session.join()
-    except KeyboardInterrupt:
-        session.interrupt()
-        raise
+def _private_farm(
+    peer: PeerProcess,
+    settings: Settings,
+    initializer: Callable[..., object] | None,
+    initargs: tuple[Any, ...],
+) -> "Farm":
+    from swimpool.capture.capturer import Capturer
+    from swimpool.discovery.allowance import allowance
+    from swimpool.ipc.script_messages import Configure
+    from swimpool.script.channel import Channel
+    from swimpool.script.farm import Farm
+    from swimpool.script.progress import show_progress
+    from swimpool.script.session import Account, Session
+    from swimpool.stealing.claims import Launch
+
+    capturer = Capturer(initializer, initargs)
+    if element := detect(environ):  # other ranks cannot take its calls, so it keeps all GPUs
+        element = replace(element, local_rank=0, local_ranks=1)
+    has = allowance(element, environ, notices.warn)
+    session = Session(Channel(peer))
+    session.channel.send(Configure(Launch("", True, "", (), ()), settings.workers, has, None))
+    session.start()
+    account = _private_accounts[session] = Account()
+    show_progress(session.tally, settings.progress, in_batch=element is not None)
+    width = max(2, settings.workers or has.cpus)  # with 1, joblib bypasses the pool
+    return Farm(session, account, capturer, width)
 
 
 def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | None":
@@ -89,11 +114,11 @@ def _report_arrival() -> None:
 def _finish_private_pools() -> None:
     """As with the standard pools, the script does not end before the calls that it submitted."""
     interrupted = isinstance(getattr(sys, "last_value", None), KeyboardInterrupt)
-    for session, account in list(private_accounts.items()):
+    for session, account in list(_private_accounts.items()):
         if session.forked:
             continue
         session.close(account)
         if interrupted:
             session.interrupt()
         else:
-            wait_for_calls(session, account)
+            session.finish(account)

@@ -1,16 +1,19 @@
-"""A script's dealings with its peer: which calls are out, and where their results go."""
+"""Tracks the calls that a script has sent to its peer, and routes their results to sinks."""
 
 import itertools
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
 from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
 from swimpool.ipc.script_messages import Described, Farewell, Overdue, ToScript
 from swimpool.script.channel import Channel
+from swimpool.script.outputs import private_output
 from swimpool.script.progress import Tally
 from swimpool.script.replay.matching import Plan, whole_plan
 from swimpool.script.results import LazyResult, Sink
@@ -20,6 +23,8 @@ from swimpool.stealing.ledger.entries import Job, Place, Span
 from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.client import Answer, Cancel, Deliver, Running
 from swimpool.stealing.resources import Needs
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False)
@@ -42,7 +47,10 @@ class _Route:
 
 
 class Session:
-    """That of a private run, which lasts as long as its one pool."""
+    """The session of a private run, which has one pool. `SharedSession` extends it."""
+
+    failure = ""  # why the run has failed, if the script has said so
+    exit_code: object = None  # of a SystemExit that passed through a `with`
 
     def __init__(self, channel: Channel) -> None:
         self.channel = channel
@@ -57,7 +65,7 @@ class Session:
         self._numbers = itertools.count()
         self._broken: BaseException | None = None
         self._cause = ""  # why the peer cannot work, if it has said so
-        self._over = False  # every sink has had its last news
+        self._over = False  # the session is broken, and every sink has been told
 
     def start(self) -> None:
         self.channel.start(self._on_message, self._on_answer, self._on_close)
@@ -129,9 +137,14 @@ class Session:
         with self._settled:
             return self._settled.wait_for(lambda: not account.calls_out or self._over, timeout_s)
 
-    def join(self) -> None:
-        """After its pool is closed and settled, waits until no process of it is left."""
-        self.channel.join()
+    def finish(self, account: Account) -> None:
+        """Waits for the calls of a closed pool, and then for its processes."""
+        try:
+            self.wait(account)
+            self._join_peer()
+        except KeyboardInterrupt:
+            self.interrupt()
+            raise
 
     def interrupt(self) -> None:
         """Ctrl-C: ends the running calls too."""
@@ -141,6 +154,18 @@ class Session:
 
     def catch_up(self) -> None:
         """Returns once every result that the ledger has for the calls so far has arrived."""
+
+    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        return fn(*args, **kwargs)
+
+    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        return compute()
+
+    def output(self, name: PurePath) -> Path:
+        return private_output(name)
+
+    def _join_peer(self) -> None:
+        self.channel.join()
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         return whole_plan(next(self._numbers).to_bytes(8), name, block, needs)

@@ -8,10 +8,12 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from functools import partial
+from pathlib import Path, PurePath
 from types import FrameType
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from swimpool import notices, process
 from swimpool.capture import start
@@ -47,6 +49,8 @@ CANNOT_WORK_STATUS = 1
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
 
+T = TypeVar("T")
+
 
 class SharedSession(Session):
     """Making one returns only on the peer that becomes the seed."""
@@ -54,9 +58,7 @@ class SharedSession(Session):
     def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
         handover, restart.pending = restart.pending, None
         self.run = run = handover.run if handover else run
-        self.mode: Mode = NetworkMode() if network_name(run.name) else DirectoryMode(run.name)
-        self.exit_code: object = None  # of a SystemExit that passed through a `with`
-        self.failure = ""  # why the run has failed, if the script has said so
+        self._mode: Mode = NetworkMode() if network_name(run.name) else DirectoryMode(run.name)
         self._dismissed_status = DISMISSED_ALONE_STATUS if settings.alone else 0
         self._accounts: list[Account] = []
         self._lead: Lead | None = None
@@ -67,12 +69,12 @@ class SharedSession(Session):
         self._has_prepared = bool(handover)
         self._planning = threading.RLock()
         self._time_left_s = time_left_s(element)
-        self._checks = Checks(run, element, self.mode.directory)
+        self._checks = Checks(run, element, self._mode.directory)
         joined_s = time.time()
         environment = dict(os.environ)
         keep_children_out(run, element)
         try:
-            pinning = Pinning(self.mode.directory)
+            pinning = Pinning(self._mode.directory)
             self.code, pins = pinning.code, pinning.code.pins()
             self._checks.at_pool(pins)
             lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
@@ -81,7 +83,7 @@ class SharedSession(Session):
                 self._note_failure("".join(traceback.format_exception_only(error)))
             os.environ.clear()
             os.environ.update(environment)
-            self.mode.abandon()
+            self._mode.abandon()
             raise
         notices.record_by(self.channel.send)
         if handover:
@@ -90,27 +92,26 @@ class SharedSession(Session):
                 "goes on with what it began with. To use the new version, launch the run again: "
                 "what the change does not affect is reused."
             )
-        self.memory = ReplayState(lead.recorded, self.code, self.channel.send)
-        self.memory.grant(self.mode.fresh_requests(lead.launch))
-        self._replay = Replay(lead.jobs, self.memory)
+        self._state = ReplayState(lead.recorded, self.code, self.channel.send)
+        self._state.grant(self._mode.fresh_requests(lead.launch))
+        self._replay = Replay(lead.jobs, self._state)
         self._lead = Lead(lead.term, (), (), lead.launch)
         self._may_reuse = bool(lead.jobs)
-        self.launch = pinning.begin(lead, self.memory, restarted=bool(handover))
-        self.memory.settle_random_states()
-        self.mode.begin(lead.term, self.memory.first_of_launch and not settings.alone)
-        self._checks.as_seed(lead.launch, pins, is_first=self.memory.first_of_launch)
+        self.launch = pinning.begin(lead, self._state, restarted=bool(handover))
+        self._state.settle_random_states()
+        self._mode.begin(lead.term, self._state.first_of_launch and not settings.alone)
+        self._checks.as_seed(lead.launch, pins, is_first=self._state.first_of_launch)
         self._forget_old_failures()
-        leftovers.watch(self.memory, self.mode.last_finish(lead.term), joined_s)
+        leftovers.watch(self._state, self._mode.last_finish(lead.term), joined_s)
         atexit.register(self._end)
         self._leading = True
 
-    def admit(self, account: Account) -> None:
+    def open_account(self) -> Account:
         """A new pool begins, so any `SystemExit` that left an earlier one was caught."""
+        account = Account()
         self._accounts = [*(known for known in self._accounts if not known.settled), account]
         self.exit_code = None
-
-    def join(self) -> None:
-        pass  # the peer stays for the next pool
+        return account
 
     def interrupt(self) -> None:
         self._evict()
@@ -119,9 +120,21 @@ class SharedSession(Session):
         token = self.channel.token()
         self.channel.ask(token, Barrier(token))
 
+    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        return self._state.once(fn, args, kwargs)
+
+    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        return self._state.for_launch(key, compute)
+
+    def output(self, name: PurePath) -> Path:
+        return self._mode.output(str(name))
+
+    def _join_peer(self) -> None:
+        pass  # it stays for the next pool
+
     def _join(self, element: Element | None, settings: Settings, pinning: Pinning) -> Lead:
         """Returns when this peer leads, with the launch's code."""
-        super().__init__(Channel(PeerProcess.start(self.mode.peer_fds, shared=True)))
+        super().__init__(Channel(PeerProcess.start(self._mode.peer_fds, shared=True)))
         try:
             configure = self._configuration(element, settings, pinning)
         except BaseException:
@@ -132,7 +145,7 @@ class SharedSession(Session):
         if settings.restarts and start.script():
             edited, stored, pins = pinning.edits(lead)
             if edited and pins.script:
-                fds = peer.socket.fileno(), *self.mode.fds
+                fds = peer.socket.fileno(), *self._mode.fds
                 restart.restart(
                     restart.Handover(
                         self.run,
@@ -149,7 +162,7 @@ class SharedSession(Session):
 
     def _take_over(self, handover: restart.Handover) -> Lead:
         sock, *inherited = handover.fds
-        for old, new in zip(inherited, self.mode.fds, strict=True):
+        for old, new in zip(inherited, self._mode.fds, strict=True):
             os.dup2(old, new, inheritable=False)
             os.close(old)
         super().__init__(Channel(PeerProcess.inherited(sock, handover.peer_pid)))
@@ -162,16 +175,16 @@ class SharedSession(Session):
             self.start()
         self._decided.wait()
         if self._lead is None or self._warned:
-            self._bow_out()
+            self._leave_without_leading()
         return self._lead
 
     def _configuration(
         self, element: Element | None, settings: Settings, pinning: Pinning
     ) -> Configure:
-        run, binding, secret = self.run, choose_binding(settings.bind), self.mode.prepare()
+        run, binding, secret = self.run, choose_binding(settings.bind), self._mode.prepare()
         self._has_prepared = True
-        if self.mode.directory and run.launch:  # it may have failed before it was requeued
-            elements.note_arrival(self.mode.directory, run.launch, run.label)
+        if self._mode.directory and run.launch:  # it may have failed before it was requeued
+            elements.note_arrival(self._mode.directory, run.launch, run.label)
         sharing = Sharing(
             run.name,
             secret,
@@ -197,7 +210,7 @@ class SharedSession(Session):
         has = allowance(element, os.environ, notices.warn)
         return Configure(launch, settings.workers, has, sharing)
 
-    def _bow_out(self) -> NoReturn:
+    def _leave_without_leading(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
         self.channel.closed.wait(EVICTION_S)
         if self._farewell and self._farewell.parting is ExitReason.DISMISSED:
@@ -210,15 +223,15 @@ class SharedSession(Session):
 
     def _note_failure(self, cause: str) -> None:
         """Tells `swimpool status` why this element cannot work."""
-        if directory := self.mode.directory:
+        if directory := self._mode.directory:
             with contextlib.suppress(OSError):
                 if not self._has_prepared:
-                    self.mode.prepare()
+                    self._mode.prepare()
                 elements.note_failure(directory, self.run.launch, self.run.label, cause)
 
     def _forget_old_failures(self) -> None:
-        directory, launch = self.mode.directory, self.run.launch
-        is_new = self.memory.first_of_launch or launch is None
+        directory, launch = self._mode.directory, self.run.launch
+        is_new = self._state.first_of_launch or launch is None
         if directory and is_new and set(elements.launches(directory)) - {launch}:
             elements.forget_others(directory, launch, leftovers.start_of_process_s())
 
@@ -233,7 +246,7 @@ class SharedSession(Session):
                 self._replay.learn(block.function_key, found)
 
     def _read_body(self, place: Place) -> bytes:
-        return self.mode.read_body(place)
+        return self._mode.read_body(place)
 
     def _on_settled(self, account: Account) -> None:
         pass
@@ -260,7 +273,7 @@ class SharedSession(Session):
         self._leave_if_unable()
         if parting is ExitReason.DISMISSED:
             os._exit(self._dismissed_status)  # the run has ended elsewhere
-        self.mode.stop_copying()
+        self._mode.stop_copying()
         if parting is not ExitReason.ENDED_HERE and not self._warned:
             time.sleep(SIGNAL_GRACE_S)
             if not self._warned:
@@ -290,7 +303,7 @@ class SharedSession(Session):
         if not self.forked and not (self._farewell and self._farewell.error):
             self._evict()
             if not self._leading:
-                self._bow_out()
+                self._leave_without_leading()
         if callable(previous):
             previous(number, frame)
         else:
@@ -299,7 +312,7 @@ class SharedSession(Session):
 
     def _evict(self) -> None:
         self._warned = True
-        self.mode.stop_copying()
+        self._mode.stop_copying()
         self.channel.send(Evict())
         self.channel.closed.wait(EVICTION_S)
 
@@ -309,7 +322,7 @@ class SharedSession(Session):
             token = self.channel.token()
             if reused := self.channel.ask(token, Barrier(token)).reused:
                 process.say(reuse_line(reused.calls, reused.oldest_unix_s))
-        if self.memory.ungranted(self.mode.fresh_requests(self._lead.launch)):
+        if self._state.ungranted(self._mode.fresh_requests(self._lead.launch)):
             notices.warn(
                 "--fresh has had no effect yet, because an earlier launch had already begun and "
                 "its results were kept. The next launch of this run computes everything again."
@@ -335,20 +348,20 @@ class SharedSession(Session):
             for account in self._accounts:
                 self.wait(account)
             try:
-                self.mode.before_finish()
+                self._mode.before_finish()
             except OSError as trouble:
                 process.say(unwritten := str(trouble))
                 finish = Finish(Ending.FAILED, unwritten[:MAX_REASON_CHARS])
         self._tell_of_reuse()
         self._checks.at_end()
         process.flush_streams()
-        self.mode.stop_copying()
+        self._mode.stop_copying()
         self.channel.send(finish)
         self.channel.closed.wait()
         parting = self._farewell.parting if self._farewell else None
         if parting is not ExitReason.ENDED_HERE:
             self._leave_if_unable()
             os._exit(0 if parting is ExitReason.DISMISSED else LOST_PEER_STATUS)
-        self.mode.after_end(finish.how is Ending.FINISHED)
+        self._mode.after_end(finish.how is Ending.FINISHED)
         if unwritten:
             os._exit(1)  # an exit handler has no other way to change the status

@@ -1,1 +1,1 @@
-"""What differs between the peers of private, directory and network runs."""
+"""What differs between the peers of private, directory and network runs. Each gets one `Mode`."""

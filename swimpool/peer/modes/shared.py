@@ -1,11 +1,12 @@
-"""What only the peer of a shared run has: the network, and the run's home."""
+"""What directory and network runs have in common: the transport, summaries and prints."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import partial
+from typing import TypeAlias
 
 import trio
 
-from swimpool.discovery.meeting import network_name
 from swimpool.ipc.peer_messages import CODEC, Inquire, OtherDirectory, Printed, Referral
 from swimpool.ipc.script_messages import Configure, Sharing
 from swimpool.p2p.credentials import Credentials
@@ -16,34 +17,43 @@ from swimpool.p2p.transport.transport import Transport
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
 from swimpool.peer.census import Census
 from swimpool.peer.log import Log
-from swimpool.peer.modes.directory import DirectoryHome, Home, NetworkHome
+from swimpool.peer.modes.base import Mode
 from swimpool.peer.spawning import FILES_PER_WORKER
+from swimpool.process import EVICTION_SIGNALS
 from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.config import Storage
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Finish
-from swimpool.stealing.protocol.effects import ClaimTerm, DiskEffect, Exit
+from swimpool.stealing.protocol.effects import DiskEffect, Exit
 from swimpool.stealing.protocol.events import Event
 from swimpool.stealing.seed.overdue import OverdueCalls
+from swimpool.store.summary import Summary
 
 SUMMARY_EVERY_S = 1.0
 
+NetworkEvent: TypeAlias = Received | ReceivedDatagram | StreamLost
+_NOT_FOR_THE_CORE = (Printed, Inquire, OtherDirectory)
 
-class Outside:
+
+class SharedMode(Mode, ABC):
+    shared = True
+    eviction_signals = EVICTION_SIGNALS
+    _name: str  # of the run, for messages
+
     def __init__(
-        self, nameless: Member, configure: Configure, sharing: Sharing, stdout: int, log: Log
+        self,
+        nameless: Member,
+        configure: Configure,
+        sharing: Sharing,
+        log: Log,
+        credentials: Credentials,
+        storage: Storage,
     ) -> None:
-        """Raises OSError if it cannot listen, and ValueError for a bad secret."""
-        name = network_name(sharing.run)
-        if name is None:
-            credentials = Credentials(sharing.secret)
-        else:
-            credentials = Credentials.from_passphrase(sharing.secret.decode(errors="replace"), name)
+        """Raises OSError if it cannot listen."""
         sockets = listen(sharing.listen, sharing.port)
-        self.me = me = Member(
-            nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port
-        )
-        self.config = configure.config(Storage.DIRECTORY if name is None else Storage.REPLICAS)
+        me = Member(nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port)
+        super().__init__(me, configure.config(storage))
+        self.on_prints = self._forward_prints
         self._log = log
         self._forwarding = sharing.forward_output
         self._token = trio.lowlevel.current_trio_token()
@@ -60,20 +70,11 @@ class Outside:
         self.sending = self._transport.batch
         # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
         self._early: list[Event] = []
-        self._handle: Callable[[Event], None] = self._early.append
+        self._handle = self._early.append
         self._pump: Callable[[], None] = lambda: None
-        self.home: Home
-        if name is None:
-            self.home = DirectoryHome(
-                sharing.run, me, configure.launch, stdout, log, self._post, sharing.secret
-            )
-        else:
-            self.home = NetworkHome(name, sharing.join, me, log, self._post)
-            self.home.enter()
         workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
         self._greeting = f"peer {me} works with {workers}, going by {source}"
-        self._by_hand_in = sharing.run if configure.launch.by_hand and name is None else None
         self._took_part = False
         self._summarize_at = 0.0
 
@@ -85,10 +86,8 @@ class Outside:
         handle: Callable[[Event], None],
         pump: Callable[[], None],
     ) -> None:
-        """`handle` takes an event, and `pump` is called after a batch of them."""
-        self._peer, self._handle, self._pump = peer, handle, pump
+        self._nursery, self._peer, self._handle, self._pump = nursery, peer, handle, pump
         self._census = Census(peer, overdue)
-        self.home.start(nursery, self._transport)
         nursery.start_soon(self._transport.run)
         for event in self._early:
             self._post(event)
@@ -99,9 +98,7 @@ class Outside:
         elif isinstance(effect, SendDatagram):
             self._transport.send_datagram(effect.to, effect.message)
         else:
-            if isinstance(effect, ClaimTerm) and effect.claim.end:
-                self.summarize(last=True)
-            self.home.carry_out(effect)
+            self._carry_out(effect)
 
     def tick(self) -> None:
         if trio.current_time() >= self._summarize_at:
@@ -110,9 +107,60 @@ class Outside:
             self._took_part = True
             if not self.config.quiet:
                 self._log.say(self._greeting)
-        self.home.tick()
 
-    def on_prints(self, lines: bytes) -> None:
+    def on_finish(self, finish: Finish) -> None:
+        self._post(finish)
+
+    async def close(self, exit: Exit) -> None:
+        end, name = exit.end, self._name
+        self.summarize(last=True)
+        if end and end.how is Ending.STOPPED:
+            self._log.say(f"{name} was stopped")
+        elif end and end.how is Ending.FAILED:
+            if not self._took_part or not end.output_term:
+                self._log.say(f"{name} has failed: {end.reason}")
+        elif end and exit.parting is ExitReason.DISMISSED and not self._took_part:
+            self._log.say(f"the run has finished already; {await self._where_output_is()}")
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._close)
+            nursery.start_soon(self._transport.flush)
+
+    def summarize(self, *, last: bool = False) -> None:
+        now = trio.current_time()
+        if summary := self._census.take(now):
+            self._summarize_at = now + SUMMARY_EVERY_S
+            self._publish(summary, last)
+
+    @abstractmethod
+    def _carry_out(self, effect: DiskEffect | WantContacts) -> None: ...
+
+    @abstractmethod
+    def _publish(self, summary: Summary, last: bool) -> None: ...
+
+    @abstractmethod
+    async def _where_output_is(self) -> str: ...
+
+    @abstractmethod
+    async def _close(self) -> None: ...
+
+    def _on_network(self, event: NetworkEvent) -> None:
+        if isinstance(event, StreamLost) or not isinstance(event.message, _NOT_FOR_THE_CORE):
+            self._handle(event)
+        elif isinstance(event, Received) and isinstance(event.message, Printed):
+            self._show(event.sender, event.message.lines)
+        elif isinstance(event, Received) and isinstance(event.message, Inquire):
+            self._answer(event.sender, event.message)
+
+    def _answer(self, sender: Member, message: Inquire) -> None:
+        """The core never hears of an inquiry, so its sender does not become a member."""
+        if summary := self._census.take(trio.current_time()):
+            self._transport.send(sender, summary)
+            if message.stop:
+                self._handle(Finish(Ending.STOPPED))
+        else:
+            self._transport.send(sender, Referral(self._peer.allegiance.seed))
+
+    def _forward_prints(self, lines: bytes) -> None:
         """Whole lines that this peer's calls have printed."""
         seed = self._peer.reporter.seed if self._forwarding and lines else None
         if seed and seed.id == self.me.id:
@@ -121,56 +169,6 @@ class Outside:
         self._log.write(lines)
         if seed:
             self._transport.send(seed, Printed(lines))
-
-    async def close(self, exit: Exit) -> None:
-        end, name = exit.end, self.home.name
-        self.summarize(last=True)
-        if end and end.how is Ending.STOPPED:
-            self._log.say(f"{name} was stopped")
-        elif end and end.how is Ending.FAILED:
-            if not self._took_part or not end.output_term:
-                self._log.say(f"{name} has failed: {end.reason}")
-        elif end and exit.parting is ExitReason.DISMISSED and not self._took_part:
-            from swimpool.store.resuming import rerun_hint
-
-            path = self._by_hand_in
-            hint = await trio.to_thread.run_sync(rerun_hint, path) if path else ""
-            self._log.say(f"the run has finished already; {self.home.output}{hint}")
-        async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.home.close)
-            nursery.start_soon(self._transport.flush)
-
-    def summarize(self, *, last: bool = False) -> None:
-        now = trio.current_time()
-        if summary := self._census.take(now):
-            self._summarize_at = now + SUMMARY_EVERY_S
-            self.home.summarize(summary, last=last)
-
-    def _on_network(self, event: Received | ReceivedDatagram | StreamLost) -> None:
-        if isinstance(event, StreamLost):
-            self.home.on_lost(event)
-        elif isinstance(event.message, Printed | Inquire):
-            if isinstance(event, Received):
-                self._on_aside(event.sender, event.message)
-            return
-        elif isinstance(event.message, OtherDirectory):
-            if isinstance(event, Received):
-                self.home.on_refused(event.sender, event.message.path)
-            return
-        elif isinstance(event, Received) and self._peer.succession.seed:
-            self.home.check_peer(event.sender)
-        self._handle(event)
-
-    def _on_aside(self, sender: Member, message: Printed | Inquire) -> None:
-        """The core never hears of these, so whoever only inquires does not become a member."""
-        if isinstance(message, Printed):
-            self._show(sender, message.lines)
-        elif summary := self._census.take(trio.current_time()):
-            self._transport.send(sender, summary)
-            if message.stop:
-                self._handle(Finish(Ending.STOPPED))
-        else:
-            self._transport.send(sender, Referral(self._peer.allegiance.seed))
 
     def _show(self, source: Member, lines: bytes) -> None:
         prefix = f"[{source}] ".encode()

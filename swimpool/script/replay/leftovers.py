@@ -35,13 +35,13 @@ _SQL_REPLACES = re.compile(r"(?i)\s*(DROP\s+TABLE\b|DELETE\s+FROM\s+\S+\s*$)")
 _SQL_UPDATES = re.compile(r"(?is)\s*(INSERT\s+INTO\b(?!.*\bON\s+CONFLICT\b)|UPDATE\b)")
 
 
-def watch(memory: ReplayState, last_finish: int, joined_s: float) -> None:
+def watch(state: ReplayState, last_finish: int, joined_s: float) -> None:
     """Watches the rest of this script, unless it is the first since the term `last_finish`.
 
     It reached `Pool()` at `joined_s`, and may have waited there for long.
     """
     now_s = time.time()
-    began_s = memory.for_run(b"began:%d" % last_finish, lambda: now_s)
+    began_s = state.for_run(b"began:%d" % last_finish, lambda: now_s)
     if began_s == now_s:
         return
     watcher = _Watcher(began_s, joined_s)

@@ -35,8 +35,8 @@ def whole_plan(job_id: JobId, name: str, block: Block, needs: Needs | None) -> P
 
 
 class Replay:
-    def __init__(self, known: Iterable[KnownJob], memory: ReplayState) -> None:
-        self._divergence = Divergence(memory.records)
+    def __init__(self, known: Iterable[KnownJob], state: ReplayState) -> None:
+        self._divergence = Divergence(state.records)
         self._untouched = {job.id: job for job in known}
         self._known = set(self._untouched)
         self._left = Counter(job.function_key for job in self._untouched.values())

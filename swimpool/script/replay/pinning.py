@@ -112,9 +112,9 @@ class Pinning:
             pins,
         )
 
-    def begin(self, lead: Lead, memory: ReplayState, *, restarted: bool) -> SharedLaunch:
+    def begin(self, lead: Lead, state: ReplayState, *, restarted: bool) -> SharedLaunch:
         """From here on the script imports the scanned source, and its functions get their keys."""
-        stored = Stored._make(memory.for_launch(SOURCES_KEY, lambda: tuple(self._own())))
+        stored = Stored._make(state.for_launch(SOURCES_KEY, lambda: tuple(self._own())))
         pins = self._here(stored)
         theirs = {file.path: file.digest for file in pins.files}
         lost = [f for f in self._pins.files if theirs.get(f.path, f.digest) != f.digest]
@@ -126,11 +126,11 @@ class Pinning:
         data_files.warn_of_removed(pins.files, used)
         history.adopt(stored.unwatched if restarted and not lost else {}, stored.written)
         self._pins.install()
-        if memory.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not memory.salt:
+        if state.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not state.salt:
             libraries.keep_first_keys()
         files, edition = self._current_files(lead.launch)
         history.launch_files = files
-        reuse = Reuse(lead.recorded, files, memory.salt + edition)
+        reuse = Reuse(lead.recorded, files, state.salt + edition)
         folder = files.folder and os.path.relpath(files.folder, os.environ[SOURCES_VARIABLE])
         facts = LaunchFacts(
             folder, start.arguments[1:], stored.began_s, stored.preset, self._preset_by

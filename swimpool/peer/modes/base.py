@@ -1,0 +1,62 @@
+"""All that the shell asks of a mode. As it stands, this is the mode of a private run."""
+
+import contextlib
+from collections.abc import Callable
+
+import trio
+
+from swimpool.p2p.swim.effects import WantContacts
+from swimpool.p2p.wire import Member, Send, SendDatagram
+from swimpool.peer.link import Shortcut
+from swimpool.peer.workers import OnPrints
+from swimpool.stealing.config import Config
+from swimpool.stealing.peer import Peer
+from swimpool.stealing.protocol.client import Finish
+from swimpool.stealing.protocol.effects import DiskEffect, Exit
+from swimpool.stealing.protocol.events import Event
+from swimpool.stealing.seed.overdue import OverdueCalls
+
+
+class Mode:
+    shared = False
+    eviction_signals: tuple[int, ...] = ()  # in a private run, the script decides what they mean
+    on_prints: OnPrints = None
+    failure = ""  # why this peer had to leave
+
+    def __init__(self, me: Member, config: Config) -> None:
+        self.me = me
+        self.config = config
+        self.shortcut = None if self.shared else Shortcut()
+        # Messages that are sent within this context go out together.
+        self.sending: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
+
+    def start(
+        self,
+        nursery: trio.Nursery,
+        peer: Peer,
+        overdue: OverdueCalls,
+        handle: Callable[[Event], None],
+        pump: Callable[[], None],
+    ) -> None:
+        """`handle` takes an event, and `pump` is called after a batch of them."""
+        self._handle: Callable[[Event], None] = handle
+
+    def carry_out(self, effect: Send | SendDatagram | WantContacts | DiskEffect) -> None:
+        """Takes the core's effects on the network and the run directory."""
+
+    def tick(self) -> None:
+        """Called whenever the shell wakes."""
+
+    def summarize(self, *, last: bool = False) -> None:
+        """On the seed, tells those who watch the run how it stands."""
+
+    def on_lead(self, term: int) -> str:
+        """This peer has become the seed. Returns why its script must not begin, or ""."""
+        return ""
+
+    def on_finish(self, finish: Finish) -> None:
+        """The script has ended. The core must get `finish`, now or later."""
+        self._handle(finish)
+
+    async def close(self, exit: Exit) -> None:
+        pass
