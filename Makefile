@@ -21,7 +21,7 @@ help:
 	@echo "make test-science   run the tests of edits, and of torch, JAX, numba and the like"
 	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
 	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"
-	@echo "make lint           check style and types"
+	@echo "make lint           check style, types and the layers of imports"
 	@echo "make bench          measure speed"
 	@echo "make soak           run the churn simulator at length"
 	@echo "make clean          remove the environments and the caches"
@@ -58,6 +58,7 @@ lint: $(VENV)/full
 	$(RUN) ruff check
 	$(RUN) ruff format --check
 	$(RUN) mypy -p swimpool
+	$(RUN) lint-imports --no-cache --no-logo
 
 bench: $(VENV)/rivals
 	$(RUN) python bench/run.py $(ARGS)

@@ -1,4 +1,4 @@
-"""The protocol cores touch nothing outside themselves, and the layers import only downwards."""
+"""The protocol cores touch nothing outside themselves."""
 
 import ast
 import sys
@@ -9,12 +9,6 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 CORES = ("stealing/**/*.py", "p2p/swim/**/*.py", "p2p/wire.py", "p2p/codec.py")
-MAY_IMPORT = {
-    "p2p": {"p2p"},
-    "stealing": {"stealing", "p2p"},
-    "discovery": {"discovery", "store", "p2p"},
-    "sims": {"sims", "stealing", "p2p"},
-}
 IMPURE = {
     *("time", "datetime", "sched", "timeit"),
     *("socket", "ssl", "select", "selectors"),
@@ -74,28 +68,10 @@ def impurities(source, path):
     return found
 
 
-def layer_breaches(source, path):
-    found = []
-    for name in imports(source, path):
-        top, layer, *_ = f"{name}.".split(".")
-        # A bare `p2p` works in the checkout, but not once the package is installed.
-        if top in MAY_IMPORT or (top == "swimpool" and layer not in MAY_IMPORT[path.parts[0]]):
-            found.append(name)
-    return found
-
-
 @pytest.mark.parametrize("pattern", CORES)
 def test_a_core_has_no_clock_socket_thread_or_global_random(pattern):
     assert files(pattern), "the core has moved, so nothing was checked"
     found = {str(path): impurities((ROOT / path).read_bytes(), path) for path in files(pattern)}
-    assert {path: names for path, names in found.items() if names} == {}
-
-
-@pytest.mark.parametrize("layer", MAY_IMPORT)
-def test_a_layer_imports_only_those_below_it(layer):
-    paths = files(f"{layer}/**/*.py")
-    assert paths, "the layer has moved, so nothing was checked"
-    found = {str(path): layer_breaches((ROOT / path).read_bytes(), path) for path in paths}
     assert {path: names for path, names in found.items() if names} == {}
 
 
@@ -129,20 +105,3 @@ def test_a_planted_impurity_is_caught(source):
 def test_a_seeded_generator_and_other_cores_are_allowed():
     source = "from random import Random\nfrom swimpool.p2p import wire\nimport math\nRandom(7)"
     assert impurities(source, Path("stealing/planted.py")) == []
-
-
-@pytest.mark.parametrize(
-    ("path", "source"),
-    [
-        ("p2p/planted.py", "from swimpool.stealing.ids import digest"),
-        ("p2p/swim/planted.py", "from ...stealing import names"),
-        ("stealing/planted.py", "from swimpool import discovery"),
-        ("stealing/planted.py", "from p2p import wire"),
-        ("discovery/planted.py", "def f():\n    import swimpool.stealing.ids"),
-        ("discovery/planted.py", "import swimpool"),
-        ("sims/planted.py", "from swimpool import Pool"),
-        ("sims/planted.py", "import swimpool.discovery.addresses"),
-    ],
-)
-def test_a_planted_breach_of_the_layers_is_caught(path, source):
-    assert len(layer_breaches(source, Path(path))) == 1
