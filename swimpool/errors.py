@@ -22,7 +22,7 @@ class WorkerLost(BrokenExecutor):
 
 
 def keep_remark(job: Job, failed: Accepted) -> None:
-    """Keeps the seed's latest word on the host of a failure."""
+    """Remembers the seed's latest remark about the host on which a call failed."""
     key = job.name, failed.result.peer
     if not failed.remark:
         _remarks.pop(key, None)

@@ -1,4 +1,4 @@
-"""Threads for what may block for minutes, so that the event loop never misses a ping."""
+"""A thread for tasks that may block for minutes, so that the event loop never misses a ping."""
 
 import queue
 import threading

@@ -1,4 +1,4 @@
-"""Figures and other people's text, made fit to show."""
+"""Formats numbers and times for people, and makes untrusted text safe for a terminal."""
 
 import re
 import time

@@ -58,13 +58,13 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 
     if watching:
         return _keep_showing(watch(find_run(run), PATIENCE_S, LOOK_EVERY_S), hosts, as_json)
-    for standing in _explained(watch(find_run(run), None)):
-        if standing.sure:
+    for run_status in _explained(watch(find_run(run), None)):
+        if run_status.sure:
             break
         if not as_json:  # while the lease has yet to be renewed
             importlib.import_module("swimpool.views.terminal")
-    _show(standing, hosts, as_json)
-    return standing.state
+    _show(run_status, hosts, as_json)
+    return run_status.state
 
 
 @click.command(epilog=f"{STATUSES}\n\n{EPILOG}".replace(" 3 running,", ""))
@@ -87,12 +87,12 @@ def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
 
     found, announced = find_run(run), False
     patience_s = PATIENCE_S if patience_s is None else patience_s
-    for standing in _explained(watch_and_publish(found, patience_s, LOOK_EVERY_S)):
-        if standing.led and not announced:
+    for run_status in _explained(watch_and_publish(found, patience_s, LOOK_EVERY_S)):
+        if run_status.led and not announced:
             announced = True
             say(f"waiting for {one_line(shown_path(found.name))} to end")
-    _show(standing, (), as_json)
-    return standing.state
+    _show(run_status, (), as_json)
+    return run_status.state
 
 
 @click.command(epilog=RUN_HELP)
@@ -115,13 +115,13 @@ def output(run: str | None, follow: bool) -> int:
             if not printed.catch_up():
                 say("the script has printed nothing so far. `swimpool output -f` waits for it.")
             return 0
-        for standing in _explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
+        for run_status in _explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
             printed.catch_up()
-    if standing.state is not RunState.FINISHED:
-        say(one_line(f"{standing.state.name.lower()}: {standing.note}"))
-        if standing.resume:
-            say(one_line(f"this resumes it: {standing.resume}"))
-    return standing.state
+    if run_status.state is not RunState.FINISHED:
+        say(one_line(f"{run_status.state.name.lower()}: {run_status.note}"))
+        if run_status.resume:
+            say(one_line(f"this resumes it: {run_status.resume}"))
+    return run_status.state
 
 
 @click.command(epilog=EPILOG)
@@ -150,45 +150,45 @@ def stop(run: str | None) -> int:
     return 0
 
 
-def _explained(standings: "Iterable[Status]") -> "Iterator[Status]":
+def _explained(statuses: "Iterable[Status]") -> "Iterator[Status]":
     """Says what it is waiting for, once the run has lacked a seed or disk space for a while."""
     from swimpool.store.run_state import RunState
     from swimpool.text import one_line
 
     due_at, said = time.monotonic() + EXPLAIN_AFTER_S, ""
-    for standing in standings:
-        yield standing
+    for run_status in statuses:
+        yield run_status
         now = time.monotonic()
-        if standing.led and not standing.note:
+        if run_status.led and not run_status.note:
             due_at, said = now + EXPLAIN_AFTER_S, ""
-        elif standing.state is RunState.RUNNING and now >= due_at and standing.note != said:
-            due_at, said = now + EXPLAIN_AGAIN_S, standing.note
+        elif run_status.state is RunState.RUNNING and now >= due_at and run_status.note != said:
+            due_at, said = now + EXPLAIN_AGAIN_S, run_status.note
             say(one_line(said))
 
 
-def _show(standing: "Status", hosts: tuple[str, ...], as_json: bool) -> None:
+def _show(run_status: "Status", hosts: tuple[str, ...], as_json: bool) -> None:
     if as_json:
         from swimpool.views.status_fields import as_fields
 
-        print_json(as_fields(standing, hosts))
+        print_json(as_fields(run_status, hosts))
     else:
         from swimpool.views import terminal
 
-        terminal.show(terminal.status(standing, hosts))
+        terminal.show(terminal.status(run_status, hosts))
 
 
-def _keep_showing(standings: "Iterable[Status]", hosts: tuple[str, ...], as_json: bool) -> int:
+def _keep_showing(statuses: "Iterable[Status]", hosts: tuple[str, ...], as_json: bool) -> int:
     from swimpool.store.run_state import RunState
     from swimpool.views import terminal
     from swimpool.views.status_fields import as_fields
 
     if not as_json and terminal.can_redraw():
-        last = terminal.redraw_status(standings, hosts)
+        last = terminal.redraw_status(statuses, hosts)
         terminal.show(terminal.status(last, hosts))
         return last.state
     every_s = PRINT_JSON_EVERY_S if as_json else PRINT_EVERY_S
     due_at, shown = 0.0, None
-    for last in _explained(standings):
+    for last in _explained(statuses):
         fields = as_fields(last, hosts)
         if last.sure and fields != shown:
             ended = last.state is not RunState.RUNNING

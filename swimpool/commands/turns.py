@@ -1,4 +1,4 @@
-"""One ledger serves every version of a list, so those who bring different work take turns."""
+"""All versions of a list share one run, so a launch waits while another version is running."""
 
 import contextlib
 import fcntl

@@ -103,7 +103,7 @@ class Keeper:
         return not self._has_begun() or _work_is_waiting(self._plan.directory)
 
     def _others_work(self) -> bool:
-        """Whether peers of another launch have the run in hand."""
+        """Whether peers of another launch lead the run."""
         return self._has_begun() and not _work_is_waiting(self._plan.directory)
 
     def _is_barren(self) -> bool:

@@ -1,4 +1,4 @@
-"""The process in which `records` talks to schedulers. Its last line of output is the answer."""
+"""A helper process that counts or cancels a run's pending elements. Its last line answers."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Tells what a launch has brought about from what others have done in its run directory."""
+"""Follows a launch in its run directory, and ignores the terms of other launches' work."""
 
 from swimpool import notices
 from swimpool.launchers.plan import Plan
@@ -22,7 +22,7 @@ class LaunchWatcher:
         self._plan = plan
         self._terms = Terms(plan.directory)
         last = self._terms.latest()
-        self._settled = self._terms.highest  # no term up to this one is news
+        self._settled = self._terms.highest  # terms up to this one are not ours
         self.before = self._settled  # also counts a term that seems, so far, to be for other work
         self.was_open = bool(last and not last.end)
 

@@ -1,4 +1,4 @@
-"""Feeds and buries a peer's worker processes."""
+"""Starts a peer's worker processes, sends them calls, and reports their results and deaths."""
 
 import contextlib
 import errno
@@ -83,7 +83,7 @@ class _Worker:
         return self.cells[wire.REACHED]
 
     def dismiss(self, *, last: bool) -> None:
-        """Its task then closes it: a descriptor must outlive whatever waits on it."""
+        """Cancels its task, which closes its descriptors once nothing waits on them."""
         self.scope.cancel()
         if self.prints:
             for _ in range(32):  # a child that it left behind may print for ever
@@ -156,7 +156,7 @@ class Workers:
         with contextlib.suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 for worker in [w for w in self._workers.values() if w.pid == ended[0]]:
-                    self._bury(worker, ended[1])
+                    self._on_exit(worker, ended[1])
         self._pump()
 
     async def close(self, gently: bool) -> None:
@@ -259,7 +259,7 @@ class Workers:
             self._handle(WorkerContinued(worker.number))
 
     def _warn(self, text: str) -> None:
-        """Once for all of this peer's workers."""
+        """Gives each warning once, however many of this peer's workers report it."""
         if text not in self._warnings and len(self._warnings) < notices.MAX_WARNINGS:
             self._warnings.add(text)
             self._say(f"warning: {text}")
@@ -295,7 +295,7 @@ class Workers:
         link.queue(wire.ORDERS.pack(wire.Run(chunk.serial, parts, timed)))
         self._fed.append(link)
 
-    def _bury(self, worker: _Worker, status: int) -> None:
+    def _on_exit(self, worker: _Worker, status: int) -> None:
         del self._workers[worker.number]
         self._take(worker, worker.link.leftovers())
         code = os.waitstatus_to_exitcode(status)

@@ -119,7 +119,7 @@ def _canonical(run: str | os.PathLike[str]) -> str:
 
 
 def _script_file() -> str | None:
-    """None in a notebook, at a prompt and under pytest."""
+    """The script's path, or None in a notebook, at a prompt and under pytest."""
     main = sys.modules.get("__main__")
     path: str | None = getattr(main, "__file__", None)
     if not path or not os.path.isfile(path) or sys.flags.inspect:

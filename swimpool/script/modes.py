@@ -1,4 +1,4 @@
-"""Where the seed's stdout and files go: to the run directory or, without one, to this folder."""
+"""What differs for a script between directory and network runs, mainly where output goes."""
 
 import contextlib
 import io
@@ -116,7 +116,7 @@ class NetworkMode:
         pass
 
     def begin(self, term: int, first_of_launch: bool) -> None:
-        """An element that starts just as the run ends finds no peer, and would begin it again."""
+        """Exits if the run has ended: a late element finds no peer, and would begin it again."""
         if first_of_launch and self._launch_folder:
             from swimpool.store.submissions import has_ended
 

@@ -29,7 +29,7 @@ def private_output(name: PurePath) -> Path:
 
 
 def flush_open_files(folder: str) -> None:
-    """Or they would be flushed only after they are published. Raises OSError if one cannot be."""
+    """Flushes the outputs that are still open, before they are published. May raise OSError."""
     if not (names := _open_for_writing(folder)):
         return
     unsure = set(names)

@@ -31,7 +31,7 @@ class LazyResult:
             keep_remark(job, accepted)
 
     def body_bytes(self, start: int, stop: int) -> int:
-        """The memory that it holds, if these are all its calls and so nobody else can want it."""
+        """The size of its body if [start, stop) is all its calls, and 0 if it is shared."""
         result = self._result
         return len(result.body) if result and (start, stop) == (result.start, result.stop) else 0
 

@@ -44,7 +44,7 @@ from swimpool.text import reuse_line
 
 EVICTION_S = 1.0  # for the peer to hand over
 SIGNAL_GRACE_S = 2.0  # a signal to the whole group may reach the peer's handler before ours
-DISMISSED_ALONE_STATUS = 5  # nobody else gives the answer, so it is no success
+DISMISSED_ALONE_STATUS = 5  # a lone element that is sent away has produced no answer
 CANNOT_WORK_STATUS = 1
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
@@ -53,7 +53,7 @@ T = TypeVar("T")
 
 
 class SharedSession(Session):
-    """Making one returns only on the peer that becomes the seed."""
+    """The constructor blocks until this peer is the seed. If it never is, the process exits."""
 
     def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
         handover, restart.pending = restart.pending, None
@@ -281,7 +281,7 @@ class SharedSession(Session):
         self._break(BrokenExecutor("this peer has left the run, which goes on without it"))
 
     def _leave_if_unable(self) -> None:
-        """Without unwinding, since the script has done no wrong and another seed may go on."""
+        """Exits if the peer cannot work. It raises nothing, since that would fail the run."""
         if self._farewell and self._farewell.error:
             self._note_failure(self._farewell.error)
             process.say(self._farewell.error)

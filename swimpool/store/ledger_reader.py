@@ -37,7 +37,7 @@ class Walk:
         *,
         tails_matter: bool = True,
     ) -> None:
-        """`mine` stands in where a claim is damaged. In a live run, a torn tail is no news."""
+        """`mine` stands in where a claim is damaged. A torn tail is normal in a live run."""
         self._directory = directory
         self._tails_matter = tails_matter
         self._read_to: dict[str, int] = {}

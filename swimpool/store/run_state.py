@@ -1,4 +1,4 @@
-"""The states of a run."""
+"""The states of a run, which are also the exit statuses of the commands."""
 
 import enum
 
@@ -6,8 +6,6 @@ from swimpool.stealing.claims import End
 
 
 class RunState(enum.IntEnum):
-    """The values are exit statuses."""
-
     FINISHED = 0
     FAILED = 1
     UNKNOWN = 2  # only by mDNS, where a run leaves no trace

@@ -160,7 +160,7 @@ def queued(directory: RunDirectory, patience_s: float = QUERY_S) -> int | None:
 def _ask_schedulers(
     verb: str, directory: RunDirectory, patience_s: float, spared: Iterable[str] = ()
 ) -> str:
-    """In a process of its own, a launcher can neither hang nor crash the user's script."""
+    """Uses a helper process, so that a launcher can neither hang nor crash the user's script."""
     with subprocess.Popen(
         python_command("swimpool.launchers.pending", verb, directory.path, *spared),
         stdin=subprocess.DEVNULL,

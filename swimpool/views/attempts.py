@@ -51,12 +51,12 @@ class Attempts:
         self._asked_s: dict[tuple[JobId, str | None], float] = {}
         self._ended: dict[_Key, _Report] = {}
         self._begun: dict[tuple[JobId, PeerId, int], list[_Report]] = defaultdict(list)
-        self._mishaps: set[Crashed | Retried] = set()
+        self._failures: set[Crashed | Retried] = set()
         self._tried: set[tuple[JobId, int, str | None]] = set()
         self._unstamped: list[_Report] = []
 
     def on_stamp(self, now_s: float) -> None:
-        """What peers wrote for themselves arrived with the next seed."""
+        """Dates the entries of spill files, which have no time, by the next seed's clock."""
         for report in self._unstamped:
             report.at_s = now_s
         self._unstamped.clear()
@@ -75,9 +75,9 @@ class Attempts:
             )
             if isinstance(entry, Result):
                 first.entry = entry
-        elif entry not in self._mishaps:
+        elif entry not in self._failures:
             if not isinstance(entry, Started):
-                self._mishaps.add(entry)
+                self._failures.add(entry)
             call = entry.span.job, entry.span.start, launch
             report.retry = call in self._tried
             self._tried.add(call)

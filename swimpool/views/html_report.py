@@ -102,7 +102,7 @@ def timeline(history: History) -> Timeline:
 
 
 class _Clock:
-    """Seconds since the run began. A night between two launches would hide them both."""
+    """Seconds since the run began, with the gaps between launches cut short."""
 
     def __init__(self, history: History) -> None:
         self._start_s, stop_s = extent(history)

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 class _ReadersFiles(Files):
-    """A peer waits for the disk as long as it takes. A person would rather be told."""
+    """Gives up on a failing disk and tells the user, where a peer would keep waiting."""
 
     def patiently(self, doing: str, path: str, action: Callable[[], T]) -> T:
         give_up_at = time.monotonic() + RETRY_S
@@ -83,13 +83,13 @@ class Run:
         return found
 
     def walk(self, claim: Claim | None) -> Iterator[Found]:
-        """All that was recorded up to that claim. Until the run ends, a torn tail is no news."""
+        """All that was recorded up to that claim. A torn tail is normal until the run ends."""
         last, ended = (claim.term, claim.end is not None) if claim else (0, False)
         with _said_if_slow(f"still reading the ledger of {self.name}"):
             yield from Walk(self.directory, self.terms, NO_LAUNCH, last, tails_matter=ended)
 
     def awaited(self, claim: Claim | None) -> submissions.Submission | None:
-        """The newest submission, if its launch has yet to take the run in hand."""
+        """The newest submission, if no element of its launch has been seed yet."""
         newest = next(iter(submissions.read(self.directory)), None)
         if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
             return None

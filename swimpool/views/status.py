@@ -17,7 +17,7 @@ from swimpool.text import counted, natural
 from swimpool.views.idle_elements import FAILED_AT_POOL, idle_elements
 from swimpool.views.runs import NetworkRun, Run
 
-GLANCE_S = 0.55  # a live seed renews its lease every 0.4 s
+MIN_WATCH_S = 0.55  # a live seed renews its lease every 0.4 s
 PATIENCE_S = 40.0  # for a takeover from a suspended seed, or for `launch --keep` to submit more
 TAKEOVER_S = 8.0  # a lease runs out, and an heir claims the next term
 HUSH_S = 2.0  # a seed that was seen alive counts as such for this long
@@ -95,18 +95,18 @@ class _Scheduler:
 
 
 class Watcher:
-    """It times the lease by its own clock, so the watch begins when it is made."""
+    """Tells whether the seed lives by watching its lease change, from the moment it is made."""
 
     def __init__(self, run: Run, patience_s: float | None) -> None:
-        """With no patience, it gives its verdict as soon as a takeover is overdue."""
+        """`patience_s` is the wait for a new seed. None waits only as long as a takeover takes."""
         self._run = run
         self._patience_s = patience_s
         self._scheduler = _Scheduler()
         self._summary: Summary | None = None
         claim = run.claim()
         last = self._latest_summary(claim)
-        self._pulse = self._feel(claim)
-        self._quiet_since = self._hope_at = time.monotonic()
+        self._last_heartbeat = self._heartbeat(claim)
+        self._quiet_since = self._waiting_since = time.monotonic()
         self._seen_alive = False
         self._touched: int | None = None
         self._touched_at = 0.0
@@ -124,9 +124,9 @@ class Watcher:
         awaited = None if in_office else self._run.awaited(claim)
         if claim and claim.end and not awaited:
             return self._unpublished(claim, now) or self._verdict(claim)
-        if (pulse := self._feel(claim)) != self._pulse:
-            self._pulse, self._seen_alive = pulse, pulse is not None
-            self._quiet_since = self._hope_at = time.monotonic()
+        if (heartbeat := self._heartbeat(claim)) != self._last_heartbeat:
+            self._last_heartbeat, self._seen_alive = heartbeat, heartbeat is not None
+            self._quiet_since = self._waiting_since = time.monotonic()
             self._found_quiet_s = 0.0
             self._scheduler, busy, counts = _Scheduler(), False, None
         quiet_s = now - self._quiet_since
@@ -138,12 +138,12 @@ class Watcher:
                 submitted.append(awaited)
             self._scheduler.ask(submitted, now)
             busy = self._scheduler.busy
-        hushed = quiet_s >= max(GLANCE_S, HUSH_S - self._found_quiet_s)
-        if counts and any(counts) and (hushed or not in_office):
-            self._hope_at = now
+        is_silent = quiet_s >= max(MIN_WATCH_S, HUSH_S - self._found_quiet_s)
+        if counts and any(counts) and (is_silent or not in_office):
+            self._waiting_since = now
             return self._running(claim, note=_without_seed(*counts), queued=counts[0])
-        patience_s = max(GLANCE_S, self._patience(claim if in_office else None, counts))
-        if now < self._hope_at + patience_s:
+        patience_s = max(MIN_WATCH_S, self._patience(claim if in_office else None, counts))
+        if now < self._waiting_since + patience_s:
             what = "no sign of the seed" if in_office else "no element has reached Pool() yet"
             note = f"{what}; waiting up to {patience_s:.0f} s for a peer to take the lead"
             return self._running(claim, note=note, sure=False)
@@ -180,7 +180,7 @@ class Watcher:
             return TAKEOVER_S - self._found_quiet_s * bool(office)
         return self._patience_s
 
-    def _feel(self, claim: Claim | None) -> tuple[float, ...] | None:
+    def _heartbeat(self, claim: Claim | None) -> tuple[float, ...] | None:
         """Something that changes while the seed lives. None if nobody is in office."""
         if claim is None or claim.end:
             return None
@@ -260,7 +260,7 @@ class Watcher:
 
     def _latest_summary(self, claim: Claim | None) -> Summary | None:
         directory = self._run.directory
-        terms = {claim.term - bool(claim.end)} if claim else set()  # which a stale listing lacks
+        terms = {claim.term - bool(claim.end)} if claim else set()  # a stale listing may lack it
         with contextlib.suppress(OSError):
             terms |= {int(name) for name in os.listdir(directory.summaries) if name.isdecimal()}
         for term in sorted(terms, reverse=True)[:MAX_SUMMARIES]:
@@ -278,7 +278,7 @@ class NetworkWatcher:
     def __init__(self, run: NetworkRun, patience_s: float | None) -> None:
         self._run = run
         self._patience_s = patience_s or 0.0
-        self._hope_at = time.monotonic()
+        self._waiting_since = time.monotonic()
         self._last = Status(run.name, RunState.RUNNING)
 
     def look(self) -> Status:
@@ -289,9 +289,9 @@ class NetworkWatcher:
             self._last = Status(name, RunState.RUNNING, summary=summary, led=True)
             return self._last
         if queued := sum(submissions.queued(run.directory) or 0 for run in self._run.folders):
-            self._hope_at = time.monotonic()
+            self._waiting_since = time.monotonic()
             return replace(self._last, note=_without_seed(queued, 0), led=False, queued=queued)
-        if not self._last.summary and time.monotonic() < self._hope_at + self._patience_s:
+        if not self._last.summary and time.monotonic() < self._waiting_since + self._patience_s:
             note = f"no peer answers; waiting up to {self._patience_s:.0f} s for one"
             return replace(self._last, note=note, sure=False)
         note = (
@@ -306,25 +306,25 @@ class NetworkWatcher:
 def watch(
     run: Run | NetworkRun, patience_s: float | None, every_s: float = POLL_S
 ) -> Iterator[Status]:
-    """How it stands, again and again, until it is not running."""
+    """Yields the status again and again, until the run is not running."""
     watcher = Watcher(run, patience_s) if isinstance(run, Run) else NetworkWatcher(run, patience_s)
     while True:
-        yield (standing := watcher.look())
-        if standing.state is not RunState.RUNNING:
+        yield (run_status := watcher.look())
+        if run_status.state is not RunState.RUNNING:
             return
         time.sleep(every_s)
 
 
 def watch_and_publish(run: Run | NetworkRun, patience_s: float, every_s: float) -> Iterator[Status]:
     """Like `watch`, but it completes the output of a run whose last element died too soon."""
-    for standing in watch(run, patience_s, every_s):
-        if standing.state is RunState.INCOMPLETE and isinstance(run, Run):
+    for run_status in watch(run, patience_s, every_s):
+        if run_status.state is RunState.INCOMPLETE and isinstance(run, Run):
             claim = run.claim()
             if claim and not publishing.is_published(run.directory, claim):
                 publishing.publish(run.directory, claim)
                 yield from watch(run, patience_s, every_s)
                 return
-        yield standing
+        yield run_status
 
 
 def _without_seed(pending: int, running: int) -> str:

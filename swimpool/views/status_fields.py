@@ -17,53 +17,57 @@ def is_on(peer: PeerSummary, name: str) -> bool:
     return host == name if "." in host and "." in name else host_key(host) == host_key(name)
 
 
-def listed_peers(standing: Status, hosts: tuple[str, ...]) -> list[PeerSummary]:
-    return [p for p in standing.peers if not hosts or any(is_on(p, name) for name in hosts)]
+def listed_peers(run_status: Status, hosts: tuple[str, ...]) -> list[PeerSummary]:
+    return [p for p in run_status.peers if not hosts or any(is_on(p, name) for name in hosts)]
 
 
-def as_fields(standing: Status, hosts: tuple[str, ...]) -> dict[str, Any]:
-    summary = standing.summary
+def as_fields(run_status: Status, hosts: tuple[str, ...]) -> dict[str, Any]:
+    summary = run_status.summary
     reused = summary.reused if summary else None
     return {
-        "run": standing.run,
-        "state": standing.state.name.lower(),
-        "note": standing.note,
+        "run": run_status.run,
+        "state": run_status.state.name.lower(),
+        "note": run_status.note,
         "done": summary and summary.done,
         "failed": summary and summary.failed,
         "left": summary and summary.pending,
-        "calls_per_s": summary.calls_per_s if summary and standing.led else None,
-        "seconds_left": standing.seconds_left,
-        "queued": standing.queued,
-        "resume": standing.resume,
-        "peers": [_peer_fields(peer) for peer in listed_peers(standing, hosts)],
-        "benched": benched(standing),
-        "elements": [group.as_fields() for group in idle_elements(standing.run, standing.state)],
-        "waiting": waiting(standing),
-        "overdue": [asdict(call) | {"element": call.element or None} for call in overdue(standing)],
+        "calls_per_s": summary.calls_per_s if summary and run_status.led else None,
+        "seconds_left": run_status.seconds_left,
+        "queued": run_status.queued,
+        "resume": run_status.resume,
+        "peers": [_peer_fields(peer) for peer in listed_peers(run_status, hosts)],
+        "benched": benched(run_status),
+        "elements": [
+            group.as_fields() for group in idle_elements(run_status.run, run_status.state)
+        ],
+        "waiting": waiting(run_status),
+        "overdue": [
+            asdict(call) | {"element": call.element or None} for call in overdue(run_status)
+        ],
         "warnings": list(summary.warnings) if summary else [],
         "reused": reused.calls if reused else summary and 0,
         "reused_since": reused and reused.oldest_unix_s,
     }
 
 
-def waiting(standing: Status) -> list[str]:
+def waiting(run_status: Status) -> list[str]:
     """Why some calls can run on no live peer."""
-    unended = standing.state in (RunState.RUNNING, RunState.INCOMPLETE)
-    return list(standing.summary.waiting) if standing.summary and unended else []
+    unended = run_status.state in (RunState.RUNNING, RunState.INCOMPLETE)
+    return list(run_status.summary.waiting) if run_status.summary and unended else []
 
 
-def overdue(standing: Status) -> tuple[OverdueCall, ...]:
-    return standing.summary.overdue if standing.summary and standing.led else ()
+def overdue(run_status: Status) -> tuple[OverdueCall, ...]:
+    return run_status.summary.overdue if run_status.summary and run_status.led else ()
 
 
-def benched(standing: Status) -> list[dict[str, Any]]:
+def benched(run_status: Status) -> list[dict[str, Any]]:
     """Each traceback comes once, with the peers that had it."""
-    if not standing.summary or not standing.summary.benched:
+    if not run_status.summary or not run_status.summary.benched:
         return []
     from swimpool.capture.errors import error_text
 
     groups: dict[str, dict[bytes, str]] = {}
-    for entry in standing.summary.benched:
+    for entry in run_status.summary.benched:
         groups.setdefault(error_text(entry.error), {})[entry.peer] = entry.host
     return [
         {"peers": len(hosts), "hosts": sorted(set(hosts.values())), "traceback": text}

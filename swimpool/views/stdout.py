@@ -27,7 +27,7 @@ class Printed:
         return self._anything or end is not None
 
     def _last_end(self) -> int:
-        """What was printed before this term is a launch's that has ended."""
+        """The term before which all output belongs to launches that have ended."""
         terms = self._run.terms
         for term in range(terms.refresh(), 0, -1):
             if (claim := terms.read(term)) and claim.end:

@@ -66,47 +66,47 @@ def can_redraw() -> bool:
     return _console().is_interactive
 
 
-def redraw_status(standings: Iterable[Status], hosts: tuple[str, ...]) -> Status:
+def redraw_status(statuses: Iterable[Status], hosts: tuple[str, ...]) -> Status:
     """Returns the last, which it does not leave on the screen."""
     from rich.live import Live
 
     console = _console()
     with Live(console=console, auto_refresh=False, transient=True) as live:
-        for standing in standings:
-            if standing.state is RunState.RUNNING:
+        for run_status in statuses:
+            if run_status.state is RunState.RUNNING:
                 rows = max(1, console.height - LINES_AROUND_PEERS)
-                live.update(status(standing, hosts, rows), refresh=True)
-    return standing
+                live.update(status(run_status, hosts, rows), refresh=True)
+    return run_status
 
 
-def status(standing: Status, hosts: tuple[str, ...], rows: int | None = None) -> RenderableType:
-    colour = COLOURS[standing.state]
-    heading = Text.assemble((standing.state.name.lower(), f"bold {colour}"), "  ")
-    parts: list[RenderableType] = [heading + _line(shown_path(standing.run))]
-    if standing.note:
-        parts.append(_text(standing.note))
-    if summary := standing.summary:
-        parts += _progress(standing, summary, colour)
-    if standing.led:
-        parts += _peers(standing, hosts, rows or (None if hosts else MAX_PEERS))
-    if summary and (late := overdue(standing)[:MAX_OVERDUE]):
+def status(run_status: Status, hosts: tuple[str, ...], rows: int | None = None) -> RenderableType:
+    colour = COLOURS[run_status.state]
+    heading = Text.assemble((run_status.state.name.lower(), f"bold {colour}"), "  ")
+    parts: list[RenderableType] = [heading + _line(shown_path(run_status.run))]
+    if run_status.note:
+        parts.append(_text(run_status.note))
+    if summary := run_status.summary:
+        parts += _progress(run_status, summary, colour)
+    if run_status.led:
+        parts += _peers(run_status, hosts, rows or (None if hosts else MAX_PEERS))
+    if summary and (late := overdue(run_status)[:MAX_OVERDUE]):
         parts += ["", *(_line(f"overdue: {overdue_line(call)}", "yellow") for call in late)]
         if more := summary.overdue_calls - len(late):
             parts.append(Text(f"and {more:,} more", "dim"))
-    for reason in waiting(standing):
+    for reason in waiting(run_status):
         parts += ["", _text(f"waiting: {reason}", "yellow")]
     for warning in summary.warnings if summary else ():
         parts += ["", _text(f"warning: {warning}", "yellow")]
-    for elements in idle_elements(standing.run, standing.state)[:MAX_CAUSES]:
+    for elements in idle_elements(run_status.run, run_status.state)[:MAX_CAUSES]:
         parts += ["", *_elements(elements, whole=rows is None)]
-    for group in benched(standing):
+    for group in benched(run_status):
         who = f"{counted(group['peers'], 'peer')} on {_hosts(dict.fromkeys(group['hosts'], 1))}"
         parts += ["", _line(f"benched: {who} could not load a function or its arguments", "yellow")]
         parts.append(_traceback(group["traceback"]) if rows is None else _last(group["traceback"]))
     if summary and summary.failed:
         parts += ["", Text("`swimpool failures` shows the calls that failed.")]
-    if standing.resume:
-        parts += ["", Text("This resumes it:"), _Unbroken(f"  {standing.resume}", "bold")]
+    if run_status.resume:
+        parts += ["", Text("This resumes it:"), _Unbroken(f"  {run_status.resume}", "bold")]
     return Group(*parts)
 
 
@@ -187,7 +187,7 @@ def _hosts(counts: Mapping[str, int]) -> str:
     return ", ".join(words) + f" and {len(names) - MAX_HOSTS:,} more" * (len(names) > MAX_HOSTS)
 
 
-def _progress(standing: Status, summary: Summary, colour: str) -> Iterator[RenderableType]:
+def _progress(run_status: Status, summary: Summary, colour: str) -> Iterator[RenderableType]:
     answered = summary.done + summary.failed
     if total := answered + summary.pending:
         yield _Bar(answered, total, colour)
@@ -197,15 +197,17 @@ def _progress(standing: Status, summary: Summary, colour: str) -> Iterator[Rende
         (f"{summary.failed:,} failed", "bold red" if summary.failed else ""),
         f", {summary.pending:,} left",
     )
-    if seconds := standing.seconds_left:
+    if seconds := run_status.seconds_left:
         counts.append(f"; {rate(summary.calls_per_s)}, about {duration(math.ceil(seconds))} to go")
     yield counts
     if reused := summary.reused:
         yield Text(reuse_line(reused.calls, reused.oldest_unix_s))
 
 
-def _peers(standing: Status, hosts: tuple[str, ...], rows: int | None) -> Iterator[RenderableType]:
-    everyone, listed = standing.peers, listed_peers(standing, hosts)
+def _peers(
+    run_status: Status, hosts: tuple[str, ...], rows: int | None
+) -> Iterator[RenderableType]:
+    everyone, listed = run_status.peers, listed_peers(run_status, hosts)
     workers = sum(peer.workers for peer in everyone)
     where = counted(len({peer.member.host for peer in everyone}), "host")
     line = f"{counted(len(everyone), 'peer')} with {counted(workers, 'worker')} on {where}"

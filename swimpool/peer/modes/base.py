@@ -1,4 +1,4 @@
-"""All that the shell asks of a mode. As it stands, this is the mode of a private run."""
+"""The mode of a private run, and the base class of the others."""
 
 import contextlib
 from collections.abc import Callable

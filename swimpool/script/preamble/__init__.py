@@ -1,4 +1,4 @@
-"""The code above `Pool()`, which every element runs, and the accidents that come of that.
+"""Checks the code above `Pool()`, which every element runs, for common mistakes.
 
 `import swimpool` imports this file, so it imports nothing heavy.
 """

@@ -56,7 +56,7 @@ def setting() -> list[str]:
 
 
 def write(directory: RunDirectory, launch: str, line: CommandLine) -> None:
-    """If that fails, the next seed tries again."""
+    """Best effort. If it fails, the next seed tries again."""
     fields = json.dumps(line._asdict())
     notes.write(directory, directory.inner(FOLDER, _name(launch)), fields.encode())
 

@@ -120,7 +120,7 @@ def _is_unchanged(directory: RunDirectory, claim: Claim, line: CommandLine) -> b
 def _leave(
     directory: RunDirectory, claim: Claim, line: CommandLine, launch: str | None
 ) -> NoReturn:
-    """Without unwinding, as at `Pool()`, so that no `finally:` overwrites the answer."""
+    """Exits without unwinding, so that no `finally:` of the script overwrites the answer."""
     from swimpool.store import elements
     from swimpool.store.publishing import publish
 

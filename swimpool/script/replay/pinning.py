@@ -48,7 +48,7 @@ class Stored(NamedTuple):
 
 class Pinning:
     def __init__(self, directory: RunDirectory | None) -> None:
-        """Call it before the peer starts, whose workers learn from the environment."""
+        """Make it before the peer starts, since it sets variables that the workers inherit."""
         self._directory = directory
         if directory:  # each host may have mounted it elsewhere
             os.environ[SOURCES_VARIABLE] = directory.sources
@@ -62,7 +62,7 @@ class Pinning:
         self._baseline = process.Baseline()
 
     def listing(self) -> tuple[tuple[str, BlobId], ...]:
-        """By which peers tell whether they have the same code."""
+        """What peers compare to tell whether they have the same code."""
         files = self._files(None)
         return (
             *((source.module, blob_id(source.text)) for source in self._pins.sources),
@@ -70,7 +70,7 @@ class Pinning:
         )
 
     def outdated_launch(self) -> str:
-        """The latest, if its calls have used a file that is not the same any more."""
+        """The latest launch, if a file that its calls used has changed since."""
         directory = self._directory
         if directory is None or not os.path.isdir(directory.sources):
             return ""

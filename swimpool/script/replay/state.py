@@ -13,7 +13,7 @@ from swimpool.script.replay.once import Once
 from swimpool.script.replay.recorded_values import RecordedValues
 from swimpool.stealing.ledger.entries import Recorded
 
-FRESH_KEY = b"fresh:"  # then the name of a request that was granted. The value numbers the grants.
+FRESH_KEY = b"fresh:"  # plus the name of a --fresh request. The value is its serial number.
 
 T = TypeVar("T")
 
