@@ -16,7 +16,7 @@ from zeroconf import (
     current_time_millis,
 )
 
-from swimpool.discovery.meeting import CONTACTS, MeetingPlace
+from swimpool.discovery.meeting import CONTACTS
 from swimpool.p2p.wire import MAX_ADDRESSES, PEER_ID_BYTES, Member
 
 MAX_KNOWN = 4096
@@ -30,7 +30,7 @@ def service_type(name: str) -> str:
     return f"_swim{mark}._tcp.local."
 
 
-class Mdns(MeetingPlace):
+class Mdns:
     def __init__(self, name: str, me: Member, on_found: Callable[[Member], None]) -> None:
         """`on_found` is called, from another thread, with each new contact."""
         self._type = service_type(name)

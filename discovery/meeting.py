@@ -1,27 +1,12 @@
-"""What every way of meeting peers offers, and the names of runs that have no directory."""
+"""Parses what names a run that has no directory: mdns://name and SWIMPOOL_JOIN."""
 
 import os
 import re
-from typing import Protocol
 
-from swimpool.p2p.wire import Member
-
-CONTACTS = 3
+CONTACTS = 3  # random peers to try at a time. They may be dead; only a handshake proves them.
 MDNS_SCHEME = "mdns://"
 UNNAMED_RUN = f"{MDNS_SCHEME}swimpool"  # for SWIMPOOL_JOIN without SWIMPOOL_RUN
 MAX_LISTED = 64
-
-
-class MeetingPlace(Protocol):
-    """Its methods may block. What it tells is a hint: only a handshake proves who is there."""
-
-    def enter(self) -> None:
-        """Makes this peer known."""
-
-    def contacts(self) -> list[Member]:
-        """Up to CONTACTS other peers, chosen at random. They may have died."""
-
-    def leave(self) -> None: ...
 
 
 def network_name(run: str) -> str | None:

@@ -8,7 +8,7 @@ import time
 import zlib
 from dataclasses import dataclass, replace
 
-from swimpool.discovery.meeting import CONTACTS, MeetingPlace
+from swimpool.discovery.meeting import CONTACTS
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member, PeerId
 from swimpool.stealing.claims import Claim
@@ -29,7 +29,7 @@ class Presence:
 _CODEC: Codec[Presence] = Codec(Presence)
 
 
-class Rendezvous(MeetingPlace):
+class Rendezvous:
     def __init__(self, directory: RunDirectory, me: Member) -> None:
         self._directory = directory
         self._mine = Presence(me)

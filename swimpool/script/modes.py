@@ -13,7 +13,7 @@ from swimpool.script.outputs import flush_open_files
 from swimpool.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.claims import Claim, Ending, Launch
 from swimpool.stealing.ledger.entries import Place
-from swimpool.store import fresh, resuming
+from swimpool.store import fresh, resuming, submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
 from swimpool.store.manifest import write_manifest
@@ -90,7 +90,7 @@ class DirectoryMode:
             notices.warn(warning)
 
     def after_end(self, finished: bool) -> None:
-        _cancel_pending(self.directory)
+        submissions.cancel_pending(self.directory)
 
     def _last_finish(self, before: int) -> Claim | None:
         claims = filter(None, map(self._terms.read, range(before - 1, 0, -1)))
@@ -117,12 +117,10 @@ class NetworkMode:
 
     def begin(self, term: int, first_of_launch: bool) -> None:
         """Exits if the run has ended: a late element finds no peer, and would begin it again."""
-        if first_of_launch and self._launch_folder:
-            from swimpool.store.submissions import has_ended
-
-            if has_ended(RunDirectory(self._launch_folder, self._files)):
-                process.say("the run has ended")
-                os._exit(0)
+        folder = self._launch_folder
+        if first_of_launch and folder and submissions.has_ended(RunDirectory(folder, self._files)):
+            process.say("the run has ended")
+            os._exit(0)
 
     def fresh_requests(self, launch: str) -> set[str]:
         return set()  # no results outlast a launch
@@ -153,7 +151,7 @@ class NetworkMode:
             with contextlib.suppress(OSError):
                 os.rmdir(self._folder)
         if self._launch_folder:
-            _cancel_pending(RunDirectory(self._launch_folder, self._files))
+            submissions.cancel_pending(RunDirectory(self._launch_folder, self._files))
 
 
 Mode: TypeAlias = DirectoryMode | NetworkMode
@@ -169,12 +167,6 @@ def _note_invocation(directory: RunDirectory, launch: Launch, *, greet: bool) ->
         line = resuming.command(directory, launch, for_log=True)
         how = f"this resumes it: {line}" if line else "run the same code again with that run"
         process.say(f"the run is in {directory.path}. If every peer dies, {how}")
-
-
-def _cancel_pending(directory: RunDirectory) -> None:
-    from swimpool.store.submissions import cancel_pending
-
-    cancel_pending(directory)
 
 
 def _private_path(files: Files, folder: str, name: str) -> Path:
