@@ -1,12 +1,14 @@
 """The form of messages between a script, its peer and its workers, derived from their dataclasses.
 
 These processes run the same code and trust each other, so nothing is checked or kept stable, as it
-is in `p2p.codec`. That shortens a call's round trip.
+is in `p2p.codec`. A message is a pickle of built-in values only. That is quicker than pickling the
+dataclasses, and keeps a user's subclass of `int` or `str` from reaching the peer.
 """
 
-import dataclasses
 import enum
-import marshal
+import functools
+import operator
+import pickle
 import types
 import typing
 from collections.abc import Callable
@@ -14,25 +16,24 @@ from typing import Any, Generic, TypeAlias, TypeVar
 
 LARGE_BYTES = 64 << 10
 
-Message: TypeAlias = list[bytes]  # the marshalled value, then its large fields, not copied
+Message: TypeAlias = list[bytes]  # the pickle, then its large fields, not copied
 T = TypeVar("T")
-_Convert: TypeAlias = Callable[[Any, Message], Any]
+_Convert: TypeAlias = Callable[[Any], Any]
 
 
-class _Pieces:
-    def __init__(self, pieces: list[bytes | memoryview], size_bytes: int) -> None:
-        self.pieces, self._size_bytes = pieces, size_bytes
+class _Pieces(bytes):
+    """A large field that is not joined yet. It is an empty `bytes`, so that pickle passes it on."""
 
-    def __len__(self) -> int:
-        return self._size_bytes
+    pieces: list[bytes | memoryview]
 
 
 def joined(pieces: list[bytes | memoryview]) -> bytes:
     """A field for a message that is to be sent. If it is large, the socket does the joining."""
-    size_bytes = sum(map(len, pieces))
-    if size_bytes < LARGE_BYTES:
+    if sum(map(len, pieces)) < LARGE_BYTES:
         return b"".join(pieces)
-    return typing.cast(bytes, _Pieces(pieces, size_bytes))
+    field = _Pieces()
+    field.pieces = pieces
+    return field
 
 
 def pieces_of(field: bytes) -> list[Any]:
@@ -43,88 +44,78 @@ class Packer(Generic[T]):
     """For a union of dataclasses.
 
     Fields may be bool, int, float, str, bytes, an IntEnum, a dataclass, `X | None`, or a tuple of
-    any of these. Each class gets its two functions written, as expressions, when it is first met.
+    any of these.
     """
 
     def __init__(self, union: Any) -> None:
         self._classes = typing.get_args(union)
-        self._flatteners: dict[type, _Convert] = {}
-        self._builders: dict[int, _Convert] = {}
 
     def pack(self, value: T) -> Message:
-        message = [b""]
-        flatten = self._flatteners.get(type(value)) or self._flattener(type(value))
-        message[0] = marshal.dumps(flatten(value, message))
-        return message
+        number = self._classes.index(type(value))
+        large: list[Any] = []
+        plain = number, _flattener(self._classes[number])(value)
+        head = pickle.dumps(plain, 5, buffer_callback=large.append)
+        return [head, *(buffer.raw().obj for buffer in large)] if large else [head]
 
     def unpack(self, message: Message) -> T:
-        number, fields = marshal.loads(message[0])
-        value: T = (self._builders.get(number) or self._builder(number))(fields, message)
+        number, fields = pickle.loads(message[0], buffers=message[1:])
+        value: T = _builder(self._classes[number])(fields)
         return value
 
-    def _flattener(self, cls: type) -> _Convert:
-        source = f"lambda v, message: ({self._classes.index(cls)}, {_flat(cls, 'v')})"
-        self._flatteners[cls] = eval(source, {"set_aside": _set_aside})
-        return self._flatteners[cls]
 
-    def _builder(self, number: int) -> _Convert:
-        names: dict[str, Any] = {}
-        source = f"lambda v, message: {_built(self._classes[number], 'v', names)}"
-        self._builders[number] = eval(source, names)
-        return self._builders[number]
+def _set_aside_if_large(field: bytes) -> object:
+    if type(field) is bytes and len(field) < LARGE_BYTES:
+        return field
+    if type(field) in (bytes, _Pieces):
+        return pickle.PickleBuffer(field)
+    return _set_aside_if_large(bytes(field))
 
 
-def _set_aside(field: bytes, message: Message) -> int:
-    message.append(field)
-    return len(message) - 1
+def _same(value: object) -> object:
+    return value
 
 
-def _flat(shape: Any, value: str) -> str:
-    """An expression that turns `value` into built-in types. marshal takes no subclasses."""
-    args = typing.get_args(shape)
-    if shape is bytes:
-        return f"({value} if len({value}) < {LARGE_BYTES} else set_aside({value}, message))"
-    if shape is str:
-        return f"str.__str__({value})"
-    if types.NoneType in args:
-        return f"(None if {value} is None else {_flat(args[0], value)})"
-    if Ellipsis in args:
-        return f"[{_flat(args[0], 'item')} for item in {value}]"
-    if args:
-        parts = [_flat(arg, f"{value}[{at}]") for at, arg in enumerate(args)]
-    elif dataclasses.is_dataclass(shape):
-        parts = [_flat(of, f"{value}.{name}") for name, of in _fields(shape).items()]
-    else:
-        return f"{'int' if issubclass(shape, enum.IntEnum) else shape.__name__}({value})"
-    return _tuple(parts)
-
-
-def _built(shape: Any, value: str, names: dict[str, Any]) -> str:
-    """An expression that undoes `_flat`. What it refers to is added to `names`."""
-    args = typing.get_args(shape)
-    if shape is bytes:
-        return f"({value} if type({value}) is bytes else message[{value}])"
-    if shape in (bool, int, float, str):
-        return value
-    if types.NoneType in args:
-        return f"(None if {value} is None else {_built(args[0], value, names)})"
-    if Ellipsis in args:
-        return f"tuple([{_built(args[0], 'item', names)} for item in {value}])"
+@functools.cache
+def _flattener(shape: Any) -> _Convert:
+    """What turns a value of this type into built-in values."""
+    if shape in (bool, int, float):
+        return typing.cast(_Convert, shape)
+    if shape in (str, bytes):
+        return str.__str__ if shape is str else _set_aside_if_large
     if isinstance(shape, enum.EnumType):
-        names[name := f"enum{len(names)}"] = {member.value: member for member in shape}  # type: ignore[var-annotated]
-        return f"{name}[{value}]"
-    shapes = args or _fields(shape).values()
-    parts = _tuple([_built(of, f"{value}[{at}]", names) for at, of in enumerate(shapes)])
-    if args:
-        return parts
-    names[name := f"record{len(names)}"] = shape
-    return name + parts
+        return int
+    if typing.get_args(shape):
+        return _item_by_item(shape, _flattener)
+    fields = typing.get_type_hints(shape)
+    parts = [_flattener(of) for of in fields.values()]
+    if len(fields) < 2:  # then `attrgetter` returns no tuple
+        return lambda record: [parts[0](getattr(record, name)) for name in fields]
+    read = operator.attrgetter(*fields)
+    return lambda record: [*map(operator.call, parts, read(record))]
 
 
-def _tuple(parts: list[str]) -> str:
-    return f"({''.join(f'{part}, ' for part in parts)})"
+@functools.cache
+def _builder(shape: Any) -> _Convert:
+    """What undoes `_flattener`."""
+    if shape in (bool, int, float, str, bytes):
+        return _same
+    if isinstance(shape, enum.EnumType):
+        return {member.value: member for member in shape}.__getitem__  # type: ignore[var-annotated]
+    if typing.get_args(shape):
+        return _item_by_item(shape, _builder)
+    parts = [_builder(of) for of in typing.get_type_hints(shape).values()]
+    if all(part is _same for part in parts):
+        return lambda values: shape(*values)
+    return lambda values: shape(*map(operator.call, parts, values))
 
 
-def _fields(cls: Any) -> dict[str, Any]:
-    hints = typing.get_type_hints(cls)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+def _item_by_item(shape: Any, converter: Callable[[Any], _Convert]) -> _Convert:
+    """Converts `X | None` or a tuple, given what makes the converters of its items."""
+    args = typing.get_args(shape)
+    first = converter(args[0])
+    if types.NoneType in args:
+        return lambda value: None if value is None else first(value)
+    if Ellipsis in args:
+        return lambda values: (*map(first, values),) if values else ()
+    parts = [converter(arg) for arg in args]
+    return lambda values: (*map(operator.call, parts, values),)
