@@ -7,6 +7,7 @@ import random
 import threading
 from collections.abc import Callable
 
+from cachetools import FIFOCache
 from zeroconf import (
     Error,
     ServiceBrowser,
@@ -36,7 +37,7 @@ class Mdns:
         self._type = service_type(name)
         self._me = me
         self._on_found = on_found
-        self._known: dict[str, Member] = {}
+        self._known: FIFOCache[str, Member] = FIFOCache(MAX_KNOWN)
         self._lock = threading.Lock()
         self._announced_ms = 0.0
         self._mine: ServiceInfo | None = None
@@ -100,8 +101,6 @@ class Mdns:
             is_new = self._known.pop(key, None) is None
             if member:
                 self._known[key] = member
-            if len(self._known) > MAX_KNOWN:
-                del self._known[next(iter(self._known))]
         if member and is_new:
             self._on_found(member)
 

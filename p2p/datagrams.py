@@ -12,9 +12,9 @@ a datagram would not.
 """
 
 import os
-from collections import OrderedDict
 from dataclasses import dataclass
 
+from cachetools import FIFOCache
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
 
@@ -57,7 +57,7 @@ class Sealer:
         self._credentials = credentials
         self._version = protocol.to_bytes(4)
         self._cipher = ChaCha20Poly1305(credentials.datagram_key(me))
-        self._contacts: OrderedDict[PeerId, _Contact] = OrderedDict()
+        self._contacts: FIFOCache[PeerId, _Contact] = FIFOCache(MAX_CONTACTS)
 
     def seal(self, to: Member, payload: bytes) -> list[tuple[str, bytes]]:
         """The copies to send, each with its address."""
@@ -100,8 +100,6 @@ class Sealer:
         return sender, payload
 
     def _remember(self, peer: PeerId) -> _Contact:
-        contact = self._contacts.setdefault(peer, _Contact())
-        self._contacts.move_to_end(peer)
-        if len(self._contacts) > MAX_CONTACTS:
-            self._contacts.popitem(last=False)
+        """Also makes it the last to be evicted, which a mere lookup must not do."""
+        contact = self._contacts[peer] = self._contacts.get(peer) or _Contact()
         return contact

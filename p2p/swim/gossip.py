@@ -36,15 +36,14 @@ class GossipQueue:
     def add(self, record: Record) -> None:
         self._added += 1
         if not self._levels:
-            self._levels.append(deque())
-        unsent = self._levels[0]
+            self._levels.append(deque(maxlen=MAX_QUEUED))
         if record.size_bytes <= RECORDS_BYTES:
-            unsent.append(record)
-            if len(unsent) > MAX_QUEUED:
-                unsent.popleft()
+            self._levels[0].append(record)
 
     def drop_accusations(self) -> None:
-        self._levels = [deque(r for r in level if not r.is_accusation) for level in self._levels]
+        self._levels = [
+            deque((r for r in level if not r.is_accusation), level.maxlen) for level in self._levels
+        ]
 
     def take(self, first: tuple[Record, ...] = (), news: bool = True) -> tuple[Record, ...]:
         """The records for one datagram: those of `first` that fit, and then the news."""

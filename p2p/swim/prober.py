@@ -10,6 +10,8 @@ import math
 from dataclasses import dataclass, field
 from random import Random
 
+from cachetools import FIFOCache
+
 from swimpool.p2p.swim.effects import Effect
 from swimpool.p2p.swim.gossip import GossipQueue
 from swimpool.p2p.swim.messages import Nack, Ping, PingFor, Pong, Record, State, SwimMessage
@@ -57,7 +59,7 @@ class Prober:
         self._stream_answers = 0
         self._probes: dict[int, Probe] = {}
         self._sequences: dict[PeerId, int] = {}  # of the probes in flight
-        self._relays: dict[int, _Relay] = {}
+        self._relays: FIFOCache[int, _Relay] = FIFOCache(MAX_RELAYS)
         self._failures: dict[PeerId, int] = {}  # the last failed sequence, to spot a late answer
         self._timers: list[tuple[float, int]] = []  # a heap of (when, sequence)
 
@@ -133,8 +135,6 @@ class Prober:
             return
         sequence = self._start_timer(now + NACK_SHARE * self._indirect_s())
         self._relays[sequence] = _Relay(asker, ask.sequence, ask.target, by_stream)
-        if len(self._relays) > MAX_RELAYS:
-            del self._relays[next(iter(self._relays))]
         self._ping(record.member, sequence, by_stream, out)
 
     def on_pong(self, sender: PeerId, sequence: int, by_stream: bool, out: list[Effect]) -> None:

@@ -6,12 +6,13 @@ That keeps messages in order, even when two peers dial each other at once and ge
 
 import contextlib
 import functools
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import trio
+from cachetools import FIFOCache
 
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.transport.channel import Channel
@@ -50,7 +51,7 @@ class Links:
         self._deliver = deliver
         self._on_batch = on_batch
         self._links: dict[PeerId, _Link] = {}
-        self._proven: OrderedDict[PeerId, tuple[str, ...]] = OrderedDict()
+        self._proven: FIFOCache[PeerId, tuple[str, ...]] = FIFOCache(limits.peers)
         self._open: set[Stream] = set()
         self._outbound: set[Stream] = set()
         self._closing: dict[Stream, None] = {}  # the oldest first
@@ -218,8 +219,6 @@ class Links:
     def _remember(self, peer: PeerId, address: str) -> None:
         others = [known for known in self._proven.pop(peer, ()) if known != address]
         self._proven[peer] = (address, *others)[:MAX_ADDRESSES]
-        if len(self._proven) > self._limits.peers:
-            self._proven.popitem(last=False)
 
     def _trim(self, streams: set[Stream], limit: int) -> None:
         if len(streams) > limit:

@@ -1,8 +1,10 @@
-"""A table that forgets what was used least recently."""
+"""The cache that capture uses: cachetools's, with a lock and with a second bound."""
 
-from _thread import allocate_lock
-from collections import OrderedDict
+import operator
+from _thread import RLock
 from typing import Generic, TypeVar
+
+from cachetools import Cache, LRUCache
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -13,35 +15,25 @@ class Lru(Generic[K, V]):
 
     def __init__(self, max_entries: int, max_bytes: int = 0) -> None:
         self._max_entries = max_entries
-        self._max_bytes = max_bytes
-        self._bytes = 0
-        self._entries: OrderedDict[K, tuple[V, int]] = OrderedDict()
-        self._lock = allocate_lock()
+        self._cache: LRUCache[K, tuple[V, int]] = LRUCache(max_bytes, operator.itemgetter(1))
+        self._lock = RLock()  # an evicted value's finalizer may come back here
 
     def get(self, key: K) -> V | None:
         with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
-            self._entries.move_to_end(key)
-            return entry[0]
+            return self._cache[key][0] if key in self._cache else None
 
     def put(self, key: K, value: V, size_bytes: int = 0) -> None:
         with self._lock:
-            dropped = [self._entries.pop(key, (None, 0))]  # their finalizers run after the lock
-            self._entries[key] = value, size_bytes
-            self._bytes += size_bytes - dropped[0][1]
-            while len(self._entries) > 1 and (
-                len(self._entries) > self._max_entries or self._bytes > self._max_bytes
-            ):
-                dropped.append(self._entries.popitem(last=False)[1])
-                self._bytes -= dropped[-1][1]
+            self._cache.pop(key, None)
+            self._cache[key] = value, min(size_bytes, int(self._cache.maxsize))
+            if len(self._cache) > self._max_entries:
+                self._cache.popitem()
 
     def discard(self, key: K) -> None:
         with self._lock:
-            dropped = self._entries.pop(key, (None, 0))
-            self._bytes -= dropped[1]
+            self._cache.pop(key, None)
 
     def values(self) -> list[V]:
+        """Listing them does not count as a use."""
         with self._lock:
-            return [value for value, _ in self._entries.values()]
+            return [Cache.__getitem__(self._cache, key)[0] for key in self._cache]

@@ -16,6 +16,8 @@ import types
 from collections.abc import Iterable, Iterator, Set
 from typing import TYPE_CHECKING, Any
 
+from cachetools import FIFOCache
+
 from swimpool import notices
 from swimpool.capture.pickling import naming
 from swimpool.capture.state.settings.rows import Options, Row, is_plain, no_defaults, unpack
@@ -57,7 +59,7 @@ class _Progress:
         self.missed: list[Statement] = []  # until the user is warned
         self._script = script
         self._pending = statements
-        self._places: set[object] = set()
+        self._places: FIFOCache[object, None] = FIFOCache(MAX_PLACES)
         self._lock = threading.Lock()
 
     def advance(self) -> None:
@@ -68,9 +70,7 @@ class _Progress:
         with self._lock:
             if place in self._places:
                 return
-            if len(self._places) == MAX_PLACES:
-                self._places.clear()
-            self._places.add(place)
+            self._places[place] = None
             made = self._script.have_run(frames) & self._pending
             self._pending -= made
             repeated = {each.steps for each in self._script.run_in_calls(frames)} if made else ()
