@@ -1,9 +1,9 @@
 """Reads a list of commands, however it was saved."""
 
+import json
 import re
 from typing import TypeAlias
 
-from swimpool.launchers.textfiles import wide_encoding
 from swimpool.process import say
 
 STDIN = "-"
@@ -69,10 +69,9 @@ def as_bytes(command: str) -> bytes:
 
 
 def _decode(data: bytes, name: str) -> str:
-    if (encoding := wide_encoding(data)) is None:
-        return data.decode("utf-8", "surrogateescape")
+    encoding = json.detect_encoding(data)  # UTF-8, -16 or -32, by the first four bytes alone
     try:
-        return data.decode(encoding)
+        return data.decode(encoding, "surrogateescape" if "utf-8" in encoding else "strict")
     except UnicodeDecodeError as error:
         raise ValueError(
             f"{name} begins as {encoding.upper()}, but byte {error.start:,} is not. {_NOT_TEXT}"

@@ -2,11 +2,10 @@
 
 import contextlib
 import ipaddress
+import json
 import re
 import unicodedata
 from dataclasses import dataclass
-
-from swimpool.launchers.textfiles import wide_encoding
 
 MAX_FILE_BYTES = 4 << 20
 MAX_REPEATS = 4096
@@ -37,7 +36,7 @@ def read_hosts(path: str) -> list[Host]:
         raise ValueError(f"cannot read the host file {path}: {error.strerror}") from None
     if len(data) > MAX_FILE_BYTES:
         raise ValueError(f"{path} is too large for a list of hosts")
-    text = data.decode(wide_encoding(data) or "utf-8", "replace")  # only comments go beyond ASCII
+    text = data.decode(json.detect_encoding(data), "replace")  # only comments go beyond ASCII
     hosts = []
     for number, line in enumerate(text.splitlines(), 1):
         try:
