@@ -1,13 +1,13 @@
 """Functions and calls in a few words, for people."""
 
 import functools
-import io
 import reprlib
 import sys
 from typing import Any
 
 from swimpool.capture import stored
 from swimpool.capture.inputs import unpack
+from swimpool.capture.viewer import StandIn, Viewer, short_name, stand_in
 
 MAX_NAME_CHARS = 60
 MAX_CALL_CHARS = 200
@@ -31,7 +31,7 @@ def describe_call(name: str, inputs: bytes, index: int) -> str:
     try:
         block = unpack(inputs)
         if block.columns is None:
-            kwargs, *args = _Reader(io.BytesIO(block.rows[index]), _StandInScope()).load()
+            kwargs, *args = _Describer().load(block.rows[index])
         else:
             kwargs, args = None, [*block.arguments(index, index + 1)[0]]
         words = [_short.repr(value) for value in args]
@@ -42,78 +42,43 @@ def describe_call(name: str, inputs: bytes, index: int) -> str:
     return f"{name}({text if len(text) <= MAX_CALL_CHARS else text[:MAX_CALL_CHARS] + '...'})"
 
 
-class _StandInType(type):
-    def __repr__(cls) -> str:
-        return cls.__name__
+class _Brief(StandIn):
+    """Shortens what it holds, and does so only once, so that a whole graph is quick to show."""
 
-    def __getattr__(cls, name: str) -> Any:  # an enum's member
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return _stand_in(f"{cls.__name__}.{name}")
-
-
-class _StandIn(metaclass=_StandInType):
-    """Accepts whatever the unpickler does to an instance of the user's class, and shows it.
-
-    It keeps only words, unlike `viewer.StandIn`, so that a whole graph is quick to show.
-    """
-
-    words: list[str]
-
-    def __new__(cls, *args: object, **kwargs: object) -> "_StandIn":
-        self = super().__new__(cls)
-        self.words = [_short.repr(value) for value in args]
-        return self
-
-    def __setstate__(self, state: Any) -> None:
-        if type(state) is dict and "__pydantic_fields_set__" in state:
-            state = state["__dict__"]
-        for part in state if type(state) is tuple else (state,):
-            if type(part) is dict:
-                self.words += [f"{key}={_short.repr(value)}" for key, value in part.items()]
-            elif part is not None:
-                self.words.append(_short.repr(part))
-
-    def __setitem__(self, key: object, value: object) -> None:
-        self.words.append(f"{_short.repr(key)}: {_short.repr(value)}")
-
-    def append(self, value: object) -> None:
-        self.words.append(_short.repr(value))
+    __slots__ = ("_text",)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self.words)})"
+        if not hasattr(self, "_text"):
+            self._text = f"{type(self).__name__}(...)"  # for a cycle that leads back here
+            words = [_short.repr(value) for value in self._parts]
+            words += [": ".join(map(_short.repr, entry)) for entry in self._entries.items()]
+            words += [f"{key}={_short.repr(value)}" for key, value in vars(self).items()]
+            self._text = f"{type(self).__name__}({', '.join(words)})"
+        return self._text
 
 
-def _stand_in(name: str) -> Any:
-    return _StandInType(name, (_StandIn,), {})
+_brief = functools.partial(stand_in, base=_Brief)
 
 
-class _StandInScope(stored.Scope):
+class _Describer(Viewer):
+    """A viewer that has no blobs, and rebuilds no library's values but NumPy's."""
+
+    def __init__(self) -> None:
+        stored.Scope.__init__(self)
+
     def find(self, name: str) -> Any:
-        return _stand_in(name.partition("#")[0].partition(":")[2].rpartition("<locals>.")[2])
+        return _brief(short_name(name))
 
-
-class _Reader(stored.Reader):
     def find_class(self, module: str, name: str) -> Any:
         if module == stored.__name__:
             if name.startswith("large_"):
-                return lambda _, blob, *rest: _stand_in(f"<{int.from_bytes(blob[-4:]) >> 10} KiB>")
+                return lambda _, blob, *rest: _brief(f"<{int.from_bytes(blob[-4:]) >> 10} KiB>")
             if name == "put_value":
-                return lambda _, __, size, *rest: _stand_in(f"<{size >> 10} KiB>")
-            if name == "function":
-                return lambda *_: _stand_in("<function>")
-            if name == "module":
-                return _stand_in
-            if name == "fill_function":
-                return stored.same
+                return lambda _, __, size, *rest: _brief(f"<{size >> 10} KiB>")
         elif module == f"{stored.__name__}.libraries":
             if name == "pint_quantity":
-                return lambda _, magnitude, powers: _stand_in("Quantity")(magnitude, dict(powers))
-            return lambda *_: _stand_in(f"<{name.replace('_', ' ')}>")
-        elif module == "ctypes" and name.endswith("DLL"):  # loading one runs its code
-            return _stand_in(name)
-        elif (module, name) == ("marshal", "loads"):  # code, which may be another Python's
-            return stored.same
-        elif module.partition(".")[0] not in (*sys.stdlib_module_names, "numpy"):
-            return _stand_in(name)
+                return lambda _, magnitude, powers: _brief("Quantity")(magnitude, dict(powers))
+            return lambda *_: _brief(f"<{name.replace('_', ' ')}>")
+        elif module.partition(".")[0] not in (*sys.stdlib_module_names, "numpy") or "DLL" in name:
+            return _brief(name)
         return super().find_class(module, name)

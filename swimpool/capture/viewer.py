@@ -29,7 +29,7 @@ class _Kind(type):
     def __getattr__(cls, name: str) -> Any:  # an enum's member, a nested class or a method
         if name.startswith("_"):
             raise AttributeError(name)
-        return _kind(f"{cls.__name__}.{name}")
+        return stand_in(f"{cls.__name__}.{name}", base=StandIn if cls is StandIn else cls.__base__)
 
     def __getitem__(cls, _: object) -> Any:  # a generic class with its type arguments
         return cls
@@ -105,7 +105,7 @@ class NativeLibrary(StandIn):
     """In place of a `ctypes.CDLL`, since loading one runs its code."""
 
     def __getitem__(self, name: str) -> Any:
-        return _kind(name)()
+        return stand_in(name)()
 
 
 def contents(value: StandIn) -> tuple[list[Any], dict[Any, Any]]:
@@ -118,11 +118,12 @@ def unreadable(error: Exception) -> Unreadable:
 
 
 @functools.lru_cache(MAX_CLASSES)
-def _kind(name: str, fields: tuple[str, ...] = ()) -> Any:
-    return _Kind(name, (StandIn,), {"_fields": fields})
+def stand_in(name: str, fields: tuple[str, ...] = (), base: Any = StandIn) -> Any:
+    """A stand-in for a class or a function."""
+    return _Kind(name, (base,), {"_fields": fields})
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     return name.partition("#")[0].rpartition(":")[2].rpartition("<locals>.")[2]
 
 
@@ -178,7 +179,20 @@ class Viewer(stored.Scope):
         if not self._surveyed:
             self._surveyed = True
             self.definitions = _Survey().classes_in(self._function, self._read_blob)
-        return _kind(_short(name), getattr(self.definitions.get(name), "_fields", ()))
+        return stand_in(short_name(name), getattr(self.definitions.get(name), "_fields", ()))
+
+    def find_class(self, module: str, name: str) -> Any:
+        """What the unpickler gets for a class or a function that a pickle names."""
+        if module == stored.__name__:
+            own = {"Scope": lambda: self, "unseal": self.unseal}
+            return own.get(name) or _HARMLESS.get(name) or getattr(stored, name)
+        if (module, name) == ("marshal", "loads"):  # code, which may be another Python's
+            return _nothing
+        if module == "ctypes" and name.endswith("DLL"):
+            return NativeLibrary
+        if module == libraries.__name__:
+            return _HARMLESS.get(name) or functools.partial(_library_value, name)
+        return _attribute(module, name)
 
     def unseal(self, data: bytes) -> Any:
         try:
@@ -208,7 +222,14 @@ class _Survey(Viewer):
             return self.definitions
 
     def find(self, name: str) -> Any:
-        return self.definitions.get(name) or _kind(_short(name))
+        return self.definitions.get(name) or stand_in(short_name(name))
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == stored.__name__:
+            return _nothing if name.startswith("large_") else super().find_class(module, name)
+        if module.partition(".")[0] not in sys.stdlib_module_names:
+            return stand_in(name)  # not worth an import
+        return super().find_class(module, name)
 
 
 class _Reader(stored.Reader):
@@ -217,21 +238,7 @@ class _Reader(stored.Reader):
         self.scope = self._viewer = viewer
 
     def find_class(self, module: str, name: str) -> Any:
-        viewer, surveying = self._viewer, type(self._viewer) is _Survey
-        if module == stored.__name__:
-            if surveying and name.startswith("large_"):
-                return _nothing
-            own = {"Scope": lambda: viewer, "unseal": viewer.unseal}
-            return own.get(name) or _HARMLESS.get(name) or getattr(stored, name)
-        if (module, name) == ("marshal", "loads"):  # code, which may be another Python's
-            return _nothing
-        if surveying and module.partition(".")[0] not in sys.stdlib_module_names:
-            return _kind(name)  # not worth an import
-        if module == "ctypes" and name.endswith("DLL"):
-            return NativeLibrary
-        if module == libraries.__name__:
-            return _HARMLESS.get(name) or functools.partial(_library_value, name)
-        return _attribute(module, name)
+        return self._viewer.find_class(module, name)
 
 
 def _nothing(*_: object) -> None:
@@ -244,13 +251,13 @@ def _attribute(module: str, path: str) -> Any:
             return stored.attribute(module, path)
         except (ImportError, AttributeError):
             pass  # another version of the package
-    return _kind(path)
+    return stand_in(path)
 
 
 def _class(
     scope: Viewer, name: str | None, _: Any, __: Any, body: dict[str, Any], *___: Any
 ) -> Any:
-    made = _Kind(_short(body["__qualname__"]), (StandIn,), {})
+    made = _Kind(short_name(body["__qualname__"]), (StandIn,), {})
     return scope.definitions.setdefault(name, made) if name else made
 
 
@@ -261,7 +268,7 @@ def _fill_class(_: Viewer, cls: Any, attributes: dict[str, Any], *__: object) ->
 
 
 def _function(_: Viewer, name: str | None, *__: object) -> Any:
-    return _kind(_short(name or "<function>"))
+    return stand_in(short_name(name or "<function>"))
 
 
 def _error(cls: Any, arguments: tuple[Any, ...]) -> Any:
@@ -276,7 +283,7 @@ def _library_value(rebuild: str, *arguments: object) -> Any:
     try:
         return getattr(libraries, rebuild)(*arguments)
     except Exception:  # the library is not installed here, or cannot take a stand-in
-        return _kind(rebuild)(*arguments)
+        return stand_in(rebuild)(*arguments)
 
 
 def _tensor(cls: Any, data: Any, requires_grad: bool) -> Any:
@@ -286,7 +293,7 @@ def _tensor(cls: Any, data: Any, requires_grad: bool) -> Any:
 
 
 def _mapped_file(view: tuple[Any, ...], *_: object) -> Any:
-    return _kind("memmap")(view[0])
+    return stand_in("memmap")(view[0])
 
 
 # In place of the functions of `stored` and `stored.libraries` that would run or compile the
@@ -295,7 +302,7 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "attribute": _attribute,
     "bare_class": _class,
     "cached": _function,
-    "declared": lambda _, name, *__: _kind(name),
+    "declared": lambda _, name, *__: stand_in(name),
     "empty_class": _class,
     "enum_class": _class,
     "error": _error,
@@ -303,12 +310,12 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "fill_declared": _nothing,
     "fill_function": _nothing,
     "function": _function,
-    "hdf5_file": lambda path, *_: _kind("File")(path),
-    "hdf5_member": lambda file, name: _kind("Member")(file, name),
+    "hdf5_file": lambda path, *_: stand_in("File")(path),
+    "hdf5_member": lambda file, name: stand_in("Member")(file, name),
     "jax_fill": _nothing,
-    "jax_function": lambda *_: _kind("<function>"),
-    "module": _kind,
-    "numba_cfunc": lambda *_: _kind("<function>"),
+    "jax_function": lambda *_: stand_in("<function>"),
+    "module": stand_in,
+    "numba_cfunc": lambda *_: stand_in("<function>"),
     "numba_class": _function,
     "numba_compile": _nothing,
     "numba_function": _function,
@@ -322,7 +329,7 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "register_implementation": _nothing,
     "register_model": _nothing,
     "register_pytree": _nothing,
-    "script_module": lambda _, name: _kind(name),
+    "script_module": lambda _, name: stand_in(name),
     "set_fields": _nothing,
     "set_global": _nothing,
     "torch_tensor": _tensor,

@@ -195,6 +195,15 @@ def test_calls_are_described_without_their_blobs_or_classes(script, capturer):
     assert describe_call("f", b"garbage", 7) == "f(...)"
 
 
+def test_a_densely_linked_graph_is_described_in_linear_time(script, capturer):
+    main = script("class Node: pass")
+    nodes = [main.Node() for _ in range(50)]
+    for node in nodes:
+        node.links = nodes.copy()
+    inputs = capturer.function(echo).one((nodes[0],), {}).inputs
+    assert describe_call("f", inputs, 0).startswith("f(Node(links=[Node(")
+
+
 def test_describing_a_call_loads_no_code_since_it_may_be_another_pythons(capturer, monkeypatch):
     inputs = capturer.function(echo).one((lambda: 0, 3), {}).inputs
     loaded = []
