@@ -10,6 +10,7 @@ import textwrap
 import pytest
 
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.sources import syntax
 from swimpool.capture.sources.code import Code
 
 PROJECT = {
@@ -69,6 +70,19 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
         "10",
         "pkg/deep.py",
     ]
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        (b"try: import a.b as c\nexcept OSError:\n  def f(): from . import d", "a.b pkg pkg.d"),
+        (b"# coding: latin-1\rimport caf\xe9", "caf\xe9"),
+        (b"'''\nimport prose\n'''", ""),
+        (b"CODE = '''\n  import a\n  a.f(\n'''\nexec(CODE + ')')", "a"),
+    ],
+)
+def test_imports_are_found_in_statements_and_in_strings_that_may_be_run(text, names):
+    assert sorted(syntax.imports_in(text, "pkg")) == names.split()
 
 
 def test_a_worker_runs_the_pinned_source_even_when_the_files_are_gone(folder, tmp_path):

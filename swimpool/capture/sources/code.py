@@ -34,10 +34,8 @@ class _Module:
             return syntax.Parsed(self.version, self.members)
         return syntax.parse(self.source.text, self.package)
 
-    def likely_imports(self) -> tuple[str, ...]:
-        return (
-            syntax.likely_imports(self.source.text, self.package) if self.source else self.members
-        )
+    def imported(self) -> tuple[str, ...]:
+        return syntax.imports_in(self.source.text, self.package) if self.source else self.members
 
 
 class Code:
@@ -58,8 +56,8 @@ class Code:
         code, roots = cls(), [module.__name__ for module in imports.local_modules()]
         if script := start.script():
             code._script = (script,)
-            roots += syntax.likely_imports(script.text, sys.modules["__main__"].__package__)
-        code._reach(roots, _Module.likely_imports)
+            roots += syntax.imports_in(script.text, sys.modules["__main__"].__package__)
+        code._reach(roots, _Module.imported)
         return code
 
     @property

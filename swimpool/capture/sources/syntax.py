@@ -22,13 +22,6 @@ _RUNS_FILES = (
     {"exec", "read_text"},
 )
 
-_IMPORT = re.compile(
-    r"(?:^|[;:])[ \t\f]*(?:from\b[ \t]*([\w. \t]+?)[ \t]*)?\bimport\b[ \t]*"
-    r"(\((?:#.*+|[^)#])*+\)|[^\n;#]*)",
-    re.MULTILINE,
-)
-_NOT_A_NAME = re.compile(r"#.*|\bas\s+\w+")
-
 _READER = r"(?:_*(?:load|read|scan|open|parse|genfrom|from_?file)\w*|File|Dataset|getdata)"
 _TOP_LEVEL_READ = re.compile(rf"\b{_READER}\s*\(".encode())
 _WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+-]*")
@@ -54,11 +47,10 @@ def parse(text: bytes, package: str | None = None) -> Parsed:
     names: set[str] = set()
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
-            found += [alias.name for alias in node.names]
+            found += _imported_by(node)
         elif isinstance(node, ast.ImportFrom):
-            members = [alias.name for alias in node.names]
-            found += imported("." * node.level + (node.module or ""), members)
-            names.update(members)
+            found += _imported_by(node)
+            names.update(alias.name for alias in node.names)
         elif isinstance(node, ast.Name | ast.Attribute):
             names.add(_last_name(node))
     found += wildcards(names)
@@ -80,16 +72,32 @@ def wildcards(names: set[str] | frozenset[str]) -> list[str]:
     return [] if names.isdisjoint(DYNAMIC_IMPORTS) else [ANY_MODULE]
 
 
-def likely_imports(source: bytes, package: str | None) -> tuple[str, ...]:
-    """Fifty times faster than `parse`, but it also takes what a string or a comment says."""
-    text = re.sub(r"\r\n?", "\n", source.decode("utf-8-sig", "replace"))
-    found: list[str] = []
-    # A backslash continues a statement but not a comment, so read it both ways.
-    for reading in {text, text.replace("\\\n", " ")}:
-        for origin, listed in _IMPORT.findall(reading):
-            names = re.findall(r"\w[\w.]*|\*", _NOT_A_NAME.sub("", listed))
-            found += imported("".join(origin.split()), names) if origin else names
-    return tuple(absolute(name, package) for name in found)
+def imports_in(text: bytes, package: str | None) -> tuple[str, ...]:
+    """What its import statements name, including those in strings that it may `exec`.
+
+    It is quicker than `parse`, because it usually skips the expressions.
+    """
+    import ast
+
+    runs_strings = b"exec(" in text
+    nodes: list[ast.AST | None] = [_tree(text) if b"import" in text else None]
+    for node in filter(None, nodes):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            nodes += [_tree(line.strip()) for line in node.value.splitlines() if "import" in line]
+        children = ast.iter_child_nodes(node)
+        nodes += [each for each in children if runs_strings or not isinstance(each, ast.expr)]
+    return tuple(absolute(name, package) for node in nodes for name in _imported_by(node))
+
+
+def _imported_by(node: object) -> list[str]:
+    import ast
+
+    if not isinstance(node, ast.Import | ast.ImportFrom):
+        return []
+    names = [alias.name for alias in node.names]
+    if isinstance(node, ast.Import):
+        return names
+    return imported("." * node.level + (node.module or ""), names)
 
 
 def files_read(text: bytes, variables: Mapping[str, Any]) -> list[str]:
@@ -124,7 +132,7 @@ def run_at_import(text: bytes, *, follow_calls: bool = False) -> "list[ast.AST]"
     return nodes
 
 
-def _tree(text: bytes) -> "ast.Module | None":
+def _tree(text: bytes | str) -> "ast.Module | None":
     import ast
 
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():

@@ -180,7 +180,7 @@ def _uses_of_unloaded(name: str, *, may_extend_path: bool) -> Uses:
 @functools.lru_cache(MAX_UNLOADED)
 def _uses_of_text(source: Source, package: str | None) -> Uses:
     names = names_in(compile_quietly(source))
-    found = [*syntax.likely_imports(source.text, package), source.module.rpartition(".")[0]]
+    found = [*syntax.imports_in(source.text, package), source.module.rpartition(".")[0]]
     return Uses(names, frozenset(filter(None, found + syntax.wildcards(names)[:1])))
 
 
