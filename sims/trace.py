@@ -37,6 +37,7 @@ class ExitCause(enum.Enum):
 @dataclass(slots=True)
 class ScriptTrace:
     began_in: int = 0  # the term in which it passed `Pool()`
+    known_calls: set[int] = field(default_factory=set)  # in the ledger at that time
     waiting: set[int] = field(default_factory=set)  # for these calls
     results: dict[int, int | None] = field(default_factory=dict)  # tokens; None if given up
     cancelled: set[int] = field(default_factory=set)
@@ -86,7 +87,7 @@ class Transfer:
     at: float
     giver: PeerTrace
     taker: PeerTrace
-    calls: tuple[range, ...]
+    calls: tuple[Sequence[int], ...]
     stolen: bool  # or else handed out by the seed
     from_seed: bool
 
@@ -100,12 +101,13 @@ class Trace:
         self.finishers: list[PeerTrace] = []  # whose scripts have finished the run
         self.end: End | None = None
         self.ended_at = 0.0
+        self.late_polls = False  # whether any peer has been slow to poll
         self.faults = 0
         self.silences = 0  # faults after which a live peer may be taken for dead
         self.executions: list[Execution] = []
         self.by_call: dict[int, list[Execution]] = {}
         self.transfers: list[Transfer] = []
-        self.deliveries: list[tuple[float, PeerTrace, range]] = []
+        self.deliveries: list[tuple[float, PeerTrace, Sequence[int]]] = []
         self.first_submit_at: float | None = None
         self.progress_at = 0.0  # when a call last ended
         self.messages = 0

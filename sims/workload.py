@@ -2,15 +2,18 @@
 
 import enum
 import math
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from random import Random
 
-from swimpool.stealing.ids import JobId, blob_id, digest
-from swimpool.stealing.ledger.entries import Blob, Job
+from swimpool.stealing.ids import BlobId, JobId, blob_id
+from swimpool.stealing.ledger.entries import Job
 from swimpool.stealing.resources import NO_NEEDS, Needs, Size, host_key
 
 MAX_JOB_CALLS = 4096
 DATA_COPIES = 3
+FUNCTION = b"def f(x): ..."
 
 
 def host_name(index: int) -> str:
@@ -35,6 +38,7 @@ class Workload:
     think_s: float = 0.001  # before each generation, and before the end
     job_calls: int = MAX_JOB_CALLS
     singles: int = 0  # calls of each generation that are submitted one by one
+    regroups: bool = False  # each script puts the calls into other jobs
     blob_bytes: int = 0  # of an argument that each job has to itself
     cancel_after_s: float = math.inf  # then the script cancels half of a generation's last job
     call_faults: dict[int, CallFault] = field(default_factory=dict)  # by call
@@ -43,16 +47,35 @@ class Workload:
     data_hosts: int = 0  # each input lies on DATA_COPIES of so many hosts, and is a job of its own
 
 
+@dataclass
+class Block:
+    """Calls that are submitted together. A call's one argument is its number, in four bytes."""
+
+    calls: Sequence[int]
+    blobs: dict[BlobId, bytes]
+    needs: Needs | None
+
+    def __post_init__(self) -> None:
+        self.count = len(self.calls)
+        self.function = self.function_key = blob_id(FUNCTION)
+        self.inputs = self.inputs_key = array("I", self.calls).tobytes()
+
+    def subset(self, indices: Sequence[int]) -> "Block":
+        return replace(self, calls=[self.calls[index] for index in indices])
+
+
+def call_keys(inputs: bytes) -> list[bytes]:
+    return [inputs[at : at + 4] for at in range(0, len(inputs), 4)]
+
+
 class Program:
-    """A workload as jobs. Calls are numbered from 0 across all of them."""
+    """A workload as blocks of calls. Calls are numbered from 0 across all of them."""
 
     def __init__(self, workload: Workload, rng: Random) -> None:
         self.workload = workload
-        self.blobs: dict[bytes, Blob] = {}
-        self.first_call: dict[JobId, int] = {}
-        self.jobs: dict[JobId, Job] = {}
+        self.blocks: list[Block] = []
+        self.jobs: dict[JobId, Job] = {}  # all that any script has submitted
         self._rng = rng
-        self._function = self._blob(b"def f(x): ...")
         sigma = math.sqrt(math.log1p(workload.spread**2))
         self.seconds = [
             workload.call_s * rng.lognormvariate(-(sigma**2) / 2, sigma)
@@ -60,39 +83,28 @@ class Program:
         ]
         count = min(workload.generations, workload.calls)
         edges = [workload.calls * g // count for g in range(count + 1)]
-        self.generations = [self._jobs(edges[g], edges[g + 1]) for g in range(count)]
+        self.generations = [self._generation(edges[g], edges[g + 1]) for g in range(count)]
 
-    def calls(self, job: JobId, start: int, stop: int) -> range:
-        first = self.first_call[job]
-        return range(first + start, first + stop)
+    def calls(self, job: JobId, start: int = 0, stop: int | None = None) -> Sequence[int]:
+        return memoryview(self.jobs[job].inputs).cast("I")[start:stop]
 
-    def _jobs(self, start: int, stop: int) -> list[Job]:
-        workload, jobs = self.workload, list[Job]()
+    def _generation(self, start: int, stop: int) -> list[Block]:
+        workload, first = self.workload, len(self.blocks)
         while start < stop:
-            single = len(jobs) < workload.singles or workload.data_hosts
+            single = len(self.blocks) - first < workload.singles or workload.data_hosts
             count = 1 if single else min(workload.job_calls, stop - start)
-            inputs = f"{start}+{count}".encode()
-            blobs: tuple[bytes, ...] = (self._function,)
-            if workload.blob_bytes:
-                blobs += (self._blob(inputs.ljust(workload.blob_bytes)),)
-            job_id = digest(self._function, inputs, b"repeat 0")
-            function, needs = self._function, self._needs()
-            jobs.append(Job(job_id, "f", count, function, inputs, blobs, function, needs))
-            self.jobs[job_id] = jobs[-1]
-            self.first_call[job_id] = start
+            argument = f"{start}+{count}".encode().ljust(workload.blob_bytes)
+            blobs = (FUNCTION, argument) if workload.blob_bytes else (FUNCTION,)
+            calls = range(start, start + count)
+            self.blocks.append(Block(calls, {blob_id(b): b for b in blobs}, self._needs()))
             start += count
-        return jobs
+        return self.blocks[first:]
 
     def _needs(self) -> Needs | None:
         workload, needs = self.workload, self.workload.needs
         if workload.sizes:
-            needs = replace(needs, size=workload.sizes[len(self.jobs) % len(workload.sizes)])
+            needs = replace(needs, size=workload.sizes[len(self.blocks) % len(workload.sizes)])
         if hosts := workload.data_hosts:
             indices = self._rng.sample(range(hosts), min(hosts, DATA_COPIES))
             needs = replace(needs, hosts=tuple(host_key(host_name(index)) for index in indices))
         return None if needs == NO_NEEDS else needs
-
-    def _blob(self, data: bytes) -> bytes:
-        name = blob_id(data)
-        self.blobs[name] = Blob(name, data)
-        return name

@@ -104,6 +104,7 @@ class Element:
         elif self.env.busy_s or self._backlog:
             self._backlog.append(event)
             if len(self._backlog) == 1:
+                self.env.trace.late_polls = True
                 self.time.after(self.env.busy_s, self._catch_up)
         else:
             self._handle(peer, event)

@@ -91,14 +91,14 @@ class Worker:
             if len(part) > 1:
                 self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
             self._reached = serial + 1
-            call = self._env.program.first_call[part.job.id] + part.start
+            call = self._env.program.calls(part.job.id, part.start, part.stop)[0]
             if self._env.program.workload.call_faults.get(call) is CallFault.UNLOADABLE:
                 self._refuse(call)
                 continue
             if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
                 self._tell(Loaded(self._number))
             self._loaded = len(part) > 1
-            self._begin(part.job, part.start, len(part) == 1)
+            self._begin(part.job, call, len(part) == 1)
 
     def _refuse(self, call: int) -> None:
         """The error carries a token, so that a check notices if another call fails with it."""
@@ -109,11 +109,10 @@ class Worker:
         self._env.trace.close(execution, Fate.FINISHED)
         self._tell(CannotLoad(self._number, 1, False, pack_tokens([execution])))
 
-    def _begin(self, job: Job, index: int, last: bool) -> None:
+    def _begin(self, job: Job, call: int, last: bool) -> None:
         env, self.size = self._env, job.size
-        call = env.program.first_call[job.id] + index
         self.running = execution = env.trace.begin(call, self._peer, self._number)
-        env.durability.on_execution(call)
+        env.durability.on_execution(job.id, call)
         env.call_checks.on_execution(call)
         if job.needs or env.capacities:
             busy = [(each.order, each.size) for each in self._siblings if each.running]

@@ -1,13 +1,13 @@
 """Calls run where and as often as they may, and each gets one result, which is its own."""
 
-from collections.abc import Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from swimpool.sims.invariants.check import Check
-from swimpool.sims.trace import Execution, Fate, PeerTrace, result_tokens
+from swimpool.sims.trace import Execution, Fate, PeerTrace
 from swimpool.sims.workload import CallFault
-from swimpool.stealing.ledger.entries import Outcome, Result
-from swimpool.stealing.ledger.state import Accepted
+from swimpool.stealing.ledger.entries import Job, Outcome, Result
 from swimpool.stealing.protocol.effects import StartWorker
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import Size, host_key
@@ -66,24 +66,23 @@ class CallChecks(Check):
         if self.on_disk and not self.trace.faults and self.trace.seeds:
             self.fail("once without faults", f"{peer} runs the script again")
 
-    def on_delivery(
-        self, peer: PeerTrace, accepted: Accepted, polls_late: bool
-    ) -> Iterator[tuple[int, int | None]]:
-        """Checks each call's result, and yields the call with its token."""
-        result = accepted.result
-        for start, stop in accepted.parts:
-            calls = self.program.calls(result.job, start, stop)
-            self.trace.deliveries.append((self.clock.now, peer, calls))
-            for call, token in zip(calls, result_tokens(result, start, stop), strict=True):
-                if call not in peer.script.waiting:
-                    detail = f"the script on {peer} is not waiting for call {call}"
-                    self.fail("one accepted result", detail, call)
-                if token is None:
-                    if not self._may_give_up(call, result, polls_late):
-                        self.fail("just failures", f"call {call}: {result.body.decode()}", call)
-                elif self.trace.executions[token].call != call:
-                    self.fail("right results", f"call {call} got another call's value", call)
-                yield call, token
+    def on_new_job(self, peer: PeerTrace, job: Job) -> None:
+        may_cancel = self.program.workload.cancel_after_s < math.inf
+        if not self.on_disk or self.trace.silences or may_cancel:
+            return
+        for call in self.program.calls(job.id):
+            if call in peer.script.known_calls:
+                self.fail("known calls are reused", f"{peer} submits call {call} anew", call)
+
+    def on_result(self, peer: PeerTrace, call: int, result: Result, token: int | None) -> None:
+        if call not in peer.script.waiting:
+            detail = f"the script on {peer} is not waiting for call {call}"
+            self.fail("one accepted result", detail, call)
+        if token is None:
+            if not self._may_give_up(call, result):
+                self.fail("just failures", f"call {call} {result.body.decode()}", call)
+        elif self.trace.executions[token].call != call:
+            self.fail("right results", f"call {call} got another call's value", call)
 
     def on_cancelled(self, peer: PeerTrace, call: int) -> None:
         if call not in peer.script.waiting:
@@ -93,12 +92,12 @@ class CallChecks(Check):
                 self.fail("cancelled calls do not run", f"call {call} had begun", call)
             self._cancelled.add(call)
 
-    def _may_give_up(self, call: int, result: Result, polls_late: bool) -> bool:
+    def _may_give_up(self, call: int, result: Result) -> bool:
         trace, job = self.trace, self.program.jobs[result.job]
         if result.outcome is Outcome.TIMED_OUT:
             assert job.needs
             hangs = self.program.workload.call_faults.get(call) is CallFault.HANGS
-            slack_s = TIMEOUT_SLACK_S if polls_late or trace.silences else 0.0
+            slack_s = TIMEOUT_SLACK_S if trace.late_polls or trace.silences else 0.0
             return hangs or self.program.seconds[call] > job.needs.timeout_s - slack_s
         if result.outcome > Outcome.LOST:  # too long for any peer
             return not any(p.capacity.holds(job.size) for p in trace.peers[:PEERS_TO_JUDGE_TIME])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import PeerId, Received
 from swimpool.sims.invariants.check import Check
+from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Entry, Result
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.messages import Ack, Copy, Leadership, Report
@@ -27,21 +28,22 @@ class _Unsafe:
 class DurabilityChecks(Check):
     living: dict[PeerId, Peer] = field(default_factory=dict)  # only they know who the heirs are
     _stored: set[int] = field(default_factory=set)  # calls with a result in the run directory
-    _safe_since: dict[int, float] = field(default_factory=dict)  # when a seed wrote it there
+    _safe_since: dict[tuple[JobId, int], float] = field(default_factory=dict)  # by job, call
     _copied: dict[PeerId, set[int]] = field(default_factory=dict)  # results that heirs were sent
     _reported: Counter[int] = field(default_factory=Counter)  # results that have reached a seed
     _unsafe: dict[tuple[PeerId, PeerId, int], deque[_Unsafe]] = field(default_factory=dict)
 
-    def on_execution(self, call: int) -> None:
-        safe_since = self._safe_since.get(call, math.inf)
+    def on_execution(self, job: JobId, call: int) -> None:
+        safe_since = self._safe_since.get((job, call), math.inf)
         if not self.trace.silences and self.clock.now > safe_since + DROP_S:
             self.fail("safe results stand", f"call {call} runs again after deaths alone", call)
 
     def on_stored(self, entries: Iterable[Entry], *, by_seed: bool) -> None:
-        for call in self._calls_with_results(entries):
-            self._stored.add(call)
-            if by_seed:
-                self._safe_since.setdefault(call, self.clock.now)
+        for result in (entry for entry in entries if type(entry) is Result):
+            for call in self.program.calls(result.job, result.start, result.stop):
+                self._stored.add(call)
+                if by_seed:
+                    self._safe_since.setdefault((result.job, call), self.clock.now)
 
     def on_received(self, receiver: PeerId, event: Received) -> None:
         message = event.message

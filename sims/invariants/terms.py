@@ -34,16 +34,17 @@ class TermChecks(Check):
         script = self.trace.by_id[claim.seed.id].script
         if script.began_in != claim.term - 1:
             return  # it has been deposed, and saw results before another seed chose its own
-        stored: dict[int, int | None] = {}
+        stored: dict[int, set[int | None]] = {}  # a call may be in the jobs of several scripts
         for job, state in on_disk.jobs.items():
             for accepted in state.undelivered:
                 for part in accepted.parts:
                     tokens = result_tokens(accepted.result, *part)
-                    stored.update(zip(self.program.calls(job, *part), tokens, strict=True))
+                    for call, token in zip(self.program.calls(job, *part), tokens, strict=True):
+                        stored.setdefault(call, set()).add(token)
         for call, token in script.results.items():
             if call not in stored:
                 self.fail("the end is durable", f"call {call} is not in the run directory", call)
-            if stored[call] != token:
+            if token not in stored[call]:
                 self.fail("one accepted result", f"the ledger has another for call {call}", call)
 
     def on_exit(self, peer: PeerTrace, exit: Exit, claims: Sequence[Claim]) -> None:
@@ -56,7 +57,7 @@ class TermChecks(Check):
             if here and trace.end.how is Ending.FINISHED and peer not in trace.finishers:
                 self.fail("one output", f"{peer} takes itself to have finished the run")
         elif not self.on_disk or peer.launch == claims[0].launch:  # one with edited code may go
-            longest_s = max(job.size.duration_s for job in self.program.jobs.values())
+            longest_s = max(b.needs.size.duration_s if b.needs else 0 for b in self.program.blocks)
             time_left_s = peer.started_at + peer.capacity.time_s - self.clock.now
             if not longest_s or time_left_s >= longest_s + SPARE_S:
                 self.fail("nobody leaves early", f"{peer} exits, though the run has not ended")

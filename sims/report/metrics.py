@@ -7,6 +7,7 @@ from swimpool.sims.cluster.world import World
 from swimpool.sims.scenarios.run import Run
 from swimpool.sims.trace import Execution, ExitCause, Fate, PeerTrace
 from swimpool.sims.workload import Program
+from swimpool.stealing.resources import NO_NEEDS
 
 
 def metrics(run: Run) -> dict[str, object]:
@@ -31,9 +32,9 @@ def measure(world: World) -> dict[str, object]:
     finisher = trace.finishers[0] if script else None
     last_result = max((at for at, peer, _ in trace.deliveries if peer is finisher), default=ended)
     useful_s = sum(
-        _seconds(trace.executions[token], program) * job.size.cpus
-        for job in program.jobs.values()
-        for call in program.calls(job.id, 0, job.count)
+        _seconds(trace.executions[token], program) * (block.needs or NO_NEEDS).size.cpus
+        for block in program.blocks
+        for call in block.calls
         if (token := results.get(call)) is not None
     )
     slot_s = sum(peer.workers * _running_s(peer, began, last_result) for peer in trace.peers)

@@ -133,6 +133,7 @@ def _chaos(spec: Spec) -> Scenario:
     workload = _with_chaotic_needs(workload, rng, peers, directory)
     sickness = Random(f"ills {spec.seed}")
     workload = _with_bad_inputs(workload, sickness)
+    workload = replace(workload, regroups=Random(f"regroup {spec.seed}").random() < 0.3)
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
     world.capacities = CAPACITIES if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))

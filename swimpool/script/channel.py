@@ -19,9 +19,10 @@ from typing import NamedTuple
 from swimpool.ipc.frames import MessageReader
 from swimpool.ipc.script_messages import TO_SCRIPT, ToPeer, ToScript
 from swimpool.script.peer_process import PeerProcess
-from swimpool.script.sender import Order, Sender
+from swimpool.script.sender import Sender
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.protocol.client import Answer, Barrier, Request
+from swimpool.stealing.replay import Order
 
 _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 

@@ -6,14 +6,14 @@ import signal
 import socket
 import threading
 from collections import deque
-from dataclasses import dataclass
 
 from swimpool.ipc.frames import send_messages
 from swimpool.ipc.script_messages import TO_PEER, ToPeer
 from swimpool.p2p.transport.frames import LENGTH_BYTES
 from swimpool.stealing.ids import BlobId
-from swimpool.stealing.ledger.entries import Blob, Job, Span
+from swimpool.stealing.ledger.entries import Blob, Span
 from swimpool.stealing.protocol.client import Submit
+from swimpool.stealing.replay import Order
 
 MAX_SUBMIT_JOBS = 512
 MAX_SUBMIT_BYTES = 256 << 10
@@ -22,14 +22,6 @@ PINNED_BLOBS = 1024
 ATOMIC_BYTES = 2048  # a socket takes so much whole or not at all
 _NO_SIGNAL = getattr(socket, "MSG_NOSIGNAL", 0)
 _AT_ONCE = int(socket.MSG_DONTWAIT | _NO_SIGNAL)
-
-
-@dataclass(slots=True)
-class Order:
-    """A job to submit, and the blobs that it needs."""
-
-    job: Job
-    blobs: dict[BlobId, bytes]
 
 
 class Sender:

@@ -15,13 +15,13 @@ from swimpool.ipc.script_messages import Described, Farewell, Overdue, ToScript
 from swimpool.script.channel import Channel
 from swimpool.script.outputs import private_output
 from swimpool.script.progress import Tally
-from swimpool.script.replay.matching import Plan, whole_plan
 from swimpool.script.results import LazyResult, Sink
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalMap
 from swimpool.stealing.ledger.entries import Job, Place, Span
 from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.client import Answer, Cancel, Deliver, Running
+from swimpool.stealing.replay import Plan, whole_plan
 from swimpool.stealing.resources import Needs
 
 T = TypeVar("T")

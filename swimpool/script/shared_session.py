@@ -17,7 +17,7 @@ from typing import Any, NoReturn, TypeVar
 
 from swimpool import notices, process
 from swimpool.capture import start
-from swimpool.capture.calls import Block
+from swimpool.capture.calls import Block, call_keys
 from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
@@ -29,7 +29,7 @@ from swimpool.script.modes import DirectoryMode, Mode, NetworkMode
 from swimpool.script.peer_process import PeerProcess
 from swimpool.script.preamble.checks import Checks
 from swimpool.script.replay import leftovers, restart
-from swimpool.script.replay.matching import Plan, Replay
+from swimpool.script.replay.divergence import Divergence
 from swimpool.script.replay.pinning import Pinning
 from swimpool.script.replay.state import ReplayState
 from swimpool.script.session import Account, Session
@@ -37,6 +37,7 @@ from swimpool.settings import VERSIONS, Settings
 from swimpool.stealing.claims import Ending, ExitReason, Launch
 from swimpool.stealing.ledger.entries import Place
 from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
+from swimpool.stealing.replay import Plan, Replay
 from swimpool.stealing.resources import Needs
 from swimpool.store import elements
 from swimpool.store.files import RunDirectoryError
@@ -94,7 +95,8 @@ class SharedSession(Session):
             )
         self._state = ReplayState(lead.recorded, self.code, self.channel.send)
         self._state.grant(self._mode.fresh_requests(lead.launch))
-        self._replay = Replay(lead.jobs, self._state)
+        self._divergence = Divergence(self._state.records)
+        self._replay = Replay(lead.jobs, call_keys, self._divergence.on_new_calls)
         self._lead = Lead(lead.term, (), (), lead.launch)
         self._may_reuse = bool(lead.jobs)
         self.launch = pinning.begin(lead, self._state, restarted=bool(handover))
@@ -238,6 +240,7 @@ class SharedSession(Session):
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         while True:
             with self._planning:
+                self._divergence.outline(name, block, self._replay.unclaimed)
                 if plan := self._replay.plan(name, block, needs):
                     return plan
             token = self.channel.token()

@@ -20,6 +20,7 @@ from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.execution.worker_state import WorkerState
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.ranges import Demand
+from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
 from swimpool.stealing.seed import placement as requeue
 from swimpool.stealing.seed import seed
@@ -27,6 +28,7 @@ from swimpool.stealing.seed.clients import ClientServer
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.recovery import Recovery
+from tests.sims.worlds import assert_finishes, working
 
 
 @pytest.fixture(autouse=True)
@@ -156,6 +158,32 @@ def test_failing_a_whole_job_for_one_bad_argument(monkeypatch):
     world.start()
     with pytest.raises(Violation, match="right results"):
         world.finish()
+
+
+def replay_in_other_blocks():
+    world = working(2, calls=40, job_calls=10, regroups=True)
+    world.run(3)
+    world.seed.kill()
+    assert_finishes(world)
+
+
+def test_matching_a_call_with_another_in_the_ledger(monkeypatch):
+    real = Replay._match
+
+    def back_to_front(self, block):
+        matches = real(self, block)
+        return dict(zip(matches, reversed(matches.values()), strict=True))
+
+    replay_in_other_blocks()
+    monkeypatch.setattr(Replay, "_match", back_to_front)
+    with pytest.raises(Violation, match="right results"):
+        replay_in_other_blocks()
+
+
+def test_matching_only_whole_jobs(monkeypatch):
+    monkeypatch.setattr(Replay, "_match", lambda self, block: {})
+    with pytest.raises(Violation, match="known calls are reused"):
+        replay_in_other_blocks()
 
 
 def test_a_deadline_that_never_moves(monkeypatch):
