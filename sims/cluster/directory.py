@@ -17,21 +17,13 @@ from swimpool.sims.invariants.terms import TermChecks
 from swimpool.stealing.claims import Claim, Ending
 from swimpool.stealing.ledger.entries import Entry
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.stealing.protocol.effects import (
-    Append,
-    ClaimTerm,
-    DiskEffect,
-    ReadLedger,
-    ReadTerm,
-    ReleaseLease,
-    Spill,
-)
+from swimpool.stealing.protocol import effects
 from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
 
 CONTACTS = 3
 LOOK_AGAIN_S = 0.25  # for a file that must exist, but cannot be seen yet
 
-Operation: TypeAlias = DiskEffect | WantContacts
+Operation: TypeAlias = effects.DiskEffect | WantContacts
 
 
 @dataclass(slots=True, eq=False)
@@ -83,10 +75,10 @@ class RunDirectory:
     def perform(self, me: Member, operation: Operation) -> Event | bool:
         """Returns the answer, True if there is none, or False if it must be tried again."""
         match operation:
-            case ReadTerm():
+            case effects.ReadTerm():
                 self._leases[me.id].renewals += operation.renew
                 return self._read_term(me, 0)
-            case ClaimTerm(claim):
+            case effects.ClaimTerm(claim):
                 if claim.term > len(self.claims):
                     self._term_checks.on_claim(claim, self.claims)
                     if claim.end and claim.end.how is Ending.FINISHED:
@@ -94,31 +86,33 @@ class RunDirectory:
                     self.claims.append(claim)
                     self._claim_files.append(self._create(me))
                 return self._read_term(me, claim.term)
-            case ReleaseLease(term):
+            case effects.ReleaseLease(term):
                 self._leases[me.id].released_term = term
-            case ReadLedger():
+            case effects.ReadLedger():
                 return self._read_ledger(me, operation)
-            case Append() | Spill():
+            case effects.Append() | effects.Spill():
                 self._write(me, operation, len(operation.entries))
-                return Synced(operation.term) if isinstance(operation, Append) else True
+                return Synced(operation.term) if isinstance(operation, effects.Append) else True
             case WantContacts():
                 drawn = self._rng.sample(self._rendezvous, min(CONTACTS + 1, len(self._rendezvous)))
                 seen = [e.member for e in drawn if e.member != me and self._sees(me, e.file)]
                 return Contacts(tuple(seen[:CONTACTS]))
         return True
 
-    def tear(self, me: Member, operation: Append | Spill) -> None:
+    def tear(self, me: Member, operation: effects.Append | effects.Spill) -> None:
         """Writes only some of the entries."""
         self._write(me, operation, self._rng.randint(0, len(operation.entries)))
 
-    def _write(self, me: Member, operation: Append | Spill, count: int) -> None:
-        if isinstance(operation, Append):
+    def _write(self, me: Member, operation: effects.Append | effects.Spill, count: int) -> None:
+        if isinstance(operation, effects.Append):
             self._term_checks.on_append(me, self.claims[operation.term - 1])
             file = self._terms[operation.term]
         else:
             file = self._spills.setdefault(me.id, self._create(me, operation.launch))
         file.entries += operation.entries[:count]
-        self._durability.on_stored(operation.entries[:count], by_seed=isinstance(operation, Append))
+        self._durability.on_stored(
+            operation.entries[:count], by_seed=isinstance(operation, effects.Append)
+        )
 
     def _create(self, me: Member, launch: str = "") -> _File:
         return _File(self._clock.now, {me.host: 0.0}, launch)
@@ -142,7 +136,7 @@ class RunDirectory:
         lease = self._leases[claim.seed.id]
         return TermRead(claim, lease.renewals, lease.released_term >= term)
 
-    def _read_ledger(self, me: Member, request: ReadLedger) -> LedgerRead | bool:
+    def _read_ledger(self, me: Member, request: effects.ReadLedger) -> LedgerRead | bool:
         if not all(self._sees(me, file) for file in self._terms.values()):
             return False  # the claims tell a reader that these exist; it may miss a spill file
         order = self._reading_order([f for f in self._spills.values() if self._sees(me, f)])
@@ -207,7 +201,7 @@ class DiskQueue:
         """The process has died, perhaps half way through a write."""
         if self._queue and not self._performed and not self.hung:
             operation = self._queue[0]
-            if isinstance(operation, Append | Spill):
+            if isinstance(operation, effects.Append | effects.Spill):
                 self._directory.tear(self._me, operation)
 
     def _perform(self) -> None:

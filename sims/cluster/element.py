@@ -12,24 +12,11 @@ from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.cluster.network import Port
 from swimpool.sims.cluster.script import Script
 from swimpool.sims.cluster.worker import Worker
+from swimpool.sims.invariants.check import Violation
 from swimpool.sims.trace import ExitCause, Fate, PeerTrace, Transfer
 from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.protocol.effects import (
-    Append,
-    ClaimTerm,
-    Effect,
-    Exit,
-    Halt,
-    KillWorker,
-    ReadLedger,
-    ReadTerm,
-    ReleaseLease,
-    RunChunk,
-    Say,
-    Spill,
-    StartWorker,
-)
+from swimpool.stealing.protocol import effects
 from swimpool.stealing.protocol.events import Contacts, Event, Evicted
 from swimpool.stealing.protocol.messages import Ack, Grant, Steal
 
@@ -187,9 +174,7 @@ class Element:
             self._polls = self._polls + 1 if now < self._polled_at + AT_ONCE_S else 0
             self._polled_at = now
             if self._polls > MAX_POLLS_AT_ONCE:
-                self.env.call_checks.fail(
-                    "no spinning", f"{self} keeps asking to be polled at once"
-                )
+                raise Violation("no spinning", f"{self} keeps asking to be polled at once", now)
             self._poll(peer)
         elif peer.deadline < math.inf:
             self._arm(peer.deadline)
@@ -197,24 +182,24 @@ class Element:
     def _poll(self, peer: Peer) -> None:
         env, now = self.env, self._clock.now
         run = env.trace
-        effects = peer.poll(now)
+        emitted = peer.poll(now)
         if (peer.succession.seed is not None) is not self.is_seed:
             self.is_seed = not self.is_seed
             run.on_role(self.trace, self.is_seed)
         if peer.deadline < self._timer_at:
             self._arm(peer.deadline)
-        if not effects:
+        if not emitted:
             return
-        run.hash = hash((run.hash, now, self.trace.number, len(effects)))
+        run.hash = hash((run.hash, now, self.trace.number, len(emitted)))
         halted = []
-        for effect in effects:
+        for effect in emitted:
             if type(effect) is SendDatagram:
                 run.messages += 1
                 run.membership_messages += 1
                 env.network.send_datagram(self, env.network.endpoints[effect.to.id], effect.message)
             elif type(effect) is Send:
                 self._send(effect.to.id, effect.message)
-            elif type(effect) is Halt:
+            elif type(effect) is effects.Halt:
                 halted.append(self._workers[effect.worker].halt())
             else:
                 self._carry_out(effect)
@@ -237,27 +222,27 @@ class Element:
             )
         env.network.send(self, env.network.endpoints[to], message)
 
-    def _carry_out(self, effect: Effect) -> None:
+    def _carry_out(self, effect: effects.Effect) -> None:
         match effect:
-            case RunChunk():
+            case effects.RunChunk():
                 self._workers[effect.worker].run(effect)
-            case StartWorker():
+            case effects.StartWorker():
                 pipe, workers = Pipe(self.time, self.deliver_all), self._workers
                 workers[effect.worker] = Worker(
                     self.env, self.trace, effect, pipe, workers.values(), self.kill
                 )
-            case KillWorker(number):
+            case effects.KillWorker(number):
                 self._workers[number].die("was killed by SIGKILL", Fate.INTERRUPTED)
-            case Append() | Spill() | ReadLedger():
+            case effects.Append() | effects.Spill() | effects.ReadLedger():
                 self.ledger_queue.add(effect)
             case WantContacts() if not self.env.on_disk:
                 self.time.after(BROWSE_S * self.env.rng.random(), self._answer_browse)
-            case ReadTerm() | ClaimTerm() | ReleaseLease() | WantContacts():
+            case effects.ReadTerm() | effects.ClaimTerm() | effects.ReleaseLease() | WantContacts():
                 self.lease_queue.add(effect)
-            case Say():
+            case effects.Say():
                 pass
-            case Exit():
-                self._end_life(ExitCause.EXITED)
+            case effects.Exit():
+                self._end_peer(ExitCause.EXITED)
                 self.env.term_checks.on_exit(self.trace, effect, self.env.directory.claims)
                 self.time.after(QUICK_EXIT_S, self._linger)
             case _:
@@ -280,11 +265,11 @@ class Element:
         if self.alive:
             self.env.trace.on_fault(silence=cause is ExitCause.VANISHED)
             self.trace.exit_cause = cause
-            self._end_life(cause)
+            self._end_peer(cause)
         if self.port.listening:
             self._close(cause is ExitCause.VANISHED)
 
-    def _end_life(self, cause: ExitCause) -> None:
+    def _end_peer(self, cause: ExitCause) -> None:
         assert self.peer
         trace, env = self.trace, self.env
         trace.exit_cause, trace.ended_at = trace.exit_cause or cause, self._clock.now

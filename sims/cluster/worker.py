@@ -11,17 +11,8 @@ from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.trace import CANNOT_LOAD, Execution, Fate, PeerTrace, pack_tokens
 from swimpool.sims.workload import CallFault
 from swimpool.stealing.ledger.entries import Job, Outcome
+from swimpool.stealing.protocol import events
 from swimpool.stealing.protocol.effects import RunChunk, StartWorker
-from swimpool.stealing.protocol.events import (
-    CallsDone,
-    CannotLoad,
-    ChunkEnded,
-    Halted,
-    Loaded,
-    WorkerDied,
-    WorkerEvent,
-    WorkerReady,
-)
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import PLAIN, host_key
 
@@ -50,7 +41,7 @@ class Worker:
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
         self._alive = True
         self.running: Execution | None = None
-        pipe.time.after(self._env.worker_start_s, self._tell, WorkerReady(number))
+        pipe.time.after(self._env.worker_start_s, self._tell, events.WorkerReady(number))
 
     def run(self, chunk: RunChunk) -> None:
         serial = chunk.serial
@@ -62,14 +53,14 @@ class Worker:
         if not self.running:
             self._pipe.time.after(PIPE_S, self._next)
 
-    def halt(self) -> Halted:
+    def halt(self) -> events.Halted:
         self._todo = deque(item for item in self._todo if item is None)
         self._loaded = False
         self._flush(Outcome.RETURNED)
-        return Halted(self._number, self._reached)
+        return events.Halted(self._number, self._reached)
 
     def die(self, how: str, fate: Fate) -> None:
-        self._tell(WorkerDied(self._number, self._reached, how))
+        self._tell(events.WorkerDied(self._number, self._reached, how))
         self.abort(fate)
 
     def abort(self, fate: Fate) -> None:
@@ -81,12 +72,12 @@ class Worker:
         while self._alive and self._todo and not self.running:
             item = self._todo.popleft()
             if item is None:
-                self._tell(ChunkEnded(self._number))
+                self._tell(events.ChunkEnded(self._number))
                 continue
             serial, part = item
             if not self._peer.can_load:
                 self._reached = serial + len(part)
-                self._tell(CannotLoad(self._number, len(part), True, CANNOT_LOAD))
+                self._tell(events.CannotLoad(self._number, len(part), True, CANNOT_LOAD))
                 continue
             if len(part) > 1:
                 self._todo.appendleft((serial + 1, part.part(part.start + 1, part.stop)))
@@ -96,7 +87,7 @@ class Worker:
                 self._refuse(call)
                 continue
             if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
-                self._tell(Loaded(self._number))
+                self._tell(events.Loaded(self._number))
             self._loaded = len(part) > 1
             self._begin(part.job, call, len(part) == 1)
 
@@ -107,7 +98,7 @@ class Worker:
         execution = self._env.trace.begin(call, self._peer, self._number)
         execution.raised = True
         self._env.trace.close(execution, Fate.FINISHED)
-        self._tell(CannotLoad(self._number, 1, False, pack_tokens([execution])))
+        self._tell(events.CannotLoad(self._number, 1, False, pack_tokens([execution])))
 
     def _begin(self, job: Job, call: int, last: bool) -> None:
         env, self.size = self._env, job.size
@@ -155,8 +146,10 @@ class Worker:
             seconds = sum(self._env.program.seconds[execution.call] for execution in done)
             if outcome is Outcome.RAISED:
                 seconds = min(seconds, self._env.failing_s)
-            self._tell(CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds))
+            self._tell(
+                events.CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds)
+            )
 
-    def _tell(self, event: WorkerEvent) -> None:
+    def _tell(self, event: events.WorkerEvent) -> None:
         if self._alive:
             self._pipe.write(event)

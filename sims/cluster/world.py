@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NoReturn
 
-from swimpool.p2p.wire import PEER_ID_BYTES, Member, PeerId
+from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.sims.cluster.element import Element
 from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.invariants.check import Violation
@@ -27,7 +27,6 @@ class World(Environment):
         self.workers = workers  # of each element
         self.replicas = DEFAULT_REPLICAS
         self.elements: list[Element] = []
-        self.by_id: dict[PeerId, Element] = {}
         self.when_gone: Callable[[Element], None] = lambda element: None
 
     @property
@@ -40,7 +39,7 @@ class World(Environment):
 
     @property
     def seed(self) -> Element | None:
-        """The living peer that took office last, if it still holds it."""
+        """The living peer that became the seed last, if it still is one."""
         seeds = [element for element in self.elements if element.is_seed]
         return max(seeds, key=lambda element: element.trace.terms[-1][0], default=None)
 
@@ -64,18 +63,15 @@ class World(Environment):
         name = self.rng.randbytes(PEER_ID_BYTES)
         member = Member(name, host or host_name(index), str(number), addresses, 40000)
         storage = Storage.DIRECTORY if self.on_disk else Storage.REPLICAS
-        config = Config(
-            storage, EDITED if edited else LAUNCH, self.workers, self.replicas, time_limit_s
-        )
+        launch = EDITED if edited else LAUNCH
+        config = Config(storage, launch, self.workers, self.replicas, time_limit_s)
         if self.capacities:
             size = self.capacities[index % len(self.capacities)]
             config = replace(
                 config, workers=size.cpus, gpus=size.gpus, memory_bytes=size.memory_bytes
             )
-        trace = PeerTrace(
-            number, index, member, config.launch, config.room, config.workers, self.now
-        )
-        element = self.by_id[name] = Element(self, config, trace, lambda: self.when_gone(element))
+        trace = PeerTrace(number, index, member, launch, config.room, config.workers, self.now)
+        element = Element(self, config, trace, lambda: self.when_gone(element))
         self.elements.append(element)
         return element
 

@@ -1,7 +1,7 @@
 """A batch scheduler: either an array that is kept full, or a schedule that is played as written."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +10,13 @@ from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import host_name
 
 WARNING_S = 2.0  # from the signal to SIGKILL
+VERBS: dict[str, Callable[[Element], None]] = {
+    "kill": Element.kill,
+    "vanish": Element.vanish,
+    "stop": Element.stop,
+    "continue": Element.resume,
+    "evict": Element.evict,
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,26 +30,19 @@ class Action:
 def play(world: World, schedule: Iterable[Action]) -> None:
     """Schedules the actions. They happen as the world runs."""
     elements: dict[int, Element] = {}
-    verbs = {
-        "kill": Element.kill,
-        "vanish": Element.vanish,
-        "stop": Element.stop,
-        "continue": Element.resume,
-        "evict": Element.evict,
-    }
 
     def act(action: Action) -> None:
         if action.verb == "start":
             elements[action.element] = world.start(host=action.host)
         else:
-            verbs[action.verb](elements[action.element])
+            VERBS[action.verb](elements[action.element])
 
     started = set()
     for action in sorted(schedule, key=lambda action: action.at_s):
         if action.verb == "start":
             started.add(action.element)
-        elif action.verb not in verbs:
-            raise ValueError(f"{action} has no known verb. Use start, {', '.join(verbs)}.")
+        elif action.verb not in VERBS:
+            raise ValueError(f"{action} has no known verb. Use start, {', '.join(VERBS)}.")
         elif action.element not in started:
             raise ValueError(f"{action} comes before that element's start. Add one.")
         world.clock.at(action.at_s, act, action)
@@ -95,13 +95,9 @@ class Array:
     def _remove(self, element: Element, how: str) -> None:
         if self.harmless or self._world.ended:
             return
+        VERBS[how](element)
         if how == "evict":
-            element.evict()
             self._world.clock.after(WARNING_S, element.kill)
-        elif how == "vanish":
-            element.vanish()
-        else:
-            element.kill()
 
     def _on_gone(self, element: Element) -> None:
         if self.replaces:

@@ -34,7 +34,6 @@ T = TypeVar("T")
 @dataclass(frozen=True, slots=True)
 class Scenario:
     world: World
-    array: Array
     faults: Faults
     faults_for_s: float  # then the liveness phase begins
 
@@ -113,7 +112,7 @@ def _named(spec: Spec) -> Scenario:
             array.lifetime_s = _or(spec.lifetime, max(LIFETIME_CALLS * call_s, 60.0))
             faults.repeat(3 * faults.outage_s, lambda: faults.strike(faults.hang_disk, 0.5))
     array.launch(start_over_s)
-    return Scenario(world, array, faults, 20 * ideal_s + 600)
+    return Scenario(world, faults, 20 * ideal_s + 600)
 
 
 def _between(rng: Random, low: float, high: float) -> float:
@@ -162,7 +161,7 @@ def _chaos(spec: Spec) -> Scenario:
         array.deaths = rng.choice(("kill", "evict"))
     array.launch(rng.choice((0.0, 0.5, faults_for_s / 2)))
     world.busy_s = rng.choice((0.0, 0.001, 0.01, 0.05))
-    return Scenario(world, array, faults, faults_for_s)
+    return Scenario(world, faults, faults_for_s)
 
 
 def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) -> Workload:

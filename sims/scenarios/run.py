@@ -40,14 +40,13 @@ def simulate(spec: Spec, progress: Progress = lambda world: None) -> Run:
             _wait_for_exits(scenario)
     except Violation as error:
         violation = error
-    return Run(
-        spec, scenario.world, scenario.faults_for_s if scenario.faults.over else None, violation
-    )
+    liveness_at = scenario.faults_for_s if scenario.faults.over else None
+    return Run(spec, scenario.world, liveness_at, violation)
 
 
 @contextmanager
 def _rare_collections() -> Iterator[None]:
-    """A thousand tables of a thousand members make each full collection take seconds."""
+    """With 1,000 peers that each list 1,000 members, a full garbage collection takes seconds."""
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)
     try:

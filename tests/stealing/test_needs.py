@@ -119,7 +119,7 @@ def test_a_hung_call_is_ended_on_time_and_a_suspended_one_is_not():
         2, calls=2, call_s=8.0, needs=Needs(timeout_s=9.0), call_faults={1: CallFault.HANGS}
     )
     (sound,) = world.trace.by_call[0]
-    world.by_id[world.elements[sound.peer.number].id].stop()
+    world.elements[sound.peer.number].stop()
     world.run(2.5)
     world.elements[sound.peer.number].resume()
     assert answers(world) == {0: sound.token, 1: None}
