@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from swimpool import process as _process  # noqa: F401 (it notes which process imported it)
-from swimpool.capture import start as _start
+from swimpool.capture import watching as _watching
 from swimpool.script import preamble as _preamble
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _HOMES = {
     "results": "swimpool.views.calls",
 }
 
-_start.watch()
+_watching.watch()
 
 
 def __getattr__(name: str) -> object:

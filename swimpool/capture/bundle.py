@@ -13,18 +13,18 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from swimpool.capture import stored
+from swimpool.capture.code import Code
 from swimpool.capture.fingerprints.encoder import MODULE, Encoded, Encoder
 from swimpool.capture.fingerprints.paths import explain_unpicklable, warn_of_unstable
 from swimpool.capture.header import CHANGES
 from swimpool.capture.inputs import are_plain
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import generators
+from swimpool.capture.pickling import random_warnings
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.cutting import Cutter, Namer, Shelf
+from swimpool.capture.pickling.large_values import Cutter, Namer, Shelf
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.steps import SCOPE, Step
-from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState, definitions_in
 from swimpool.capture.state.history import history
 from swimpool.stealing.ids import DIGEST_BYTES, BlobId, blob_id, digest
@@ -50,7 +50,7 @@ class Cache:
         self.code = code
         self.warns = warns
         self.namer = Namer()
-        self.passed = generators.Passed()
+        self.passed = random_warnings.Passed()
         self.parts: Lru[tuple[BlobId, str], Encoded] = Lru(MAX_REMEMBERED)
         self.functions: Lru[object, tuple[bytes, dict[str, Encoded]]] = Lru(MAX_REMEMBERED)
         self.additions: Lru[object, dict[str, Encoded]] = Lru(MAX_REMEMBERED)
@@ -86,7 +86,7 @@ class Bundle:
         if state:
             self._follow(state, self._pickler)
             if not state.is_quiet:
-                generators.check_function(self._pickler)
+                random_warnings.check_function(self._pickler)
         if self._state_key:
             self.key, self._root_state_key = digest(self.key, self._state_key), self._state_key
 

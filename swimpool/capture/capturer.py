@@ -8,21 +8,21 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from swimpool.capture.blobs import FunctionBlob, Headers, Initializer
+from swimpool.capture import naming
 from swimpool.capture.bundle import Bundle, Cache, make_handle
 from swimpool.capture.calls import Block, Function
+from swimpool.capture.code import Code
 from swimpool.capture.describing import name_of
+from swimpool.capture.function_blob import FunctionBlob, Headers, Initializer
 from swimpool.capture.header import LaunchFacts
 from swimpool.capture.initializer import function_in
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.steps import Global
 from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
 from swimpool.capture.pickling.values import can_pickle
-from swimpool.capture.sources.code import Code
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.process import Baseline, lasting_values
 from swimpool.stealing.ids import DIGEST_BYTES, digest

@@ -17,7 +17,7 @@ from swimpool.capture.inputs import Inputs, items, unpack
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling.steps import Step
 from swimpool.capture.sources import imports
-from swimpool.capture.state import children
+from swimpool.capture.state import child_processes
 from swimpool.capture.state.mirror import Mirror
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ class Loader:
     def take_over(self) -> None:
         """Makes this the loader of its process, whose imports and children it then sees."""
         imports.install(lambda: self.mirror, watches_libraries=True)
-        children.describe = self._describe
+        child_processes.describe = self._describe
 
     def load(
         self, function: "BlobId", inputs: bytes, start: int, stop: int

@@ -20,13 +20,6 @@ _environment = dict(os.environ)
 _scripts: dict[object, Source | None] = {}
 
 
-def watch() -> None:
-    script()
-    imports.install(_history)
-    if imports.local_modules():
-        _history()
-
-
 def executed() -> list[tuple[CodeType, int]]:
     """The script's code that is under way in this thread, and how far it has got."""
     found = []
@@ -76,10 +69,3 @@ def folder() -> str:
     if arguments and path.endswith(os.sep + arguments[0]):
         return path.removesuffix(arguments[0])
     return first_path if getattr(sys.modules["__main__"], "__spec__", None) else first_folder
-
-
-def _history() -> imports.Watcher:
-    from swimpool.capture.state.history import history
-
-    history.take_in_unwatched()
-    return history

@@ -12,9 +12,8 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from swimpool.capture import stored
+from swimpool.capture import naming, stored
 from swimpool.capture.inputs import Inputs
-from swimpool.capture.pickling import naming
 from swimpool.capture.results import open_values
 from swimpool.capture.stored import libraries
 

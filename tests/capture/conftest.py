@@ -7,10 +7,10 @@ import types
 import pytest
 
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.code import Code
 from swimpool.capture.errors import pack_error, unpack_error
 from swimpool.capture.loader import Loader
 from swimpool.capture.results import PLAIN, pack_values, seal, unpack_values
-from swimpool.capture.sources.code import Code
 
 
 @contextlib.contextmanager

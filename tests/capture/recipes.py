@@ -9,7 +9,7 @@ import numpy as np
 
 from swimpool.capture.calls import call_keys
 from swimpool.capture.capturer import Capturer
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 
 Pair = collections.namedtuple("Pair", "a b")
 

@@ -10,8 +10,8 @@ import textwrap
 import pytest
 
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.code import Code
 from swimpool.capture.sources import syntax
-from swimpool.capture.sources.code import Code
 
 PROJECT = {
     "helper.py": "def twice(x):\n    from pkg import deep\n    return deep.FACTOR * x",
@@ -51,7 +51,7 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
     sweep = """
         import json, os, helper
         # import stranger
-        from swimpool.capture.sources.code import Code
+        from swimpool.capture.code import Code
         def later(): import plots, missing
         code = Code.scan()
         pins = code.pins()
@@ -89,7 +89,7 @@ def test_a_worker_runs_the_pinned_source_even_when_the_files_are_gone(folder, tm
     sweep = """
         import dataclasses, pickle, helper
         from swimpool.capture.capturer import Capturer
-        from swimpool.capture.sources import code
+        from swimpool.capture import code
         def f(x): return 10 // helper.twice(x)
         function = Capturer(None, (), code.Code.scan()).function(f)
         for x in (0, 1):
@@ -162,7 +162,7 @@ def test_optimisers_ask_for_the_same_keys_in_every_process(tmp_path):
     text = """
         import pickle, random, sys, emcee, numpy as np, scipy.optimize, scipy.stats
         from swimpool.capture.capturer import Capturer
-        from swimpool.capture.sources import code
+        from swimpool.capture import code
         np.random.seed(1)
         DATA = np.random.rand(5000)
         PRIOR = scipy.stats.norm(0, 2)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 from swimpool.capture.calls import call_keys
 from swimpool.capture.capturer import Capturer, key_of
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 from tests.capture import recipes
 
 LOOKALIKES = ["0", "0.0", "-0.0", "False", "1", "1.0", "True", "1+0j", "'1'", "b'1'", "None", "''"]

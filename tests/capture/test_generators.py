@@ -1,9 +1,9 @@
 import pytest
 
 from swimpool import notices
-from swimpool.capture.pickling import generators
+from swimpool.capture.pickling import random_warnings
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.cutting import Namer, Shelf
+from swimpool.capture.pickling.large_values import Namer, Shelf
 
 IMPORTS = """
 import functools, random, types
@@ -47,7 +47,7 @@ def pickled(value, *, by_name):
 def test_a_captured_generator_gets_one_warning(script, warnings, value, named):
     main = script(f"{IMPORTS}\nx = {value}\ndef f(): return x")
     for _ in range(2):
-        generators.check_function(pickled(main.f, by_name=False))
+        random_warnings.check_function(pickled(main.f, by_name=False))
     assert [named in text and "spawn" in text for text in warnings] == ([True] if named else [])
 
 
@@ -66,7 +66,7 @@ def test_a_captured_generator_gets_one_warning(script, warnings, value, named):
     ],
 )
 def test_one_generator_in_one_state_for_several_calls(script, warnings, values, warned):
-    passed = generators.Passed()
+    passed = random_warnings.Passed()
     for value in script(f"{IMPORTS}\nvalues = {values}").values:
         passed.check(pickled(value, by_name=True))
     assert len(warnings) == warned

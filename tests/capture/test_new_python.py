@@ -6,7 +6,7 @@ import textwrap
 import pytest
 
 from swimpool.capture.capturer import Capturer
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 
 
 def since(minor):

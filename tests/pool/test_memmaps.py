@@ -11,10 +11,10 @@ import pytest
 from swimpool import notices
 from swimpool.capture.calls import call_keys
 from swimpool.capture.capturer import Capturer
+from swimpool.capture.code import Code
 from swimpool.capture.errors import error_text
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.pickling import files
-from swimpool.capture.sources.code import Code
 from swimpool.capture.stored import libraries
 
 ITEMS = 1 << 18  # enough for a read-only map to travel as its file

@@ -11,7 +11,7 @@ from joblib import Parallel, delayed
 
 import swimpool
 from swimpool.capture.capturer import key_of
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 from swimpool.discovery.allowance import worker_count
 from swimpool.script.joblib import JoblibBackend
 from tests.farm import wait_for

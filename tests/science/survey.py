@@ -14,7 +14,7 @@ from pathlib import Path
 import swimpool
 from swimpool.capture.calls import call_keys
 from swimpool.capture.capturer import Capturer
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 from tests.science.samples import SAMPLES
 
 PLACES = ("script", "module")

@@ -11,7 +11,7 @@ from tests.science.class_cases import CASES
 
 KEYS = """
 from swimpool.capture.capturer import Capturer
-from swimpool.capture.sources.code import Code
+from swimpool.capture.code import Code
 
 def keys():
     block = Capturer(None, (), Code()).function(use).one((make(),), {})

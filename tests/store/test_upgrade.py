@@ -157,7 +157,7 @@ def test_a_run_of_the_first_release_keeps_its_keys_for_libraries_values(farm):
     farm.write("""
         import scipy.sparse
         from swimpool.capture.capturer import key_of
-        from swimpool.capture.sources.code import Code
+        from swimpool.capture.code import Code
         with swimpool.Pool():
             matrix = scipy.sparse.csr_matrix(([1.0], [0], [0, 1]))
             before = key_of(len, (matrix,), {}, Code())

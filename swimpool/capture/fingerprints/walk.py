@@ -10,11 +10,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.functions import CACHED_FUNCTION, cell_contents
+from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.reducer import Reducer

@@ -10,8 +10,7 @@ import sys
 import typing
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming, stored
 
 DEFERRED = sys.version_info >= (3, 14)
 # Where a class keeps its deferred annotations, and their values once they have been asked for.

@@ -1,8 +1,8 @@
-"""What a code object refers to. Code is immutable, so this is worked out once."""
+"""What a function's code and closure refer to. Code is immutable, so it is studied only once."""
 
 import marshal
-from types import CodeType
-from typing import NamedTuple
+from types import CodeType, FunctionType
+from typing import Any, NamedTuple
 
 from swimpool.capture.lru import Lru
 
@@ -14,6 +14,9 @@ _READS = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS")
 _WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL")
 _FIRST_LINE = "__firstlineno__"
 _IS_FUNCTION = 1  # the flag CO_OPTIMIZED, which the body of a class lacks
+
+# A deferred annotation holds the whole dictionary of its class, with all that Python caches there.
+_NO_CLASS_BODY: dict[str, Any] = {}
 
 
 class Facts(NamedTuple):
@@ -94,6 +97,17 @@ def _without_line_numbers(code: CodeType) -> object:
         steps.append((each.opname, key(each.argval) if each.opcode in dis.hasconst else each.arg))
     variables = code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
     return variables, code.co_exceptiontable, tuple(steps)
+
+
+def cell_contents(function: FunctionType) -> tuple[tuple[int, Any], ...]:
+    contents = []
+    for index, cell in enumerate(function.__closure__ or ()):
+        is_class_body = function.__code__.co_freevars[index] == "__classdict__"
+        try:
+            contents.append((index, _NO_CLASS_BODY if is_class_body else cell.cell_contents))
+        except ValueError:  # not assigned yet
+            continue
+    return tuple(contents)
 
 
 def imported(module: str, members: tuple[str, ...] | list[str]) -> list[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.pickling.steps import Global
 
 

@@ -13,8 +13,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import libraries, naming
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling import libraries
 from swimpool.capture.pickling.libraries import pydantic
 from swimpool.capture.pickling.steps import Plan, Step, Unkeyed
 

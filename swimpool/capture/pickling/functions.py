@@ -6,18 +6,15 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import lazy, libraries, naming
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling import lazy_imports, libraries
 from swimpool.capture.pickling.annotations import annotations_of
-from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.libraries import lambdified
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
 
 CACHED_FUNCTION: type = type(functools.cache(len))
-
-# A deferred annotation holds the whole dictionary of its class, with all that Python caches there.
-_NO_CLASS_BODY: dict[str, Any] = {}
 
 
 def reduce_function(
@@ -35,7 +32,7 @@ def reduce_function(
     used: tuple[Global, ...] = ()
     if getattr(home, "__dict__", None) is not variables or not naming.is_library(home.__name__):
         home = catalog.module(variables)
-        lazy.import_globals(variables, facts(code).globals)
+        lazy_imports.import_globals(variables, facts(code).globals)
         used = catalog.globals(variables, facts(code).globals)
     values = [each.value for each in used] + [value for _, value in contents]
     package = variables.get("__package__") or None
@@ -58,17 +55,6 @@ def reduce_cached(wrapper: Any, name: str | None) -> Reduction:
         state["__annotations__"] = annotations_of(wrapper.__wrapped__)
     arguments = (SCOPE, name, wrapper.__wrapped__, settings["maxsize"], settings["typed"])
     return stored.cached, arguments, state, None, None, stored.set_attributes
-
-
-def cell_contents(function: types.FunctionType) -> tuple[tuple[int, Any], ...]:
-    contents = []
-    for index, cell in enumerate(function.__closure__ or ()):
-        is_class_body = function.__code__.co_freevars[index] == "__classdict__"
-        try:
-            contents.append((index, _NO_CLASS_BODY if is_class_body else cell.cell_contents))
-        except ValueError:  # not assigned yet
-            continue
-    return tuple(contents)
 
 
 def _is_self_contained(value: Any) -> bool:
@@ -116,7 +102,7 @@ def _submodules(values: list[Any], code: types.CodeType) -> list[object]:
     for package in packages:
         for attribute in facts(code).names:
             name = f"{package}.{attribute}"
-            lazy.import_submodule(name)
+            lazy_imports.import_submodule(name)
             if sys.modules.get(name) is not None and name not in packages:
                 packages.append(name)
                 if naming.is_library(name):

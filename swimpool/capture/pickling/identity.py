@@ -4,7 +4,7 @@ import enum
 import types
 from typing import Any
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle

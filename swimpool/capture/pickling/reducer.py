@@ -8,8 +8,8 @@ import pickle
 import types
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import libraries, naming
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling import libraries
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.classes import reduce_class
 from swimpool.capture.pickling.functions import CACHED_FUNCTION, reduce_cached, reduce_function

@@ -15,7 +15,7 @@ from swimpool.capture import stored
 from swimpool.capture.pickling.annotations import reduce_annotation
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.class_rules import forget_cached_hash
-from swimpool.capture.pickling.lazy import LAZY_IMPORT, reduce_lazy_import
+from swimpool.capture.pickling.lazy_imports import LAZY_IMPORT, reduce_lazy_import
 from swimpool.capture.pickling.libraries.pydantic import is_model, reduce_pydantic
 
 _BUILTIN_ERRORS = frozenset(

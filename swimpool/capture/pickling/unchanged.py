@@ -9,8 +9,8 @@ import sys
 import types
 from typing import Any
 
+from swimpool.capture import naming
 from swimpool.capture.limits import LARGE_BYTES
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS

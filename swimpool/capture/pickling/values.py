@@ -4,8 +4,7 @@ import io
 import pickle
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming, stored
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import SCOPE, Reduction

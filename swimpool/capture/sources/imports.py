@@ -13,7 +13,7 @@ from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple, Protocol
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 
 CACHE_TRUST_S = 2.0  # a .pyc knows its source by size and whole seconds, so it can miss an edit
 

@@ -10,8 +10,8 @@ from importlib.machinery import ModuleSpec
 from typing import Any
 
 from swimpool import notices
+from swimpool.capture import naming
 from swimpool.capture.header import LaunchFacts
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.bytecode import ANY_MODULE
 from swimpool.capture.sources import imports, project, versions
 from swimpool.capture.sources.data_files import DataFile

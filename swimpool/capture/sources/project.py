@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.stealing.ids import DIGEST_BYTES, digest
 
 MAX_HASHED_BYTES = 64 << 20  # a larger file counts by its size and time

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from types import FrameType
 from typing import Any
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 
 _PASS_IT_ON = ("multiprocessing", "joblib", "swimpool")
 

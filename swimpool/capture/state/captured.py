@@ -6,9 +6,9 @@ from typing import Any
 from swimpool import notices
 from swimpool.capture import start
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import generators
-from swimpool.capture.pickling.cutting import Cutter
+from swimpool.capture.pickling import random_warnings
 from swimpool.capture.pickling.identity import is_value
+from swimpool.capture.pickling.large_values import Cutter
 from swimpool.capture.pickling.steps import ATOMS
 from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources import syntax
@@ -131,8 +131,8 @@ class CapturedState:
         for module in self.reach.variables:
             found = vars(history.modules[module].snapshot.value)
             for key in sorted(found.keys() & self.reach.uses.names):
-                if generators.is_generator(found[key]):
-                    generators.warn_of_captured(f"{module}.{key}")
+                if random_warnings.is_generator(found[key]):
+                    random_warnings.warn_of_captured(f"{module}.{key}")
 
     def _can_send(self, change: Change) -> bool:
         if change.value is Absent or can_pickle(change.value):

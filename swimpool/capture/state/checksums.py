@@ -6,8 +6,8 @@ import types
 import zlib
 from typing import Any, NamedTuple
 
-from swimpool.capture.pickling.generators import is_generator
 from swimpool.capture.pickling.libraries import rule_for
+from swimpool.capture.pickling.random_warnings import is_generator
 from swimpool.capture.pickling.steps import PROTOCOL
 from swimpool.capture.state.members import attributes
 

@@ -17,10 +17,9 @@ from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 from swimpool import notices
-from swimpool.capture import start
+from swimpool.capture import naming, start
 from swimpool.capture.fingerprints.encoder import Encoder
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.sources import data_files, imports, project, syntax
@@ -31,7 +30,7 @@ from swimpool.capture.sources.pins import Pins
 from swimpool.capture.state import process, settings
 from swimpool.capture.state.comparing import Checker, Comparison
 from swimpool.capture.state.constants import Constants, constants_of
-from swimpool.capture.state.early import mark_early_changes
+from swimpool.capture.state.early_changes import mark_early_changes
 from swimpool.capture.state.members import Absent, Change
 from swimpool.capture.state.reach import Module, Reach, Uses, compile_quietly, find_reach, names_in
 from swimpool.capture.state.snapshots import Snapshot, Snapshots

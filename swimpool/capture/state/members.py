@@ -12,8 +12,8 @@ import types
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.functions import cell_contents
+from swimpool.capture import naming
+from swimpool.capture.pickling.bytecode import cell_contents
 from swimpool.capture.pickling.steps import ATOMS
 
 MAX_MEMBERS = 256  # a larger container is not taken apart

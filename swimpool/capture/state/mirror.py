@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from swimpool.capture.sources.imports import Source, local_modules
-from swimpool.capture.state import children, process, settings
+from swimpool.capture.state import child_processes, process, settings
 from swimpool.capture.state.process import Values
 
 if TYPE_CHECKING:
@@ -100,7 +100,7 @@ class Mirror:
 
     def after_library(self, name: str) -> Callable[[str], None] | None:
         if name == "multiprocessing.spawn":
-            return children.hand_on_main
+            return child_processes.hand_on_main
         return settings.on_import if settings.awaits(name) else None
 
     @contextlib.contextmanager

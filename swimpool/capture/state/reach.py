@@ -11,7 +11,7 @@ from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.pickling.bytecode import ANY_MODULE, absolute, facts
 from swimpool.capture.sources import imports, syntax
 from swimpool.capture.sources.imports import Source

@@ -9,7 +9,7 @@ import types
 from collections.abc import Iterator, Mapping, Set
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.sources import syntax
 from swimpool.capture.sources.imports import Source
 from swimpool.capture.state.members import attributes

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from swimpool.capture.pickling.generators import is_generator
+from swimpool.capture.pickling.random_warnings import is_generator
 from swimpool.capture.pickling.steps import ATOMS
 from swimpool.capture.state.checksums import checksum, is_definition
 from swimpool.capture.state.members import attributes, members, variables

@@ -15,8 +15,8 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from swimpool.capture import naming
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
 
 SCOPE_ID = ()  # the persistent id of the scope; any other persistent id stands for itself
 MAX_PUT_VALUES = 64  # that one scope keeps loaded

@@ -16,17 +16,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from swimpool import notices
+from swimpool.capture import naming
 from swimpool.capture.capturer import key_of
+from swimpool.capture.code import Code
 from swimpool.capture.describing import name_of
 from swimpool.capture.fingerprints.encoder import Encoder
 from swimpool.capture.fingerprints.paths import own_hash
 from swimpool.capture.fingerprints.walk import Node, Parts, Walk
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.steps import ATOMS, array_type
 from swimpool.capture.random_states import global_generators, has_state, set_state, state_of
-from swimpool.capture.sources.code import Code
 from swimpool.script.replay.position import position
 from swimpool.script.replay.recorded_values import RecordedValues
 from swimpool.stealing.ids import DIGEST_BYTES, digest

@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from swimpool import notices
 from swimpool.capture import start
 from swimpool.capture.capturer import SharedLaunch
+from swimpool.capture.code import Code
 from swimpool.capture.header import SOURCES_VARIABLE, LaunchFacts
 from swimpool.capture.pickling import libraries
 from swimpool.capture.pickling.files import note_shared_pool
 from swimpool.capture.pickling.values import load_value
 from swimpool.capture.sources import data_files, imports, project, syntax
-from swimpool.capture.sources.code import Code
 from swimpool.capture.sources.data_files import DataFile
 from swimpool.capture.sources.dependencies import Dependency, Kind, LaunchFiles
 from swimpool.capture.sources.pins import Pins

@@ -9,7 +9,7 @@ from pathlib import PurePath
 from types import CodeType, FrameType
 from typing import NamedTuple
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.pickling.steps import ATOMS, is_numpy_number
 
 MAX_CODE_OBJECTS = 256

@@ -6,9 +6,9 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from swimpool.capture.code import Code
 from swimpool.capture.limits import check_size
 from swimpool.capture.random_states import global_generators, set_state, state_of
-from swimpool.capture.sources.code import Code
 from swimpool.script.replay.once import Once
 from swimpool.script.replay.recorded_values import RecordedValues
 from swimpool.stealing.ledger.entries import Recorded

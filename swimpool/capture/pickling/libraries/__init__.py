@@ -9,14 +9,11 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.steps import Reduction, Step
-
-if TYPE_CHECKING:
-    from swimpool.capture.pickling.reducer import Reducer
 
 MAX_TYPES = 1024  # whose rules are remembered
 DEFINITIONS = "<definitions>"  # the rule for functions and classes that a library makes as it runs
@@ -45,6 +42,19 @@ _TABLES = {
 }
 
 
+class Pickler(Protocol):
+    """What a rule may use of the `reducer.Reducer` that applies it."""
+
+    for_script: bool
+    by_name: bool
+    catalog: Catalog
+    needs: dict[str, Any]
+
+    def definition(self, obj: Any) -> Reduction: ...
+    def token(self, obj: Any) -> bytes | None: ...
+    def when_complete(self, step: Step) -> tuple[Step, ...]: ...
+
+
 def as_usual(*_: object) -> Any:
     return NotImplemented
 
@@ -52,11 +62,11 @@ def as_usual(*_: object) -> Any:
 class Rule(NamedTuple):
     """`reduce` and `key` return a reduction, or NotImplemented to leave the value as it is."""
 
-    reduce: "Callable[[Any, Reducer], Any]" = as_usual
+    reduce: Callable[[Any, Pickler], Any] = as_usual
     # What the fingerprint covers, if that is not what travels.
     key: Callable[[Any], Any] = as_usual
     # For a value that has a name, as the script's functions do: the reduction behind the name.
-    define: "Callable[[Any, str | None, Reducer], Reduction] | None" = None
+    define: Callable[[Any, str | None, Pickler], Reduction] | None = None
     is_value: bool = False  # nothing depends on whether two equal ones are the same object
     # The first release's key, where that was right but less steady. Its runs go on using it.
     first_key: Callable[[Any], Any] | None = None

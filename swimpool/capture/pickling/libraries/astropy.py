@@ -3,15 +3,15 @@
 import sys
 from typing import Any
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.pickling.libraries import (
+    Pickler,
     Rule,
     as_usual,
     imported,
     variable_holding,
     with_state,
 )
-from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import Reduction
 from swimpool.capture.stored import libraries as rebuild
 
@@ -27,7 +27,7 @@ def _key(value: Any) -> Reduction:
     return with_state(value, lambda state: {k: state[k] for k in sorted(state) if not is_cache(k)})
 
 
-def _base_unit(unit: Any, reducer: Reducer) -> Any:
+def _base_unit(unit: Any, pickler: Pickler) -> Any:
     """Units made by `def_unit("sheep")` are compatible only if they are the same object."""
     if unit.name in sys.modules["astropy.units"].get_current_unit_registry().registry:
         return NotImplemented

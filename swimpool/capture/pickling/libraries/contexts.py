@@ -3,8 +3,7 @@
 import sys
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Rule, as_usual
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule, as_usual
 from swimpool.capture.pickling.steps import Reduction
 from swimpool.capture.stored import libraries as rebuild
 
@@ -15,9 +14,9 @@ _GMPY2_OPTIONS = (
 )
 
 
-def _decimal(context: Any, reducer: Reducer) -> Any:
+def _decimal(context: Any, pickler: Pickler) -> Any:
     current = sys.modules["decimal"].getcontext
-    return (current, ()) if context is current() and not reducer.for_script else NotImplemented
+    return (current, ()) if context is current() and not pickler.for_script else NotImplemented
 
 
 def _decimal_key(context: Any) -> Any:
@@ -27,9 +26,9 @@ def _decimal_key(context: Any) -> Any:
     return type(context), *clean.__reduce__()[1:]
 
 
-def _gmpy2(context: Any, reducer: Reducer) -> Reduction:
+def _gmpy2(context: Any, pickler: Pickler) -> Reduction:
     current = sys.modules["gmpy2"].get_context
-    if context is current() and not reducer.for_script:
+    if context is current() and not pickler.for_script:
         return current, ()
     return rebuild.gmpy2_context, ({key: getattr(context, key) for key in _GMPY2_OPTIONS},)
 

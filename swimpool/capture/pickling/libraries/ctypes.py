@@ -15,10 +15,9 @@ import types
 from collections.abc import Iterator
 from typing import Any
 
+from swimpool.capture import naming
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import Rule, users_modules
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule, users_modules
 from swimpool.capture.pickling.steps import Reduction, Step
 from swimpool.capture.stored import libraries as rebuild
 
@@ -28,13 +27,13 @@ MAX_SEARCHED_ITEMS = 64  # of a module's dict, list or object, which may hold a 
 _callbacks: Lru[int | None, Any] = Lru(MAX_CALLBACKS)
 
 
-def _library(library: Any, reducer: Reducer) -> Reduction:
+def _library(library: Any, pickler: Pickler) -> Reduction:
     path = library._name and os.fspath(library._name)
     if path and os.sep in path:
         path = os.path.abspath(path)
     uses_errno = bool(library._FuncPtr._flags_ & ctypes._FUNCFLAG_USE_ERRNO)  # type: ignore[attr-defined]
     loaded = Step(type(library), path, ctypes.DEFAULT_MODE, None, uses_errno)
-    holders = [] if reducer.for_script else _holders(library, path or "")
+    holders = [] if pickler.for_script else _holders(library, path or "")
     # The modules come first, since they may load other libraries that this one needs.
     return operator.getitem, ((*holders, loaded), -1), _members(library)
 
@@ -97,7 +96,7 @@ def _settings(function: Any) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value != usual.get(key)}
 
 
-def _function(function: Any, _: Reducer) -> Reduction:
+def _function(function: Any, _: Pickler) -> Reduction:
     for each in _kept_by(function):
         if isinstance(each, ctypes.CDLL) and hasattr(function, "__name__"):
             made = Step(operator.getitem, each, function.__name__)
@@ -128,7 +127,7 @@ def _numba_callback(function: Any) -> Any:
     return _callbacks.get(address)
 
 
-def _ndpointer(cls: Any, _: Reducer) -> Any:
+def _ndpointer(cls: Any, _: Pickler) -> Any:
     if not cls.__base__.__name__.endswith("_ndptr") or naming.is_top_level(cls):
         return NotImplemented
     ndpointer = sys.modules["numpy.ctypeslib"].ndpointer

@@ -4,8 +4,7 @@ import pickle
 from typing import Any
 
 from swimpool.capture.pickling import files
-from swimpool.capture.pickling.libraries import Rule
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule
 from swimpool.capture.pickling.steps import Reduction, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
@@ -14,10 +13,10 @@ MAX_HASHED_BYTES = 256 << 20  # a larger file counts by its size and times
 _READ = "Read what is needed into an array, as in dataset[:]."
 
 
-def _file(file: Any, reducer: Reducer) -> Reduction:
+def _file(file: Any, pickler: Pickler) -> Reduction:
     if not file:
         raise pickle.PicklingError(f"this HDF5 file has been closed. {_READ}")
-    if reducer.for_script or file.driver != "sec2":
+    if pickler.for_script or file.driver != "sec2":
         raise pickle.PicklingError(f"the HDF5 file {file.filename} cannot be sent. {_READ}")
     if file.mode != "r":
         raise pickle.PicklingError(
@@ -34,7 +33,7 @@ def _file(file: Any, reducer: Reducer) -> Reduction:
     return rebuild.hdf5_file, (path, Unkeyed(stamp), content)
 
 
-def _member(member: Any, _: Reducer) -> Reduction:
+def _member(member: Any, _: Pickler) -> Reduction:
     if not member.id.valid or member.name is None:
         raise pickle.PicklingError(f"this HDF5 object is closed, or has no name. {_READ}")
     return rebuild.hdf5_member, (member.file, member.name)

@@ -9,10 +9,8 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import Rule, imported
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling.libraries import Pickler, Rule, imported
 from swimpool.capture.pickling.steps import Plan, Reduction, Step, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
@@ -21,10 +19,10 @@ def _is_importable(function: Any) -> bool:
     return hasattr(function, "__qualname__") and naming.is_importable(function)
 
 
-def _jit(function: Any, reducer: Reducer) -> Reduction:
+def _jit(function: Any, pickler: Pickler) -> Reduction:
     if _is_importable(function):
         return imported(function.__module__, function.__qualname__)
-    token = Unkeyed(reducer.token(function))
+    token = Unkeyed(pickler.token(function))
     state = (token, function.__getstate__(), dict(vars(function)))
     return rebuild.jax_function, (token, type(function)), state, None, None, rebuild.jax_fill
 
@@ -44,7 +42,7 @@ def _first_jit_key(function: Any) -> Any:
     return function.__reduce_ex__(4)
 
 
-def _custom_vjp(function: Any, _: Reducer) -> Reduction:
+def _custom_vjp(function: Any, _: Pickler) -> Reduction:
     if _is_importable(function):
         return imported(function.__module__, function.__qualname__)
     return object.__new__, (type(function),), vars(function)

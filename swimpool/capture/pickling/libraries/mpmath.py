@@ -6,8 +6,7 @@ The global contexts go by reference. Their precision is a setting, and does not 
 import sys
 from typing import Any
 
-from swimpool.capture.pickling.libraries import DEFINITIONS, Rule, imported
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import DEFINITIONS, Pickler, Rule, imported
 from swimpool.capture.stored import libraries as rebuild
 
 mpmath = sys.modules["mpmath"]
@@ -16,7 +15,7 @@ _GLOBAL = ("mp", "iv", "fp")
 _OPTIONS = ("prec", "dps", "rounding", "pretty", "trap_complex")
 
 
-def _context(context: Any, _: Reducer) -> Any:
+def _context(context: Any, _: Pickler) -> Any:
     for name in _GLOBAL:
         if getattr(mpmath, name) is context:
             return imported("mpmath", name)
@@ -24,7 +23,7 @@ def _context(context: Any, _: Reducer) -> Any:
     return rebuild.mpmath_context, (type(context), options)
 
 
-def _member(member: Any, _: Reducer) -> Any:
+def _member(member: Any, _: Pickler) -> Any:
     """Something that a context or its class holds, such as `mp.matrix`, `mp.sqrt` or `mp.pi`."""
     own = getattr(member, "context", None) or getattr(member, "ctx", None)
     for context in [own] if own else [getattr(mpmath, name) for name in _GLOBAL]:

@@ -10,49 +10,46 @@ from collections.abc import Iterator
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.bytecode import facts
-from swimpool.capture.pickling.functions import cell_contents
-from swimpool.capture.pickling.libraries import Rule, imported
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling.bytecode import cell_contents, facts
+from swimpool.capture.pickling.libraries import Pickler, Rule, imported
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Reduction, Step, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
 
-def _function(function: Any, reducer: Reducer) -> Any:
+def _function(function: Any, pickler: Pickler) -> Any:
     if type(function).__module__.startswith("numba.cuda"):
         return NotImplemented
     if naming.is_importable(function):
         return imported(function.__module__, function.__qualname__)
-    return reducer.definition(function)
+    return pickler.definition(function)
 
 
 def _compiled(
-    function: Any, name: str | None, reducer: Reducer, code: Any, signatures: Any, **options: Any
+    function: Any, name: str | None, pickler: Pickler, code: Any, signatures: Any, **options: Any
 ) -> Reduction:
     """In stages, since its code may call it, and since compiling needs all of its globals."""
-    token = Unkeyed(reducer.token(function))
+    token = Unkeyed(pickler.token(function))
     stages = (
         *_overloads([code]),
         Step(rebuild.numba_initialize, function, code, options),
-        *reducer.when_complete(Step(rebuild.numba_compile, function, token, signatures)),
+        *pickler.when_complete(Step(rebuild.numba_compile, function, token, signatures)),
     )
     arguments = (SCOPE, name, token, type(function))
     return rebuild.numba_function, arguments, stages, None, None, stored.same
 
 
-def _jit(function: Any, name: str | None, reducer: Reducer) -> Reduction:
-    _warn_of_changed_globals(function, reducer)
+def _jit(function: Any, name: str | None, pickler: Pickler) -> Reduction:
+    _warn_of_changed_globals(function, pickler)
     signatures = [] if function._can_compile else function.nopython_signatures
     options = {"locals": function.locals, "targetoptions": _sorted(function.targetoptions)}
-    return _compiled(function, name, reducer, function.py_func, _listed(signatures), **options)
+    return _compiled(function, name, pickler, function.py_func, _listed(signatures), **options)
 
 
-def _warn_of_changed_globals(dispatcher: Any, reducer: Reducer) -> None:
+def _warn_of_changed_globals(dispatcher: Any, pickler: Pickler) -> None:
     """numba builds a global's value into the code that it compiles. A worker compiles anew."""
     code, name = dispatcher.py_func, dispatcher.py_func.__qualname__
-    for key, then in () if reducer.for_script else _compiled_globals(dispatcher):
+    for key, then in () if pickler.for_script else _compiled_globals(dispatcher):
         now = code.__globals__.get(key, then)
         if key in facts(code.__code__).globals and not _are_alike(then, now):
             notices.warn(
@@ -77,20 +74,20 @@ def _are_alike(then: Any, now: Any) -> bool:
     return bool(as_array(then).tobytes() == as_array(now).tobytes())
 
 
-def _vectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+def _vectorize(function: Any, name: str | None, pickler: Pickler) -> Reduction:
     inner = function._dispatcher
-    _warn_of_changed_globals(inner, reducer)
+    _warn_of_changed_globals(inner, pickler)
     signatures = [each.signature for each in inner.overloads.values()] if function._frozen else []
     identity = function.identity
     if identity is None and function.reorderable:
         identity = "reorderable"
     options = {"identity": identity, "targetoptions": _sorted(inner.targetoptions)}
-    return _compiled(function, name, reducer, inner.py_func, _listed(signatures), **options)
+    return _compiled(function, name, pickler, inner.py_func, _listed(signatures), **options)
 
 
-def _guvectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction:
+def _guvectorize(function: Any, name: str | None, pickler: Pickler) -> Reduction:
     builder = function.gufunc_builder
-    _warn_of_changed_globals(builder.nb_func, reducer)
+    _warn_of_changed_globals(builder.nb_func, pickler)
     options = {
         "signature": builder.signature,
         "identity": function._identity,
@@ -99,7 +96,7 @@ def _guvectorize(function: Any, name: str | None, reducer: Reducer) -> Reduction
         "writable_args": builder.writable_args,
     }
     signatures = _listed(builder._sigs if function._frozen else ())
-    return _compiled(function, name, reducer, builder.py_func, signatures, **options)
+    return _compiled(function, name, pickler, builder.py_func, signatures, **options)
 
 
 def _first_ufunc_key(function: Any) -> Any:
@@ -112,12 +109,12 @@ def _first_ufunc_key(function: Any) -> Any:
     return make, (packed,)
 
 
-def _cfunc(function: Any, reducer: Reducer) -> Reduction:
+def _cfunc(function: Any, pickler: Pickler) -> Reduction:
     code, compiler = function._pyfunc, function._compiler
     if _is_importable_as(code, function):
         return imported(code.__module__, code.__qualname__)
     options = _sorted(compiler.targetoptions) | {"locals": compiler.locals}
-    token = Unkeyed(reducer.token(function))
+    token = Unkeyed(pickler.token(function))
     return rebuild.numba_cfunc, (
         token,
         code,
@@ -127,21 +124,21 @@ def _cfunc(function: Any, reducer: Reducer) -> Reduction:
     )
 
 
-def _jitclass(cls: Any, reducer: Reducer) -> Reduction:
+def _jitclass(cls: Any, pickler: Pickler) -> Reduction:
     plain = cls.__base__
     if _is_importable_as(plain, cls):
         return imported(plain.__module__, plain.__qualname__)
-    return reducer.definition(cls)
+    return pickler.definition(cls)
 
 
-def _define_jitclass(cls: Any, name: str | None, reducer: Reducer) -> Reduction:
+def _define_jitclass(cls: Any, name: str | None, pickler: Pickler) -> Reduction:
     methods = [each.py_func for each in cls.class_type.jit_methods.values()]
     fields = tuple(cls.class_type.struct.items())
-    token = Unkeyed(reducer.token(cls))
+    token = Unkeyed(pickler.token(cls))
     return rebuild.numba_class, (SCOPE, name, token, cls.__base__, fields, *_overloads(methods))
 
 
-def _instance(instance: Any, _: Reducer) -> Reduction:
+def _instance(instance: Any, _: Pickler) -> Reduction:
     kind = instance._numba_type_
     fields = {field: getattr(instance, field) for field in kind.struct}
     return rebuild.numba_instance, (_class_of(kind),), fields, None, None, stored.set_attributes
@@ -152,7 +149,7 @@ def _class_of(instance_type: Any) -> Any:
     return next(cls for cls, kind in known.items() if kind is instance_type)
 
 
-def _list(items: Any, _: Reducer) -> Any:
+def _list(items: Any, _: Pickler) -> Any:
     if not hasattr(items, "_typed"):  # the type of that name, for Python's own lists
         return NotImplemented
     if not items._typed:
@@ -160,7 +157,7 @@ def _list(items: Any, _: Reducer) -> Any:
     return type(items).empty_list, (items._dtype,), None, iter(items)
 
 
-def _dict(items: Any, _: Reducer) -> Reduction:
+def _dict(items: Any, _: Pickler) -> Reduction:
     if not items._typed:
         return type(items), ()
     kinds = items._dict_type.key_type, items._dict_type.value_type
@@ -174,7 +171,7 @@ def _type_key(kind: Any) -> Any:
     return type(kind), (kind.name,)
 
 
-def _deferred_type(kind: Any, _: Reducer) -> Reduction:
+def _deferred_type(kind: Any, _: Pickler) -> Reduction:
     """It lets a jitclass refer to itself."""
     return type(kind), (), kind._define, None, None, type(kind).define
 

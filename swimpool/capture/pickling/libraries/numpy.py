@@ -13,9 +13,9 @@ import sys
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture.pickling import files, naming
-from swimpool.capture.pickling.libraries import Hashed, Rule
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture import naming
+from swimpool.capture.pickling import files
+from swimpool.capture.pickling.libraries import Hashed, Pickler, Rule
 from swimpool.capture.pickling.steps import Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 from swimpool.p2p.wire import MAX_VALUE_BYTES
@@ -26,8 +26,8 @@ MIN_FILE_BYTES = 1 << 20  # a smaller read-only view is quicker to copy than to 
 MAX_HASHED_BYTES = MAX_VALUE_BYTES  # a larger one counts by its file's size and times
 
 
-def _array(array: Any, reducer: Reducer) -> Any:
-    return NotImplemented if reducer.for_script else _as_file(array)
+def _array(array: Any, pickler: Pickler) -> Any:
+    return NotImplemented if pickler.for_script else _as_file(array)
 
 
 def _as_file(array: Any) -> Any:
@@ -106,7 +106,7 @@ def _array_key(array: Any) -> Any:
     return reduction
 
 
-def _ufunc(ufunc: Any, _: Reducer) -> Any:
+def _ufunc(ufunc: Any, _: Pickler) -> Any:
     """It is pickled as a name, which a worker must find in a module."""
     name = ufunc.__name__
     if vars(sys.modules["__main__"]).get(name) is not ufunc or hasattr(ufunc, "__module__"):

@@ -9,10 +9,8 @@ import os
 import sys
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.libraries import DEFINITIONS, Rule, variable_holding
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture import naming, stored
+from swimpool.capture.pickling.libraries import DEFINITIONS, Pickler, Rule, variable_holding
 from swimpool.capture.pickling.steps import SCOPE, Reduction, Step, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
@@ -26,16 +24,16 @@ _OPTIONS = (
 _CLASSES = ("Quantity", "Unit", "Measurement")
 
 
-def _registry(registry: Any, reducer: Reducer) -> Reduction:
+def _registry(registry: Any, pickler: Pickler) -> Reduction:
     if _is_default(registry):
         return stored.attribute, ("pint", "_DEFAULT_REGISTRY")
-    if reducer.for_script:
+    if pickler.for_script:
         return rebuild.pint_named, (SCOPE, _known_name(registry))
     name = variable_holding(registry) or naming.numbered(registry.Quantity)
-    reducer.needs[name] = reducer.catalog.things[name] = registry
-    if reducer.by_name:
+    pickler.needs[name] = pickler.catalog.things[name] = registry
+    if pickler.by_name:
         return rebuild.pint_registry_of, (Step(stored.named, SCOPE, name),)
-    return _define(registry, name, reducer)
+    return _define(registry, name, pickler)
 
 
 def _known_name(registry: Any) -> str | None:
@@ -44,7 +42,7 @@ def _known_name(registry: Any) -> str | None:
     return variable_holding(registry)
 
 
-def _define(registry: Any, name: str | None, reducer: Reducer) -> Reduction:
+def _define(registry: Any, name: str | None, pickler: Pickler) -> Reduction:
     module = (name or "").partition(":")[0]
     is_local = not (naming.is_script(module) or naming.is_library(module))
     source = registry._filename
@@ -62,7 +60,7 @@ def _define(registry: Any, name: str | None, reducer: Reducer) -> Reduction:
         ],
     }
     home = sys.modules[module] if is_local else None
-    token = Unkeyed(reducer.token(registry))
+    token = Unkeyed(pickler.token(registry))
     arguments = (SCOPE, name, token, home, type(registry), source, registry.non_int_type)
     return rebuild.pint_registry, arguments, state, None, None, rebuild.pint_fill
 
@@ -111,27 +109,27 @@ def _is_default(registry: Any) -> bool:
     return registry is pint._DEFAULT_REGISTRY
 
 
-def _quantity(quantity: Any, _: Reducer) -> Any:
+def _quantity(quantity: Any, _: Pickler) -> Any:
     if _is_default(quantity._REGISTRY) or hasattr(type(quantity), "rel"):  # or a Measurement
         return NotImplemented
     units = tuple(quantity._units.items())
     return rebuild.pint_quantity, (quantity._REGISTRY, quantity.magnitude, units)
 
 
-def _unit(unit: Any, _: Reducer) -> Any:
+def _unit(unit: Any, _: Pickler) -> Any:
     if _is_default(unit._REGISTRY):
         return NotImplemented
     return rebuild.pint_unit, (unit._REGISTRY, tuple(unit._units.items()))
 
 
-def _class(cls: Any, _: Reducer) -> Any:
+def _class(cls: Any, _: Pickler) -> Any:
     registry = vars(cls).get("_REGISTRY")
     if registry is None or cls.__name__ not in _CLASSES:
         return NotImplemented
     return getattr, (registry, cls.__name__)
 
 
-def _context(context: Any, *_: Reducer) -> Reduction:
+def _context(context: Any, *_: Pickler) -> Reduction:
     arguments = (context.name, context.aliases, context.defaults)
     state = ([(*edge, function) for edge, function in context.funcs.items()], context.redefinitions)
     return type(context), arguments, state, None, None, rebuild.pint_fill_context

@@ -3,8 +3,7 @@
 import sys
 from typing import Any
 
-from swimpool.capture import stored
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming, stored
 from swimpool.capture.pickling.libraries import Rule, users_modules
 from swimpool.capture.pickling.steps import Reduction
 

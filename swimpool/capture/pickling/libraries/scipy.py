@@ -2,20 +2,19 @@
 
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Rule, as_usual, with_state, without
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule, as_usual, with_state, without
 from swimpool.capture.pickling.steps import Reduction
 
 _TRIANGULATION_CACHES = ("_transform", "_vertex_to_simplex", "_vertex_neighbor_vertices")
 
 
-def _callable(callback: Any, _: Reducer) -> Any:
+def _callable(callback: Any, _: Pickler) -> Any:
     if not hasattr(callback.function, "argtypes"):  # it is not from ctypes
         return NotImplemented
     return type(callback), (callback.function, callback.user_data, callback.signature)
 
 
-def _distribution(distribution: Any, _: Reducer) -> Reduction:
+def _distribution(distribution: Any, _: Pickler) -> Reduction:
     """Its own pickle calls `Normal.__new__` with no parameters, which gives a standard normal."""
     state = dict(vars(distribution))
     for key, value in state.items():

@@ -6,19 +6,18 @@ earlier seed got holds the dummies of the script that reads it.
 
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Rule
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule
 from swimpool.capture.pickling.steps import Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
 
-def _dummy(dummy: Any, reducer: Reducer) -> Any:
+def _dummy(dummy: Any, pickler: Pickler) -> Any:
     kind, index = type(dummy), dummy.dummy_index
-    start = rebuild.sympy_start_of(index) if reducer.for_script else kind._base_dummy_index
-    if start is None or not (reducer.for_script or 0 <= index - start < kind._count):
+    start = rebuild.sympy_start_of(index) if pickler.for_script else kind._base_dummy_index
+    if start is None or not (pickler.for_script or 0 <= index - start < kind._count):
         return NotImplemented
     assumptions = dict(sorted(dummy._assumptions_orig.items()))
-    origin = None if reducer.for_script else Unkeyed(start)
+    origin = None if pickler.for_script else Unkeyed(start)
     return rebuild.sympy_dummy, (kind, dummy.name, assumptions, origin, index - start)
 
 

@@ -9,8 +9,7 @@ import weakref
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture.pickling.libraries import Rule, imported
-from swimpool.capture.pickling.reducer import Reducer
+from swimpool.capture.pickling.libraries import Pickler, Rule, imported
 from swimpool.capture.pickling.steps import PROTOCOL, Reduction, Step, Unkeyed
 from swimpool.capture.stored import libraries as rebuild
 
@@ -37,14 +36,14 @@ class _Span:
         self.__array_interface__ = {"data": (address, True), "shape": (size,), "typestr": "|u1"}
 
 
-def _tensor(tensor: Any, reducer: Reducer) -> Any:
+def _tensor(tensor: Any, pickler: Pickler) -> Any:
     kind = type(tensor)
     if kind.__reduce_ex__ not in (torch.Tensor.__reduce_ex__, torch.nn.Parameter.__reduce_ex__):
         return NotImplemented
     if kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:  # it wraps other tensors
         return NotImplemented
     is_weight = isinstance(tensor, torch.nn.Parameter)
-    if is_weight and not reducer.for_script and _is_shared(tensor):
+    if is_weight and not pickler.for_script and _is_shared(tensor):
         notices.warn(
             "a model is in shared memory, but workers get copies of it, so the script will not see "
             "how calls change its parameters. Have the calls return their changes.",
@@ -99,13 +98,13 @@ def _storage_key(storage: Any) -> Reduction:
     )
 
 
-def _generator(generator: Any, _: Reducer) -> Any:
+def _generator(generator: Any, _: Pickler) -> Any:
     if generator is torch.default_generator:
         return imported("torch", "default_generator")
     return NotImplemented
 
 
-def _optimizer(optimizer: Any, _: Reducer) -> Any:
+def _optimizer(optimizer: Any, _: Pickler) -> Any:
     """Its own pickle drops the attributes of subclasses, such as LBFGS."""
     if type(optimizer).__getstate__ is not torch.optim.Optimizer.__getstate__:
         return NotImplemented

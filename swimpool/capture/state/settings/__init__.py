@@ -12,15 +12,7 @@ from collections.abc import Callable, Iterable, Set
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture.state.settings import (
-    astropy,
-    filters,
-    libraries,
-    logs,
-    pytorch,
-    standard,
-    unlisted,
-)
+from swimpool.capture.state.settings import filters, listed, logs, unlisted
 from swimpool.capture.state.settings.rows import Row, pack, same, unpack
 from swimpool.capture.state.settings.unlisted import warn_of_unlisted
 
@@ -41,8 +33,7 @@ Values = dict[str, Any]  # by the setting's name; plain data, which loads withou
 LOGGING = logs.ROW.name
 WARNINGS = filters.ROW.name  # apply it after the function's imports, which "error" could break
 
-_ROWS = *standard.ROWS, filters.ROW, logs.ROW, *libraries.ROWS, pytorch.ROW, *astropy.ROWS
-TABLE = {row.name: row for row in (*_ROWS, unlisted.ROW)}
+TABLE = {row.name: row for row in (*listed.ROWS, unlisted.ROW)}
 
 _ALWAYS_USED = frozenset({"sys", "builtins", "numpy"})
 # A package may use the settings of any other, unless it is listed here with those that it uses.

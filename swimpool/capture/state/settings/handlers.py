@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from swimpool import notices
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.state.settings.rows import pack, unpack
 
 _STREAMS = ("stdout", "stderr")

@@ -8,7 +8,7 @@ import logging
 import sys
 from typing import Any
 
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
 from swimpool.capture.state.settings import handlers
 
 _STANDARD_LEVELS = frozenset(range(0, 60, 10))

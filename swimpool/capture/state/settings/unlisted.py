@@ -19,7 +19,8 @@ from typing import TYPE_CHECKING, Any
 from cachetools import FIFOCache
 
 from swimpool import notices
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming
+from swimpool.capture.state.settings import listed
 from swimpool.capture.state.settings.rows import Options, Row, is_plain, no_defaults, unpack
 
 if TYPE_CHECKING:
@@ -118,13 +119,13 @@ def _progress() -> _Progress | None:
     source = "".join(linecache.getlines(path, vars(main))) if any(_script_frames()) else ""
     if not re.search(_MAY_HAVE_SETTINGS, source):
         return None
-    from swimpool.capture.state.settings import TABLE, statements
+    from swimpool.capture.state.settings import statements
 
     try:
         script = statements.Script(source)
     except (SyntaxError, ValueError, RecursionError):  # the file was edited since it was started
         return None
-    covered = [pattern for row in TABLE.values() for pattern in row.covers.split()]
+    covered = [pattern for row in listed.ROWS for pattern in row.covers.split()]
     found = {each for each in script.statements if _is_unlisted(each, covered)}
     return _Progress(path, script, found) if found else None
 

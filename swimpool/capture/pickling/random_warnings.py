@@ -12,10 +12,10 @@ from collections.abc import Collection
 from typing import Any
 
 from swimpool import notices
+from swimpool.capture import naming
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.cutting import Cutter
-from swimpool.capture.pickling.functions import cell_contents
+from swimpool.capture.pickling.bytecode import cell_contents
+from swimpool.capture.pickling.large_values import Cutter
 from swimpool.capture.pickling.steps import Global
 from swimpool.capture.random_states import global_generators
 from swimpool.stealing.ids import digest

@@ -14,14 +14,12 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from swimpool.capture import stored
+from swimpool.capture import naming, stored
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling import naming
-from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.files import stands_for_file
-from swimpool.capture.pickling.functions import cell_contents
 from swimpool.capture.pickling.identity import is_value
 from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle, Part

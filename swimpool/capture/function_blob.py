@@ -5,9 +5,9 @@ import pickle
 import sys
 from typing import Any, NamedTuple
 
+from swimpool.capture import naming
 from swimpool.capture.bundle import Bundle, Cache
 from swimpool.capture.header import Header, LaunchFacts
-from swimpool.capture.pickling import naming
 from swimpool.capture.pickling.steps import PROTOCOL
 from swimpool.capture.sources import syntax
 from swimpool.capture.state.captured import CapturedState

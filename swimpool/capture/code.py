@@ -7,8 +7,7 @@ import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from swimpool.capture import start
-from swimpool.capture.pickling import naming
+from swimpool.capture import naming, start
 from swimpool.capture.pickling.bytecode import ANY_MODULE
 from swimpool.capture.sources import imports, syntax
 from swimpool.capture.sources.imports import Source
