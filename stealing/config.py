@@ -3,22 +3,31 @@
 import enum
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from swimpool.stealing.claims import Launch
 from swimpool.stealing.resources import UNLIMITED, Capacity
+from swimpool.stealing.settings import NetworkTiming, PrivateTiming, Timing
 
 DEFAULT_REPLICAS = 3
 
 
 class Storage(enum.Enum):
-    """What makes a result safe."""
+    """The kind of run, by what makes a result safe. It decides the election, log and timing."""
 
     NONE = "a private run, which dies with its script"
     DIRECTORY = "it is synced to the run directory"
     REPLICAS = "the seed and all its heirs hold it"
 
 
-@dataclass(frozen=True, slots=True)
+_TIMINGS = {
+    Storage.NONE: PrivateTiming(),
+    Storage.DIRECTORY: Timing(),
+    Storage.REPLICAS: NetworkTiming(),
+}
+
+
+@dataclass(frozen=True)
 class Config:
     storage: Storage
     launch: Launch  # as this peer would start it
@@ -38,6 +47,11 @@ class Config:
             max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s
         )
 
-    @property
+    @cached_property
+    def timing(self) -> Timing:
+        return _TIMINGS[self.storage]
+
+    @cached_property
     def shared(self) -> bool:
+        """Whether other peers may come."""
         return self.storage is not Storage.NONE

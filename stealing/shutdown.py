@@ -1,63 +1,119 @@
-"""Leaving a run that goes on: hand over what is finished, give up any term, say goodbye."""
+"""Leaves a run that goes on without this peer.
+
+    staying -> handing over   it is evicted, has no work or no time for it, or can start no worker
+    handing over -> gone      all its results are safe, or the time for that is up
+
+Going means: spill what is not safe, give up the term, say goodbye to the members, and `Exit`.
+"""
 
 import math
+from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import ExitReason
-from swimpool.stealing.election.roles import Roles
+from swimpool.stealing.config import Config
+from swimpool.stealing.election.election import Election
+from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.reporter import Reporter
-from swimpool.stealing.ledger.entries import Cleared, SeedLeft
+from swimpool.stealing.follower.leader_view import LeaderView
+from swimpool.stealing.ledger.entries import Cleared
 from swimpool.stealing.protocol.effects import Exit
+from swimpool.stealing.protocol.events import Evicted
 from swimpool.stealing.protocol.outbox import Outbox
-
-HAND_OVER_S = 0.4  # the shortest warning that a scheduler gives is 2 s
+from swimpool.stealing.settings import EXECUTION
 
 
 class Shutdown:
+    Input: TypeAlias = Evicted
+
     def __init__(
         self,
         out: Outbox,
+        config: Config,
         membership: Membership,
+        view: LeaderView,
+        executor: Executor,
         reporter: Reporter,
-        succession: Roles,
-        warned: bool,
-        parting: ExitReason,
-        now: float,
+        election: Election,
     ) -> None:
         self._out = out
+        self._config = config
         self._membership = membership
+        self._view = view
+        self._executor = executor
         self._reporter = reporter
-        self._succession = succession
-        self._parting = parting
-        self._leave_by = now + HAND_OVER_S
+        self._election = election
+        self._leave_by = math.inf
         self._gone = False
-        if warned:
-            reporter.add(Cleared(out.me.id), now)
-        reporter.await_safety(now)
-        # What the script asks for while it is being torn down must reach nobody.
-        succession.desk.inbox.clear()
-        if succession.seed:
-            succession.seed.journal.record(SeedLeft(warned))
+        self.exit: Exit | None = None  # from when it begins to hand over
+        self.deadline = math.inf
 
-    def poll(self, now: float) -> float:
-        """Returns the next deadline."""
-        reporter, seed = self._reporter, self._succession.seed
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if not self.exit:
+            self._begin(Exit(ExitReason.EVICTED), event.warned, now)
+
+    def poll(self, now: float) -> None:
+        if self.exit:
+            self._hand_over(self.exit, now)
+        elif broken := self._executor.broken:
+            self._out.say(f"this peer cannot start a worker, and leaves. The last {broken}")
+            cause = f"this peer cannot start a worker. The last {broken}"
+            self._begin(Exit(ExitReason.EVICTED, cause=cause), True, now)
+        elif self._executor.idle_since == math.inf:
+            self.deadline = math.inf
+        else:
+            self._leave_if_idle(now)
+
+    def _leave_if_idle(self, now: float) -> None:
+        idle_at, out_of_time_at = self._idle_limits()
+        self.deadline = min(idle_at, out_of_time_at)
+        if now >= self.deadline:
+            self._out.say(
+                f"this peer has had nothing to do for {self._config.idle_timeout_s:g} s, and "
+                "leaves. SWIMPOOL_IDLE_TIMEOUT sets how long it waits."
+                if idle_at <= out_of_time_at
+                else "this peer has too little time left for the calls that are waiting, and "
+                "leaves them to others"
+            )
+            self._begin(Exit(ExitReason.DISMISSED), True, now)
+
+    def _idle_limits(self) -> tuple[float, float]:
+        """When an idle peer leaves for lack of calls, and when for lack of time to run them."""
+        me, leadership, seed = self._out.me.id, self._view.leadership, self._election.seed
+        leader_s = self._config.timing.leader_last_look_s
+        if leadership is None or me == leadership.seed.id:
+            return math.inf, seed.out_of_time_since + leader_s if seed else math.inf
+        # While there is no seed this peer may be needed, so the wait begins anew.
+        since = max(self._executor.idle_since, self._view.trouble_since or -math.inf)
+        out_of_time_at = max(since, self._executor.out_of_time_at)
+        if me in leadership.heirs[:1]:
+            return math.inf, out_of_time_at + leader_s
+        return since + self._config.idle_timeout_s, out_of_time_at + EXECUTION.last_look_s
+
+    def _begin(self, exit: Exit, warned: bool, now: float) -> None:
+        self.exit, self.deadline, self._leave_by = exit, now, now + EXECUTION.hand_over_s
+        if warned:
+            self._reporter.add(Cleared(self._out.me.id), now)
+        self._reporter.await_safety(now)
+        if seed := self._election.seed:
+            seed.begin_leaving(warned)
+
+    def _hand_over(self, exit: Exit, now: float) -> None:
+        reporter, seed = self._reporter, self._election.seed
         if self._gone:
-            return math.inf
+            return
         reporter.hurry()
         reporter.poll(now)
         settled = reporter.settled or not reporter.seed
-        deadline = self._leave_by
+        self.deadline = self._leave_by
         if seed:
-            seed.confirmed = False
             seed.poll(now)
-            settled = settled and seed.journal.safe == seed.journal.length
-            deadline = min(deadline, seed.deadline)
-        if not settled and now < self._leave_by:
-            return deadline
-        reporter.spill_all()
-        self._succession.resign(now)
-        self._out.relay(self._membership.leave(now))
-        self._out.emit(Exit(self._parting))
-        self._gone = True
-        return math.inf
+            settled = settled and seed.all_safe
+            self.deadline = min(self.deadline, seed.deadline)
+        if settled or now >= self._leave_by:
+            self._gone = True
+            reporter.spill_all()
+            self._election.resign(now)
+            self._out.relay(self._membership.leave(now))
+            self._out.emit(exit)

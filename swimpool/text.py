@@ -5,7 +5,7 @@ import time
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from swimpool.stealing.seed.overdue import OverdueCall
+    from swimpool.stealing.protocol.summary import OverdueCall
 
 # Control characters, what reorders a line, and surrogates, which cannot be encoded.
 _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")

@@ -17,6 +17,7 @@ from swimpool.sims.trace import ExitCause, Fate, PeerTrace, Transfer
 from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol import effects
+from swimpool.stealing.protocol.client import Overdue
 from swimpool.stealing.protocol.events import Contacts, Event, Evicted
 from swimpool.stealing.protocol.messages import Ack, Grant, Steal
 
@@ -183,9 +184,6 @@ class Element:
         env, now = self.env, self._clock.now
         run = env.trace
         emitted = peer.poll(now)
-        if (peer.succession.seed is not None) is not self.is_seed:
-            self.is_seed = not self.is_seed
-            run.on_role(self.trace, self.is_seed)
         if peer.deadline < self._timer_at:
             self._arm(peer.deadline)
         if not emitted:
@@ -239,7 +237,10 @@ class Element:
                 self.time.after(BROWSE_S * self.env.rng.random(), self._answer_browse)
             case effects.ReadTerm() | effects.ClaimTerm() | effects.ReleaseLease() | WantContacts():
                 self.lease_queue.add(effect)
-            case effects.Say():
+            case effects.Role(is_seed) if is_seed is not self.is_seed:
+                self.is_seed = is_seed
+                self.env.trace.on_role(self.trace, is_seed)
+            case effects.Role() | effects.Say() | Overdue():
                 pass
             case effects.Exit():
                 self._end_peer(ExitCause.EXITED)
@@ -273,7 +274,7 @@ class Element:
         assert self.peer
         trace, env = self.trace, self.env
         trace.exit_cause, trace.ended_at = trace.exit_cause or cause, self._clock.now
-        for held in self.peer.crew.in_hand():
+        for held in self.peer.executor.in_hand():
             trace.died_holding.update(env.program.calls(held.job.id, held.start, held.stop))
         for worker in self._workers.values():
             worker.abort(Fate.DIED)

@@ -90,5 +90,5 @@ class DurabilityChecks(Check):
 
     def _leadership(self, peer_id: PeerId) -> Leadership | None:
         peer = self.living.get(peer_id)
-        seed = peer.succession.seed if peer else None
-        return seed.office if seed else None
+        seed = peer.election.seed if peer else None
+        return seed.leadership if seed else None

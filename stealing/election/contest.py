@@ -1,63 +1,112 @@
-"""Roles with no run directory: peers claim in turn, and seeds that meet settle it."""
+"""The election of a run with no directory: peers claim in turn, and seeds that meet settle it.
+
+    following -> seed   the seed has been absent until this peer's turn, or none was heard of
+    seed -> following   it loses a contest
+
+There is no arbiter, so a partition gives each side a seed. When two meet, the one with the lower id
+compares the ledgers and sends its `Verdict`. The longer wins, and the loser hands in its results.
+
+Invariant: of two seeds that finish a contest, exactly one stays, with the higher term.
+"""
 
 import math
 
-from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
-from swimpool.stealing.follower.leader_view import LeaderView
-from swimpool.stealing.protocol.messages import Contest, Verdict
-from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.claims import ExitReason
+from swimpool.stealing.election.election import Election, Input
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.effects import Exit
+from swimpool.stealing.protocol.messages import Contest, Ended, Leadership, Verdict
+from swimpool.stealing.seed.log import ReplicatedLog
 from swimpool.stealing.seed.seed import Seed
-
-LISTEN_S = 2.0  # for a seed that is there already, and for others that start at the same time
-UNKNOWN_SEED_S = 5.0  # to reach a seed that we have only been told of
+from swimpool.stealing.settings import ELECTION
 
 
-class ContestElection:
-    def __init__(
-        self, out: Outbox, membership: Membership, allegiance: LeaderView, now: float
-    ) -> None:
-        self._out = out
-        self._membership = membership
-        self._allegiance = allegiance
-        self._listen_until = now + LISTEN_S
+class ContestElection(Election):
+    def _begin(self, now: float) -> None:
+        # There may be a seed already, or others that start at the same time.
+        self._listen_until = now + ELECTION.listen_s
 
-    def claim_at(self) -> float:
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if isinstance(event, Contest) and self.seed:
+            self._on_contest(self.seed, event, now)
+        elif isinstance(event, Verdict) and self.seed:
+            self._settle(self.seed, event.leadership, not event.sender_stays, now)
+        elif isinstance(event, Ended):
+            # With no directory to read, a peer that misses the end would run the script again.
+            live = self._membership.live
+            for member in self._rng.sample(live, min(ELECTION.end_relays, len(live))):
+                self._out.send(member, event)
+            self._out.emit(Exit(ExitReason.DISMISSED, event.end))
+        else:
+            super().handle(event, sender, now)
+
+    def poll(self, now: float) -> None:
+        super().poll(now)
+        self.deadline = math.inf if self.seed else self._claim_at()
+        if now >= self.deadline:
+            self._claim(now)
+
+    def _claim_at(self) -> float:
         """When this peer should take office, unless it hears of a seed first."""
-        allegiance = self._allegiance
-        if allegiance.office is None:
-            return self._listen_until + allegiance.turn_s()
-        if allegiance.absent_since is None:
+        view = self._view
+        if view.leadership is None:
+            return self._listen_until + view.turn_s()
+        if view.absent_since is None:
             return math.inf
-        unknown = self._membership.state(allegiance.office.seed.id) is None
-        wait_s = UNKNOWN_SEED_S if unknown and not allegiance.vacated else 0.0
-        return allegiance.absent_since + wait_s + allegiance.turn_s()
+        unknown = self._membership.state(view.leadership.seed.id) is None
+        wait_s = ELECTION.unknown_seed_s if unknown and not view.vacated else 0.0
+        return view.absent_since + wait_s + view.turn_s()
 
-    def challenge(self, seed: Seed, rival: Member) -> None:
-        self._out.send(rival, Contest(seed.office, seed.ledger.done_calls))
+    def _claim(self, now: float) -> None:
+        last, replica, ledger = self._view.leadership, self._follower.replica, Ledger()
+        ledger.replay(replica.entries)
+        term, launch = (last.term + 1, last.launch) if last else (1, self._config.launch)
+        leadership = Leadership(
+            term, self._out.me, launch, parent_log=replica.log, inherited=len(replica.entries)
+        )
+        log = ReplicatedLog(self._out, self._new_log_name(), ledger, replica.entries)
+        self._take_office(leadership, log, now)
 
-    def on_contest(self, seed: Seed, contest: Contest) -> bool:
-        """Returns whether this seed stays. The longer ledger wins, then the lower id.
-
-        Only the seed with the lower id compares, since both ledgers grow while messages fly.
-        """
-        rival = contest.office.seed
-        if rival.id < self._out.me.id:
-            self.challenge(seed, rival)
+    def _follows_another(self, leadership: Leadership, now: float) -> bool:
+        view, rival = self._view, leadership.seed
+        if self.seed:
+            self._follower.introduce(rival, now)
+            self._challenge(self.seed, rival)
+            return False
+        if view.offer(leadership, True, now):
             return True
-        stays = seed.ledger.done_calls >= contest.length
-        if stays:
-            _outrank(seed, contest.office.term)
-        self._out.send(rival, Verdict(seed.office, stays))
-        return stays
+        # The terms of groups that grew apart do not compare, so any live seed beats an absent one.
+        absent = view.leadership.seed if view.leadership and view.absent_since is not None else None
+        if absent and absent.id != rival.id and self._membership.is_live(rival.id):
+            view.switch(leadership, True, now)
+            return True
+        return False
 
-    def on_verdict(self, seed: Seed, verdict: Verdict) -> bool:
-        if not verdict.sender_stays:
-            _outrank(seed, verdict.office.term)
-        return not verdict.sender_stays
+    def _is_outdated(self, leadership: Leadership) -> bool:
+        return not self.seed and super()._is_outdated(leadership)  # a seed has challenged it
 
+    def _challenge(self, seed: Seed, rival: Member) -> None:
+        self._out.send(rival, Contest(seed.leadership, seed.ledger.done_calls))
 
-def _outrank(seed: Seed, term: int) -> None:
-    """Takes a term that the loser's followers will prefer."""
-    if seed.office.term <= term:
-        seed.raise_term(term + 1)
+    def _on_contest(self, seed: Seed, contest: Contest, now: float) -> None:
+        """Only one of the two compares, since both ledgers grow while messages fly."""
+        rival = contest.leadership
+        if rival.seed.id < self._out.me.id:
+            self._challenge(seed, rival.seed)
+        else:
+            stays = seed.ledger.done_calls >= contest.length
+            self._settle(seed, rival, stays, now)
+            self._out.send(rival.seed, Verdict(seed.leadership, stays))
+
+    def _settle(self, seed: Seed, rival: Leadership, stays: bool, now: float) -> None:
+        if not stays:
+            self._leave_office()
+            self._view.switch(rival, True, now)
+        elif seed.leadership.term <= rival.term:  # the loser's followers prefer the higher term
+            seed.followers.raise_term(rival.term + 1)
+
+    def _leave_office(self, *, quietly: bool = False) -> None:
+        if self.seed:
+            self._follower.replica.keep(self.seed.log.name, 0, self.seed.log.entries)
+        super()._leave_office(quietly=quietly)

@@ -1,165 +1,220 @@
-"""Roles with a run directory: terms are claimed by an atomic link, and kept by a lease."""
+"""The election of a run with a directory: a term is claimed by an atomic link, and kept by a lease.
 
-import enum
+    following -> claiming   the latest claim's lease is void (lease_watch.py), or there is no claim
+    claiming -> holding     the link succeeded. It reads the ledger, and then takes office
+    claiming -> following   another peer's link came first
+    holding -> following    a later term exists, or this peer's disk is stuck
+    holding -> claiming     the script has finished. Ending the run takes a term too
+
+A follower reads the directory only while it doubts the seed. One request is under way at a time.
+
+Invariant: each term has one winner, so a seed that was deposed can never end the run.
+"""
+
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from swimpool.p2p.swim.membership import Membership
-from swimpool.p2p.wire import Loss, StreamLost
-from swimpool.stealing.claims import MAX_CLOSED_LAUNCHES, Claim, End, Ending, ExitReason, Launch
-from swimpool.stealing.config import Config
-from swimpool.stealing.follower.leader_view import LeaderView
+from swimpool.p2p.wire import Loss, Member, StreamLost
+from swimpool.stealing.claims import MAX_CLOSED_LAUNCHES, Claim, Ending, ExitReason, Launch
+from swimpool.stealing.election.disk_watchdog import DiskWatchdog
+from swimpool.stealing.election.election import Election, Input
+from swimpool.stealing.election.lease_watch import LeaseWatch
 from swimpool.stealing.protocol.effects import ClaimTerm, Exit, ReadLedger, ReadTerm, ReleaseLease
-from swimpool.stealing.protocol.events import TermRead
-from swimpool.stealing.protocol.messages import Leadership
-from swimpool.stealing.protocol.outbox import Outbox
-
-RENEW_S = 0.4
-HUSH_S = 1.0  # a lease that is this stale is probably a dead seed's
-LEASE_S = 6.0  # and one that is this stale counts as such
-READ_S = 0.25
-READ_SLOWLY_S = 2.0  # while the seed is out of reach but renews
-COMPLAIN_AFTER_S = 5.0
-# A seed whose peers can run none of its calls lets its lease lapse now and then. Only peers that
-# cannot reach it read the lease, and one of those may be large enough.
-STUCK_S = 60.0
-LAPSE_S = 20.0
+from swimpool.stealing.protocol.events import LedgerRead, Synced, TermRead, Woken
+from swimpool.stealing.protocol.messages import Ended, Leadership
+from swimpool.stealing.seed.log import DirectoryLog
+from swimpool.stealing.settings import ELECTION
 
 
-class Reading(enum.Enum):
-    """What the peer must do about a reading, besides the effects."""
-
-    CARRY_ON = enum.auto()
-    STILL_SEED = enum.auto()
-    DEPOSED = enum.auto()
-    ENDED_HERE = enum.auto()
-    SEED_LIVES = enum.auto()  # give up the pending calls that were taken from the ledger
-
-
-@dataclass(slots=True)
-class _Watch:
-    """What has been seen of one term's lease."""
-
-    claim: Claim
-    renewals: int
-    changed_at: float
-    first_seen: float
-    renewing: bool = False
-    released_at: float | None = None
-    lost: StreamLost | None = None  # how the last attempt to reach the seed failed
-    pending_taken: bool = False
-    complained: bool = False
-
-
-class LeaseElection:
-    def __init__(
-        self, out: Outbox, config: Config, membership: Membership, allegiance: LeaderView
-    ) -> None:
-        self._out = out
-        self._config = config
-        self._membership = membership
-        self._allegiance = allegiance
-        self._busy = False
+class LeaseElection(Election):
+    def _begin(self, now: float) -> None:
+        self._disk = DiskWatchdog(self._out)
+        self._busy = False  # a reading or a claim is under way
         self._read_at = -math.inf
-        self._claimed: Claim | None = None
-        self._watch: _Watch | None = None
+        self._claimed: Claim | None = None  # and not yet answered
+        self._held: Claim | None = None
+        self._ledger_read: LedgerRead | None = None
         self._ending: Claim | None = None
-        self.held: Claim | None = None
-        self.fit_to_lead = True
-        self.stuck_since = math.inf
-        self.deadline = -math.inf
+        self._watch: LeaseWatch | None = None
+        self._fit_to_lead = True
+
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        view, watch = self._view, self._watch
+        if isinstance(event, TermRead | LedgerRead | Synced):
+            self._disk.on_answer(event, now)
+        match event:
+            case TermRead():
+                self._on_term_read(event, now)
+            case LedgerRead(term=0):
+                if not self.seed:
+                    self._executor.take_from_ledger(event.ledger)
+            case LedgerRead():  # the term begins at the next poll, unless the peer is evicted first
+                self._ledger_read = event
+            case Woken() if self.seed:  # another may have taken over
+                self.seed.set_confirmed(False)
+                self._read_at = -math.inf
+            case StreamLost() if watch and event.peer.id == watch.claim.seed.id:
+                watch.on_lost(event)
+                if event.loss is Loss.REFUSED and not watch.renewing:
+                    self._read_at = -math.inf
+            case Ended():
+                if view.adopted and view.leadership and view.leadership.launch.id == event.launch:
+                    self._out.emit(Exit(ExitReason.DISMISSED, event.end))
+            case _:
+                super().handle(event, sender, now)
+        if view.adopted and view.leadership:
+            self._follower.allow_spills(view.leadership.launch.id)
 
     def poll(self, now: float) -> None:
-        self.deadline = math.inf
-        if self._busy:
-            return
-        if self.held and self._ending:
-            self._claim(self._ending)
-            return
-        allegiance = self._allegiance
-        if self.held:
-            due = self._read_at + RENEW_S
-        elif allegiance.office is None:
-            due = now
-        elif allegiance.doubt_since is not None:
-            due = self._next_read(allegiance.doubt_since)
-        else:
-            return
-        if now < due:
-            self.deadline = due
-        else:
-            self._busy, self._read_at = True, now
-            lapsing = max(0.0, now - self.stuck_since) % (STUCK_S + LAPSE_S) > STUCK_S
-            self._out.emit(ReadTerm(renew=self.held is not None and not lapsing))
-
-    def check_soon(self) -> None:
-        self._read_at = -math.inf
-
-    def on_lost(self, lost: StreamLost) -> None:
-        if self._watch and lost.peer.id == self._watch.claim.seed.id:
-            self._watch.lost = lost
-            if lost.loss is Loss.REFUSED and not self._watch.renewing:
-                self.check_soon()
-
-    def end_run(self, end: End, launches: list[str]) -> None:
-        if self.held and not self._ending:
-            held = self.held
-            closed = _closing(held.closed, held.launch.id, *launches)
+        read, self._ledger_read, held = self._ledger_read, None, self._held
+        if read and held and held.term == read.term:
+            log = DirectoryLog(
+                self._out, self._new_log_name(), read.ledger, held.term, self._disk.ask
+            )
+            for entry in self._follower.replica.entries:  # what the last seed's disk had not taken
+                log.record(entry)
+            self._take_office(Leadership(held.term, self._out.me, held.launch), log, now)
+        if self.seed and (end := self.seed.end) and held and not self._ending:
+            closed = _closing(held.closed, held.launch.id, *self.seed.followers.launches())
             self._ending = Claim(held.term + 1, self._out.me, held.launch, closed, end)
+        self._fit_to_lead = now < self._disk.stuck_at
+        if not self._fit_to_lead:
+            if held:
+                self._out.say(
+                    "the run directory has not answered for minutes, so this peer gives up being "
+                    "the seed. The run goes on as soon as any peer can write there."
+                )
+            self.resign(now)
+        self.deadline = math.inf if self._busy else self._ask_directory(now)
+        if now < self._disk.stuck_at:
+            self.deadline = min(self.deadline, self._disk.stuck_at)
 
-    def resign(self) -> int:
-        """Returns the term that is given up, which may be one whose claim is unanswered, or 0."""
-        given_up = self.held or self._claimed
-        if self.held:
-            self._out.emit(ReleaseLease(self.held.term))
-        self.held = self._ending = None
-        return given_up.term if given_up else 0
+    def resign(self, now: float) -> None:
+        if given_up := self._held or self._claimed:
+            self._last_term = max(self._last_term, given_up.term)
+        self._release()
+        super().resign(now)
 
-    def on_read(self, read: TermRead, now: float) -> Reading:
-        self._busy = False
-        claim, claimed, self._claimed = read.claim, self._claimed, None
+    def _follows_another(self, leadership: Leadership, now: float) -> bool:
+        follows = super()._follows_another(leadership, now)
+        if follows and self._held:
+            self._release()
+            self._leave_office()
+        return follows
+
+    def _release(self) -> None:
+        if self._held:
+            self._out.emit(ReleaseLease(self._held.term))
+        self._held = self._ending = None
+
+    # Requests to the directory.
+
+    def _ask_directory(self, now: float) -> float:
+        """Claims the end, renews the lease or reads another's. Returns when to try again."""
+        if self._held and self._ending:
+            self._claim(self._ending, now)
+            return math.inf
+        if now < (due := self._read_due(now)):
+            return due
+        self._busy, self._read_at = True, now
+        self._disk.ask(ReadTerm(renew=self._held is not None and not self._lapses(now)), now)
+        return math.inf
+
+    def _read_due(self, now: float) -> float:
+        view, watch = self._view, self._watch
+        if self._held:
+            return self._read_at + ELECTION.renew_s
+        if view.leadership is None:
+            return now
+        if view.doubt_since is None:
+            return math.inf
+        if self._read_at < view.doubt_since:
+            # Those far down the line leave the directory alone until their turn comes.
+            return view.doubt_since + view.turn_s()
+        just_renewed = watch and watch.renewing and watch.changed_at >= self._read_at
+        return self._read_at + (ELECTION.read_slowly_s if just_renewed else ELECTION.read_s)
+
+    def _lapses(self, now: float) -> bool:
+        """A seed whose peers can run none of its calls lets its lease lapse now and then.
+
+        Only peers that cannot reach it read the lease, and one of those may be large enough.
+        """
+        stuck_s = max(0.0, now - self.seed.stuck_since) if self.seed else 0.0
+        return stuck_s % (ELECTION.stuck_s + ELECTION.lapse_s) > ELECTION.stuck_s
+
+    def _claim(self, claim: Claim, now: float) -> None:
+        self._busy, self._claimed = True, claim
+        self._disk.ask(ClaimTerm(claim), now)
+
+    # Its answers.
+
+    def _on_term_read(self, read: TermRead, now: float) -> None:
+        me, mine = self._out.me, self._config.launch
+        claim, claimed, self._claimed, self._busy = read.claim, self._claimed, None, False
         if claim is None:
-            self._claim(Claim(1, self._out.me, self._config.launch))
-            return Reading.CARRY_ON
-        if claim == self.held:
-            return Reading.STILL_SEED
-        deposed = self.held is not None
-        self.held = self._ending = None
+            self._claim(Claim(1, me, mine), now)
+            return
+        if claim == self._held:
+            if self.seed:
+                self.seed.set_confirmed(True)
+            return
+        deposed = self._held is not None
+        self._held = self._ending = None
         if claim == claimed and claim.end:
-            return Reading.ENDED_HERE
+            self._announce(Ended(claim.launch.id, claim.end))
+            return
         if claim == claimed:
             self._win(claim, now)
         elif self._is_closed(claim):
             self._out.emit(Exit(ExitReason.DISMISSED, claim.end))
-        elif claim.end:
-            self._claim(Claim(claim.term + 1, self._out.me, self._config.launch, claim.closed))
+        elif claim.end:  # this peer is of a new launch
+            self._claim(Claim(claim.term + 1, me, mine, claim.closed), now)
         elif self._observe(claim, read, now) and not deposed:
-            return Reading.SEED_LIVES
-        return Reading.DEPOSED if deposed else Reading.CARRY_ON
-
-    def _next_read(self, doubt_since: float) -> float:
-        if self._read_at < doubt_since:
-            # Those far down the line leave the directory alone until their turn comes.
-            return doubt_since + self._allegiance.turn_s()
-        watch = self._watch
-        just_renewed = watch and watch.renewing and watch.changed_at >= self._read_at
-        return self._read_at + (READ_SLOWLY_S if just_renewed else READ_S)
-
-    def _claim(self, claim: Claim) -> None:
-        self._busy, self._claimed = True, claim
-        self._out.emit(ClaimTerm(claim))
+            self._executor.return_to_ledger()
+        if deposed:
+            self._leave_office()
 
     def _win(self, claim: Claim, now: float) -> None:
-        self.held = claim
-        office = self._allegiance.office
-        if office and office.term > claim.term:  # we were slow, and the next reading will show it
-            return
-        self._allegiance.switch(Leadership(claim.term, claim.seed, claim.launch), True, now)
-        self._out.emit(ReadLedger(claim.launch.id, claim.term))
+        self._held, known = claim, self._view.leadership
+        if not known or known.term <= claim.term:  # or else the next reading will depose it
+            self._view.switch(Leadership(claim.term, claim.seed, claim.launch), True, now)
+            self._disk.ask(ReadLedger(claim.launch.id, claim.term), now)
+
+    def _observe(self, claim: Claim, read: TermRead, now: float) -> bool:
+        """Weighs another seed's lease, and claims if it is void. Returns whether it was renewed."""
+        view, watch, continues = self._view, self._watch, self._continues(claim.launch)
+        view.offer(Leadership(claim.term, claim.seed, claim.launch), continues, now)
+        if watch is None or watch.claim != claim:
+            watch = self._watch = LeaseWatch(self._out, claim, read.renewals, now)
+        renewed = watch.on_read(read, now)
+        if self._leaves_for_versions(watch, continues) or view.doubt_since is None:
+            return renewed
+        if self._fit_to_lead and now >= watch.void_at(view) + view.turn_s():
+            self._succeed(watch, now)
+        elif watch.renewing:
+            if renewed and now >= view.doubt_since + ELECTION.stale_s:  # not a renewal from before
+                watch.complain(now)
+        elif view.adopted and self._knows_nobody(claim.seed) and watch.takes_pending(now):
+            self._disk.ask(ReadLedger(claim.launch.id, 0), now)
+        return renewed
+
+    def _succeed(self, watch: LeaseWatch, now: float) -> None:
+        last, me, mine = watch.claim, self._out.me, self._config.launch
+        if self._view.adopted:
+            launch = replace(last.launch, versions=mine.versions)
+            self._claim(Claim(last.term + 1, me, launch, last.closed), now)
+        elif now >= watch.first_seen + ELECTION.stale_s:  # any live peer of it has answered by now
+            outdated = [last.launch.id] if self._has_other_code(last.launch) else []
+            self._claim(Claim(last.term + 1, me, mine, _closing(last.closed, *outdated)), now)
+
+    def _knows_nobody(self, seed: Member) -> bool:
+        return not self._membership.live and self._membership.state(seed.id) is None
+
+    # Which launch this peer belongs to.
 
     def _is_closed(self, claim: Claim) -> bool:
-        mine, office = self._config.launch, self._allegiance.office
-        joined = office.launch.id if office and self._allegiance.adopted else mine.id
+        mine, known = self._config.launch, self._view.leadership
+        joined = known.launch.id if known and self._view.adopted else mine.id
         if mine.id in claim.closed or joined in claim.closed:
             return True
         finished = claim.end is not None and claim.end.how is Ending.FINISHED
@@ -169,70 +224,14 @@ class LeaseElection:
         """Whether this peer belongs to that launch even if no other peer of it lives."""
         mine = self._config.launch
         if mine.by_hand:
-            return mine.python == launch.python and not self._is_outdated(launch)
+            return mine.python == launch.python and not self._has_other_code(launch)
         return mine.id == launch.id
 
-    def _is_outdated(self, launch: Launch) -> bool:
+    def _has_other_code(self, launch: Launch) -> bool:
         config = self._config
         return launch.id == config.outdated_launch or bool(launch.differences(config.launch))
 
-    def _observe(self, claim: Claim, read: TermRead, now: float) -> bool:
-        """Weighs another seed's lease, and claims if it is void. Returns whether it was renewed."""
-        allegiance, watch = self._allegiance, self._watch
-        continues = self._continues(claim.launch)
-        allegiance.offer(Leadership(claim.term, claim.seed, claim.launch), continues, now)
-        if watch is None or watch.claim != claim:
-            watch = self._watch = _Watch(claim, read.renewals, now, now)
-        renewed = read.renewals != watch.renewals
-        if renewed:
-            watch.renewals, watch.changed_at, watch.renewing = read.renewals, now, True
-        if (read.released or claim.seed == self._out.me) and watch.released_at is None:
-            watch.released_at = now
-        if self._refuse(watch, continues) or allegiance.doubt_since is None:
-            return renewed
-        void_at = self._void_at(watch)
-        if self.fit_to_lead and now >= void_at + allegiance.turn_s():
-            self._succeed(watch, now)
-        elif watch.renewing:
-            if renewed and now >= allegiance.doubt_since + HUSH_S:  # not a renewal from before
-                self._complain(watch, now)
-        elif self._may_take_pending(watch, now):
-            watch.pending_taken = True
-            self._out.emit(ReadLedger(claim.launch.id, 0))
-        return renewed
-
-    def _void_at(self, watch: _Watch) -> float:
-        allegiance = self._allegiance
-        current = allegiance.office and allegiance.office.term == watch.claim.term
-        if current and allegiance.vacated and allegiance.absent_since is not None:
-            return allegiance.absent_since
-        if watch.released_at is not None:
-            return watch.released_at
-        if watch.lost and watch.lost.loss in (Loss.REFUSED, Loss.GONE) and not watch.renewing:
-            # From another host, a refusal may be a firewall's, or our own loopback's.
-            return watch.first_seen + (0 if watch.claim.seed.host == self._out.me.host else HUSH_S)
-        return watch.changed_at + LEASE_S
-
-    def _succeed(self, watch: _Watch, now: float) -> None:
-        last, mine = watch.claim, self._config.launch
-        if self._allegiance.adopted:
-            launch = replace(last.launch, versions=mine.versions)
-            self._claim(Claim(last.term + 1, self._out.me, launch, last.closed))
-        elif now >= watch.first_seen + HUSH_S:  # any live peer of the old launch has answered
-            outdated = [last.launch.id] if self._is_outdated(last.launch) else []
-            self._claim(Claim(last.term + 1, self._out.me, mine, _closing(last.closed, *outdated)))
-
-    def _may_take_pending(self, watch: _Watch, now: float) -> bool:
-        return (
-            self._allegiance.adopted
-            and not watch.pending_taken
-            and watch.claim.seed.host != self._out.me.host
-            and self._membership.state(watch.claim.seed.id) is None
-            and not self._membership.live
-            and now >= watch.changed_at + HUSH_S
-        )
-
-    def _refuse(self, watch: _Watch, continues: bool) -> bool:
+    def _leaves_for_versions(self, watch: LeaseWatch, continues: bool) -> bool:
         """A launch keeps its Python. It may change its protocol, once its seed is gone."""
         theirs, mine = watch.claim.launch, self._config.launch
         matters = watch.renewing or (continues and theirs.python != mine.python)
@@ -244,15 +243,6 @@ class LeaseElection:
         )
         self._out.emit(Exit(ExitReason.DISMISSED, cause=cause))
         return True
-
-    def _complain(self, watch: _Watch, now: float) -> None:
-        if watch.lost and not watch.complained and now >= watch.first_seen + COMPLAIN_AFTER_S:
-            watch.complained = True
-            self._out.say(
-                f"the seed, {watch.claim.seed}, is alive in the run directory, but cannot be "
-                f"reached ({watch.lost.detail or watch.lost.loss.value}); still trying. "
-                "Is there a firewall between the nodes? SWIMPOOL_BIND=ib0 picks an interface."
-            )
 
 
 def _closing(closed: tuple[str, ...], *launches: str) -> tuple[str, ...]:

@@ -1,23 +1,26 @@
-"""Functions, large arguments and module sources: kept by hash, and fetched once."""
+"""Functions, large arguments and module sources: kept by hash, and fetched once.
+
+A missing blob is asked of the victim that gave the calls, then of the seed, then of any peer.
+"""
 
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from random import Random
+from typing import TypeAlias
 
-from swimpool.p2p.swim.membership import Membership
-from swimpool.p2p.wire import Member
+from cachetools import FIFOCache
+
+from swimpool.p2p.swim.membership import Changed, Membership
+from swimpool.p2p.wire import Member, StreamLost
 from swimpool.stealing.ids import BlobId, blob_size
 from swimpool.stealing.ledger.entries import Blob
+from swimpool.stealing.protocol.events import lost_peer
 from swimpool.stealing.protocol.messages import Fetch, Fetched
 from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.settings import STEALING
 
-SMALL_BLOB_BYTES = 16 << 10  # fetched along with a grant; larger ones only when a call is due
-SPARE_BYTES = 256 << 20  # of blobs that nothing needs now, but the next job may
 SPARE_BLOBS = 4096
-FETCH_ATTEMPTS = 4
-FETCH_TIMEOUT_S = 3.0
-SLOWEST_BYTES_PER_S = 5e6
 MAX_SOURCES = 65536
 
 
@@ -30,16 +33,28 @@ class _Fetch:
 
 
 class BlobCache:
+    Input: TypeAlias = Fetch | Fetched | StreamLost | Changed
+
     def __init__(self, out: Outbox, membership: Membership, rng: Random) -> None:
         self._out = out
         self._membership = membership
         self._rng = rng
         self.data: dict[BlobId, bytes] = {}
         self._bytes = 0
-        self._sweep_above = (SPARE_BYTES, SPARE_BLOBS)
-        self._sources: dict[BlobId, Member] = {}
+        self._sweep_above = (STEALING.spare_blob_bytes, SPARE_BLOBS)
+        self._sources: FIFOCache[BlobId, Member] = FIFOCache(MAX_SOURCES)
         self._fetches: dict[BlobId, _Fetch] = {}
         self.deadline = math.inf
+
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if isinstance(event, Fetch):
+            self._on_fetch(sender, event)
+        elif isinstance(event, Fetched):
+            for blob in event.found:
+                self.add(blob)
+            self._give_up_on(sender, event.missing, now)
+        elif lost := lost_peer(event):
+            self._give_up_on(lost, self._fetches, now)
 
     def add(self, blob: Blob) -> None:
         if blob.id not in self.data:
@@ -56,10 +71,8 @@ class BlobCache:
     def expect(self, names: Iterable[BlobId], victim: Member, now: float) -> None:
         """Calls that need these blobs have come from `victim`."""
         missing = self.missing(names)
-        if len(self._sources) > MAX_SOURCES:
-            self._sources.clear()
         self._sources.update(dict.fromkeys(missing, victim))
-        self.fetch([name for name in missing if blob_size(name) <= SMALL_BLOB_BYTES], now)
+        self.fetch([name for name in missing if blob_size(name) <= STEALING.small_blob_bytes], now)
 
     def fetch(self, names: Iterable[BlobId], now: float) -> None:
         by_source: dict[Member, list[BlobId]] = {}
@@ -72,7 +85,7 @@ class BlobCache:
         for source, batch in by_source.items():
             self._out.send(source, Fetch(tuple(batch)))
 
-    def on_fetch(self, thief: Member, request: Fetch) -> None:
+    def _on_fetch(self, thief: Member, request: Fetch) -> None:
         small, missing = [], []
         for name in request.blobs:
             fetch = self._fetches.get(name)
@@ -81,29 +94,21 @@ class BlobCache:
                     fetch.waiting.append(thief)
                 else:
                     missing.append(name)
-            elif blob_size(name) <= SMALL_BLOB_BYTES:
+            elif blob_size(name) <= STEALING.small_blob_bytes:
                 small.append(Blob(name, self.data[name]))
             else:
                 self._out.send(thief, Fetched((Blob(name, self.data[name]),), ()))
         if small or missing:
             self._out.send(thief, Fetched(tuple(small), tuple(missing)))
 
-    def on_fetched(self, source: Member, reply: Fetched, now: float) -> None:
-        for blob in reply.found:
-            self.add(blob)
-        self._give_up_on(source, reply.missing, now)
-
-    def on_lost(self, peer: Member, now: float) -> None:
-        self._give_up_on(peer, self._fetches, now)
-
-    def tick(self, seed: Member | None, now: float) -> set[BlobId]:
+    def retry(self, seed: Member | None, now: float) -> set[BlobId]:
         """Tries the seed and then others for what is overdue. Returns what is not to be had."""
         hopeless = set()
         for name, fetch in list(self._fetches.items()):
             if now < fetch.deadline:
                 continue
             live = self._membership.live
-            if fetch.attempts == FETCH_ATTEMPTS or not live:
+            if fetch.attempts == STEALING.fetch_attempts or not live:
                 hopeless.add(name)
                 for thief in self._fetches.pop(name).waiting:
                     self._out.send(thief, Fetched((), (name,)))
@@ -122,10 +127,13 @@ class BlobCache:
     def sweep(self, needed: Collection[BlobId]) -> None:
         self.data = {name: data for name, data in self.data.items() if name in needed}
         self._bytes = sum(map(len, self.data.values()))
-        self._sweep_above = (self._bytes + SPARE_BYTES, 2 * len(self.data) + SPARE_BLOBS)
+        self._sweep_above = (
+            self._bytes + STEALING.spare_blob_bytes,
+            2 * len(self.data) + SPARE_BLOBS,
+        )
 
     def _time_out(self, name: BlobId, now: float) -> float:
-        deadline = now + FETCH_TIMEOUT_S + blob_size(name) / SLOWEST_BYTES_PER_S
+        deadline = now + STEALING.fetch_timeout_s + blob_size(name) / STEALING.slowest_bytes_per_s
         self.deadline = min(self.deadline, deadline)
         return deadline
 

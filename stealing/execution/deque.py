@@ -7,9 +7,9 @@ from dataclasses import replace
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.protocol.ranges import Demand, Range
 from swimpool.stealing.resources import PLAIN, Size
+from swimpool.stealing.settings import STEALING
 
 MAX_GRANT_RANGES = 2048
-MAX_GRANT_BYTES = 2 << 20  # of inputs
 
 
 class RangeDeque:
@@ -64,38 +64,38 @@ class RangeDeque:
         self._swap(queued, [replace(rest, watch=rest.watch - 1) if rest.watch else rest])
         return queued.part(queued.start, cut)
 
-    def has_work_for(self, appetite: Demand) -> bool:
-        return appetite.room.holds(self.size) and any(map(appetite.takes, self))
+    def has_work_for(self, demand: Demand) -> bool:
+        return demand.room.holds(self.size) and any(map(demand.takes, self))
 
-    def steal_share(self, appetite: Demand, shares: int = 2) -> list[Range]:
+    def steal_share(self, demand: Demand, shares: int = 2) -> list[Range]:
         """Removes the last of so many shares, rounded up, and returns it one hop further."""
-        return self._steal(appetite, reversed(self._by_job.values()), -(-self.calls // shares))
+        return self._steal(demand, reversed(self._by_job.values()), -(-self.calls // shares))
 
-    def steal_front(self, appetite: Demand, calls_per_cpu: int) -> list[Range]:
+    def steal_front(self, demand: Demand, calls_per_cpu: int) -> list[Range]:
         """The next calls, and at most half of all."""
         front = self.front()
-        calls = min(calls_per_cpu * appetite.room.cpus, len(front), -(-self.calls // 2))
-        if not calls or not appetite.room.holds(self.size) or not appetite.takes(front):
+        calls = min(calls_per_cpu * demand.room.cpus, len(front), -(-self.calls // 2))
+        if not calls or not demand.room.holds(self.size) or not demand.takes(front):
             return []
         cut = front.start + calls
         self._swap(front, [front.part(cut, front.stop)] if cut < front.stop else [])
         return [replace(front, stop=cut, hop=front.hop + 1)]
 
-    def steal_local(self, appetite: Demand, shares: int) -> list[Range]:
+    def steal_local(self, demand: Demand, shares: int) -> list[Range]:
         """A share of the calls whose data is on the thief's host."""
-        jobs = [self._by_job[job] for job in reversed(self._by_host.get(appetite.host, {}))]
+        jobs = [self._by_job[job] for job in reversed(self._by_host.get(demand.host, {}))]
         calls = sum(len(queued) for ranges in jobs for queued in ranges)
-        return self._steal(appetite, jobs, -(-calls // shares))
+        return self._steal(demand, jobs, -(-calls // shares))
 
-    def _steal(self, appetite: Demand, jobs: Iterable[list[Range]], left: int) -> list[Range]:
-        if not appetite.room.holds(self.size):
+    def _steal(self, demand: Demand, jobs: Iterable[list[Range]], left: int) -> list[Range]:
+        if not demand.room.holds(self.size):
             return []
         chosen: list[tuple[Range, int]] = []
         size = 0
         for queued in (r for ranges in jobs for r in reversed(ranges)):
-            if not left or len(chosen) == MAX_GRANT_RANGES or size > MAX_GRANT_BYTES:
+            if not left or len(chosen) == MAX_GRANT_RANGES or size > STEALING.grant_bytes:
                 break
-            if appetite.takes(queued):
+            if demand.takes(queued):
                 cut = max(queued.start, queued.stop - left)
                 chosen.append((queued, cut))
                 left -= queued.stop - cut

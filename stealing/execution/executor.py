@@ -1,295 +1,270 @@
-"""Knows which call each of a peer's workers is in, and takes calls back or ends them."""
+"""Owns the calls that this peer holds, from their grant until they are reported or stolen.
+
+State    the queue and the workers
+Inputs   grants; the seed's `Ask`, `Drop`, `Pause` and `Resume`; what workers report
+Outputs  orders to workers; results and holdings, to the `Reporter`; `demand`, for the thief
+
+Invariant: calls that it has told the seed it lacks never run here under the same hop, however late
+their grant arrives. That lets the seed requeue them at once.
+"""
 
 import math
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TypeAlias
 
+from cachetools import FIFOCache
+
+from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
 from swimpool.stealing.execution.blob_cache import BlobCache
-from swimpool.stealing.execution.dispatch import LONG_CALL_S, OVERDUE_S, Dispatcher
+from swimpool.stealing.execution.chunking import Chunker
+from swimpool.stealing.execution.dispatch import Dispatcher
 from swimpool.stealing.execution.failures import Failures
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.execution.run_queue import RunQueue
+from swimpool.stealing.execution.supervisor import Supervisor
 from swimpool.stealing.execution.worker_pool import WorkerPool
-from swimpool.stealing.execution.worker_state import WorkerState
+from swimpool.stealing.execution.worker_state import ANNOUNCED, STAGED
 from swimpool.stealing.ids import BlobId, JobId
-from swimpool.stealing.ledger.entries import Job, Outcome, Result, Span, Started
-from swimpool.stealing.protocol.effects import Halt
-from swimpool.stealing.protocol.events import (
-    CallsDone,
-    CannotLoad,
-    ChunkEnded,
-    Halted,
-    Loaded,
-    WorkerContinued,
-    WorkerDied,
-    WorkerEvent,
-    WorkerReady,
-    WorkerStopped,
-)
+from swimpool.stealing.intervals import IntervalSet
+from swimpool.stealing.ledger.entries import Entry, Result, Span
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.events import WorkerEvent
+from swimpool.stealing.protocol.messages import Ask, Drop, Grant, Lend, Pause, Report, Resume, Steal
 from swimpool.stealing.protocol.outbox import Outbox
-from swimpool.stealing.protocol.ranges import Range
+from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Demand, Move, Range, ungranted_hop
 from swimpool.stealing.resources import Capacity, host_key
+from swimpool.stealing.settings import EXECUTION
 
-TIMED_TICK_S = 0.2  # a peer notices that it was suspended only by missing a deadline
-REPLACE_STOPPED_S = 60.0  # if it strands calls; sooner would more often lose its progress
-MAX_REMEMBERED_JOBS = 256
+MAX_DISOWNED = 4096  # forgetting one can cost a duplicate, never a call
 
 
 class Executor:
+    Input: TypeAlias = WorkerEvent | Grant | Report | Ask | Drop | Pause | Resume
+
     def __init__(
         self, out: Outbox, config: Config, blobs: BlobCache, reporter: Reporter, now: float
     ) -> None:
-        self._out = out
-        self._config = config
+        self._me = me = out.me
+        self._blobs = blobs
         self._reporter = reporter
-        self._mishaps = Failures(out, config, reporter)
-        self.roster = WorkerPool(out, config, now)
-        self._slots = self.roster.slots
-        self.room = config.room
-        self.queue = RunQueue(host_key(out.me.host))
-        self.feeder = Dispatcher(
-            out, config, blobs, reporter, self._mishaps, self.roster, self.queue, self.in_hand
-        )
-        self._chunker = self.feeder.chunker
-        self.benched = self._mishaps.benched
-        self.breaker = self._mishaps.breaker
-        self._handed_back: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)
-        self._copied: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)  # for a stopped worker
-        self.to_drop: list[Span] = []  # these have returned here, and may have a copy here too
-        self.halting = 0  # how many `Halted` events are on their way
-        self.hunger: Capacity | None = None  # what it could start, and has no calls for
+        self._queue = queue = RunQueue(host_key(me.host))
+        self._pool = pool = WorkerPool(out, config, now)
+        self._chunker = chunker = Chunker(config.workers, config.timing.brief_s)
+        self._failures = failures = Failures(me, config, reporter)
+        self._dispatcher = Dispatcher(config, queue, pool, chunker, blobs, failures, reporter)
+        self._supervisor = Supervisor(me, queue, pool, chunker, failures, reporter)
+        self._orders: deque[Ask | Drop] = deque()  # each may have to wait for workers to halt
+        self._disowned: FIFOCache[tuple[JobId, int], IntervalSet] = FIFOCache(MAX_DISOWNED)
+        self.spare: Capacity | None = None  # what it could start, and has no calls for
         self.idle_since = math.inf  # it has held no call since
         self.deadline = math.inf
 
-    def held(self) -> Iterator[Range]:
-        yield from self.queue
-        yield from self.in_hand()
-
-    def in_hand(self) -> Iterator[Range]:
-        """What this peer holds outside its deque."""
-        for slot in self._slots.values():
-            if slot.stopped_at is None:
-                yield from slot.ranges
-            yield from slot.staged
-        yield from self._mishaps.held()
-
-    def announced(self) -> list[Started]:
-        running = (slot for slot in self._slots.values() if slot.announced and slot.ranges)
-        return [slot.last_call().started_by(self._out.me) for slot in running]
-
-    def take_back(self, spans: Collection[Span]) -> None:
-        """Moves those that have not started into the deque. It is done when `halting` is 0."""
-        jobs = {span.job for span in spans}
-        for slot in self._slots.values():
-            if _overlap(slot.staged, jobs, spans):
-                self._unstage(slot)
-            elif _overlap(slot.ranges, jobs, spans):
-                self._halt(slot)
-
-    def take_back_next(self) -> None:
-        """The same, for the brief calls that wait in busy workers."""
-        for slot in self._slots.values():
-            if slot.chunks > 1 and slot.ranges and not self._chunker.is_quick(slot.ranges[-1]):
-                self._halt(slot)
-
-    def interrupt(self, spans: Collection[Span], now: float) -> None:
-        """Ends running calls, after `take_back`, if they turn out long."""
-        jobs = {span.job for span in spans}
-        for slot in self._slots.values():
-            if slot.halted and slot.ranges and _overlap([slot.last_call()], jobs, spans):
-                slot.unwanted = slot.last_call()
-                slot.deadline = max(now, slot.since + LONG_CALL_S)
-
-    def give_up(self, hopeless: set[BlobId], now: float) -> None:
-        """Hands back the calls that need these blobs."""
-        for slot in self._slots.values():
-            self._unstage(slot)
-        for queued in [r for r in self.queue if not hopeless.isdisjoint(r.job.blobs)]:
-            self.queue.remove(queued.job.id, queued.start, queued.stop)
-            self._mishaps.hand_back(queued, now)
-
-    def handle(self, event: WorkerEvent, now: float) -> None:
-        slot = self._slots[event.worker]
-        match event:
-            case CallsDone():
-                self._on_done(slot, event, now)
-            case ChunkEnded():
-                slot.chunks -= 1
-                slot.in_stride = bool(self.queue.calls)
-                self.feeder.begin_chunk(slot, now)
-                if not slot.chunks:
-                    self._requeue(slot.pop_from(0))
-                    slot.halted = False
-            case Halted():
-                self.halting -= 1
-                self._requeue(slot.pop_from(event.reached))
-                if slot.ranges and now >= slot.since + OVERDUE_S:
-                    self._chunker.measure(slot.ranges[-1].job, slot.calls, now - slot.since)
-            case Loaded():
-                slot.timed_from = now
-            case WorkerReady():
-                self.roster.on_ready(slot)
-            case CannotLoad():
-                self._mishaps.on_cannot_load(slot.pop_front(event.count), event, now)
-            case WorkerDied():
-                self.roster.on_death(event)
-                self._on_death(slot, event, now)
-            case WorkerStopped():
-                self._on_stopped(slot, event, now)
-            case WorkerContinued():
-                self._on_continued(slot, now)
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if isinstance(event, WorkerEvent):
+            if copied := self._supervisor.handle(event, now):
+                self._orders.append(Drop((copied,)))  # the seed tells only other peers to
+        elif isinstance(event, Grant):
+            self._on_grant(sender, event, now)
+        elif isinstance(event, Report):
+            self._on_report(sender, event)
+        elif self._reporter.reports_to(sender):
+            if isinstance(event, Ask | Drop):
+                self._orders.append(event)
+            else:
+                self._failures.breaker.on_order(event, now)
 
     def poll(self, now: float) -> None:
-        self._mishaps.poll(now)
-        slots = self._slots.values()
-        for slot in slots:
-            if slot.staged:
-                self.feeder.release(slot, now)
-            elif now >= slot.deadline:
-                self._on_timer(slot, now)
-            elif now >= slot.timed_from and now >= slot.timeout_at and not self.halting:
-                slot.timed_out = slot.last_call()
-                self.roster.kill(slot)
-        self.breaker.poll(slots, now)
-        self.hunger = None if self._reporter.full else self.feeder.feed(now)
-        if self.roster.short_handed:
-            self.roster.top_up(self.queue.calls)
-        deadline = self._mishaps.deadline
-        busy = deadline < math.inf or bool(self.queue.calls)
-        for slot in slots:
-            busy = busy or not slot.idle
-            deadline = min(deadline, slot.deadline)
-            if slot.timed_from < math.inf and (timeout_at := slot.timeout_at) < math.inf:
-                deadline = min(deadline, timeout_at, now + TIMED_TICK_S)
-        self.deadline = min(deadline, self.breaker.due_at(slots))
+        workers, failures = self._pool.workers, self._failures
+        if now >= self._blobs.deadline:
+            self._give_up(self._blobs.retry(self._reporter.seed, now), now)
+        if self._orders:
+            self._obey(now)
+        failures.poll(now)
+        for worker in workers:
+            if worker.work is STAGED:
+                self._dispatcher.run_staged(worker, now)
+            else:
+                self._supervisor.check_timers(worker, now)
+        failures.breaker.poll(workers, now)
+        self.spare = None if self._reporter.full else self._dispatcher.dispatch(now)
+        queued = self._queue.calls
+        self._pool.top_up(queued)
+        deadline = failures.deadline
+        busy = deadline < math.inf or queued > 0
+        for worker in workers:
+            busy = busy or not worker.idle
+            deadline = min(deadline, worker.deadline)
+            if (timeout_at := worker.timeout_at) < math.inf:
+                # A peer notices that it was suspended only by missing a deadline.
+                deadline = min(deadline, timeout_at, now + EXECUTION.timeout_tick_s)
+        self.deadline = min(deadline, failures.breaker.due_at(workers), self._blobs.deadline)
         self.idle_since = math.inf if busy else min(self.idle_since, now)
 
-    def _on_timer(self, slot: WorkerState, now: float) -> None:
-        slot.deadline = math.inf
-        if slot.stopped_at is not None and not slot.killed:
-            if self._has_stranded_calls():
-                self.roster.kill(slot)
+    # What it holds, and how it fares.
+
+    def queued(self) -> Iterator[Range]:
+        return iter(self._queue)
+
+    def in_hand(self) -> Iterator[Range]:
+        """What this peer holds outside its queue."""
+        return self._dispatcher.in_hand()
+
+    def held(self) -> list[Range]:
+        return [*self._queue, *self.in_hand()]
+
+    def notes(self) -> list[Entry]:
+        """What a new seed must be told again: what it cannot load, and its long calls."""
+        slow = (each.given for each in self._pool.workers if each.pace is ANNOUNCED and each.given)
+        starts = (given.last_call().started_by(self._me) for given in slow)
+        return [*self._failures.benched.values(), *starts]
+
+    @property
+    def broken(self) -> str | None:
+        """Why no worker can be started."""
+        return self._pool.broken
+
+    @property
+    def out_of_time_at(self) -> float:
+        return self._dispatcher.out_of_time_at
+
+    # For the thief.
+
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether `spare` is the room of a worker that is still busy."""
+        return self._dispatcher.looks_ahead
+
+    @property
+    def resumes(self) -> int:
+        return self._failures.breaker.resumes
+
+    def demand(self, room: Capacity) -> Demand:
+        me, failures = self._me, self._failures
+        benched, paused = tuple(failures.benched), tuple(failures.breaker.paused)
+        return Demand(me.id, benched, room, host_key(me.host), paused)
+
+    # For the victim.
+
+    def has_work_for(self, demand: Demand) -> bool:
+        return self._queue.has_work_for(demand)
+
+    def gather(self) -> bool:
+        """Takes calls back from workers if none is queued. Returns False while that goes on."""
+        if self._queue.calls:
+            return True
+        self._supervisor.take_back_next()
+        return not self._supervisor.halting
+
+    def give(self, steal: Steal, shares: int, now: float) -> list[Range]:
+        stolen = self._queue.steal(steal.demand, steal.anywhere, shares, self._chunker.portion)
+        if stolen:
+            self._reporter.moved([each.held_by(steal.demand.thief) for each in stolen], now)
+        return stolen
+
+    def lend(self, lend: Lend, now: float) -> Range | None:
+        """Gives up a call next to one that is running here, as the likeliest to be good."""
+        demand = Demand(lend.to.id, host=host_key(lend.to.host))
+        edges = {(held.job.id, held.stop) for held in self.in_hand()}
+        for queued in sorted(self._queue, key=lambda each: (each.job.id, each.start) not in edges):
+            fits = queued.job.name == lend.function and lend.room.holds(queued.job.size)
+            if fits and demand.takes(queued) and not (queued.attempts or queued.strikes):
+                call = self._queue.remove(queued.job.id, queued.start, queued.start + 1)[0]
+                trial = replace(call, hop=call.hop + 1, trial=True)
+                self._reporter.moved([trial.held_by(lend.to.id)], now)
+                return trial
+        return None
+
+    # When the seed changes.
+
+    def forget_orders(self) -> None:
+        self._orders.clear()
+
+    def take_from_ledger(self, ledger: Ledger) -> None:
+        """Takes on the pending calls, while it is not yet known whether their seed is dead."""
+        if self._reporter.seed:
+            return
+        for blob in ledger.take_blobs():
+            self._blobs.add(blob)
+        hop = ungranted_hop(self._me.id)
+        for state in ledger.jobs.values():
+            if state.job and self._pool.room.holds(state.job.size):
+                calls = IntervalSet(state.pending)
+                for span in state.suspects():  # these are for a seed to judge
+                    calls.remove(span.start, span.stop)
+                for start, stop in calls:
+                    self._queue.push(Range(state.job, start, stop, hop, WATCHED_CHUNKS))
+
+    def return_to_ledger(self) -> None:
+        for queued in list(self._queue):
+            if queued.hop == ungranted_hop(self._me.id):
+                self._queue.remove(queued.job.id, queued.start, queued.stop, queued.hop)
+
+    def _on_grant(self, victim: Member, grant: Grant, now: float) -> None:
+        taken: list[Range] = []
+        for granted in grant.ranges:
+            if self._disowned and (late := self._disowned.get((granted.job.id, granted.hop))):
+                taken += (granted.part(a, b) for a, b in late.gaps(granted.start, granted.stop))
             else:
-                slot.deadline = now + REPLACE_STOPPED_S
-            return
-        if not slot.ranges or slot.killed:
-            return
-        if slot.unwanted:
-            self.roster.kill(slot)
-        elif slot.ends_soon:
-            slot.ends_soon, slot.timed_from = False, max(slot.timed_from, now)
-            slot.deadline = max(now + OVERDUE_S / 4, slot.since + self.feeder.announce_after_s)
-            if slot.calls > 1:
-                self._halt(slot)
-        else:
-            slot.announced = True
-            self._reporter.add(slot.last_call().started_by(self._out.me), now)
+                taken.append(granted)
+        for granted in taken:
+            self._queue.push(granted)
+        if taken and victim.id != self._me.id:
+            self._blobs.expect((name for r in taken for name in r.job.blobs), victim, now)
+            self._reporter.moved([granted.held_by(self._me.id) for granted in taken], now)
 
-    def _has_stranded_calls(self) -> bool:
-        """Whether calls that thieves may not take wait here, behind stopped workers alone."""
-        if any(slot.busy and slot.stopped_at is None for slot in self._slots.values()):
-            return False
-        return any(queued.avoid or queued.avoid_hosts for queued in self.queue)
+    def _on_report(self, sender: Member, report: Report) -> None:
+        """The seed's thieves may know before its own workers that its calls are bulky."""
+        for entry in report.entries if sender.id != self._me.id else ():
+            if type(entry) is Result and (queued := self._queue.of_job(entry.job)):
+                calls = entry.stop - entry.start
+                self._chunker.weigh(queued[0].job, calls, entry.seconds, len(entry.body))
 
-    def _halt(self, slot: WorkerState) -> None:
-        if not slot.halted:
-            slot.halted = True
-            self.halting += 1
-            self._out.emit(Halt(slot.number))
+    def _give_up(self, lost: set[BlobId], now: float) -> None:
+        """Hands back the calls that need these blobs."""
+        if lost:
+            self._supervisor.take_back_staged()
+            for queued in [r for r in self._queue if not lost.isdisjoint(r.job.blobs)]:
+                self._queue.remove(queued.job.id, queued.start, queued.stop)
+                self._reporter.hand_back(queued, now)
 
-    def _unstage(self, slot: WorkerState) -> None:
-        if slot.staged:
-            self._requeue(slot.staged)
-            slot.staged, slot.start_mark, slot.deadline = [], None, math.inf
-
-    def _requeue(self, ranges: list[Range]) -> None:
-        for taken in reversed(ranges):
-            self.queue.push(taken, front=True)
-
-    def _on_done(self, slot: WorkerState, event: CallsDone, now: float) -> None:
-        done = slot.pop_front(event.count)
-        returned = event.outcome is Outcome.RETURNED
-        if returned or self.breaker.expects_failures(done.job.name):
-            self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
-        if portion := self._chunker.portion(done.job):
-            self._hand_back_bulk(done.job, portion * self.room.cpus, now)
-        result = self._result(done, event.outcome, event.body, event.seconds, now)
-        if returned:
-            self.breaker.on_success(done.job.name, now)
-            self._reporter.add(result, now)
-            if done.job.id in self._copied:  # the seed tells only other peers to drop them
-                self.to_drop.append(done.span())
-        else:
-            self._mishaps.on_failure(done, result, now - slot.since, now)
-        if not slot.ranges and not self.queue.calls:
-            self._reporter.hurry()  # the script may be waiting for just this
-
-    def _hand_back_bulk(self, job: Job, portion: int, now: float) -> None:
-        """Hands the seed the rest of a job that was stolen before it was known to be bulky."""
-        seed, queued = self._reporter.seed, self.queue.of_job(job.id)
-        if not seed or seed.id == self._out.me.id or job.id in self._handed_back:
-            return
-        if sum(map(len, queued)) > 2 * portion:
-            self._handed_back.append(job.id)  # if it comes again, the seed cannot do better
-            for surplus in self.queue.remove(job.id, 0, job.count):
-                self._mishaps.hand_back(surplus, now)
-
-    def _result(
-        self, done: Range, outcome: Outcome, body: bytes, seconds: float, now: float
-    ) -> Result:
-        me = self._out.me.id
-        return Result(done.job.id, done.start, done.stop, outcome, body, me, seconds, None, now)
-
-    def _on_stopped(self, slot: WorkerState, event: WorkerStopped, now: float) -> None:
-        """Queues a copy of the calls that it has begun. It keeps them too, since it may wake."""
-        self._unstage(slot)
-        self._requeue(slot.pop_from(event.reached))
-        self._requeue(list(slot.ranges))
-        self._copied.extend(begun.job.id for begun in slot.ranges)
-        slot.stopped_at, slot.halted = now, bool(slot.chunks)
-        slot.deadline = now + REPLACE_STOPPED_S
-        self._tell_stopped(now)
-
-    def _on_continued(self, slot: WorkerState, now: float) -> None:
-        """Drops the copies that still wait here. If the calls are done, the seed will say so."""
-        assert slot.stopped_at is not None
-        slot.timed_from += now - slot.stopped_at
-        slot.stopped_at, slot.deadline = None, now
-        for begun in slot.ranges:
-            self.queue.remove(begun.job.id, begun.start, begun.stop, begun.hop)
-        self._reporter.moved([begun.held_by(self._out.me.id) for begun in slot.ranges], now)
-        self._tell_stopped(now)
-
-    def _tell_stopped(self, now: float) -> None:
-        """Or the seed would take their calls for running, and name this peer to no thief."""
-        stopped = sum(slot.stopped_at is not None for slot in self._slots.values())
-        self._reporter.tell_stopped(stopped, now)
-
-    def _on_death(self, slot: WorkerState, event: WorkerDied, now: float) -> None:
-        self._unstage(slot)
-        self._requeue(slot.pop_from(max(event.reached, slot.serial + 1)))
-        if slot.ranges and (not slot.killed or slot.last_call() == slot.timed_out):
-            (culprit,) = slot.pop_from(slot.serial + slot.calls - 1)
-            if slot.killed and (needs := culprit.job.needs):
-                text = (
-                    f"ran on {self._out.me.host} for more than its timeout of {needs.timeout_s:g} s"
-                )
-                result = self._result(
-                    culprit, Outcome.TIMED_OUT, text.encode(), needs.timeout_s, now
-                )
-                self._mishaps.on_failure(culprit, result, now - slot.since, now)
+    def _obey(self, now: float) -> None:
+        supervisor = self._supervisor
+        while self._orders:
+            order = self._orders[0]
+            if isinstance(order, Drop):
+                supervisor.take_back(order.spans)
+            elif order.recall:
+                supervisor.take_back([Span(m.job, m.start, m.stop) for m in order.moves])
+            if supervisor.halting:
+                return
+            self._orders.popleft()
+            if isinstance(order, Ask):
+                self._answer(order, now)
             else:
-                self._mishaps.on_crash(culprit, event.how, now - slot.since, now)
-        self._requeue(slot.pop_from(0))
-        if slot.unwanted:
-            self.queue.remove(slot.unwanted.job.id, slot.unwanted.start, slot.unwanted.stop)
+                for span in order.spans:
+                    self._queue.remove(span.job, span.start, span.stop)
+                supervisor.interrupt(order.spans, now)
 
-
-def _overlap(ranges: Iterable[Range], jobs: set[bytes], spans: Collection[Span]) -> bool:
-    return any(
-        span.job == held.job.id and span.start < held.stop and held.start < span.stop
-        for held in ranges
-        if held.job.id in jobs
-        for span in spans
-    )
+    def _answer(self, ask: Ask, now: float) -> None:
+        me, queue = self._me.id, self._queue
+        in_hand: dict[JobId, list[Range]] = {}
+        for held in self.in_hand():
+            in_hand.setdefault(held.job.id, []).append(held)
+        confirmed: list[Move] = []
+        disowned: list[Move] = []
+        for asked in ask.moves:
+            if ask.recall:
+                queue.remove(asked.job, asked.start, asked.stop, asked.hop)
+            here = IntervalSet()
+            for held in (*queue.of_job(asked.job), *in_hand.get(asked.job, ())):
+                low, high = max(held.start, asked.start), min(held.stop, asked.stop)
+                if low < high and held.hop >= asked.hop:
+                    here.add(low, high)
+                    confirmed.append(Move(asked.job, low, high, me, held.hop))
+            for low, high in here.gaps(asked.start, asked.stop):
+                disowned.append(Move(asked.job, low, high, me, asked.hop))
+                self._disowned.setdefault((asked.job, asked.hop), IntervalSet()).add(low, high)
+        self._reporter.answer(ask.number, confirmed, disowned, now)

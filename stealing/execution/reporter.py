@@ -1,25 +1,26 @@
-"""Tells the seed what this peer has done and holds, and keeps it until it is safe."""
+"""Tells the seed what this peer has done and holds, and keeps it until it is safe.
+
+States   in session with a seed, or not. A session opens with all that the peer knows
+Inputs   entries and moves, from the executor; the seed's `Ack`
+Outputs  `Report` for the seed; `Spill` for the run directory, of what no seed has taken
+
+Invariant: an entry is forgotten only when a seed has said that it is safe.
+"""
 
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.ledger.entries import Cleared, Entry, weight_bytes
 from swimpool.stealing.protocol.effects import Spill
+from swimpool.stealing.protocol.events import Noted
 from swimpool.stealing.protocol.messages import Ack, Paused, PeerInfo, Report
 from swimpool.stealing.protocol.outbox import Outbox
-from swimpool.stealing.protocol.ranges import Move
-
-REPORT_EVERY_S = 0.02  # longer spares the seed, and loses more with each death
-MAX_REPORT_BYTES = 4 << 20  # unless one result is larger
-MAX_UNSAFE_BYTES = 32 << 20  # above this the peer starts no more calls
-MAX_UNSAFE_WITHOUT_SEED_BYTES = 64 << 20
-AWAITED_BYTES = 1 << 20  # and above this it wants to hear at once what it may forget
-PROBE_AFTER_S = 2.0
-SPILL_WITHOUT_SEED_S = 0.5
-SPILL_WITHOUT_ACK_S = 5.0
+from swimpool.stealing.protocol.ranges import Move, Range
+from swimpool.stealing.settings import DURABILITY
 
 
 @dataclass(slots=True)
@@ -36,11 +37,13 @@ class _Batch:
 
 
 class Reporter:
+    Input: TypeAlias = Ack | Noted
+
     def __init__(self, out: Outbox) -> None:
         self._out = out
         self.seed: Member | None = None
         self.session = 1  # none is open under this number
-        self.spill_launch: str | None = None  # set once there is a run directory and a launch
+        self._spill_launch: str | None = None  # set once there is a run directory and a launch
         self._unsent: list[_Batch] = []
         self._unsafe: deque[_Batch] = deque()  # sent in this session
         self._unsafe_bytes = 0
@@ -53,9 +56,23 @@ class Reporter:
         self._check_at = math.inf
         self.deadline = math.inf
 
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if isinstance(event, Noted):
+            self.add(event.entry, now)
+        elif event.session == self.session and self.reports_to(sender):
+            self._received = max(self._received, event.received)
+            self._safe = max(self._safe, event.safe)
+            while self._unsafe and self._unsafe[0].number < self._safe:
+                self._unsafe_bytes -= self._unsafe.popleft().size
+            if self.settled:
+                self._check_at = math.inf
+
+    def reports_to(self, peer: Member) -> bool:
+        return self.seed is not None and self.seed.id == peer.id
+
     @property
     def full(self) -> bool:
-        limit_bytes = MAX_UNSAFE_BYTES if self.seed else MAX_UNSAFE_WITHOUT_SEED_BYTES
+        limit_bytes = DURABILITY.unsafe_bytes if self.seed else DURABILITY.unsafe_without_seed_bytes
         return self._unsafe_bytes > limit_bytes
 
     @property
@@ -77,32 +94,28 @@ class Reporter:
         batch.size += size
         self._unsafe_bytes += size
 
+    def add_start(self, calls: Range, now: float) -> None:
+        self.add(calls.started_by(self._out.me), now)
+
     def moved(self, moves: Iterable[Move], now: float) -> None:
-        # Without a seed these would only pile up: the next one asks what everyone holds.
-        if self.seed:
-            self._open_batch(now).moves.extend(moves)
-            self._urgent = True
+        self._urgent_batch(now).moves.extend(moves)
 
-    def disown(self, moves: Iterable[Move], now: float) -> None:
-        if self.seed:
-            self._open_batch(now).disowned.extend(moves)
-            self._urgent = True
+    def hand_back(self, calls: Range, now: float) -> None:
+        self._urgent_batch(now).disowned.append(calls.held_by(self._out.me.id))
 
-    def answered(self, ask: int, now: float) -> None:
-        self._open_batch(now)
-        self._answered, self._urgent = ask, True
+    def answer(self, ask: int, confirmed: list[Move], disowned: list[Move], now: float) -> None:
+        self._answered, batch = ask, self._urgent_batch(now)
+        batch.moves += confirmed
+        batch.disowned += disowned
 
-    def tell_paused(self, paused: Iterable[Paused], now: float) -> None:
+    def set_paused(self, paused: Iterable[Paused], now: float) -> None:
         self._paused = tuple(paused)
-        if self.seed:
-            self._open_batch(now)
-            self._urgent = True
+        self._urgent_batch(now)
 
-    def tell_stopped(self, workers: int, now: float) -> None:
+    def set_stopped(self, workers: int, now: float) -> None:
+        """Or the seed would take their calls for running, and name this peer to no thief."""
         self._stopped = workers
-        if self.seed:
-            self._open_batch(now)
-            self._urgent = True
+        self._urgent_batch(now)
 
     def hurry(self) -> None:
         self._urgent = True
@@ -114,7 +127,7 @@ class Reporter:
             self._urgent = self._awaited = True
 
     def open_session(
-        self, seed: Member, held: list[Move], notes: Sequence[Entry], card: PeerInfo, now: float
+        self, seed: Member, held: list[Move], notes: Sequence[Entry], info: PeerInfo, now: float
     ) -> None:
         """Starts afresh with a seed, and tells it everything."""
         self.close_session()
@@ -126,7 +139,7 @@ class Reporter:
         for batch in self._unsent:
             batch.born = now
         self._awaited = True
-        self._send(now, card)
+        self._send(now, info)
 
     def close_session(self) -> None:
         self.seed = None
@@ -138,19 +151,10 @@ class Reporter:
             batch.moves = [move for move in batch.moves if move.holder != self._out.me.id]
         self._check_at = -math.inf
 
-    def on_ack(self, ack: Ack) -> None:
-        if ack.session == self.session and self.seed:
-            self._received = max(self._received, ack.received)
-            self._safe = max(self._safe, ack.safe)
-            while self._unsafe and self._unsafe[0].number < self._safe:
-                self._unsafe_bytes -= self._unsafe.popleft().size
-            if self.settled:
-                self._check_at = math.inf
-
     def poll(self, now: float) -> None:
         send_at = math.inf
         if self._unsent and self.seed:
-            send_at = self._sent_at + REPORT_EVERY_S
+            send_at = self._sent_at + DURABILITY.report_every_s
             if self._urgent or now >= send_at or self.seed.id == self._out.me.id:
                 self._send(now)
                 send_at = math.inf
@@ -158,6 +162,9 @@ class Reporter:
         if now >= self._check_at:
             self._check(now)
         self.deadline = min(send_at, self._check_at)
+
+    def allow_spills(self, launch: str) -> None:
+        self._spill_launch = launch
 
     def spill(self, older_than: float = math.inf) -> None:
         """Writes down what no seed has acknowledged."""
@@ -167,22 +174,29 @@ class Reporter:
             if batch.born <= older_than:
                 entries += batch.entries[batch.spilled :]
                 batch.spilled = len(batch.entries)
-        if entries and self.spill_launch is not None:
-            self._out.emit(Spill(self.spill_launch, tuple(entries)))
+        if entries and self._spill_launch is not None:
+            self._out.emit(Spill(self._spill_launch, tuple(entries)))
 
     def spill_all(self) -> None:
         """Writes down all that is not safe, whoever has heard of it."""
         self._received = 0
         self.spill()
 
+    def _urgent_batch(self, now: float) -> _Batch:
+        """Without a seed it is thrown away, since the next seed asks what everyone holds."""
+        if not self.seed:
+            return _Batch(now)
+        self._urgent = True
+        return self._open_batch(now)
+
     def _open_batch(self, now: float, size: int = 0) -> _Batch:
-        if not self._unsent or (size and self._unsent[-1].size + size > MAX_REPORT_BYTES):
+        if not self._unsent or (size and self._unsent[-1].size + size > DURABILITY.message_bytes):
             self._unsent.append(_Batch(now))
-        wait_s = PROBE_AFTER_S if self.seed else SPILL_WITHOUT_SEED_S
+        wait_s = DURABILITY.probe_after_s if self.seed else DURABILITY.spill_without_seed_s
         self._check_at = min(self._check_at, now + wait_s)
         return self._unsent[-1]
 
-    def _send(self, now: float, card: PeerInfo | None = None) -> None:
+    def _send(self, now: float, info: PeerInfo | None = None) -> None:
         assert self.seed
         for batch in self._unsent:
             last = batch is self._unsent[-1]
@@ -194,8 +208,8 @@ class Reporter:
                 tuple(batch.entries),
                 tuple(batch.disowned),
                 self._answered if last else 0,
-                card if last else None,
-                self._awaited or self._unsafe_bytes > AWAITED_BYTES,
+                info if last else None,
+                self._awaited or self._unsafe_bytes > DURABILITY.awaited_bytes,
                 self._paused,
                 self._stopped,
             )
@@ -204,17 +218,17 @@ class Reporter:
         self._unsafe += self._unsent
         self._unsent, self._awaited = [], False
         self._sent_at = now
-        self._check_at = min(self._check_at, now + PROBE_AFTER_S)
+        self._check_at = min(self._check_at, now + DURABILITY.probe_after_s)
 
     def _check(self, now: float) -> None:
         self._check_at = math.inf
         if not self.seed:
             self.spill()
         elif self._unsafe:
-            self._check_at = now + PROBE_AFTER_S
+            self._check_at = now + DURABILITY.probe_after_s
             if self.seed.id != self._out.me.id:
-                self.spill(older_than=now - SPILL_WITHOUT_ACK_S)
-            if now >= self._sent_at + PROBE_AFTER_S:
+                self.spill(older_than=now - DURABILITY.spill_without_ack_s)
+            if now >= self._sent_at + DURABILITY.probe_after_s:
                 # An empty report shows the seed any gap, and brings a fresh ack.
                 probe = Report(
                     self.session,

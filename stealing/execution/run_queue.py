@@ -8,11 +8,7 @@ from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Job
 from swimpool.stealing.protocol.ranges import Demand, Range
 from swimpool.stealing.resources import PLAIN, Size
-
-# Calls that prefer hosts are stolen in small shares, or the first thieves would carry off what
-# later ones have the data for.
-LOCAL_SHARE = 8
-REMOTE_SHARE = 64
+from swimpool.stealing.settings import STEALING
 
 _Kind: TypeAlias = tuple[Size, bool] | None  # and whether they prefer hosts; None if plain
 
@@ -70,27 +66,27 @@ class RunQueue:
             self._turn = None
         return list(self._deques.values())
 
-    def has_work_for(self, appetite: Demand) -> bool:
-        return any(deque.has_work_for(appetite) for deque in self._deques.values())
+    def has_work_for(self, demand: Demand) -> bool:
+        return any(deque.has_work_for(demand) for deque in self._deques.values())
 
     def steal(
-        self, appetite: Demand, anywhere: bool, shares: int, portion: Callable[[Job], int]
+        self, demand: Demand, anywhere: bool, shares: int, portion: Callable[[Job], int]
     ) -> list[Range]:
         """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""
         # What the fewest peers can run goes first.
         deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
         placed = [deque for kind, deque in deques if kind and kind[1]]
         for deque in placed:
-            if loot := deque.steal_local(appetite, LOCAL_SHARE):
-                return loot
+            if stolen := deque.steal_local(demand, STEALING.local_shares):
+                return stolen
         for _, deque in deques:
             if deque.calls and deque not in placed:
-                loot = deque.steal_front(appetite, portion(deque.front().job))
-                if loot := loot or deque.steal_share(appetite, shares):
-                    return loot
+                stolen = deque.steal_front(demand, portion(deque.front().job))
+                if stolen := stolen or deque.steal_share(demand, shares):
+                    return stolen
         for deque in placed if anywhere else ():
-            if loot := deque.steal_share(appetite, REMOTE_SHARE):
-                return loot
+            if stolen := deque.steal_share(demand, STEALING.remote_shares):
+                return stolen
         return []
 
 

@@ -1,74 +1,60 @@
-"""What a peer knows of one of its workers."""
+"""What a peer knows of one of its workers. Only this file changes that.
 
+Three things change independently: the process, its work, and the pace of that work.
+
+    process   STARTING -> READY             the worker says so
+              any -> KILLED                 `kill`; it is forgotten when its death is reported
+
+    work      IDLE -> STAGED                `stage`: calls wait for blobs, or for the worker
+              STAGED -> IDLE                `unstage`: they are taken back
+              IDLE, RUNNING -> RUNNING      `run`: it gets a chunk, or its next one
+              RUNNING -> HALTED             `halt`, or it is stopped: it starts no further call
+              RUNNING, HALTED -> IDLE       its last chunk has ended
+
+    pace      QUICK -> SLOW                 its chunk should have been over by now
+              SLOW -> ANNOUNCED             the seed is told which call it is in
+              ANNOUNCED -> SLOW             its next chunk begins
+
+A worker may also be stopped by a signal at any time, and continued.
+
+Invariant: `given` holds exactly the calls that the worker has been sent and has neither finished
+nor given up. Once it is halted or slow, it is in the last of them.
+"""
+
+import enum
 import math
 from collections import deque
-from dataclasses import dataclass, field
 
+from swimpool.stealing.ids import BlobId
+from swimpool.stealing.protocol.effects import Halt, KillWorker, RunChunk, StartWorker
+from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import PLAIN, Size
+from swimpool.stealing.settings import EXECUTION
+
+Process = enum.Enum("Process", "STARTING READY KILLED")
+Work = enum.Enum("Work", "IDLE STAGED RUNNING HALTED")
+Pace = enum.Enum("Pace", "QUICK SLOW ANNOUNCED")
+STARTING, READY, KILLED = Process
+IDLE, STAGED, RUNNING, HALTED = Work
+QUICK, SLOW, ANNOUNCED = Pace
 
 
-@dataclass(slots=True, eq=False)
-class WorkerState:
-    number: int
-    threads: int = 1
-    gpus: tuple[int, ...] | None = None
-    size: Size = PLAIN  # of the calls that it has, or last had
-    ready: bool = False  # neither starting nor being killed
-    killed: bool = False
-    retired: bool = False  # another has taken its place
-    stopped_at: float | None = None  # while it is stopped, its calls count as not held here
+class GivenCalls(deque[Range]):
+    """A worker's unfinished calls in order. Each has a serial number, one more than the last."""
 
-    # A chunk that is set aside for the worker, while its blobs come and its start is recorded.
-    staged: list[Range] = field(default_factory=list)
-    start_mark: tuple[int, int] | None = None
-
-    # Calls that the worker has been given and has not finished, in order.
-    ranges: deque[Range] = field(default_factory=deque)
-    serial: int = 0  # of the first of them
-    next_serial: int = 0
-    chunks: int = 0
-    ends_soon: bool = False  # its chunk should be over so soon that the next should be waiting
-    in_stride: bool = False  # when its last chunk ended, the deque had more
-    halted: bool = False
-    since: float = 0.0  # when the current chunk began
-    announced: bool = False  # the seed has been told of the call that it is in
-    unwanted: Range | None = None  # the call that it is in, if that has a result already
-    timed_from: float = math.inf  # the timeout of that call counts from here
-    timed_out: Range | None = None
-
-    deadline: float = math.inf
-
-    @property
-    def idle(self) -> bool:
-        return self.ready and not self.chunks and not self.staged
-
-    @property
-    def busy(self) -> bool:
-        return bool(self.chunks or self.staged)
-
-    @property
-    def timeout_at(self) -> float:
-        """Only once its chunk has turned out slow is it known which call the worker is in."""
-        exempt = self.ends_soon or self.killed or self.stopped_at is not None
-        if exempt or not self.ranges or not self.ranges[-1].job.needs:
-            return math.inf
-        return self.timed_from + self.ranges[-1].job.needs.timeout_s
-
-    @property
-    def wants_next(self) -> bool:
-        return self.ready and self.chunks == 1 and self.ends_soon and not self.halted
+    serial = 0  # of the first
 
     @property
     def calls(self) -> int:
-        return sum(map(len, self.ranges))
+        return sum(map(len, self))
 
     def pop_front(self, calls: int) -> Range:
-        first = self.ranges[0]
+        first = self[0]
         self.serial += calls
         if calls == len(first):
-            return self.ranges.popleft()
-        self.ranges[0] = first.part(first.start + calls, first.stop)
+            return self.popleft()
+        self[0] = first.part(first.start + calls, first.stop)
         return first.part(first.start, first.start + calls)
 
     def pop_from(self, serial: int) -> list[Range]:
@@ -76,14 +62,160 @@ class WorkerState:
         surplus = self.calls - max(0, serial - self.serial)
         removed = []
         while surplus > 0:
-            last = self.ranges.pop()
+            last = self.pop()
             if surplus < len(last):
-                self.ranges.append(last.part(last.start, last.stop - surplus))
+                self.append(last.part(last.start, last.stop - surplus))
                 last = last.part(last.stop - surplus, last.stop)
             surplus -= len(last)
             removed.append(last)
         return removed[::-1]
 
     def last_call(self) -> Range:
-        last = self.ranges[-1]
+        last = self[-1]
         return last.part(last.stop - 1, last.stop)
+
+
+class WorkerState:
+    def __init__(self, out: Outbox, start: StartWorker, announce_after_s: float) -> None:
+        self._out = out
+        self._announce_after_s = announce_after_s
+        self.number, self.threads, self.gpus = start.worker, start.threads, start.gpus
+        self.process, self.work, self.pace = STARTING, IDLE, SLOW
+        self.size = PLAIN  # of the calls that it has, or last had
+        self.staged: list[Range] = []
+        self.start_mark: tuple[int, int] | None = None  # of the report that has their start
+        self.given = GivenCalls()
+        self.chunks = 0
+        self.in_stride = False  # when its last chunk ended, more calls were queued
+        self.since = 0.0  # when the current chunk began
+        self.stopped_at: float | None = None
+        self.unwanted: Range | None = None  # the call that it is in, if that has a result already
+        self.timed_out: Range | None = None
+        self.deadline = math.inf
+        self._next_serial = 0
+        self._timed_from = math.inf  # the timeout of its call counts from here
+        out.emit(start)
+
+    @property
+    def idle(self) -> bool:
+        return self.work is IDLE and self.process is READY
+
+    @property
+    def busy(self) -> bool:
+        return self.work is not IDLE
+
+    @property
+    def wants_next(self) -> bool:
+        """Whether its next chunk should be waiting behind the one that it runs."""
+        running = self.work is RUNNING and self.process is READY
+        return running and self.chunks == 1 and self.pace is QUICK
+
+    @property
+    def timeout_at(self) -> float:
+        """Only once its chunk has turned out slow is it known which call the worker is in."""
+        needs = self.given[-1].job.needs if self.given else None
+        if not needs or self.pace is QUICK or self.process is KILLED or self.stopped_at is not None:
+            return math.inf
+        return self._timed_from + needs.timeout_s
+
+    # The process.
+
+    def on_ready(self) -> None:
+        if self.process is STARTING:
+            self.process = READY
+
+    def kill(self, *, timed_out: bool = False) -> None:
+        self.process = KILLED
+        if timed_out:
+            self.timed_out = self.given.last_call()
+        self._out.emit(KillWorker(self.number))
+
+    def on_stopped(self, now: float) -> None:
+        self.stopped_at = now
+        if self.work is RUNNING:
+            self.work = HALTED
+        self.deadline = now + EXECUTION.replace_stopped_s
+
+    def on_continued(self, now: float) -> None:
+        assert self.stopped_at is not None
+        self._timed_from += now - self.stopped_at
+        self.stopped_at, self.deadline = None, now
+
+    def look_again_at(self, deadline: float) -> None:
+        self.deadline = deadline
+
+    # Its work.
+
+    def stage(self, chunk: list[Range], size: Size) -> None:
+        assert self.work is IDLE
+        self.work, self.staged, self.size = STAGED, chunk, size
+
+    def await_start(self, mark: tuple[int, int], deadline: float) -> None:
+        assert self.work is STAGED
+        self.start_mark, self.deadline = mark, deadline
+
+    def unstage(self) -> list[Range]:
+        staged = self.staged
+        if self.work is STAGED:
+            self.work, self.staged, self.start_mark, self.deadline = IDLE, [], None, math.inf
+        return staged
+
+    def run(
+        self, chunk: list[Range], blobs: dict[BlobId, bytes], quick_s: float | None, now: float
+    ) -> None:
+        """`quick_s` is how long a quick chunk should take, and None for a slow one."""
+        assert self.work in (IDLE, RUNNING)
+        self._out.emit(RunChunk(self.number, self._next_serial, tuple(chunk), blobs))
+        self.given += chunk
+        self.chunks += 1
+        if self.work is IDLE:
+            self.given.serial = self._next_serial
+            self.work, self.pace = RUNNING, SLOW if quick_s is None else QUICK
+            self._begin_chunk(quick_s or 0.0, now)
+        self._next_serial += sum(map(len, chunk))
+
+    def halt(self) -> bool:
+        """Returns whether a `Halted` event will follow."""
+        if self.work is not RUNNING:
+            return False
+        self.work = HALTED
+        self._out.emit(Halt(self.number))
+        return True
+
+    def on_chunk_ended(self, expected_s: float, more_queued: bool, now: float) -> list[Range]:
+        """`expected_s` is for the calls that it still has. Returns those that it will not make."""
+        self.chunks -= 1
+        self.in_stride = more_queued
+        self._begin_chunk(expected_s, now)
+        if self.chunks:
+            return []
+        self.work, self._timed_from, self.deadline = IDLE, math.inf, math.inf
+        return self.given.pop_from(0)
+
+    def on_loaded(self, now: float) -> None:
+        self._timed_from = now
+
+    def on_unwanted(self, now: float) -> None:
+        """Its call has a result from elsewhere. It is killed unless the call ends soon."""
+        self.unwanted = self.given.last_call()
+        self.deadline = max(now, self.since + EXECUTION.least_kill_s)
+
+    # Its pace.
+
+    def on_slow(self, now: float) -> None:
+        assert self.pace is QUICK
+        self.pace, self._timed_from = SLOW, max(self._timed_from, now)
+        # It may have to be halted first, to learn which call it is in.
+        self.deadline = max(now + EXECUTION.late_s / 4, self.since + self._announce_after_s)
+
+    def on_announced(self) -> None:
+        self.pace = ANNOUNCED
+
+    def _begin_chunk(self, expected_s: float, now: float) -> None:
+        self.since, self._timed_from = now, now + EXECUTION.loading_s
+        if self.process is not KILLED:
+            self.unwanted = None
+        if self.pace is QUICK:
+            self.deadline = now + expected_s + EXECUTION.late_s
+        else:
+            self.pace, self.deadline = SLOW, now + self._announce_after_s

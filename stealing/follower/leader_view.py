@@ -1,34 +1,60 @@
-"""Whom a peer takes for the seed, and when it is its own turn to replace it."""
+"""Whom this peer takes for the seed, how that seed fares, and when it is its turn to replace it.
+
+    the seed is   when                                               and so
+    well          it is alive, and this peer reaches it
+    cut off       it is alive, but this peer cannot connect to it    `cut_off_since`
+    suspect       the membership suspects it                         `trouble_since`
+    absent        it is dead, or unknown to the membership           that, and `absent_since`
+    vacated       it has said that it is not the seed, or its        those two, and `vacated`
+                  death is certain
+
+A seed may come back from any state but the last.
+
+Invariant: `offer` only moves to a higher term, or within a term to a lower id.
+"""
 
 from itertools import islice
 from random import Random
+from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import Changed, Membership, State
-from swimpool.p2p.wire import Loss, Member, StreamLost
-from swimpool.stealing.config import Config, Storage
+from swimpool.p2p.wire import Loss, Member, Received, StreamLost
+from swimpool.stealing.config import Config
 from swimpool.stealing.protocol.messages import Leadership, Vacant
-
-# With a run directory a clash of claims costs nothing. Without one, each claimant gets time to
-# be heard.
-TURN_S = {Storage.DIRECTORY: 0.4, Storage.REPLICAS: 1.0}
-MAX_ORDERLY_TURNS = 6  # those further back go at random, since all before them may be dead
+from swimpool.stealing.settings import ELECTION
 
 
 class LeaderView:
+    Input: TypeAlias = Received | Vacant | Changed | StreamLost
+
     def __init__(self, me: Member, config: Config, membership: Membership, rng: Random) -> None:
         self._me = me
         self._config = config
         self._membership = membership
         self._luck = rng.random()
-        self._turn: tuple[int, Leadership | None, float] | None = (
-            None  # for this membership and office
-        )
-        self.office: Leadership | None = None
-        self.adopted = False  # this peer works for the office's launch, and would carry it on
-        self.vacated = False  # the seed has provably gone or stepped down
-        self.trouble_since: float | None = None  # it has not been alive and well since
-        self.absent_since: float | None = None  # nor even suspected, but dead or unknown
-        self.cut_off_since: float | None = None  # others may reach it, but this peer has not
+        self._turn: tuple[int, Leadership | None, float] | None = None  # a cache
+        self.leadership: Leadership | None = None
+        self.adopted = False  # this peer works for the seed's launch, and would carry it on
+        self.vacated = False
+        self.trouble_since: float | None = None
+        self.absent_since: float | None = None
+        self.cut_off_since: float | None = None
+
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        if self.leadership is None:
+            return
+        seed = self.leadership.seed.id
+        match event:
+            case Received() if sender.id == seed:
+                self.cut_off_since = None
+            case StreamLost() if event.peer.id == seed and event.loss is not Loss.RESET:
+                self.cut_off_since = self.cut_off_since or now
+            case Changed() if event.member.id == seed:
+                self.vacated |= event.certain
+                self._review(now)
+            case Vacant() if sender.id == seed and event.term >= self.leadership.term:
+                self.vacated = True
+                self._review(now)
 
     @property
     def doubt_since(self) -> float | None:
@@ -36,86 +62,54 @@ class LeaderView:
         return self.cut_off_since if self.trouble_since is None else self.trouble_since
 
     @property
-    def seed(self) -> Member | None:
-        """The seed, if there is any use in reporting to it."""
-        return self.office.seed if self.office and self.absent_since is None else None
-
-    @property
     def has_launchs_code(self) -> bool:
         """If not, its script must start again to lead, so it lets the others go first."""
-        if self.office and self.adopted:
-            return not self.office.launch.differences(self._config.launch)
+        if self.leadership and self.adopted:
+            return not self.leadership.launch.differences(self._config.launch)
         return True
 
-    def offer(self, office: Leadership, adopted: bool, now: float) -> bool:
-        """Follows an office unless a better one is known. Returns whether it is followed."""
-        known = self.office
-        if known and (known.term, known.seed.id) == (office.term, office.seed.id):
-            if office.log:  # one that was read from a claim says less than we may know
-                self.office = office
+    def offer(self, leadership: Leadership, adopted: bool, now: float) -> bool:
+        """Follows a seed unless a better one is known. Returns whether it is followed."""
+        known = self.leadership
+        if known and (known.term, known.seed.id) == (leadership.term, leadership.seed.id):
+            if leadership.log:  # one that was made from a claim has no log and no heirs
+                self.leadership = leadership
             self.adopted |= adopted
             return True
-        if known and not self._outranks(office, known):
+        if known and (leadership.term, known.seed.id) <= (known.term, leadership.seed.id):
             return False
-        self.switch(office, adopted, now)
+        self.switch(leadership, adopted, now)
         return True
 
-    def switch(self, office: Leadership, adopted: bool, now: float) -> None:
-        same_launch = self.office is not None and self.office.launch.id == office.launch.id
+    def switch(self, leadership: Leadership, adopted: bool, now: float) -> None:
+        same_launch = (
+            self.leadership is not None and self.leadership.launch.id == leadership.launch.id
+        )
         self.adopted = adopted or (self.adopted and same_launch)
-        self.office, self.vacated = office, False
+        self.leadership, self.vacated = leadership, False
         self.trouble_since = self.absent_since = self.cut_off_since = None
         self._review(now)
 
-    def on_changed(self, changed: Changed, now: float) -> None:
-        if self.office and changed.member.id == self.office.seed.id:
-            self.vacated |= changed.certain
-            self._review(now)
-
-    def on_lost(self, lost: StreamLost, now: float) -> None:
-        if self.office and lost.peer.id == self.office.seed.id and lost.loss is not Loss.RESET:
-            self.cut_off_since = self.cut_off_since or now
-
-    def on_heard(self, sender: Member) -> None:
-        if self.cut_off_since and self.office and sender.id == self.office.seed.id:
-            self.cut_off_since = None
-
-    def on_vacant(self, sender: Member, vacant: Vacant, now: float) -> None:
-        if self.office and sender.id == self.office.seed.id and vacant.term >= self.office.term:
-            self.vacated = True
-            self._review(now)
-
     def turn_s(self) -> float:
         """How long after the seed has gone this peer may claim the next term."""
-        if self._turn is None or self._turn[:2] != (self._membership.version, self.office):
-            self._turn = self._membership.version, self.office, self._count_turns()
-        late = MAX_ORDERLY_TURNS if self._membership.live and not self.has_launchs_code else 0
-        return (self._turn[2] + late) * TURN_S[self._config.storage]
+        if self._turn is None or self._turn[:2] != (self._membership.version, self.leadership):
+            self._turn = self._membership.version, self.leadership, self._count_turns()
+        late = ELECTION.orderly_turns if self._membership.live and not self.has_launchs_code else 0
+        return (self._turn[2] + late) * self._config.timing.turn_s
 
     def _count_turns(self) -> float:
         live, me = self._membership.live, self._me.id
-        heirs = self.office.heirs if self.office else ()
+        heirs = self.leadership.heirs if self.leadership else ()
         heirs = tuple(heir for heir in heirs if self._membership.is_live(heir))
         if me in heirs:
             return heirs.index(me)
         ahead = (1 for member in live if member.id < me and member.id not in heirs)
-        rank = sum(islice(ahead, 2 * MAX_ORDERLY_TURNS))
-        return len(heirs) + min(rank, MAX_ORDERLY_TURNS * (1 + self._luck)) / 2
-
-    def _outranks(self, office: Leadership, known: Leadership) -> bool:
-        if (office.term, known.seed.id) > (known.term, office.seed.id):
-            return True
-        # Without a run directory, terms of groups that grew apart do not compare.
-        return (
-            self._config.storage is Storage.REPLICAS
-            and self.absent_since is not None
-            and office.seed.id != known.seed.id
-            and self._membership.is_live(office.seed.id)
-        )
+        rank = sum(islice(ahead, 2 * ELECTION.orderly_turns))
+        return len(heirs) + min(rank, ELECTION.orderly_turns * (1 + self._luck)) / 2
 
     def _review(self, now: float) -> None:
-        assert self.office
-        seed = self.office.seed.id
+        assert self.leadership
+        seed = self.leadership.seed.id
         state = State.ALIVE if seed == self._me.id else self._membership.state(seed)
         if state is State.ALIVE and not self.vacated:
             self.trouble_since = None

@@ -13,13 +13,13 @@ class Replica:
     def keep(self, log: int, base: int, entries: list[Entry]) -> None:
         self.log, self.base, self.entries = log, base, entries
 
-    def adopt(self, office: Leadership) -> list[Result]:
+    def adopt(self, leadership: Leadership) -> list[Result]:
         """Follows a new seed's log. Returns the results that this seed may not have."""
-        if office.log == self.log:
+        if leadership.log == self.log:
             return []
-        shared = office.inherited if office.parent_log == self.log else 0
+        shared = leadership.inherited if leadership.parent_log == self.log else 0
         unknown = [entry for entry in self.entries[shared:] if isinstance(entry, Result)]
-        self.keep(office.log, 0, self.entries[:shared])
+        self.keep(leadership.log, 0, self.entries[:shared])
         return unknown
 
     def on_copy(self, copy: Copy) -> Copied | None:

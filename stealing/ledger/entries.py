@@ -59,6 +59,10 @@ class Job:
     def hosts(self) -> tuple[str, ...]:
         return self.needs.hosts if self.needs else ()
 
+    def title(self, index: int) -> str:
+        """Names a call by its number, since a peer never unpickles arguments."""
+        return f"{self.name} #{index}" if self.count > 1 else self.name
+
 
 @dataclass(frozen=True, slots=True)
 class Wanted:

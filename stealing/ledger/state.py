@@ -1,11 +1,17 @@
 """What the entries of a run add up to.
 
-Applying an entry twice changes nothing, and results may come before their job. So the files of
-several seeds, an heir's copy and late reports can all be folded into one ledger.
+The state changes only by entries, through `apply` and `replay`. Results and blobs wait here until
+they are taken, and a job that the script is done with is retired to save memory.
+
+Invariant: applying an entry twice changes nothing, and results may come before their job. So the
+files of several seeds, an heir's copy and late reports can all be folded into one ledger.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
+
+from cachetools import FIFOCache
 
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId
@@ -103,7 +109,6 @@ class Ledger:
     def __init__(self, *, forgetful: bool = False) -> None:
         """A forgetful ledger keeps no trace of retired jobs. It is for runs with one peer."""
         self.jobs: dict[JobId, JobState] = {}
-        self.blobs: dict[BlobId, Blob | None] = {}  # None once the peer's store has the data
         self.recorded: dict[bytes, Recorded] = {}
         self.warnings: list[str] = []
         self.reused: Reused | None = None
@@ -117,8 +122,11 @@ class Ledger:
         self.script_deaths = 0  # seeds in a row that died with no progress between them
         self.first_peers: set[PeerId] = set()
         self.longest_life_s = 0.0  # of any peer of this launch
-        self.longest_call_s: dict[str, float] = {}  # of those that returned, by function name
+        # Of the calls that have returned, by the function's name.
+        self.longest_call_s: FIFOCache[str, float] = FIFOCache(MAX_TIMED_FUNCTIONS)
         self._forgetful = forgetful
+        self._blob_names: set[BlobId] = set()
+        self._blobs: dict[BlobId, Blob] = {}  # those that have not been taken
         self._retired: set[JobId] = set()
         self._with_starts: dict[JobId, JobState] = {}
         self._accepted = 0
@@ -147,18 +155,25 @@ class Ledger:
         """
         for job_id, state in self.jobs.items():
             if state.pending and state.job:
-                if not all(name in self.blobs for name in state.job.blobs):
+                if not all(name in self._blob_names for name in state.job.blobs):
                     self.apply(Withdrawn(Span(job_id, 0, state.job.count)))
                     continue
                 for name in state.job.blobs:
-                    if (blob := self.blobs[name]) and blob.place:
-                        self.blobs[name] = Blob(name, read(blob.place))
+                    if (blob := self._blobs.get(name)) and blob.place:
+                        self._blobs[name] = Blob(name, read(blob.place))
 
     def take_blobs(self) -> list[Blob]:
         """Hands over the blobs that are in memory."""
-        blobs = [blob for blob in self.blobs.values() if blob and not blob.place]
-        self.blobs = dict.fromkeys(self.blobs)
-        return blobs
+        blobs, self._blobs = self._blobs, {}
+        return [blob for blob in blobs.values() if not blob.place]
+
+    def take_results(self, job: JobId, take: Callable[[Accepted], bool], start: int = 0) -> None:
+        """Offers a job's undelivered results from `start` on, and keeps those not taken whole."""
+        waiting = self.jobs[job].undelivered
+        waiting[start:] = [accepted for accepted in waiting[start:] if not take(accepted)]
+
+    def lacks_blob(self, name: BlobId) -> bool:
+        return name not in self._blob_names and not self._forgetful
 
     def needed_blobs(self) -> set[BlobId]:
         pending = (state.job for state in self.jobs.values() if state.pending and state.job)
@@ -182,8 +197,75 @@ class Ledger:
         if not self._forgetful:
             self._retired.add(job)
 
-    def accept(self, result: Result) -> Accepted | None:
-        """The first result of a call wins. The caller delivers it, or adds it to `undelivered`."""
+    def apply(self, entry: Entry) -> bool:
+        """Returns whether the entry was news."""
+        match entry:
+            case Result():
+                return self._accept(entry) is not None
+            case Job():
+                state = self._state(entry.id)
+                state.job = entry
+                self._want(state, 0, entry.count)
+                return True
+            case Wanted(span):
+                return self._want(self._state(span.job), span.start, span.stop)
+            case Withdrawn(span):
+                return self._unwant(self._state(span.job), span.start, span.stop)
+            case Blob():
+                if news := entry.id not in self._blob_names:
+                    self._blob_names.add(entry.id)
+                    self._blobs[entry.id] = entry
+                return news
+            case Recorded() if entry.key.startswith(WARNING_KEY):
+                text = entry.value.decode(errors="replace")
+                news = text not in self.warnings and len(self.warnings) < MAX_WARNINGS
+                if news:
+                    self.warnings.append(text)
+                return news
+            case Recorded():
+                news = entry.key not in self.recorded
+                if news:
+                    self.recorded[entry.key] = entry
+                    self._progress()
+                return news
+            case Benched():
+                peers = self.benched.setdefault(entry.what, {})
+                news = entry.peer not in peers
+                peers[entry.peer] = entry
+                return news
+            case Started(span) | Crashed(span) | Retried(span) | Refused(span) if not self.undone(
+                span.job, span.start, span.stop
+            ):
+                return False
+            case Started():
+                return self._start(entry)
+            case Crashed():
+                return self._crash(entry)
+            case Retried() | Refused():
+                return self._add_attempt(entry)
+            case SetAside():
+                news = self.set_aside.get((entry.function, entry.host)) != entry
+                self.set_aside[entry.function, entry.host] = entry
+                return news
+            case Joined():
+                self.hosts[entry.member.id] = entry.member.host
+                self.longest_life_s = max(self.longest_life_s, entry.life_s)
+                if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
+                    self.first_peers.add(entry.member.id)
+                return True
+            case Cleared(peer):
+                return self._clear(peer)
+            case TermBegan():
+                return self._begin(entry)
+            case SeedLeft():
+                if self._term:
+                    self._term.left = entry
+                return True
+            case _:  # the rest of the history
+                return True
+
+    def _accept(self, result: Result) -> Accepted | None:
+        """The first result of a call wins."""
         parts = self.undone(result.job, result.start, result.stop)
         if not parts:
             return None
@@ -205,71 +287,8 @@ class Ledger:
             self._with_starts.pop(result.job, None)
         self._accepted += 1
         self._progress()
-        return Accepted(self._accepted, result, tuple(parts))
-
-    def apply(self, entry: Entry) -> bool:
-        """Returns whether the entry was news."""
-        match entry:
-            case Result():
-                if accepted := self.accept(entry):
-                    self.jobs[entry.job].undelivered.append(accepted)
-                return accepted is not None
-            case Job():
-                state = self._state(entry.id)
-                state.job = entry
-                self._want(state, 0, entry.count)
-                return True
-            case Wanted(span):
-                return self._want(self._state(span.job), span.start, span.stop)
-            case Withdrawn(span):
-                return self._unwant(self._state(span.job), span.start, span.stop)
-            case Blob():
-                return self.blobs.setdefault(entry.id, entry) is entry
-            case Recorded() if entry.key.startswith(WARNING_KEY):
-                text = entry.value.decode(errors="replace")
-                news = text not in self.warnings and len(self.warnings) < MAX_WARNINGS
-                if news:
-                    self.warnings.append(text)
-                return news
-            case Recorded():
-                news = entry.key not in self.recorded
-                if news:
-                    self.recorded[entry.key] = entry
-                    self._progress()
-                return news
-            case Benched():
-                peers = self.benched.setdefault(entry.what, {})
-                news = entry.peer not in peers
-                peers[entry.peer] = entry
-                return news
-            case Started():
-                return self._start(entry)
-            case Crashed():
-                return self._crash(entry)
-            case Retried():
-                return self._retry(entry)
-            case Refused():
-                return self._refuse(entry)
-            case SetAside():
-                news = self.set_aside.get((entry.function, entry.host)) != entry
-                self.set_aside[entry.function, entry.host] = entry
-                return news
-            case Joined():
-                self.hosts[entry.member.id] = entry.member.host
-                self.longest_life_s = max(self.longest_life_s, entry.life_s)
-                if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
-                    self.first_peers.add(entry.member.id)
-                return True
-            case Cleared(peer):
-                return self._clear(peer)
-            case TermBegan():
-                return self._begin(entry)
-            case SeedLeft():
-                if self._term:
-                    self._term.left = entry
-                return True
-            case _:  # the rest of the chronicle
-                return True
+        state.undelivered.append(Accepted(self._accepted, result, tuple(parts)))
+        return state.undelivered[-1]
 
     def _state(self, job: JobId) -> JobState:
         state = self.jobs.get(job)
@@ -283,13 +302,10 @@ class Ledger:
             seconds /= result.stop - result.start
         if seconds > longest_s.get(name, -1.0):
             longest_s[name] = seconds
-            if len(longest_s) > MAX_TIMED_FUNCTIONS:
-                del longest_s[next(iter(longest_s))]
 
     def _inherit(self, result: Result, unix_s: float) -> None:
-        if accepted := self.accept(result):
+        if accepted := self._accept(result):
             state = self.jobs[result.job]
-            state.undelivered.append(accepted)
             if state.inherited is None:
                 state.inherited, state.inherited_unix_s = IntervalSet(), unix_s
             for part in accepted.parts:
@@ -301,9 +317,6 @@ class Ledger:
             before = self.reused or Reused(0, state.inherited_unix_s)
             oldest_s = min(before.oldest_unix_s, state.inherited_unix_s)
             self.reused = Reused(before.calls + calls, oldest_s)
-
-    def _is_open(self, span: Span) -> bool:
-        return bool(self.undone(span.job, span.start, span.stop))
 
     def _want(self, state: JobState, start: int, stop: int) -> bool:
         if state.job is None:  # its record was damaged; a script will send it again
@@ -330,8 +343,6 @@ class Ledger:
         return calls > 0
 
     def _start(self, started: Started) -> bool:
-        if not self._is_open(started.span):
-            return False
         state = self._state(started.span.job)
         if not state.starts.add(started):
             return False
@@ -339,8 +350,6 @@ class Ledger:
         return True
 
     def _crash(self, crashed: Crashed) -> bool:
-        if not self._is_open(crashed.span):
-            return False
         state = self._state(crashed.span.job)
         if crashed in state.crashes:
             return False
@@ -348,26 +357,13 @@ class Ledger:
         state.starts.discard(Started(crashed.span, crashed.peer, crashed.host))
         return True
 
-    def _retry(self, retried: Retried) -> bool:
-        if not self._is_open(retried.span):
+    def _add_attempt(self, attempt: Retried | Refused) -> bool:
+        state, call = self._state(attempt.span.job), attempt.span.start
+        by_call: dict[int, Any] = state.retries if isinstance(attempt, Retried) else state.refusals
+        if attempt in by_call.get(call, ()):
             return False
-        state, span = self._state(retried.span.job), retried.span
-        attempts = state.retries.get(span.start, ())
-        if retried in attempts:
-            return False
-        state.retries[span.start] = (*attempts, retried)
-        state.forget_start(span, retried.peer)
-        return True
-
-    def _refuse(self, refused: Refused) -> bool:
-        if not self._is_open(refused.span):
-            return False
-        state, span = self._state(refused.span.job), refused.span
-        earlier = state.refusals.get(span.start, ())
-        if refused in earlier:
-            return False
-        state.refusals[span.start] = (*earlier, refused)
-        state.forget_start(span, refused.peer)
+        by_call[call] = (*by_call.get(call, ()), attempt)
+        state.forget_start(attempt.span, attempt.peer)
         return True
 
     def _clear(self, peer: PeerId) -> bool:

@@ -51,6 +51,12 @@ class Finish:
     reason: str = ""
 
 
+@dataclass(frozen=True, slots=True)
+class Described:
+    call: Span
+    text: str  # with its arguments, which only the script unpickles
+
+
 Request: TypeAlias = Submit | Cancel | Lookup | Barrier | Recorded | Finish
 
 # To the script.
@@ -94,4 +100,11 @@ class Answer:
     reused: Reused | None = None  # for `Barrier`
 
 
-Reply: TypeAlias = Lead | Deliver | Running | Answer
+@dataclass(frozen=True, slots=True)
+class Overdue:
+    """The oldest of the calls that are overdue now. The script answers each with `Described`."""
+
+    calls: tuple[Span, ...]
+
+
+Reply: TypeAlias = Lead | Deliver | Running | Answer | Overdue

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import WantContacts
-from swimpool.p2p.wire import Send, SendDatagram
+from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.stealing.claims import Claim, End, ExitReason
 from swimpool.stealing.ids import BlobId
 from swimpool.stealing.ledger.entries import Entry
@@ -102,6 +102,15 @@ class Say:
 
 
 @dataclass(frozen=True, slots=True)
+class Role:
+    """This peer's place in the run has changed. It comes before the effects that follow from it."""
+
+    is_seed: bool = False
+    seed: Member | None = None  # to which it reports
+    alone: bool = True  # it knows of no other live peer
+
+
+@dataclass(frozen=True, slots=True)
 class Exit:
     """The last effect. What was sent or written before it should still get there."""
 
@@ -123,6 +132,7 @@ Effect: TypeAlias = (
     | Halt
     | DiskEffect
     | Reply
+    | Role
     | Say
     | Exit
 )

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.swim.membership import Changed, State
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.claims import Claim
 from swimpool.stealing.ledger.entries import Entry, Outcome
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.stealing.protocol.client import Request
+from swimpool.stealing.protocol.client import Described, Request
 
 # Workers.
 
@@ -139,6 +140,11 @@ class Congested:
     is_so: bool
 
 
+@dataclass(frozen=True, slots=True)
+class Woken:
+    """The peer has been suspended. It tells this to its own machines."""
+
+
 Event: TypeAlias = (
     Received
     | ReceivedDatagram
@@ -149,7 +155,15 @@ Event: TypeAlias = (
     | LedgerRead
     | Synced
     | Request
+    | Described
     | Evicted
     | Congested
     | Noted
 )
+
+
+def lost_peer(event: StreamLost | Changed) -> Member | None:
+    """The peer that is dead or whose stream broke. Either way, it may have missed our messages."""
+    if isinstance(event, StreamLost):
+        return event.peer
+    return event.member if event.state >= State.DEAD else None

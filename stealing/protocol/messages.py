@@ -16,7 +16,9 @@ from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 
 @dataclass(frozen=True, slots=True)
 class Steal:
-    appetite: Demand
+    """A `Grant` answers it."""
+
+    demand: Demand
     anywhere: bool = False  # it also takes calls whose data is on other hosts
 
 
@@ -30,12 +32,12 @@ class Grant:
 class Lifeline:
     """Wake me, once, when you have calls to spare."""
 
-    appetite: Demand
+    demand: Demand
 
 
 @dataclass(frozen=True, slots=True)
 class Wake:
-    pass
+    """To a thief on a lifeline: there are calls to steal here now."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +49,17 @@ class Idle:
 
 @dataclass(frozen=True, slots=True)
 class StealHint:
+    """From the seed: this peer has calls to spare."""
+
     victim: Member
+
+
+@dataclass(frozen=True, slots=True)
+class Split:
+    """From the seed to its own peer: other thieves are on their way, so this one gets less."""
+
+    thief: PeerId
+    shares: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,7 +100,7 @@ class Paused:
 class Report:
     """News for the seed. Reports are numbered from 0 within a session, and none may be skipped.
 
-    A session opens with all that the peer knows, in reports of which the last has a card.
+    A session opens with all that the peer knows, in reports of which the last has its `info`.
     """
 
     session: int
@@ -97,7 +109,7 @@ class Report:
     entries: tuple[Entry, ...] = ()
     disowned: tuple[Move, ...] = ()
     answered: int = 0  # the latest `Ask` that this report takes account of
-    card: PeerInfo | None = None
+    info: PeerInfo | None = None
     awaited: bool = False  # acknowledge it as soon as it is safe
     paused: tuple[Paused, ...] = ()  # all that is paused now
     stopped: int = 0  # of its workers, now
@@ -165,7 +177,7 @@ class Copied:
     length: int
 
 
-# Roles.
+# The election.
 
 
 @dataclass(frozen=True, slots=True)
@@ -185,7 +197,7 @@ class Leadership:
 class RollCall:
     """From the seed: open a new session, unless you have since `session` (0 stands for any)."""
 
-    office: Leadership
+    leadership: Leadership
     session: int = 0
 
 
@@ -207,7 +219,7 @@ class Vacant:
 class Contest:
     """From one seed to another, where there is no run directory to settle it."""
 
-    office: Leadership
+    leadership: Leadership
     length: int
 
 
@@ -215,12 +227,14 @@ class Contest:
 class Verdict:
     """The outcome of a contest, which the seed with the lower id decides."""
 
-    office: Leadership  # the sender's
+    leadership: Leadership  # the sender's
     sender_stays: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Ended:
+    """The run is over."""
+
     launch: str
     end: End
 
@@ -232,6 +246,7 @@ WorkMessage: TypeAlias = (
     | Wake
     | Idle
     | StealHint
+    | Split
     | Fetch
     | Fetched
     | Report

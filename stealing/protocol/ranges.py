@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ids import JobId
-from swimpool.stealing.ledger.entries import Job, Span, Started
+from swimpool.stealing.ledger.entries import Job, Outcome, Result, Span, Started
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 
 WATCHED_CHUNKS = 8  # a call that killed its peer is among the first that were left undone
@@ -44,7 +44,7 @@ class Range:
     stop: int
     hop: int
     watch: int = 0  # for how many more chunks the start is recorded before they run
-    doubt: int = 0  # deaths that each call may have caused; if any, they run one by one
+    strikes: int = 0  # deaths that each call may have caused; if any, they run one by one
     avoid: tuple[PeerId, ...] = ()  # peers where it has failed, or that it must not kill
     attempts: int = 0  # of each call, that have raised or timed out
     avoid_hosts: tuple[str, ...] = ()  # as `host_key` names them
@@ -61,7 +61,7 @@ class Range:
             stop,
             self.hop,
             self.watch,
-            self.doubt,
+            self.strikes,
             self.avoid,
             self.attempts,
             self.avoid_hosts,
@@ -83,6 +83,11 @@ class Range:
 
     def started_by(self, holder: Member) -> Started:
         return Started(self.span(), holder.id, holder.host)
+
+    def result(
+        self, outcome: Outcome, body: bytes, peer: PeerId, seconds: float, now: float
+    ) -> Result:
+        return Result(self.job.id, self.start, self.stop, outcome, body, peer, seconds, None, now)
 
     def span(self) -> Span:
         return Span(self.job.id, self.start, self.stop)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from cachetools import FIFOCache
+
 from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
 from swimpool.stealing.ledger.entries import Benched, Job, Outcome
@@ -9,9 +11,8 @@ from swimpool.stealing.ledger.state import PEERS_TO_JUDGE_TIME, Ledger
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.resources import Capacity, Size, amounts
 from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.settings import RECOVERY
 
-WAIT_FOR_ABLE_PEER_S = 20.0  # once every live peer has failed to load a function
-TIME_MARGIN_S = 0.05  # the seed must never offer what the peer itself would refuse
 MAX_REASONS = 16
 MAX_FUNCTIONS = 256
 
@@ -23,18 +24,17 @@ class Failure:
 
 
 class Eligibility:
-    def __init__(self, out: Outbox, config: Config, ledger: Ledger, sessions: Followers) -> None:
+    def __init__(self, out: Outbox, config: Config, ledger: Ledger, followers: Followers) -> None:
         self._out = out
         self._config = config
         self._ledger = ledger
-        self._sessions = sessions
+        self._followers = followers
         self._roomy: tuple[object, list[Member]] = None, []
         self._unloadable_since: dict[bytes, float] = {}
-        self._refused_since: dict[str, float] = {}  # by function
+        self._refused_since: FIFOCache[str, float] = FIFOCache(MAX_FUNCTIONS)  # by function
         self._reasons: dict[object, tuple[str, float]] = {}  # and when each last held
 
     def reasons(self) -> list[str]:
-        """Why calls are waiting."""
         return [text for text, _ in self._reasons.values()]
 
     def explain(self, key: object, text: str, now: float) -> None:
@@ -58,14 +58,12 @@ class Eligibility:
 
     def waits_for_arguments(self, job: Job, now: float) -> bool:
         """For calls whose arguments no live peer can load. A function waits only once."""
-        if job.name not in self._refused_since and len(self._refused_since) == MAX_FUNCTIONS:
-            del self._refused_since[next(iter(self._refused_since))]
         if not self._waits(self._refused_since.setdefault(job.name, now), now):
             return False
         self.explain(
             (job.name, "arguments"),
             f"no live peer can load the arguments of some calls of {job.name}; those wait "
-            f"{WAIT_FOR_ABLE_PEER_S:.0f} s for one that can, and then fail with the reason",
+            f"{RECOVERY.able_peer_s:.0f} s for one that can, and then fail with the reason",
             now,
         )
         return True
@@ -104,36 +102,34 @@ class Eligibility:
         return None
 
     def _waits(self, since: float, now: float) -> bool:
-        return now < self._sessions.wait_ends_at(since, WAIT_FOR_ABLE_PEER_S)
+        return now < self._followers.wait_ends_at(since, RECOVERY.able_peer_s)
 
     def _rooms(self) -> list[Capacity]:
-        sessions = self._sessions.open.values()
-        rooms = [s.card.room for s in sessions if s.card and s.lapsed_at is None]
+        followers = self._followers.open.values()
+        rooms = [s.info.room for s in followers if s.info and s.lapsed_at is None]
         return rooms or [self._config.room]
 
     def _with_room(self, size: Size, now: float) -> list[Member]:
-        key = size, self._sessions.version, size.duration_s and now
+        key = size, self._followers.version, size.duration_s and now
         if self._roomy[0] != key:
             self._roomy = (
                 key,
                 [
                     session.member
-                    for session in self._sessions.open.values()
-                    if session.card and session.lapsed_at is None
+                    for session in self._followers.open.values()
+                    if session.info and session.lapsed_at is None
                     if replace(
-                        session.card.room, time_s=session.ends_at - now - TIME_MARGIN_S
+                        session.info.room, time_s=session.ends_at - now - RECOVERY.time_margin_s
                     ).holds(size)
                 ],
             )
         return self._roomy[1]
 
     def _on_unloadable(self, job: Job, benched: Benched, now: float) -> Failure | None:
-        if not self._config.shared:
-            del self._ledger.benched[benched.what]  # the next submit gets a fresh try
-        elif self._waits(self._unloadable_since.setdefault(job.function, now), now):
+        if self._waits(self._unloadable_since.setdefault(job.function, now), now):
             self.explain(
                 job.function,
-                f"no live peer can load {job.name}; its calls wait {WAIT_FOR_ABLE_PEER_S:.0f} s "
+                f"no live peer can load {job.name}; its calls wait {RECOVERY.able_peer_s:.0f} s "
                 "for one that can, and then fail with the reason",
                 now,
             )

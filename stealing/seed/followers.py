@@ -1,22 +1,22 @@
-"""The seed's side of reports: their order, their acknowledgement, and the roll call."""
+"""The seed's session with each peer: the order of its reports, their acks, and the roll call.
+
+    none -> open      its report number 0 arrives, in answer to a `RollCall`
+    open -> present   its `PeerInfo` arrives, and with that all that it holds
+    any -> lapsed     it is dead or out of reach. If it returns, it must open a new session
+
+Invariant: reports are admitted in order and once, and acked as safe only when their entries are.
+"""
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member, PeerId
+from swimpool.stealing.config import Config
 from swimpool.stealing.protocol.messages import Ack, Leadership, PeerInfo, Report, RollCall
 from swimpool.stealing.protocol.outbox import Outbox
-
-ROLL_CALL_S = 2.0  # how long a new seed waits to hear what everyone holds
-ROLL_CALL_PER_PEER_S = 0.01  # each may need a handshake
-ROLL_CALL_MIN_S = 0.1  # a seed that has only just started is still meeting the others
-WAITS_PER_LIFE = 4
-CALL_AGAIN_S = 3.0
-ACK_EVERY_S = 0.5  # unless one is awaited; more often only frees a little memory sooner
-ACK_ANYWAY_S = 1.0  # while nothing becomes safe
-KEEP_DEAD_S = 10.0  # a leaving peer's last report may come after the news that it left
+from swimpool.stealing.settings import DURABILITY, RECOVERY
 
 
 @dataclass(slots=True)
@@ -31,36 +31,42 @@ class Session:
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
     stopped: int = 0  # of its workers
-    card: PeerInfo | None = None
+    info: PeerInfo | None = None
     ends_at: float = math.inf  # the peer's time limit
     lapsed_at: float | None = None  # when it was found dead
 
 
 class Followers:
     def __init__(
-        self, out: Outbox, membership: Membership, office: Leadership, life_s: float, now: float
+        self,
+        out: Outbox,
+        membership: Membership,
+        leadership: Leadership,
+        config: Config,
+        now: float,
     ) -> None:
-        """`life_s` is the time limit with which this peer started."""
         self._out = out
-        self._longest_wait_s = life_s / WAITS_PER_LIFE
+        self._longest_wait_s = config.time_limit_s / RECOVERY.waits_per_life
         self._membership = membership
-        self.office = office
+        self.leadership = leadership
         self.open: dict[PeerId, Session] = {}
         self.version = 0  # rises when `present` changes
         self._counted = 0, 0
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
         self._absent = {member.id for member in (out.me, *membership.live)}
-        self._roll_opens = now + (ROLL_CALL_MIN_S if office.term > 1 else 0.0)
-        self._roll_closes = now + ROLL_CALL_S + ROLL_CALL_PER_PEER_S * len(membership.live)
+        self._roll_opens = now + (RECOVERY.least_roll_call_s if leadership.term > 1 else 0.0)
+        self._roll_closes = (
+            now + RECOVERY.roll_call_s + RECOVERY.roll_call_per_peer_s * len(membership.live)
+        )
         self.calling_roll = True
-        self._call_at = now + CALL_AGAIN_S if membership.live else math.inf
+        self._call_at = now + RECOVERY.call_again_s if membership.live else math.inf
         self.deadline = now
-        self.call_everyone()
+        self._call_everyone()
 
     def present(self) -> list[Member]:
         """The live peers that report to this seed, itself included."""
-        return [s.member for s in self.open.values() if s.card and s.lapsed_at is None]
+        return [s.member for s in self.open.values() if s.info and s.lapsed_at is None]
 
     def count_present(self) -> int:
         if self._counted[0] != self.version:
@@ -71,64 +77,79 @@ class Followers:
         """A wait for other peers begins anew under each seed, so it must fit into a usual term."""
         return since + min(wait_s, self._longest_wait_s)
 
-    def call_everyone(self) -> None:
+    def launches(self) -> list[str]:
+        """Those that have sent peers to this term."""
+        return [s.info.launch for s in self.open.values() if s.info and s.info.launch]
+
+    def raise_term(self, term: int) -> None:
+        self.leadership = replace(self.leadership, term=term)
+        self._call_everyone()
+
+    def announce_heirs(self, heirs: tuple[PeerId, ...]) -> None:
+        self.leadership = replace(self.leadership, heirs=heirs)
+        for member in self.present():
+            self._out.send(member, self.leadership)
+
+    def _call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):
             self.call(member)
 
     def call(self, member: Member, session: int = 0) -> None:
-        self._out.send(member, RollCall(self.office, session))
+        self._out.send(member, RollCall(self.leadership, session))
 
     def on_alive(self, member: Member, now: float) -> None:
         session = self.open.get(member.id)
         if session is None or session.lapsed_at is not None:
             self.call(member)
-            self._call_at = min(self._call_at, now + CALL_AGAIN_S)
+            self._call_at = min(self._call_at, now + RECOVERY.call_again_s)
             if self.calling_roll:
                 self._absent.add(member.id)
 
     def lapse(self, peer: PeerId, now: float) -> None:
         """The peer is dead or out of reach. If it returns, it must open a new session."""
         self._absent.discard(peer)
-        self._call_at = min(self._call_at, now + CALL_AGAIN_S)
+        self._call_at = min(self._call_at, now + RECOVERY.call_again_s)
         if (session := self.open.get(peer)) and session.lapsed_at is None:
             session.lapsed_at = now
             self.version += 1
 
-    def admit(self, sender: Member, report: Report, now: float) -> Session | None:
-        """Returns the report's session if it is the next one of it."""
+    def admit(self, sender: Member, report: Report, now: float) -> bool:
+        """Returns whether the report is the next one of its session."""
         session = self.open.get(sender.id)
         if session and (report.session, report.number) < (session.number, session.received):
-            return None
+            return False
         if report.number == 0:
             done_calls = session.done_calls if session else 0
             session = self.open[sender.id] = Session(sender, report.session, done_calls=done_calls)
         elif not session or (report.session, report.number) != (session.number, session.received):
             self.call(sender, report.session)
-            return None
+            return False
         session.received += 1
         session.answered = max(session.answered, report.answered)
         session.stopped = report.stopped
         if report.awaited:
             session.awaited = session.received
-        if report.card:
-            session.card, session.ends_at = report.card, now + report.card.time_left_s
+        if report.info:
+            session.info, session.ends_at = report.info, now + report.info.time_left_s
             self._absent.discard(sender.id)
             self.version += 1
             if not self._membership.is_live(sender.id):
                 self.lapse(sender.id, now)
-        if session.received > session.safe + 1 and now > session.acked_at + ACK_ANYWAY_S:
+        if session.received > session.safe + 1 and now > session.acked_at + DURABILITY.ack_anyway_s:
             self._ack_due[sender.id] = session
-        return session
+        return True
 
-    def safe_at(self, length: int, session: Session) -> None:
-        """The session's reports so far are safe once that many entries are."""
+    def on_logged(self, peer: PeerId, done_calls: int, length: int) -> None:
+        """Its last report finished so many calls, and is safe once `length` entries are."""
+        session = self.open[peer]
+        session.done_calls += done_calls
         self._unsafe.append((length, session, session.received))
 
     def poll(self, safe: int, now: float) -> None:
         while self._unsafe and self._unsafe[0][0] <= safe:
             _, session, received = self._unsafe.popleft()
             session.safe = received
-            if session.acked < session.awaited or now >= session.acked_at + ACK_EVERY_S:
+            if session.acked < session.awaited or now >= session.acked_at + DURABILITY.ack_every_s:
                 self._ack_due[session.member.id] = session
         if self._ack_due:
             for session in self._ack_due.values():
@@ -144,9 +165,9 @@ class Followers:
             self.deadline = min(self.deadline, ends if self.calling_roll else math.inf)
 
     def _call_again(self, now: float) -> None:
-        self._call_at = now + CALL_AGAIN_S
+        self._call_at = now + RECOVERY.call_again_s
         for peer, session in list(self.open.items()):
-            if session.lapsed_at is not None and now >= session.lapsed_at + KEEP_DEAD_S:
+            if session.lapsed_at is not None and now >= session.lapsed_at + RECOVERY.keep_dead_s:
                 del self.open[peer]
         for member in self._membership.live:
             known = self.open.get(member.id)

@@ -4,25 +4,24 @@ from collections.abc import Iterable, Sequence
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.seed.followers import Session
-
-TENURE_S = 600.0  # how much more time a peer must have left to replace an heir
+from swimpool.stealing.settings import DURABILITY
 
 
 def choose_heirs(
-    seed: Member, sessions: Iterable[Session], current: Sequence[PeerId], count: int
+    seed: Member, followers: Iterable[Session], current: Sequence[PeerId], count: int
 ) -> list[Member]:
     """Prefers peers with the launch's code, then other hosts, then the most time left.
 
     Peers that start together reach their time limit together. Those already in office stay in
     front, since their copies are the most complete.
     """
-    candidates = [s for s in sessions if s.card and s.lapsed_at is None and s.member.id != seed.id]
+    candidates = [s for s in followers if s.info and s.lapsed_at is None and s.member.id != seed.id]
     hosts = {seed.host}
     chosen: list[Member] = []
 
     def merit(session: Session) -> tuple[bool, float, bool]:
         serving = session.member.id in current
-        return _is_unedited(session), session.ends_at + TENURE_S * serving, serving
+        return _is_unedited(session), session.ends_at + DURABILITY.heir_tenure_s * serving, serving
 
     candidates.sort(key=merit, reverse=True)
     while candidates and len(chosen) < count:
@@ -36,4 +35,4 @@ def choose_heirs(
 
 
 def _is_unedited(session: Session) -> bool:
-    return session.card is not None and session.card.has_launchs_code
+    return session.info is not None and session.info.has_launchs_code

@@ -38,25 +38,13 @@ from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.followers import Followers, Session
 from swimpool.stealing.seed.host_tallies import (
-    FAILURE_WEIGHT,
-    PROMPT_TRIALS,
     FunctionTally,
     HostTally,
 )
 from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.ownership import Ownership
+from swimpool.stealing.settings import HEALTH
 
-TRIAL_WAIT_S = 0.5  # after those; it doubles with each that fails
-MAX_DOUBLINGS = 13  # to about an hour
-BLAME_TO_SET_ASIDE = 6
-BLAME_TO_RETURN = 3
-LEAD_TO_SET_ASIDE = 3  # the others' score, beyond the calls that they may have had under way
-LEAD_TO_RETURN = -12
-UNWELL_PER_WELL_HOST = 3  # with more, the inputs are at fault
-WAIT_FOR_SOUND_HOST_S = 20.0  # when all that are left are set aside
-WAIT_FOR_SECOND_HOST_S = 10.0  # from the start of the term, while an array's elements come up
-LOOK_SOON_S = 0.01
-LOOK_AGAIN_S = 0.5
 MAX_FUNCTIONS = 256
 MAX_WARNINGS = 16
 
@@ -65,17 +53,17 @@ class HostHealth:
     def __init__(
         self,
         out: Outbox,
-        journal: Log,
-        sessions: Followers,
-        holders: Ownership,
+        log: Log,
+        followers: Followers,
+        ownership: Ownership,
         rng: Random,
         now: float,
     ) -> None:
         self._out = out
-        self._journal = journal
-        self._ledger = journal.ledger
-        self._sessions = sessions
-        self._holders = holders
+        self._log = log
+        self._ledger = log.ledger
+        self._followers = followers
+        self._ownership = ownership
         self._rng = rng
         self._began_at = now
         self._functions: dict[str, FunctionTally] = {}
@@ -88,7 +76,7 @@ class HostHealth:
                 function = self._watched[entry.function] = self._function(entry.function)
                 host = function.host(entry.host)
                 host.set_aside, host.failed = True, entry.failed
-                host.trials = PROMPT_TRIALS + entry.failed.bit_length()
+                host.trials = HEALTH.prompt_trials + entry.failed.bit_length()
                 self.deadline = -math.inf
 
     # What the rest of the seed asks.
@@ -115,7 +103,7 @@ class HostHealth:
             function.stranded_since = math.inf
         else:
             function.stranded_since = min(function.stranded_since, now)
-            if now < self._sessions.wait_ends_at(function.stranded_since, WAIT_FOR_SOUND_HOST_S):
+            if now < self._followers.wait_ends_at(function.stranded_since, HEALTH.sound_host_s):
                 return []
             for peer in able:
                 self._judge(function, function.host(peer.host), set_aside=False)
@@ -143,7 +131,8 @@ class HostHealth:
             f"after another has failed there ({host.failed:,} so far)."
             for function in self._watched.values()
             for host in function.hosts.values()
-            if host.set_aside or (host.suspect and host.paused and host.trials >= PROMPT_TRIALS)
+            if host.set_aside
+            or (host.suspect and host.paused and host.trials >= HEALTH.prompt_trials)
         ][:MAX_WARNINGS]
 
     def remark(self, function: str, result: Result) -> str:
@@ -217,16 +206,16 @@ class HostHealth:
         self._look_soon(now)
 
     def poll(self, now: float) -> None:
-        joined, self._version = self._version != self._sessions.version, self._sessions.version
+        joined, self._version = self._version != self._followers.version, self._followers.version
         if now < self.deadline and not (joined and self._watched):
             return
-        present = {peer.id: self._sessions.open[peer.id] for peer in self._sessions.present()}
+        present = {peer.id: self._followers.open[peer.id] for peer in self._followers.present()}
         self._reported = {p: paused for p, paused in self._reported.items() if p in present}
         self.deadline = math.inf
         for function in list(self._watched.values()):
             self._look(function, present, now)
         if self._watched:
-            self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
+            self.deadline = min(self.deadline, now + HEALTH.look_again_s)
 
     def _function(self, name: str) -> FunctionTally:
         if name not in self._functions:
@@ -240,11 +229,11 @@ class HostHealth:
         return list(found.hosts.values()) if found else []
 
     def _look_soon(self, now: float) -> None:
-        self.deadline = min(self.deadline, now + LOOK_SOON_S)
+        self.deadline = min(self.deadline, now + HEALTH.look_soon_s)
 
     def _blame(self, function: FunctionTally, host: HostTally, change: int, now: float) -> None:
-        host.blame = min(host.blame + change, BLAME_TO_SET_ASIDE)
-        if host.blame == BLAME_TO_SET_ASIDE:
+        host.blame = min(host.blame + change, HEALTH.blame_to_set_aside)
+        if host.blame == HEALTH.blame_to_set_aside:
             self._watched[function.name] = function
             self._look_soon(now)
 
@@ -253,20 +242,22 @@ class HostHealth:
     ) -> None:
         host.failed, host.failing = host.failed + 1, True
         if host.returned and not host.set_aside and not host.has_paused(peer):
-            host.score -= FAILURE_WEIGHT
-            function.score -= FAILURE_WEIGHT
+            host.score -= HEALTH.failure_weight
+            function.score -= HEALTH.failure_weight
         if host.on_trial and host.has_paused(peer):
             host.on_trial, host.trials = False, host.trials + 1
-            doublings = min(host.trials - function.prompt_trials, MAX_DOUBLINGS)
-            host.trial_at = now + (TRIAL_WAIT_S * 2**doublings if doublings >= 0 else 0.0)
+            doublings = min(host.trials - function.prompt_trials, HEALTH.trial_doublings)
+            host.trial_at = now + (HEALTH.trial_wait_s * 2**doublings if doublings >= 0 else 0.0)
             self._look_soon(now)
 
     def _on_recovery(self, function: FunctionTally, host: HostTally) -> None:
         """A peer has resumed by itself, so a call has gone well there."""
         host.suspect, host.on_trial, host.trial_at = False, False, -math.inf
         if not host.set_aside:
-            function.prompt_trials = max(function.prompt_trials, 2 * host.trials + PROMPT_TRIALS)
-        if not host.set_aside or host.blame <= BLAME_TO_RETURN:
+            function.prompt_trials = max(
+                function.prompt_trials, 2 * host.trials + HEALTH.prompt_trials
+            )
+        if not host.set_aside or host.blame <= HEALTH.blame_to_return:
             host.trials = 0
             self._judge(function, host, set_aside=False)
             self._resume(host, host.paused)
@@ -279,7 +270,7 @@ class HostHealth:
             peers.setdefault(session.member.host, []).append(session)
         live = [function.host(name) for name in peers]
         well = sum(host.does_well for host in live)
-        workers = sum(s.card.workers for h in live if h.sound for s in peers[h.name] if s.card)
+        workers = sum(s.info.workers for h in live if h.sound for s in peers[h.name] if s.info)
         unwell = sum(not host.does_well and not host.set_aside for host in live)
         for host in function.hosts.values():
             host.paused = {p: pause for p, pause in host.paused.items() if p in present}
@@ -292,7 +283,7 @@ class HostHealth:
                 for session in peers[host.name]:
                     if session.member.id not in host.paused:
                         self._out.send(session.member, Pause(function.name))
-            elif not patient and (not others or unwell > UNWELL_PER_WELL_HOST * others):
+            elif not patient and (not others or unwell > HEALTH.unwell_per_well_host * others):
                 host.resuming.update(host.paused)
             self._resume(host, list(host.resuming))  # again, in case the message was lost
             if len(host.paused) > len(host.resuming):
@@ -307,23 +298,23 @@ class HostHealth:
 
     def _awaits_second_host(self, function: FunctionTally, now: float) -> bool:
         """The first host to come up may be the sick one, and could fail all calls in a moment."""
-        me, sessions = self._out.me, self._sessions
+        me, followers = self._out.me, self._followers
         host = function.host(me.host)
         return (
             host.suspect
             and not host.returned
-            and now < sessions.wait_ends_at(self._began_at, WAIT_FOR_SECOND_HOST_S)
-            and all(peer.host == me.host for peer in sessions.present())
+            and now < followers.wait_ends_at(self._began_at, HEALTH.second_host_s)
+            and all(peer.host == me.host for peer in followers.present())
             and not all(ip_address(address).is_loopback for address in me.addresses)
         )
 
     def _weigh(self, function: FunctionTally, host: HostTally, sound_workers: int) -> None:
         if host.set_aside:
-            self._judge(function, host, set_aside=function.lead(host) > LEAD_TO_RETURN)
-        elif host.blame == BLAME_TO_SET_ASIDE:
+            self._judge(function, host, set_aside=function.lead(host) > HEALTH.lead_to_return)
+        elif host.blame == HEALTH.blame_to_set_aside:
             self._judge(function, host, set_aside=function.lead(host) > 0)
         elif host.suspect and host.trials >= function.prompt_trials:
-            clear = function.lead(host) >= sound_workers + LEAD_TO_SET_ASIDE
+            clear = function.lead(host) >= sound_workers + HEALTH.lead_to_set_aside
             self._judge(function, host, set_aside=clear)
 
     def _judge(self, function: FunctionTally, host: HostTally, *, set_aside: bool) -> None:
@@ -333,12 +324,12 @@ class HostHealth:
         entry = SetAside(function.name, host.name, host.failed, host.returned)
         if not set_aside:
             entry = replace(self._ledger.set_aside[function.name, host.name], holds=False)
-        self._journal.record(entry)
+        self._log.record(entry)
         self._out.say(entry.text)
 
     def _resume(self, host: HostTally, peers: Iterable[PeerId]) -> None:
         for peer in peers:
-            if session := self._sessions.open.get(peer):
+            if session := self._followers.open.get(peer):
                 host.resuming.add(peer)
                 self._out.send(session.member, Resume(host.paused[peer]))
 
@@ -351,7 +342,7 @@ class HostHealth:
     ) -> None:
         held: Counter[PeerId] = Counter()
         sizes: dict[PeerId, Size] = {}
-        for job, peer, calls in self._holders:
+        for job, peer, calls in self._ownership:
             state = self._ledger.jobs.get(job)
             if state and state.job and state.job.name == function.name:
                 held[peer] += calls
@@ -359,8 +350,8 @@ class HostHealth:
         lenders = [
             session.member
             for peer, session in present.items()
-            if (card := session.card) and peer in sizes
-            if held[peer] > min(card.workers, card.room.at_once(sizes[peer]))
+            if (info := session.info) and peer in sizes
+            if held[peer] > min(info.workers, info.room.at_once(sizes[peer]))
             if function.host(session.member.host).sound
         ]
         lenders = [peer for peer in lenders if not function.host(peer.host).failing] or lenders
@@ -368,12 +359,12 @@ class HostHealth:
             paused = [peer for peer in host.paused if host.has_paused(peer)]
             if lenders and all(held[peer] <= host.paused[peer].old_calls for peer in paused):
                 session = present[self._rng.choice(paused)]
-                assert session.card
-                host.on_trial, host.trial_at = True, now + TRIAL_WAIT_S
-                lend = Lend(function.name, session.member, session.card.room)
+                assert session.info
+                host.on_trial, host.trial_at = True, now + HEALTH.trial_wait_s
+                lend = Lend(function.name, session.member, session.info.room)
                 self._out.send(self._rng.choice(lenders), lend)
             elif lenders:  # its failures, or its last trial, are still on their way
-                host.trial_at = now + LOOK_AGAIN_S / 4
+                host.trial_at = now + HEALTH.look_again_s / 4
             else:
-                host.trial_at = now + LOOK_AGAIN_S
+                host.trial_at = now + HEALTH.look_again_s
             self.deadline = min(self.deadline, host.trial_at)

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field
 
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.protocol.messages import Paused
-
-PROMPT_TRIALS = 2  # that come with no wait; on a sick host each is one more failed call
-FAILURE_WEIGHT = 3  # in a score; while a quarter of all calls fail, no host is set aside
+from swimpool.stealing.settings import HEALTH
 
 
 @dataclass(slots=True)
@@ -34,7 +32,7 @@ class HostTally:
     @property
     def does_well(self) -> bool:
         """Only beside such a host does it say anything that calls fail on another."""
-        return self.sound and self.failed <= FAILURE_WEIGHT * (self.returned + 1)
+        return self.sound and self.failed <= HEALTH.failure_weight * (self.returned + 1)
 
     def has_paused(self, peer: PeerId) -> bool:
         return peer in self.paused and peer not in self.resuming
@@ -45,7 +43,7 @@ class FunctionTally:
     name: str
     hosts: dict[str, HostTally] = field(default_factory=dict)
     score: int = 0  # of all hosts
-    prompt_trials: int = PROMPT_TRIALS  # more, once a sound host has needed more
+    prompt_trials: int = HEALTH.prompt_trials  # more, once a sound host has needed more
     stranded_since: float = math.inf  # only hosts that are set aside could run its calls
 
     def host(self, name: str) -> HostTally:

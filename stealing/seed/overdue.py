@@ -1,86 +1,83 @@
 """Finds the running calls that have taken far longer than any other of their function.
 
-It only observes the seed: an overdue call is reported, and nothing is done about it. The ledger
-has no start times, so a call's age counts from the first look that finds it running.
+An overdue call is reported, and nothing is done about it. The ledger has no start times, so a
+call's age counts from the first look that finds it running.
 """
 
 from dataclasses import dataclass
 
 from swimpool.stealing.ledger.entries import Job, Span, Started
-from swimpool.stealing.seed.seed import Seed
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.client import Described, Overdue
+from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.protocol.summary import OverdueCall
+from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.ownership import Ownership
+from swimpool.stealing.settings import RECOVERY
 
-OVERDUE_FACTOR = 5  # times the longest call of the function; less would name ordinary slow calls
-LEAST_OVERDUE_S = 20.0  # leaves room for a new worker's imports
 MAX_OVERDUE = 16  # that are named
-MAX_STEP_S = 2.0  # a longer time between two looks was a suspension, and does not count
-
-
-@dataclass(frozen=True, slots=True)
-class OverdueCall:
-    call: str  # such as "f(3)", or "f #3" until the script has described it
-    host: str
-    element: str
-    seconds: float
-    longest_s: float  # of the function's calls that have returned
 
 
 @dataclass(slots=True)
 class _Running:
     started: Started
-    seconds: float = 0.0
+    since: float
     description: str = ""
 
 
 class OverdueCalls:
-    def __init__(self) -> None:
+    def __init__(
+        self, out: Outbox, ledger: Ledger, ownership: Ownership, followers: Followers, now: float
+    ) -> None:
+        self._out = out
+        self._ledger = ledger
+        self._ownership = ownership
+        self._followers = followers
         self._running: dict[Started, _Running] = {}
-        self._looked_at = 0.0
-        self.oldest: dict[Span, OverdueCall] = {}  # at most MAX_OVERDUE, the oldest first
+        self._told: tuple[Span, ...] = ()
+        self.oldest: tuple[OverdueCall, ...] = ()  # the oldest first
         self.count = 0
+        self.deadline = now + RECOVERY.overdue_every_s
 
-    def look(self, seed: Seed | None, now: float) -> None:
-        step_s, self._looked_at = min(now - self._looked_at, MAX_STEP_S), now
+    def poll(self, now: float) -> None:
+        if now < self.deadline:
+            return
+        self.deadline = now + RECOVERY.overdue_every_s
         before, self._running = self._running, {}
         found = []
-        for job, started in seed.ledger.started() if seed else ():
+        for job, started in self._ledger.started():
             running = before.get(started)
             # The start of a second attempt on the same peer is equal, but another object.
-            if running and running.started is started:
-                running.seconds += step_s
-            else:
-                running = _Running(started)
+            if not running or running.started is not started:
+                running = _Running(started, now)
             self._running[started] = running
-            if seed and (overdue := _if_overdue(seed, job, running)):
+            if overdue := self._if_overdue(job, running, now - running.since):
                 found.append((started.span, overdue))
-        found.sort(key=lambda pair: -pair[1].seconds)
-        self.oldest, self.count = dict(found[:MAX_OVERDUE]), len(found)
+        oldest = dict(sorted(found, key=lambda pair: -pair[1].seconds)[:MAX_OVERDUE])
+        self.oldest, self.count = tuple(oldest.values()), len(found)
+        self.tell(tuple(oldest))
 
-    def describe(self, span: Span, text: str) -> None:
+    def tell(self, calls: tuple[Span, ...]) -> None:
+        if calls != self._told:
+            self._told = calls
+            self._out.emit(Overdue(calls))
+
+    def describe(self, described: Described) -> None:
         for started, running in self._running.items():
-            if started.span == span:
-                running.description = text
+            if started.span == described.call:
+                running.description = described.text
 
-
-def is_running(seed: Seed, started: Started) -> bool:
-    """Whether this is the start of one call, on the peer that still holds it."""
-    span = started.span
-    holds = seed.recovery.holders.within(span.job, span.start, span.stop)
-    return span.stop - span.start == 1 and any(hold.peer == started.peer for _, _, hold in holds)
-
-
-def numbered(job: Job, span: Span) -> str:
-    """A call goes by its number in its job: the peer does not unpickle arguments."""
-    return f"{job.name} #{span.start}" if job.count > 1 else job.name
-
-
-def _if_overdue(seed: Seed, job: Job, running: _Running) -> OverdueCall | None:
-    started, longest_s = running.started, seed.ledger.longest_call_s.get(job.name)
-    if longest_s is None:
-        return None
-    limit_s = max(LEAST_OVERDUE_S, OVERDUE_FACTOR * longest_s, job.size.duration_s)
-    if running.seconds < limit_s or not is_running(seed, started):
-        return None
-    session = seed.sessions.open.get(started.peer)
-    element = session.member.label if session else ""
-    call = running.description or numbered(job, started.span)
-    return OverdueCall(call, started.host, element, running.seconds, longest_s)
+    def _if_overdue(self, job: Job, running: _Running, age_s: float) -> OverdueCall | None:
+        if age_s < RECOVERY.least_overdue_s:
+            return None
+        started, longest_s = running.started, self._ledger.longest_call_s.get(job.name)
+        if longest_s is None or age_s < max(
+            RECOVERY.overdue_factor * longest_s, job.size.duration_s
+        ):
+            return None
+        if not self._ownership.is_running(started):
+            return None
+        session = self._followers.open.get(started.peer)
+        element = session.member.label if session else ""
+        call = running.description or job.title(started.span.start)
+        return OverdueCall(call, started.host, element, age_s, longest_s)

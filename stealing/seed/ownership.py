@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import Interval, IntervalMap
+from swimpool.stealing.ledger.entries import Started
 from swimpool.stealing.protocol.ranges import TERM_SHIFT, TRANSFER_BITS, Move, generation
 
 
@@ -49,6 +50,12 @@ class Ownership:
         holds = self._jobs.get(job)
         return holds.gaps(start, stop) if holds else [(start, stop)]
 
+    def is_running(self, started: Started) -> bool:
+        """Whether this is the start of one call, on the peer that still holds it."""
+        span = started.span
+        holds = self.within(span.job, span.start, span.stop)
+        return span.stop - span.start == 1 and any(hold.peer == started.peer for *_, hold in holds)
+
     def of(self, peer: PeerId) -> Iterator[tuple[Move, bool]]:
         """What the peer holds, and whether it has said so itself."""
         jobs = self._by_peer.pop(peer, {})
@@ -72,7 +79,7 @@ class Ownership:
         self.changes += 1
 
     def believe(self, move: Move, confirmed: bool) -> list[Move]:
-        """Takes in an account where it is the latest. Returns the replaced copies that it shows."""
+        """Believes a move where its hop is the highest. Returns outdated copies that it reveals."""
         newer = self.unheld(move.job, move.start, move.stop)
         replaced = []
         for start, stop, hold in self.within(move.job, move.start, move.stop):

@@ -1,4 +1,16 @@
-"""Puts orphans back into a deque, mindful of what they may have done to their last holders."""
+"""Decides where orphans run. New calls are orphans too, since nobody holds them yet.
+
+The first rule that applies:
+
+    it has crashed too many workers, or killed too many peers   it fails
+    it has killed several peers, and other calls are pending    it is held back
+    no live peer can run it                                     it is held back, or fails
+    it has gone wrong before                                    it goes to another host or peer
+    only some peers can run it                                  it is dealt out among them
+    otherwise                                                   it goes into the seed's own queue
+
+Invariant: each orphan is granted to exactly one peer, or failed, or looked at again soon.
+"""
 
 import math
 from collections.abc import Iterator
@@ -19,15 +31,12 @@ from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Range
 from swimpool.stealing.resources import PLAIN, host_key
 from swimpool.stealing.seed.eligibility import Eligibility
 from swimpool.stealing.seed.followers import Followers
-from swimpool.stealing.seed.host_health import WAIT_FOR_SOUND_HOST_S, HostHealth
+from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.settings import HEALTH, RECOVERY
 
-CRASHES_TO_FAIL = 3
-DEATHS_TO_WAIT = 2
-DEATHS_TO_FAIL = 8
 MAX_DEALT = 32  # peers, for one range
 MAX_AVOIDED_HOSTS = 128
-LOOK_AGAIN_S = 0.5
 
 
 class Placement:
@@ -38,7 +47,7 @@ class Placement:
         membership: Membership,
         ledger: Ledger,
         recovery: Recovery,
-        sessions: Followers,
+        followers: Followers,
         health: HostHealth,
         rng: Random,
     ) -> None:
@@ -46,7 +55,7 @@ class Placement:
         self._membership = membership
         self._ledger = ledger
         self._recovery = recovery
-        self._sessions = sessions
+        self._followers = followers
         self._health = health
         self._rng = rng
         self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
@@ -54,7 +63,7 @@ class Placement:
         # Jobs that have lost a holder. Their starts are recorded first, whenever they are placed.
         self._watched: set[JobId] = set()
         self._present = 0
-        self.fitness = Eligibility(out, config, ledger, sessions)
+        self._eligibility = Eligibility(out, config, ledger, followers)
         self.out_of_time_since = math.inf  # no live peer has had time for any pending call
         self.stuck_since = math.inf  # every pending call has been held back
         self._grants: dict[Member, list[Range]] = {}
@@ -63,17 +72,17 @@ class Placement:
 
     def poll(self, now: float) -> list[Result]:
         """Places every orphan that should run now. Returns the results of those that never will."""
-        orphaned = self._recovery.orphaned
+        orphaned = self._recovery.take_orphans()
         if not orphaned and now < self.deadline:
             return []
         last_in_line = False
-        self._present = self._sessions.count_present()
+        self._present = self._followers.count_present()
         if looks_again := now >= self.deadline:
             others = self._ledger.pending_calls - sum(self._waiting.values())
             last_in_line = others < self._present
-            orphaned.update(dict.fromkeys(self._waiting, False) | orphaned)
+            orphaned |= dict.fromkeys(self._waiting, False) | orphaned
             self.deadline = math.inf
-        hop = self._recovery.holders.fresh_hop()
+        hop = self._recovery.ownership.fresh_hop()
         for job_id, after_death in orphaned.items():
             self._waiting.pop(job_id, None)
             self._short_of_time.discard(job_id)
@@ -84,13 +93,12 @@ class Placement:
                 watch = WATCHED_CHUNKS if job_id in self._watched else 0
                 for start, stop in self._orphans(job_id, state):
                     self._place(Range(state.job, start, stop, hop, watch), state, last_in_line, now)
-        orphaned.clear()
         if len(self._watched) > 2 * len(self._ledger.jobs):
             self._watched &= self._ledger.jobs.keys()
         if looks_again:
-            self.fitness.forget_reasons(before=now)
+            self._eligibility.forget_reasons(before=now)
         if self._waiting:
-            self.deadline = min(self.deadline, now + LOOK_AGAIN_S)
+            self.deadline = min(self.deadline, now + RECOVERY.look_again_s)
         late = sum(self._waiting[job] for job in self._short_of_time)
         all_late = 0 < late == self._ledger.pending_calls
         self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
@@ -103,11 +111,15 @@ class Placement:
         failed, self._failed = self._failed, []
         return failed
 
+    def reasons(self) -> list[str]:
+        """Why calls are held back."""
+        return self._eligibility.reasons()
+
     def _orphans(self, job_id: JobId, state: JobState) -> Iterator[tuple[int, int]]:
         """The job's orphans, cut so that the calls of each piece have the same history."""
         edges = {edge for span in state.suspects() for edge in (span.start, span.stop)}
         for low, high in list(state.pending):
-            for start, stop in self._recovery.holders.unheld(job_id, low, high):
+            for start, stop in self._recovery.ownership.unheld(job_id, low, high):
                 yield from pairwise([start, *sorted(e for e in edges if start < e < stop), stop])
 
     def _place(self, orphan: Range, state: JobState, last_in_line: bool, now: float) -> None:
@@ -120,28 +132,28 @@ class Placement:
             and not self._membership.is_live(started.peer)
         ]
         deaths = [s for s in starts if s.span.stop - s.span.start == 1]
-        if len(crashes) >= CRASHES_TO_FAIL:
+        if len(crashes) >= RECOVERY.crashes_to_fail:
             self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
-        elif len(deaths) >= DEATHS_TO_FAIL:
+        elif len(deaths) >= RECOVERY.deaths_to_fail:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
-        elif len(deaths) >= DEATHS_TO_WAIT and not last_in_line:
+        elif len(deaths) >= RECOVERY.deaths_to_wait and not last_in_line:
             self._hold_back(orphan)
         elif not (crashes or starts or self._is_choosy(job, state)):
             self._grant(orphan, self._out.me, now)
-        elif not (able := self.fitness.able(job, now)):
-            if failure := self.fitness.verdict(job, now):
+        elif not (able := self._eligibility.able(job, now)):
+            if failure := self._eligibility.verdict(job, now):
                 self._fail(orphan, failure.outcome, failure.body)
             else:
                 self._hold_back(orphan)
-                if self.fitness.lacks_only_time(job, now):
+                if self._eligibility.lacks_only_time(job, now):
                     self._short_of_time.add(job.id)
         else:
             orphan, able = self._narrow(orphan, state, able, now)
             if not able:
                 self._hold_back(orphan)
             elif crashes or starts or orphan.start in state.retries:
-                doubt = max(len(deaths), 1 if crashes or starts else 0)
-                self._repeat(replace(orphan, doubt=doubt), state, able, bool(deaths), now)
+                strikes = max(len(deaths), 1 if crashes or starts else 0)
+                self._repeat(replace(orphan, strikes=strikes), state, able, bool(deaths), now)
             else:
                 self._deal(orphan, able, now)
 
@@ -167,17 +179,17 @@ class Placement:
             orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
             if refusers and allowed and not health.unpaused(job.name, able):
                 return replace(orphan, trial=True), able  # one call is no reason to resume them
-        elif self.fitness.waits_for_arguments(job, now):
+        elif self._eligibility.waits_for_arguments(job, now):
             return orphan, []
         else:  # each call is tried once more, so that only the bad ones fail, with their own error
             proven = health.proven_hosts(job.name)
             unproven = {peer.host for peer in able} - proven
             orphan, able = _keep_from_hosts(replace(orphan, last_try=True), able, unproven)
         if not (able := health.willing(job.name, able, now)):
-            self.fitness.explain(
+            self._eligibility.explain(
                 (job.name, "hosts"),
                 f"calls of {job.name} keep failing on every host that could run them; they wait up "
-                f"to {WAIT_FOR_SOUND_HOST_S:.0f} s for another, and then run there all the same",
+                f"to {HEALTH.sound_host_s:.0f} s for another, and then run there all the same",
                 now,
             )
         return orphan, able
@@ -201,7 +213,7 @@ class Placement:
         self._grant(marked, me if me in able else self._rng.choice(able), now)
 
     def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
-        """Theft cannot be relied on to find the few peers that can run something."""
+        """Splits the calls among the peers that can run them, which thieves might never find."""
         me = self._out.me
         if me in able and (orphan.job.size == PLAIN or len(able) == self._present):
             self._grant(orphan, me, now)

@@ -1,12 +1,18 @@
 """The one rule: a call that is not done and has no live holder is an orphan, to be requeued.
 
-This machine finds the orphans. A holder counts as lost when it is dead, when it disowns the calls,
-or when it does not answer. That a report does not mention a range means nothing: the range may
-still be on its way.
+This machine finds the orphans, and `Placement` requeues them.
+
+Inputs   the moves, results and disowned calls in reports; deaths
+Outputs  the jobs that may have orphans; `Ask` and `Drop` for holders
+
+A holder counts as lost when it is dead, when it disowns the calls, or when it does not answer. That
+a report does not mention a range means nothing: the range may still be on its way.
 """
 
 import math
 from dataclasses import dataclass
+
+from cachetools import FIFOCache
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import PeerId
@@ -17,14 +23,8 @@ from swimpool.stealing.protocol.messages import Ask, Drop
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move
 from swimpool.stealing.seed.ownership import Ownership
+from swimpool.stealing.settings import RECOVERY
 
-GRACE_S = 0.25  # for the thieves of a dead peer to say what they took from it
-AUDIT_EVERY_S = 1.0
-CONFIRM_S = 1.0  # a thief that has not confirmed a range by then is asked
-ASK_AGAIN_S = 5.0
-QUIET_S = 30.0  # a holder that has sent no report for so long is asked
-UNANSWERED_S = 30.0  # alive or not, it is then lost; it may be cut off from the seed alone
-STRANGER_S = 5.0  # the same, for a holder that the membership has never heard of
 MAX_RIVAL_JOBS = 4096
 
 
@@ -40,20 +40,28 @@ class Recovery:
         self._out = out
         self._membership = membership
         self._ledger = ledger
-        self.holders = Ownership(term)
-        self.orphaned: dict[JobId, bool] = {}  # jobs to look at, and whether a death is the cause
-        self.unreachable: list[PeerId] = []  # holders that were lost for not answering
+        self.ownership = Ownership(term)
+        self._orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
         self._audits: dict[PeerId, _Audit] = {}
         self._dead: dict[PeerId, float] = {}  # when their grace ends
-        self._rivals: dict[JobId, list[Move]] = {}  # replaced copies that are still running
+        # Copies that were given up for lost and replaced, but are still running.
+        self._rivals: FIFOCache[JobId, list[Move]] = FIFOCache(MAX_RIVAL_JOBS)
         self._drops: dict[PeerId, list[Span]] = {}
         self._asks = 0
         self._audit_at = math.inf
         self.deadline = math.inf
 
+    def note_orphans(self, job: JobId) -> None:
+        self._orphaned.setdefault(job, False)
+
+    def take_orphans(self) -> dict[JobId, bool]:
+        """The jobs that may have new orphans, and for each whether a death is the cause."""
+        orphaned, self._orphaned = self._orphaned, {}
+        return orphaned
+
     def assign(self, move: Move, now: float) -> None:
         mine = move.holder == self._out.me.id
-        self.holders.assign(move, mine)
+        self.ownership.assign(move, mine)
         if not mine:
             self._expect_confirmation(move.holder, now)
 
@@ -74,7 +82,7 @@ class Recovery:
                 at = stop
             for start, stop in undone:
                 part = Move(move.job, start, stop, move.holder, move.hop)
-                for stale in filter(self._note_rival, self.holders.believe(part, own)):
+                for stale in filter(self._note_rival, self.ownership.believe(part, own)):
                     recalls.setdefault(stale.holder, []).append(stale)
             if undone and not own:
                 self._expect_confirmation(move.holder, now)
@@ -85,9 +93,9 @@ class Recovery:
         """Tells whoever else has these calls to drop them."""
         copies = [
             (hold.peer, start, stop)
-            for start, stop, hold in self.holders.clear(result.job, result.start, result.stop)
+            for start, stop, hold in self.ownership.clear(result.job, result.start, result.stop)
         ]
-        if rivals := self._rivals.pop(result.job, None):
+        if self._rivals and (rivals := self._rivals.pop(result.job, None)):
             for rival in rivals:
                 start, stop = max(rival.start, result.start), min(rival.stop, result.stop)
                 if start < stop:
@@ -100,17 +108,17 @@ class Recovery:
 
     def on_disowned(self, moves: tuple[Move, ...]) -> None:
         for move in moves:
-            self.holders.disown(move)
-            self.orphaned.setdefault(move.job, False)
+            self.ownership.disown(move)
+            self.note_orphans(move.job)
 
     def on_session(self, peer: PeerId, now: float) -> None:
         """The peer has listed all that it holds. What it left out, it must be asked about."""
-        for move, _ in self.holders.of(peer):
-            self.holders.assign(move, False)
+        for move, _ in self.ownership.of(peer):
+            self.ownership.assign(move, False)
         self._expect_confirmation(peer, now)
 
     def on_death(self, peer: PeerId, now: float) -> None:
-        self._dead.setdefault(peer, now + GRACE_S)
+        self._dead.setdefault(peer, now + RECOVERY.grace_s)
         self.deadline = min(self.deadline, self._dead[peer])
 
     def ask(self, peer: PeerId, moves: list[Move], *, recall: bool = False) -> int:
@@ -120,7 +128,8 @@ class Recovery:
             self._out.send(member, Ask(self._asks, tuple(moves), recall))
         return self._asks
 
-    def poll(self, now: float) -> None:
+    def poll(self, now: float) -> list[PeerId]:
+        """Returns the holders that it has just given up for not answering."""
         if self._drops:
             for peer, spans in self._drops.items():
                 if peer == self._out.me.id:
@@ -128,24 +137,27 @@ class Recovery:
                 elif self._membership.is_live(peer) and (member := self._membership.member(peer)):
                     self._out.send(member, Drop(tuple(spans)))
             self._drops.clear()
+        silent: list[PeerId] = []
         if now < self.deadline:
-            return
+            return silent
         for peer in [peer for peer, until in self._dead.items() if now >= until]:
             del self._dead[peer]
             if not self._membership.is_live(peer):
                 self._lose(peer)
         if now >= self._audit_at:
             for peer, audit in list(self._audits.items()):
-                if now >= audit.ask_at or now >= audit.heard_at + QUIET_S:
-                    self._check(peer, audit, now)
-            self._audit_at = now + AUDIT_EVERY_S if self._audits else math.inf
+                due = now >= min(audit.ask_at, audit.heard_at + RECOVERY.quiet_s)
+                if due and not self._check(peer, audit, now):
+                    silent.insert(0, peer)
+            self._audit_at = now + RECOVERY.audit_every_s if self._audits else math.inf
         self.deadline = min(self._audit_at, min(self._dead.values(), default=math.inf))
+        return silent
 
     def _audit(self, peer: PeerId, now: float) -> _Audit:
         audit = self._audits.get(peer)
         if audit is None:
             audit = self._audits[peer] = _Audit(math.inf, heard_at=now)
-            self._audit_at = min(self._audit_at, now + AUDIT_EVERY_S)
+            self._audit_at = min(self._audit_at, now + RECOVERY.audit_every_s)
             self.deadline = min(self.deadline, self._audit_at)
         return audit
 
@@ -153,33 +165,37 @@ class Recovery:
         if self._membership.state(peer) is not None and not self._membership.is_live(peer):
             self.on_death(peer, now)
         audit = self._audit(peer, now)
-        audit.ask_at = min(audit.ask_at, now + CONFIRM_S)
+        audit.ask_at = min(audit.ask_at, now + RECOVERY.confirm_s)
 
-    def _check(self, peer: PeerId, audit: _Audit, now: float) -> None:
-        quiet = now >= audit.heard_at + QUIET_S and peer != self._out.me.id
+    def _check(self, peer: PeerId, audit: _Audit, now: float) -> bool:
+        """Asks a holder about its calls if need be. Returns False if it never answered."""
+        quiet = now >= audit.heard_at + RECOVERY.quiet_s and peer != self._out.me.id
         if quiet and audit.waiting_since < now < audit.ask_at:
-            return
-        held = list(self.holders.of(peer))
-        patience_s = UNANSWERED_S if self._membership.is_live(peer) else STRANGER_S
+            return True
+        held = list(self.ownership.of(peer))
+        patience_s = (
+            RECOVERY.unanswered_s if self._membership.is_live(peer) else RECOVERY.stranger_s
+        )
         if not held:
             self._lose(peer)
         elif now >= audit.waiting_since + patience_s and peer != self._out.me.id:
             self._lose(peer)
-            self.unreachable.append(peer)
+            return False
         elif doubtful := [move for move, confirmed in held if quiet or not confirmed]:
             self.ask(peer, doubtful)
-            audit.ask_at = now + ASK_AGAIN_S
+            audit.ask_at = now + RECOVERY.ask_again_s
             audit.waiting_since = min(audit.waiting_since, now)
         else:
             audit.ask_at = math.inf
             if peer == self._out.me.id:
                 del self._audits[peer]
+        return True
 
     def _lose(self, peer: PeerId) -> None:
         self._audits.pop(peer, None)
-        for move, _ in self.holders.of(peer):
-            self.holders.clear(move.job, move.start, move.stop)
-            self.orphaned[move.job] = True
+        for move, _ in self.ownership.of(peer):
+            self.ownership.clear(move.job, move.start, move.stop)
+            self._orphaned[move.job] = True
 
     def _note_rival(self, move: Move) -> bool:
         rivals = self._rivals.setdefault(move.job, [])
@@ -191,6 +207,4 @@ class Recovery:
         ):
             return False
         rivals.append(move)
-        if len(self._rivals) > MAX_RIVAL_JOBS:
-            del self._rivals[next(iter(self._rivals))]
         return True

@@ -1,213 +1,269 @@
-"""One term in office. It routes between the machines that only the seed runs."""
+"""One term in office. It routes between the machines that only the seed runs.
+
+States   calling the roll, when it places no call yet, and then working. In either, the script is
+         not served while it is in doubt whether this peer still leads, or while it is leaving
+Inputs   its followers' reports, changes of membership, and the `Client`'s requests
+Outputs  grants, acks and hints for the peers; entries for the log; results for the script; `end`
+
+Invariant: the run ends only when all that the script has seen is safe.
+"""
 
 from collections import Counter
-from dataclasses import replace
 from random import Random
+from typing import TypeAlias
 
-from swimpool.p2p.swim.membership import Membership, State
+from swimpool.p2p.swim.membership import Changed, Membership, State
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.claims import End, Ending
 from swimpool.stealing.config import Config
 from swimpool.stealing.execution.blob_cache import BlobCache
-from swimpool.stealing.ledger.entries import Benched, Crashed, Entry, Result, Started, TermBegan
+from swimpool.stealing.ledger.entries import (
+    Benched,
+    Crashed,
+    Entry,
+    Result,
+    SeedLeft,
+    Started,
+    TermBegan,
+)
 from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
-from swimpool.stealing.protocol.client import Running
-from swimpool.stealing.protocol.messages import Leadership, Report
+from swimpool.stealing.protocol.client import Described, Running
+from swimpool.stealing.protocol.events import Synced
+from swimpool.stealing.protocol.messages import Copied, Idle, Leadership, Report, Steal, WhoLeads
 from swimpool.stealing.protocol.outbox import Outbox
-from swimpool.stealing.seed.clients import Client, ClientServer
+from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.seed.client import Client
+from swimpool.stealing.seed.client_server import ClientServer
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.heirs import choose_heirs
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.log import Log
+from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.stealing.seed.placement import Placement
 from swimpool.stealing.seed.recovery import Recovery
 from swimpool.stealing.seed.steal_hints import StealHints
-
-SCRIPT_DEATHS_TO_FAIL = 5
+from swimpool.stealing.seed.summarizer import Summarizer
+from swimpool.stealing.settings import RECOVERY
 
 
 class Seed:
+    Input: TypeAlias = Report | Synced | Copied | Idle | Steal | WhoLeads | Changed | Described
+
     def __init__(
         self,
         out: Outbox,
         config: Config,
         membership: Membership,
         blobs: BlobCache,
-        desk: Client,
-        office: Leadership,
-        journal: Log,
+        client: Client,
+        leadership: Leadership,
+        log: Log,
         rng: Random,
         now: float,
     ) -> None:
         self._out = out
         self._config = config
-        self._membership = membership
-        self._desk = desk
-        self.journal = journal
-        self.ledger = ledger = journal.ledger
-        self.sessions = Followers(out, membership, office, config.time_limit_s, now)
-        self.recovery = Recovery(out, membership, ledger, office.term)
-        self.health = HostHealth(out, journal, self.sessions, self.recovery.holders, rng, now)
-        self.requeuer = Placement(
-            out, config, membership, ledger, self.recovery, self.sessions, self.health, rng
+        self._client = client
+        self.log = log
+        self.ledger = ledger = log.ledger
+        self.followers = followers = Followers(out, membership, leadership, config, now)
+        self._recovery = recovery = Recovery(out, membership, ledger, leadership.term)
+        self._health = health = HostHealth(out, log, followers, recovery.ownership, rng, now)
+        self._placement = Placement(
+            out, config, membership, ledger, recovery, followers, health, rng
         )
-        self.tipster = StealHints(out, ledger, self.recovery.holders, self.sessions)
+        self._hints = StealHints(out, ledger, recovery.ownership, followers)
+        self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
+        self._summarizer = Summarizer(membership, ledger, recovery.ownership, followers)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
-        self.confirmed = True  # false from a suspension until the run directory has been read
+        self._confirmed, self._leaving = True, False
         self.deadline = now
 
         for blob in ledger.take_blobs():
             blobs.add(blob)
-        self.recovery.orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
-        script_starts = not desk.began_in
-        journal.record(TermBegan(office.term, out.me.id, script_starts))
-        self.clerk = ClientServer(
-            out, desk, blobs, journal, self.recovery, self.sessions, self.health
-        )
-        if script_starts and ledger.script_deaths >= SCRIPT_DEATHS_TO_FAIL:
+        script_starts = not client.began_in
+        log.record(TermBegan(leadership.term, out.me.id, script_starts))
+        self._server = ClientServer(out, client, blobs, log, recovery, followers, health)
+        if script_starts and ledger.script_deaths >= RECOVERY.script_deaths_to_fail:
             reason = (
                 f"the script died at the same point under {ledger.script_deaths} seeds in a row. "
                 "Does it crash there, or need more memory or time than an element has?"
             )
-            self._end = End(Ending.FAILED, reason), journal.length
+            self._end = End(Ending.FAILED, reason), log.length
         elif script_starts:
-            out.emit(desk.begin(office.term, office.launch.id, ledger))
+            out.emit(client.begin(leadership.term, leadership.launch.id, ledger))
+
+    def handle(self, event: Input, sender: Member, now: float) -> None:
+        match event:
+            case Report():
+                self._on_report(sender, event, now)
+            case Synced():
+                self.log.on_synced(event.term)
+            case Copied():
+                self.log.on_copied(sender.id, event, now)
+            case Idle():
+                self._hints.on_idle(sender, event.room)
+            case Steal():
+                self._hints.on_steal(sender.id)
+            case WhoLeads():
+                self.followers.call(sender, event.session)
+            case Changed() if event.state >= State.DEAD:
+                self._on_death(event.member, event.state, now)
+            case Changed():
+                self.followers.on_alive(event.member, now)
+            case Described():
+                self._overdue.describe(event)
+
+    def poll(self, now: float) -> None:
+        followers, log, client = self.followers, self.log, self._client
+        serving = self._confirmed and not self._leaving
+        for peer in self._recovery.poll(now):  # or it might be given the same calls again
+            followers.lapse(peer, now)
+        if serving:
+            self._server.serve(now)
+        if (finish := client.finish) and not self._end:
+            self._end = End(finish.how, finish.reason, client.began_in), log.length
+        calling_roll = followers.calling_roll
+        if not calling_roll:
+            self._health.poll(now)
+            for result in self._placement.poll(now):
+                self._accept(result, self._out.me)
+        if serving:
+            self._server.flush()
+        if now >= log.deadline:
+            for heir in log.silent_heirs(now):
+                followers.lapse(heir, now)
+        if self._appointed_version != followers.version:
+            self._appoint(now)
+        self._hints.poll(now)
+        self._overdue.poll(now)
+        log.poll(now)
+        # Peers whose results are not yet called safe soon pause, and so the script catches up.
+        followers.poll(-1 if client.congested else log.safe, now)
+        self.deadline = min(
+            self._recovery.deadline,
+            self._placement.deadline,
+            self._hints.deadline,
+            self._overdue.deadline,
+            log.deadline,
+            followers.deadline,
+        )
+        if not calling_roll:
+            self.deadline = min(self.deadline, self._health.deadline)
+        if serving:
+            self.deadline = min(self.deadline, self._server.deadline)
+        if calling_roll and not followers.calling_roll:
+            self.poll(now)
+
+    def summarize(self, now: float) -> Summary:
+        waiting, warnings = self._placement.reasons(), self._health.warnings()
+        return self._summarizer.summarize(waiting, warnings, self._overdue, now)
+
+    # For the election and the shutdown.
 
     @property
-    def office(self) -> Leadership:
-        return self.sessions.office
+    def leadership(self) -> Leadership:
+        return self.followers.leadership
 
     @property
     def end(self) -> End | None:
         """How the run should end, once the script is done and all that it saw is safe."""
-        return self._end[0] if self._end and self.journal.safe >= self._end[1] else None
+        return self._end[0] if self._end and self.log.safe >= self._end[1] else None
 
-    def launches(self) -> list[str]:
-        """Those that have sent peers to this term."""
-        return [s.card.launch for s in self.sessions.open.values() if s.card and s.card.launch]
+    @property
+    def all_safe(self) -> bool:
+        return self.log.safe == self.log.length
 
-    def raise_term(self, term: int) -> None:
-        self.sessions.office = replace(self.office, term=term)
-        self.sessions.call_everyone()
+    @property
+    def stuck_since(self) -> float:
+        return self._placement.stuck_since
 
-    def on_report(self, sender: Member, report: Report, now: float) -> None:
-        session = self.sessions.admit(sender, report, now)
-        if session is None:
+    @property
+    def out_of_time_since(self) -> float:
+        return self._placement.out_of_time_since
+
+    def set_confirmed(self, confirmed: bool) -> None:
+        """It is not, from a suspension until the run directory shows that it still leads."""
+        self._confirmed = confirmed
+
+    def begin_leaving(self, warned: bool) -> None:
+        """What the script asks for while it is being torn down must reach nobody."""
+        self._leaving = True
+        self.log.record(SeedLeft(warned))
+
+    def dismiss(self) -> None:
+        self._server.dismiss()
+        self._overdue.tell(())
+
+    def _on_report(self, sender: Member, report: Report, now: float) -> None:
+        if not self.followers.admit(sender, report, now):
             return
-        if report.card:
-            self.recovery.on_session(sender.id, now)
-            self.journal.record(Joined(sender, report.card.workers, report.card.room.time_s))
+        if report.info:
+            self._recovery.on_session(sender.id, now)
+            self.log.record(Joined(sender, report.info.workers, report.info.room.time_s))
         elif report.moves:
-            self._chronicle_thefts(sender, report)
-        self.recovery.on_report(sender.id, report.moves, now)
+            self._record_steals(sender, report)
+        self._recovery.on_report(sender.id, report.moves, now)
+        done_before = self.ledger.done_calls
         for entry in report.entries:
             if self._config.shared:
-                self.health.on_entry(entry, now)
+                self._health.on_entry(entry, now)
             if type(entry) is Result:
-                session.done_calls += self._accept(entry, sender)
-            else:
-                self._note(entry)
-        self.health.on_paused(sender, report.paused, now)
-        self.recovery.on_disowned(report.disowned)
-        self.sessions.safe_at(self.journal.length, session)
+                self._accept(entry, sender)
+            elif self.log.record(entry):
+                self._tell_of(entry)
+        self._health.on_paused(sender, report.paused, now)
+        self._recovery.on_disowned(report.disowned)
+        self.followers.on_logged(sender.id, self.ledger.done_calls - done_before, self.log.length)
 
-    def on_death(self, member: Member, state: State, now: float) -> None:
-        session = self.sessions.open.get(member.id)
+    def _on_death(self, member: Member, state: State, now: float) -> None:
+        session = self.followers.open.get(member.id)
         if session and session.lapsed_at is None:
             fate = "has left" if state is State.LEFT else "is lost"
             self._out.say(f"peer {member} {fate}; any calls that it held go to the others")
-            self.journal.append(Parted(member.id, state is State.LEFT))
-        self.tipster.discard(member.id)
-        self.sessions.lapse(member.id, now)
-        self.recovery.on_death(member.id, now)
+            self.log.record(Parted(member.id, state is State.LEFT))
+        self._hints.discard(member.id)
+        self.followers.lapse(member.id, now)
+        self._recovery.on_death(member.id, now)
 
-    def poll(self, now: float) -> None:
-        sessions, journal = self.sessions, self.journal
-        self.recovery.poll(now)
-        while self.recovery.unreachable:  # or it might be given the same calls again
-            sessions.lapse(self.recovery.unreachable.pop(), now)
-        if self.confirmed:
-            self.clerk.serve(now)
-        if self._desk.finish and not self._end:
-            finish = self._desk.finish
-            self._end = End(finish.how, finish.reason, self._desk.began_in), journal.length
-        if not sessions.calling_roll:
-            self.health.poll(now)
-            for result in self.requeuer.poll(now):
-                self._accept(result, self._out.me)
-        if self.confirmed:
-            self.clerk.flush()
-        if now >= journal.deadline:
-            for heir in journal.silent_heirs(now):
-                sessions.lapse(heir, now)
-        if self._appointed_version != sessions.version:
-            self._appoint(now)
-        self.tipster.poll(now)
-        journal.poll(now)
-        calling_roll = sessions.calling_roll
-        # Peers whose results are not yet called safe soon pause, and so the script catches up.
-        sessions.poll(-1 if self._desk.congested else journal.safe, now)
-        self.deadline = min(
-            self.recovery.deadline,
-            self.requeuer.deadline,
-            journal.deadline,
-            sessions.deadline,
-            self.tipster.deadline,
-        )
-        if not calling_roll:
-            self.deadline = min(self.deadline, self.health.deadline)
-        if self.confirmed:
-            self.deadline = min(self.deadline, self.clerk.deadline)
-        if calling_roll and not sessions.calling_roll:
-            self.poll(now)
-
-    def _accept(self, result: Result, sender: Member) -> int:
-        """Returns for how many calls the result was the first."""
-        calls = 0
-        if accepted := self.ledger.accept(result):
-            calls = sum(stop - start for start, stop in accepted.parts)
-            self.journal.append(result)
-            state = self.ledger.jobs[result.job]
-            if not self.clerk.offer(accepted):
-                state.undelivered.append(accepted)
-        if repeated := result.stop - result.start - calls:
-            seconds = result.seconds * repeated / (result.stop - result.start)
-            self.journal.append(
+    def _accept(self, result: Result, sender: Member) -> None:
+        ledger, calls = self.ledger, result.stop - result.start
+        done_before = ledger.done_calls
+        if self.log.record(result):
+            ledger.take_results(result.job, self._server.offer, start=-1)
+        if repeated := calls - (ledger.done_calls - done_before):
+            seconds = result.seconds * repeated / calls
+            self.log.record(
                 Duplicate(result.job, result.peer, repeated, seconds, result.start, result.ended_s)
             )
-        self.recovery.on_result(result, sender.id)
-        return calls
+        self._recovery.on_result(result, sender.id)
 
-    def _chronicle_thefts(self, victim: Member, report: Report) -> None:
-        loot: Counter[PeerId] = Counter()
+    def _record_steals(self, victim: Member, report: Report) -> None:
+        stolen: Counter[PeerId] = Counter()
         for move in report.moves:
             if move.holder != victim.id:
-                loot[move.holder] += move.stop - move.start
-        for thief, calls in loot.items():
-            self.journal.append(Stolen(victim.id, thief, calls))
+                stolen[move.holder] += move.stop - move.start
+        for thief, calls in stolen.items():
+            self.log.record(Stolen(victim.id, thief, calls))
 
-    def _note(self, entry: Entry) -> None:
-        if not self.journal.record(entry):
-            return
+    def _tell_of(self, entry: Entry) -> None:
         match entry:
-            case Started(span) if span.stop - span.start == 1 and span.job in self._desk.wants:
+            case Started(span) if span.stop - span.start == 1 and span.job in self._client.wants:
                 self._out.emit(Running(span))
             case Crashed() if self._config.shared:
                 self._out.say(f"a worker on {entry.host} {entry.how.splitlines()[0]}")
-            case Benched() if self._config.shared:
+            case Benched():
                 self._out.say(
                     f"peer {entry.peer.hex()[:6]} on {entry.host} cannot load a function or its "
                     "arguments, and leaves those calls to others; its log has the traceback"
                 )
 
     def _appoint(self, now: float) -> None:
-        sessions = self.sessions
-        self._appointed_version = sessions.version
+        followers, current = self.followers, self.leadership.heirs
+        self._appointed_version = followers.version
         count = self._config.replicas - 1
-        heirs = choose_heirs(self._out.me, sessions.open.values(), self.office.heirs, count)
-        if tuple(heir.id for heir in heirs) != self.office.heirs:
-            sessions.office = replace(self.office, heirs=tuple(heir.id for heir in heirs))
-            for member in sessions.present():
-                self._out.send(member, self.office)
-            self.journal.appoint(heirs, now)
+        heirs = choose_heirs(self._out.me, followers.open.values(), current, count)
+        if (chosen := tuple(heir.id for heir in heirs)) != current:
+            followers.announce_heirs(chosen)
+            self.log.appoint(heirs, now)

@@ -1,9 +1,10 @@
-"""The seed tells sleeping thieves where calls are waiting. It still assigns nothing.
+"""The seed tells idle thieves where calls are waiting. They still have to steal them.
 
 Lifelines spread work fast, but not past a peer that has none to spare. With about as many long
-calls as workers, the last few would wait in one deque while a worker sleeps elsewhere.
+calls as workers, the last few would wait in one queue while a worker is idle elsewhere.
 
-In a small run tips come first, since they take a fraction of the messages that lifelines do.
+In a small run hints come first, since they take a fraction of the messages that lifelines do, and
+the seed splits its own calls evenly among the thieves that it has invited.
 """
 
 import math
@@ -12,27 +13,22 @@ from operator import itemgetter
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.stealing.protocol.messages import StealHint
+from swimpool.stealing.protocol.messages import Split, StealHint
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.resources import Capacity, Size
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.ownership import Ownership
-
-SMALL_RUN_PEERS = 40  # each of them may come to the seed for its share of a new job
-# Between two looks for tips, and longer if they are much work to find.
-LEAST_WAIT_S = 0.004
-WAIT_PER_ITEM_S = 0.0002  # for each sleeper, and each range that is held
-MOST_WAIT_S = 0.2
+from swimpool.stealing.settings import STEALING
 
 
 class StealHints:
     def __init__(
-        self, out: Outbox, ledger: Ledger, holders: Ownership, sessions: Followers
+        self, out: Outbox, ledger: Ledger, ownership: Ownership, followers: Followers
     ) -> None:
         self._out = out
         self._ledger = ledger
-        self._holders = holders
-        self._sessions = sessions
+        self._ownership = ownership
+        self._followers = followers
         self._sleepers: dict[PeerId, tuple[Member, Capacity]] = {}  # at most one for each session
         self._invited: set[PeerId] = set()  # to steal from the seed itself, and not yet come
         self._seen_changes = -1
@@ -40,8 +36,8 @@ class StealHints:
         self._ranges = 0  # that were held at the last look
         self.deadline = math.inf
 
-    def add(self, thief: Member, room: Capacity) -> None:
-        if thief.id in self._sessions.open:
+    def on_idle(self, thief: Member, room: Capacity) -> None:
+        if thief.id in self._followers.open:
             self._sleepers[thief.id] = thief, room
             self._invited.discard(thief.id)
             self._seen_changes = -1
@@ -50,33 +46,36 @@ class StealHints:
         self._sleepers.pop(thief, None)
         self._invited.discard(thief)
 
-    def shares_for(self, thief: PeerId) -> int:
-        """Among how many peers the seed's own deque should be split, now that this one has come."""
+    def on_steal(self, thief: PeerId) -> None:
         self._invited.discard(thief)
-        return 2 + len(self._invited)
+        if self._invited:
+            self._out.send(self._out.me, Split(thief, 2 + len(self._invited)))
 
     def poll(self, now: float) -> None:
-        if self._sleepers and self._seen_changes != self._holders.changes:
-            wait_s = WAIT_PER_ITEM_S * (len(self._sleepers) + self._ranges)
+        if self._sleepers and self._seen_changes != self._ownership.changes:
+            wait_s = STEALING.hint_pause_per_item_s * (len(self._sleepers) + self._ranges)
             # In a large run, lifelines get the first go.
             since = self._looked_at if self._is_small else now
-            self.deadline = min(self.deadline, since + min(max(LEAST_WAIT_S, wait_s), MOST_WAIT_S))
+            self.deadline = min(
+                self.deadline,
+                since + min(max(STEALING.least_hint_pause_s, wait_s), STEALING.most_hint_pause_s),
+            )
         if now >= self.deadline:
-            self.deadline, self._seen_changes = math.inf, self._holders.changes
+            self.deadline, self._seen_changes = math.inf, self._ownership.changes
             self._ranges = 0
             if self._ledger.pending_calls:
                 self._looked_at = now
-                self._tip()
+                self._send_hints()
             else:
                 self._invited.clear()
 
     @property
     def _is_small(self) -> bool:
-        return len(self._sessions.open) <= SMALL_RUN_PEERS
+        return len(self._followers.open) <= STEALING.small_run_peers
 
-    def _tip(self) -> None:
+    def _send_hints(self) -> None:
         held: defaultdict[Size, Counter[PeerId]] = defaultdict(Counter)
-        for job, peer, calls in self._holders:
+        for job, peer, calls in self._ownership:
             self._ranges += 1
             if (state := self._ledger.jobs.get(job)) and state.job:
                 held[state.job.size][peer] += calls
@@ -90,22 +89,24 @@ class StealHints:
                     self._invited.add(thief.id)
 
     def _victims(self, size: Size, calls_by_peer: Counter[PeerId]) -> list[Member]:
-        """Each comes once for every theft that it can bear, the richest thefts first."""
-        thefts: list[tuple[float, Member]] = []
+        """Lists victims by the size of the steal, largest first, each once for every steal."""
+        steals: list[tuple[float, Member]] = []
         for peer, calls in calls_by_peer.items():
-            session = self._sessions.open.get(peer)
-            if session and session.card and session.lapsed_at is None:
-                at_once = min(session.card.workers, session.card.room.at_once(size))
+            session = self._followers.open.get(peer)
+            if session and session.info and session.lapsed_at is None:
+                at_once = min(session.info.workers, session.info.room.at_once(size))
                 spare = calls - max(0, at_once - session.stopped)
-                if calls >= session.card.workers or (size.cpus * calls >= session.card.room.cpus):
+                if calls >= session.info.workers or (size.cpus * calls >= session.info.room.cpus):
                     self.discard(peer)  # it has woken since
-                loots = _loots(spare, evenly=peer == self._out.me.id and self._is_small)
-                thefts += ((loot, session.member) for loot in loots)
-        return [victim for _, victim in sorted(thefts, key=itemgetter(0), reverse=True)]
+                shares = _shares(spare, evenly=peer == self._out.me.id and self._is_small)
+                steals += ((stolen, session.member) for stolen in shares)
+        return [victim for _, victim in sorted(steals, key=itemgetter(0), reverse=True)]
 
 
-def _loots(spare: int, *, evenly: bool) -> list[float]:
+def _shares(spare: int, *, evenly: bool) -> list[float]:
     """What the first, the second and each further thief of one victim can expect."""
     if evenly:
-        return [spare / (thieves + 1) for thieves in range(1, min(spare, SMALL_RUN_PEERS) + 1)]
+        return [
+            spare / (thieves + 1) for thieves in range(1, min(spare, STEALING.small_run_peers) + 1)
+        ]
     return [spare / 2**thieves for thieves in range(1, max(0, spare).bit_length() + 1)]

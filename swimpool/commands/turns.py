@@ -10,7 +10,7 @@ from swimpool.commands.locations import Place
 from swimpool.discovery.rendezvous import read_lease, seed_lives
 from swimpool.launchers import registry
 from swimpool.process import say
-from swimpool.stealing.election.lease import HUSH_S, LEASE_S, READ_S
+from swimpool.stealing.settings import ELECTION
 from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.terms import Terms
@@ -37,7 +37,7 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fre
     waiting = f"waiting for another swimpool sh to finish with {directory.path}"
     if place.alone:
         _lock(directory.path, waiting)
-    terms, seen, renewed_at, patience_s = Terms(directory), None, time.monotonic(), HUSH_S
+    terms, seen, renewed_at, patience_s = Terms(directory), None, time.monotonic(), ELECTION.stale_s
     while time.monotonic() < renewed_at + patience_s:
         claim = terms.latest()
         if claim is None or claim.end or claim.launch.id == place.launch:
@@ -49,11 +49,11 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fre
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:
-            if patience_s == HUSH_S:
+            if patience_s == ELECTION.stale_s:
                 say(f"{waiting}. Its seed is on {claim.seed.host}; `swimpool stop` ends it.")
-            renewed_at, patience_s = time.monotonic(), 2 * LEASE_S  # an heir may take over
+            renewed_at, patience_s = time.monotonic(), 2 * ELECTION.lease_s  # an heir may take over
         seen = lease
-        time.sleep(READ_S)
+        time.sleep(ELECTION.read_s)
 
 
 def _is_led_for_other_work(directory: RunDirectory, identity: bytes) -> bool:

@@ -15,7 +15,7 @@ from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.transport.transport import Transport
 from swimpool.p2p.wire import PEER_ID_BYTES, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.settings import network_secret
-from swimpool.store.summary import Summary
+from swimpool.stealing.protocol.summary import Summary
 
 SILENCE_S = 4.0  # after which nobody is taken to be there
 TAKEOVER_S = 30.0  # the longest wait for a seed while other peers answer

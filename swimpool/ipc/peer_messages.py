@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Member
 from swimpool.stealing.protocol.messages import Message
-from swimpool.store.summary import Summary
+from swimpool.stealing.protocol.summary import Summary
 
 
 @dataclass(frozen=True, slots=True)

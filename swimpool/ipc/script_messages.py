@@ -7,8 +7,7 @@ from swimpool.discovery.allowance import Allowance
 from swimpool.ipc.packing import Packer
 from swimpool.stealing.claims import ExitReason, Launch
 from swimpool.stealing.config import Config, Storage
-from swimpool.stealing.ledger.entries import Span
-from swimpool.stealing.protocol.client import Reply, Request
+from swimpool.stealing.protocol.client import Described, Reply, Request
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,19 +66,6 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
-class Overdue:
-    """The oldest of the calls that are overdue now. The script answers each with `Described`."""
-
-    calls: tuple[Span, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Described:
-    call: Span
-    text: str  # with its arguments, which only the script unpickles
-
-
-@dataclass(frozen=True, slots=True)
 class Farewell:
     """The peer's last message."""
 
@@ -88,7 +74,7 @@ class Farewell:
 
 
 ToPeer: TypeAlias = Configure | Evict | Described | Request
-ToScript: TypeAlias = Reply | Overdue | Farewell
+ToScript: TypeAlias = Reply | Farewell
 
 TO_PEER: Packer[ToPeer] = Packer(ToPeer)
 TO_SCRIPT: Packer[ToScript] = Packer(ToScript)

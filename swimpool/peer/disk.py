@@ -11,7 +11,6 @@ from swimpool.discovery.rendezvous import Rendezvous, read_lease
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
-from swimpool.stealing.election.lease import RENEW_S
 from swimpool.stealing.protocol.effects import (
     Append,
     ClaimTerm,
@@ -22,13 +21,15 @@ from swimpool.stealing.protocol.effects import (
     Spill,
 )
 from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
+from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.settings import ELECTION
 from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.ledger_reader import LedgerReader
 from swimpool.store.outputs import sync_outputs
 from swimpool.store.publishing import publish, staging_of
 from swimpool.store.record_types import SpillOf, Stamp
-from swimpool.store.summary import Summary, write_summary
+from swimpool.store.summary import write_summary
 from swimpool.store.terms import NOBODY, Terms
 from swimpool.task_thread import TaskThread
 
@@ -130,7 +131,7 @@ class Disk:
         done, thread = threading.Event(), TaskThread(self._on_error)
 
         def renew() -> None:
-            while not done.wait(RENEW_S):
+            while not done.wait(ELECTION.renew_s):
                 self._rendezvous.renew()
 
         thread.add(renew)

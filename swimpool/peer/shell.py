@@ -12,15 +12,7 @@ import trio
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
 from swimpool.ipc.packing import Message
-from swimpool.ipc.script_messages import (
-    TO_PEER,
-    TO_SCRIPT,
-    Configure,
-    Described,
-    Evict,
-    Farewell,
-    Overdue,
-)
+from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
 from swimpool.peer.link import Link
 from swimpool.peer.log import Log
 from swimpool.peer.modes.base import Mode
@@ -29,17 +21,19 @@ from swimpool.peer.spawning import WorkerProcess
 from swimpool.peer.workers import Workers
 from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.peer import Peer
-from swimpool.stealing.protocol.client import Finish, Lead, Reply
+from swimpool.stealing.protocol.client import Finish, Lead, Overdue, Reply
 from swimpool.stealing.protocol.effects import (
     Effect,
     Exit,
     Halt,
     KillWorker,
+    Role,
     RunChunk,
     Say,
     StartWorker,
 )
 from swimpool.stealing.protocol.events import Congested, Event, Evicted
+from swimpool.stealing.protocol.summary import Summary
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
@@ -53,7 +47,7 @@ class Shell:
         self._script = script
         self._log = log
         self._peer = Peer(mode.me, mode.config, Random(), trio.current_time())
-        self._monitor = Monitor(self._peer, mode.shared, log.say, self._tell_script)
+        self._monitor = Monitor(self._summarize, mode.shared, log.say)
         self._timer = trio.CancelScope()
         self._exit: Exit | None = None
         self._unpolled = False
@@ -65,7 +59,7 @@ class Shell:
         async with trio.open_nursery() as nursery:
             self._workers = Workers(
                 nursery,
-                self._peer.me,
+                self._mode.me,
                 first_worker,
                 self._allowance,
                 self._mode.on_prints,
@@ -78,8 +72,7 @@ class Shell:
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             nursery.start_soon(self._monitor.run, self._workers)
-            overdue = self._monitor.overdue
-            self._mode.start(nursery, self._peer, overdue, self._handle, self._on_news)
+            self._mode.start(nursery, self._summarize, self._handle, self._on_news)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:
@@ -101,7 +94,7 @@ class Shell:
         self._timer.cancel()
 
     def _on_news(self) -> None:
-        if self._peer.succession.seed:  # a seed hears from many peers, so poll once for all
+        if self._mode.role.is_seed:  # a seed hears from many peers, so poll once for all
             self._timer.cancel()
         else:
             self._pump()
@@ -122,9 +115,8 @@ class Shell:
         elif self._peer.deadline < self._timer.deadline or self._mode.shared:
             self._timer.deadline = self._peer.deadline
 
-    def _tell_script(self, message: Overdue) -> None:
-        self._script.queue(TO_SCRIPT.pack(message))
-        self._script.push()
+    def _summarize(self) -> Summary | None:
+        return self._peer.summarize(trio.current_time())
 
     def _set_congested(self, is_so: bool) -> None:
         if is_so != self._congested:
@@ -139,6 +131,10 @@ class Shell:
                 self._exit = Exit(ExitReason.DISMISSED, cause=refusal)
             else:
                 self._script.queue(TO_SCRIPT.pack(effect))
+            if isinstance(effect, Overdue):
+                self._monitor.on_overdue(effect)
+        elif isinstance(effect, Role):
+            self._mode.role = effect
         elif isinstance(effect, Say):
             self._log.say(effect.text)
         elif isinstance(effect, Exit):
@@ -154,8 +150,6 @@ class Shell:
                         self._handle(Evicted(warned=True))
                     case Finish():
                         self._mode.on_finish(request)
-                    case Described(call, text):
-                        self._monitor.overdue.describe(call, text)
                     case Configure():
                         raise ValueError("a peer is configured once")
                     case _:
@@ -184,16 +178,6 @@ class Shell:
                 else:
                     self._handle_soon(Evicted(warned=True))
 
-    def _cause(self, exit: Exit) -> str:
-        """Why this peer cannot work, if that is why it leaves."""
-        if exit.end:
-            return ""
-        if self._mode.failure:
-            return self._mode.failure
-        if broken := self._peer.crew.roster.broken:
-            return f"this peer cannot start a worker. The last {broken}"
-        return exit.cause
-
     async def _close(self, exit: Exit) -> None:
         gently = exit.parting is not ExitReason.EVICTED or not self._mode.shared
         async with trio.open_nursery() as nursery:
@@ -201,7 +185,8 @@ class Shell:
             with trio.move_on_after(5 * LAST_WORDS_S if gently else LAST_WORDS_S):
                 await self._mode.close(exit)
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
-        farewell = Farewell(ExitReason.DISMISSED if stopped else exit.parting, self._cause(exit))
+        cause = "" if exit.end else self._mode.failure or exit.cause
+        farewell = Farewell(ExitReason.DISMISSED if stopped else exit.parting, cause)
         self._script.queue(TO_SCRIPT.pack(farewell))
         with trio.move_on_after(math.inf if gently else LAST_WORDS_S / 4):
             await self._script.flush()

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
-from swimpool.ipc.script_messages import Described, Farewell, Overdue, ToScript
+from swimpool.ipc.script_messages import Farewell, ToScript
 from swimpool.script.channel import Channel
 from swimpool.script.outputs import private_output
 from swimpool.script.progress import Tally
@@ -20,7 +20,7 @@ from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalMap
 from swimpool.stealing.ledger.entries import Job, Place, Span
 from swimpool.stealing.ledger.state import Accepted
-from swimpool.stealing.protocol.client import Answer, Cancel, Deliver, Running
+from swimpool.stealing.protocol.client import Answer, Cancel, Deliver, Described, Overdue, Running
 from swimpool.stealing.replay import Plan, whole_plan
 from swimpool.stealing.resources import Needs
 

@@ -10,9 +10,10 @@ from dataclasses import dataclass, replace
 
 from swimpool.discovery.rendezvous import read_lease
 from swimpool.stealing.claims import Claim
+from swimpool.stealing.protocol.summary import PeerSummary, Summary
 from swimpool.store import publishing, submissions
 from swimpool.store.run_state import RunState
-from swimpool.store.summary import PeerSummary, Summary, read_summary
+from swimpool.store.summary import read_summary
 from swimpool.text import counted, natural
 from swimpool.views.idle_elements import FAILED_AT_POOL, idle_elements
 from swimpool.views.runs import NetworkRun, Run

@@ -3,10 +3,9 @@
 from dataclasses import asdict
 from typing import Any
 
+from swimpool.stealing.protocol.summary import OverdueCall, PeerSummary
 from swimpool.stealing.resources import host_key
-from swimpool.stealing.seed.overdue import OverdueCall
 from swimpool.store.run_state import RunState
-from swimpool.store.summary import PeerSummary
 from swimpool.views.idle_elements import idle_elements
 from swimpool.views.status import Status
 

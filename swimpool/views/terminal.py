@@ -11,8 +11,8 @@ from rich.segment import Segment
 from rich.table import Table
 from rich.text import Text
 
+from swimpool.stealing.protocol.summary import PeerSummary, Summary
 from swimpool.store.run_state import RunState
-from swimpool.store.summary import PeerSummary, Summary
 from swimpool.text import (
     counted,
     duration,

@@ -13,9 +13,10 @@ from swimpool.capture.errors import pack_error
 from swimpool.discovery.rendezvous import Rendezvous
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ledger.entries import Benched
+from swimpool.stealing.protocol.summary import PeerSummary, Summary
 from swimpool.store import submissions
 from swimpool.store import summary as summaries
-from swimpool.store.summary import PeerSummary, Summary, write_summary
+from swimpool.store.summary import write_summary
 from swimpool.views.runs import Run
 from swimpool.views.status import Watcher
 from swimpool.views.status_fields import is_on

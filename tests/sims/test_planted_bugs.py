@@ -24,7 +24,7 @@ from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
 from swimpool.stealing.seed import placement as requeue
 from swimpool.stealing.seed import seed
-from swimpool.stealing.seed.clients import ClientServer
+from swimpool.stealing.seed.client_server import ClientServer
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.recovery import Recovery

@@ -22,14 +22,14 @@ from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import End, Launch
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.ledger.state import Reused
+from swimpool.stealing.protocol.summary import OverdueCall, PeerSummary, Summary
 from swimpool.stealing.resources import Needs, Size
-from swimpool.stealing.seed.overdue import OverdueCall
 from swimpool.store import resuming
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
 from swimpool.store.record_types import Stored, decode
 from swimpool.store.records import scan
-from swimpool.store.summary import PeerSummary, Summary, read_summary
+from swimpool.store.summary import read_summary
 
 FIXTURE = Path(__file__).with_name("format1")
 GUIDE = (Path(__file__).parents[2] / "docs" / "run-directory.md").read_text()

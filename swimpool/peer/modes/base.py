@@ -10,17 +10,17 @@ from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.peer.link import Shortcut
 from swimpool.peer.workers import OnPrints
 from swimpool.stealing.config import Config
-from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Finish
-from swimpool.stealing.protocol.effects import DiskEffect, Exit
+from swimpool.stealing.protocol.effects import DiskEffect, Exit, Role
 from swimpool.stealing.protocol.events import Event
-from swimpool.stealing.seed.overdue import OverdueCalls
+from swimpool.stealing.protocol.summary import Summary
 
 
 class Mode:
     shared = False
     eviction_signals: tuple[int, ...] = ()  # in a private run, the script decides what they mean
     on_prints: OnPrints = None
+    role = Role()  # as the core last told it
     failure = ""  # why this peer had to leave
 
     def __init__(self, me: Member, config: Config) -> None:
@@ -33,8 +33,7 @@ class Mode:
     def start(
         self,
         nursery: trio.Nursery,
-        peer: Peer,
-        overdue: OverdueCalls,
+        summarize: Callable[[], Summary | None],
         handle: Callable[[Event], None],
         pump: Callable[[], None],
     ) -> None:

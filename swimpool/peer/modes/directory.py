@@ -16,13 +16,13 @@ from swimpool.peer.log import Log
 from swimpool.peer.modes.shared import NetworkEvent, SharedMode
 from swimpool.peer.prints import StdoutCopy
 from swimpool.stealing.config import Storage
-from swimpool.stealing.election.lease import HUSH_S
 from swimpool.stealing.protocol.client import Finish
 from swimpool.stealing.protocol.effects import ClaimTerm, DiskEffect
 from swimpool.stealing.protocol.events import Evicted
+from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.settings import ELECTION
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files, RunDirectoryError
-from swimpool.store.summary import Summary
 from swimpool.task_thread import TaskThread
 
 
@@ -71,7 +71,7 @@ class DirectoryMode(SharedMode):
             is_new = sender.id not in self._checked and not isinstance(message, Printed | Inquire)
             if isinstance(message, OtherDirectory):
                 self._checks.add(partial(self._leave_if_copy, sender, message.path))
-            elif is_new and self._peer.succession.seed:
+            elif is_new and self.role.is_seed:
                 self._checked.add(sender.id)
                 self._checks.add(partial(self._check_peer, sender))
         super()._on_network(event)
@@ -106,7 +106,7 @@ class DirectoryMode(SharedMode):
         """Leaves if the seed's lease stands still here. It may only have missed our file."""
         lease = read_lease(self._directory, seed.id)
         if not self._copy:  # or we lead, and would meanwhile take the original's peers
-            time.sleep(HUSH_S)
+            time.sleep(ELECTION.stale_s)
         if read_lease(self._directory, seed.id) != lease:
             self._log.say(
                 f"this peer stays, although the seed did not find its file in "

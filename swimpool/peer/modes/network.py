@@ -10,7 +10,7 @@ from swimpool.peer.modes.shared import NetworkEvent, SharedMode
 from swimpool.stealing.config import Storage
 from swimpool.stealing.protocol.effects import DiskEffect
 from swimpool.stealing.protocol.events import Contacts
-from swimpool.store.summary import Summary
+from swimpool.stealing.protocol.summary import Summary
 
 
 class NetworkMode(SharedMode):
@@ -26,7 +26,7 @@ class NetworkMode(SharedMode):
         self._finder.announce()
 
     def on_lead(self, term: int) -> str:
-        alone, finder = not self._peer.membership.live, self._finder
+        alone, finder = self.role.alone, self._finder
         if alone and term == 1 and finder.refusal:
             return (
                 f"{self._name} is under way, but this peer is refused by {finder.refusal}. Give "

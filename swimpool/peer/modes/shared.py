@@ -15,19 +15,16 @@ from swimpool.p2p.transport.limits import claim_limits
 from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.transport.transport import Transport
 from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
-from swimpool.peer.census import Census
 from swimpool.peer.log import Log
 from swimpool.peer.modes.base import Mode
 from swimpool.peer.spawning import FILES_PER_WORKER
 from swimpool.process import EVICTION_SIGNALS
 from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.config import Storage
-from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Finish
 from swimpool.stealing.protocol.effects import DiskEffect, Exit
 from swimpool.stealing.protocol.events import Event
-from swimpool.stealing.seed.overdue import OverdueCalls
-from swimpool.store.summary import Summary
+from swimpool.stealing.protocol.summary import Summary
 
 SUMMARY_EVERY_S = 1.0
 
@@ -81,13 +78,11 @@ class SharedMode(Mode, ABC):
     def start(
         self,
         nursery: trio.Nursery,
-        peer: Peer,
-        overdue: OverdueCalls,
+        summarize: Callable[[], Summary | None],
         handle: Callable[[Event], None],
         pump: Callable[[], None],
     ) -> None:
-        self._nursery, self._peer, self._handle, self._pump = nursery, peer, handle, pump
-        self._census = Census(peer, overdue)
+        self._nursery, self._summary, self._handle, self._pump = nursery, summarize, handle, pump
         nursery.start_soon(self._transport.run)
         for event in self._early:
             self._post(event)
@@ -103,7 +98,7 @@ class SharedMode(Mode, ABC):
     def tick(self) -> None:
         if trio.current_time() >= self._summarize_at:
             self.summarize()
-        if self._peer.reporter.seed and not self._took_part:  # a late element says nothing
+        if self.role.seed and not self._took_part:  # a late element says nothing
             self._took_part = True
             if not self.config.quiet:
                 self._log.say(self._greeting)
@@ -126,9 +121,8 @@ class SharedMode(Mode, ABC):
             nursery.start_soon(self._transport.flush)
 
     def summarize(self, *, last: bool = False) -> None:
-        now = trio.current_time()
-        if summary := self._census.take(now):
-            self._summarize_at = now + SUMMARY_EVERY_S
+        if summary := self._summary():
+            self._summarize_at = trio.current_time() + SUMMARY_EVERY_S
             self._publish(summary, last)
 
     @abstractmethod
@@ -153,16 +147,16 @@ class SharedMode(Mode, ABC):
 
     def _answer(self, sender: Member, message: Inquire) -> None:
         """The core never hears of an inquiry, so its sender does not become a member."""
-        if summary := self._census.take(trio.current_time()):
+        if summary := self._summary():
             self._transport.send(sender, summary)
             if message.stop:
                 self._handle(Finish(Ending.STOPPED))
         else:
-            self._transport.send(sender, Referral(self._peer.allegiance.seed))
+            self._transport.send(sender, Referral(self.role.seed))
 
     def _forward_prints(self, lines: bytes) -> None:
         """Whole lines that this peer's calls have printed."""
-        seed = self._peer.reporter.seed if self._forwarding and lines else None
+        seed = self.role.seed if self._forwarding and lines else None
         if seed and seed.id == self.me.id:
             self._show(self.me, lines)
             return

@@ -1,0 +1,84 @@
+"""Sums up what the seed knows, for those who watch the run."""
+
+import itertools
+from collections import deque
+
+from swimpool.p2p.swim.membership import Membership, State
+from swimpool.p2p.wire import PeerId
+from swimpool.stealing.execution.failures import MAX_BENCHED
+from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.summary import PeerSummary, Summary
+from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.overdue import OverdueCalls
+from swimpool.stealing.seed.ownership import Ownership
+
+RATE_WINDOW_S = 60.0
+RATE_CALLS = 10  # the window grows until it holds this many, so that slow calls have a rate too
+MAX_SAMPLES = 4096
+MAX_RUNNING_SHOWN = 4  # for each peer
+
+
+class Summarizer:
+    def __init__(
+        self, membership: Membership, ledger: Ledger, ownership: Ownership, followers: Followers
+    ) -> None:
+        self._membership = membership
+        self._ledger = ledger
+        self._ownership = ownership
+        self._followers = followers
+        self._samples: deque[tuple[float, int]] = deque(maxlen=MAX_SAMPLES)
+
+    def summarize(
+        self, waiting: list[str], warnings: list[str], overdue: OverdueCalls, now: float
+    ) -> Summary:
+        ledger, leadership = self._ledger, self._followers.leadership
+        held, running = self._ownership.calls_by_peer(), self._running()
+        roles = {leadership.seed.id: "seed"} | dict.fromkeys(leadership.heirs, "heir")
+        peers = tuple(
+            PeerSummary(
+                session.member,
+                roles.get(peer, "peer"),
+                self._membership.state(peer) is State.SUSPECT,
+                session.info.workers,
+                session.done_calls,
+                held[peer],
+                tuple(running.get(peer, ())[:MAX_RUNNING_SHOWN]),
+            )
+            for peer, session in self._followers.open.items()
+            if session.info and session.lapsed_at is None
+        )
+        benched = (entry for entries in ledger.benched.values() for entry in entries.values())
+        return Summary(
+            leadership.term,
+            max(0, ledger.answered_calls - ledger.failed_calls),
+            ledger.failed_calls,
+            ledger.pending_calls,
+            self._rate(ledger.done_calls, now),
+            peers,
+            tuple(itertools.islice(benched, MAX_BENCHED)),
+            waiting=tuple(waiting),
+            warnings=(*ledger.warnings, *warnings),
+            reused=ledger.reused,
+            overdue=overdue.oldest,
+            overdue_calls=overdue.count,
+        )
+
+    def _running(self) -> dict[PeerId, list[str]]:
+        found: dict[PeerId, list[str]] = {}
+        for job, started in self._ledger.started():
+            if self._ownership.is_running(started):
+                found.setdefault(started.peer, []).append(job.title(started.span.start))
+        return found
+
+    def _rate(self, done: int, now: float) -> float:
+        samples = self._samples
+        if not samples or samples[-1][1] != done:
+            samples.append((now, done))
+        while (
+            len(samples) > 1
+            and samples[1][0] < now - RATE_WINDOW_S
+            and samples[1][1] <= done - RATE_CALLS
+        ):
+            samples.popleft()
+        since, before = samples[0]
+        return (done - before) / (now - since) if now > since else 0.0
