@@ -163,7 +163,8 @@ class Peer:
                 machine.poll(now)
                 if to_self:
                     break
-                due = min(due, machine.deadline)
+                if machine.deadline < due:
+                    due = machine.deadline
             else:
                 break
         self._machines_due = due

@@ -56,7 +56,7 @@ class Victim:
                 elsewhere = not stolen and executor.has_work_for(steal.demand)
                 self._out.send(thief, Grant(tuple(stolen), elsewhere))
             self._steals.clear()
-        if self._sleepers and any(executor.queued()):
+        if executor.queued_calls and self._sleepers:
             for thief, demand in list(self._sleepers.values()):
                 if executor.has_work_for(demand):
                     del self._sleepers[thief.id]

@@ -86,7 +86,7 @@ class Executor:
         for worker in workers:
             if worker.work is STAGED:
                 self._dispatcher.run_staged(worker, now)
-            else:
+            elif worker.given or now >= worker.deadline:
                 self._supervisor.check_timers(worker, now)
         failures.breaker.poll(workers, now)
         self.spare = None if self._reporter.full else self._dispatcher.dispatch(now)
@@ -96,8 +96,9 @@ class Executor:
         busy = deadline < math.inf or queued > 0
         for worker in workers:
             busy = busy or not worker.idle
-            deadline = min(deadline, worker.deadline)
-            if (timeout_at := worker.timeout_at) < math.inf:
+            if worker.deadline < deadline:
+                deadline = worker.deadline
+            if worker.given and (timeout_at := worker.timeout_at) < math.inf:
                 # A peer notices that it was suspended only by missing a deadline.
                 deadline = min(deadline, timeout_at, now + EXECUTION.timeout_tick_s)
         self.deadline = min(deadline, failures.breaker.due_at(workers), self._blobs.deadline)
@@ -105,8 +106,9 @@ class Executor:
 
     # What it holds, and how it fares.
 
-    def queued(self) -> Iterator[Range]:
-        return iter(self._queue)
+    @property
+    def queued_calls(self) -> int:
+        return self._queue.calls
 
     def in_hand(self) -> Iterator[Range]:
         """What this peer holds outside its queue."""

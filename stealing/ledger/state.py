@@ -274,7 +274,8 @@ class Ledger:
         calls = _count(parts)
         self.done_calls += calls
         self.failed_calls += calls * (result.outcome is not Outcome.RETURNED)
-        self.answered_calls += sum(_count(state.asked.within(*part)) for part in parts)
+        for part in parts:
+            self.answered_calls += _count(state.asked.within(*part))
         self._unwant(state, result.start, result.stop)
         if state.job and state.asked and result.outcome is Outcome.RETURNED:
             self._time(state.job.name, result)
@@ -322,9 +323,10 @@ class Ledger:
         if state.job is None:  # its record was damaged; a script will send it again
             return False
         unasked = state.asked.gaps(start, stop)
-        self.answered_calls += sum(_count(state.done.within(*part)) for part in unasked)
-        if state.inherited:
-            self._reuse(state, sum(_count(state.inherited.within(*part)) for part in unasked))
+        for part in unasked if state.done else ():
+            self.answered_calls += _count(state.done.within(*part))
+            if state.inherited:
+                self._reuse(state, _count(state.inherited.within(*part)))
         state.asked.add(start, stop)
         news = bool(unasked)
         for low, high in state.done.gaps(start, stop):
@@ -392,4 +394,7 @@ class Ledger:
 
 
 def _count(intervals: list[Interval]) -> int:
-    return sum(stop - start for start, stop in intervals)
+    calls = 0
+    for start, stop in intervals:  # on the path of every result, and faster than `sum`
+        calls += stop - start
+    return calls

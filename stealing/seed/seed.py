@@ -8,6 +8,7 @@ Outputs  grants, acks and hints for the peers; entries for the log; results for 
 Invariant: the run ends only when all that the script has seen is safe.
 """
 
+import math
 from collections import Counter
 from random import Random
 from typing import TypeAlias
@@ -142,6 +143,8 @@ class Seed:
         # Peers whose results are not yet called safe soon pause, and so the script catches up.
         followers.poll(-1 if client.congested else log.safe, now)
         self.deadline = min(
+            math.inf if calling_roll else self._health.deadline,
+            self._server.deadline if serving else math.inf,
             self._recovery.deadline,
             self._placement.deadline,
             self._hints.deadline,
@@ -149,10 +152,6 @@ class Seed:
             log.deadline,
             followers.deadline,
         )
-        if not calling_roll:
-            self.deadline = min(self.deadline, self._health.deadline)
-        if serving:
-            self.deadline = min(self.deadline, self._server.deadline)
         if calling_roll and not followers.calling_roll:
             self.poll(now)
 

@@ -56,10 +56,8 @@ class StealHints:
             wait_s = STEALING.hint_pause_per_item_s * (len(self._sleepers) + self._ranges)
             # In a large run, lifelines get the first go.
             since = self._looked_at if self._is_small else now
-            self.deadline = min(
-                self.deadline,
-                since + min(max(STEALING.least_hint_pause_s, wait_s), STEALING.most_hint_pause_s),
-            )
+            wait_s = min(max(STEALING.least_hint_pause_s, wait_s), STEALING.most_hint_pause_s)
+            self.deadline = min(self.deadline, since + wait_s)
         if now >= self.deadline:
             self.deadline, self._seen_changes = math.inf, self._ownership.changes
             self._ranges = 0

@@ -12,13 +12,13 @@ from swimpool.p2p.wire import Member
 from swimpool.script import mapping, spool
 from swimpool.stealing.claims import Launch
 from swimpool.stealing.config import Config, Storage
-from swimpool.stealing.execution.reporter import MAX_UNSAFE_BYTES
 from swimpool.stealing.ids import blob_id
 from swimpool.stealing.ledger.entries import Blob, Job, Outcome
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Submit
 from swimpool.stealing.protocol.effects import RunChunk, StartWorker
 from swimpool.stealing.protocol.events import CallsDone, ChunkEnded, Congested, WorkerReady
+from swimpool.stealing.settings import DURABILITY
 from tests.farm import wait_for
 from tests.pool.calls import wait_until_exists
 
@@ -92,7 +92,7 @@ def test_workers_pause_while_the_script_does_not_read_and_then_go_on():
     blob = Blob(blob_id(b"f"), b"f")
     submit = Submit((Job(b"job", "f", CALLS, blob.id, b"", (blob.id,)),), blobs=(blob,))
     first = calls_after(Congested(True), submit)
-    assert first == MAX_UNSAFE_BYTES // len(body)
+    assert first == DURABILITY.unsafe_bytes // len(body)
     assert calls_after(Congested(False)) == CALLS - first
 
 

@@ -14,9 +14,10 @@ from tests.farm import wait_for
 IMPATIENT = """
 import sys
 if "swimpool.peer.main" in " ".join(sys.orig_argv):
-    import swimpool.peer.monitor, swimpool.stealing.seed.overdue
+    import swimpool.peer.monitor, swimpool.stealing.settings
     swimpool.peer.monitor.LOOK_EVERY_S = 0.1
-    swimpool.stealing.seed.overdue.LEAST_OVERDUE_S = 0.5
+    swimpool.stealing.settings.RECOVERY.least_overdue_s = 0.5
+    swimpool.stealing.settings.RECOVERY.overdue_every_s = 0.1
 """
 ONE_HANGS = """
 import swimpool.script.progress as p; p.FIRST_LINE_S = p.LAST_LINE_S = 0.2

@@ -2,11 +2,12 @@
 
 import pytest
 
+from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import LedgerRead
 from swimpool.stealing.resources import Needs, Size
-from tests.sims.worlds import answers, assert_finishes, working
+from tests.sims.worlds import answers, assert_finishes, followers, working
 
 
 def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
@@ -34,7 +35,7 @@ def test_a_script_that_dies_before_it_could_lead_does_not_count_against_the_run(
     world.run_until(lambda: not element.alive)
     world.start()
     world.run_until(lambda: world.seed)
-    assert world.seed.peer.succession.seed.ledger.script_deaths == 0
+    assert world.seed.peer.election.seed.ledger.script_deaths == 0
     assert_finishes(world)
 
 
@@ -77,3 +78,18 @@ def test_a_seed_near_its_time_limit_does_not_fail_calls_that_a_newcomer_cannot_l
     world.start()
     assert_finishes(world)
     assert None not in answers(world).values()
+
+
+def test_an_idle_peer_that_knows_only_a_deposed_seed_learns_of_the_end():
+    world = World(Workload(calls=2, think_s=100.0))
+    for _ in range(3):
+        world.start()
+    world.run(10)
+    old, (new, idle) = world.seed, followers(world)
+    world.partition([new.host], [old.host, idle.host])
+    old.hang_disk()
+    world.run_until(lambda: new.is_seed)
+    world.run(30)
+    old.deliver(Received(new.member, new.peer.election.seed.leadership))
+    world.finish()
+    world.run_until(lambda: not idle.alive, within_s=60)

@@ -13,21 +13,21 @@ from swimpool.sims.invariants.check import Violation
 from swimpool.sims.scenarios import run
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import CallFault, Workload
-from swimpool.stealing.balancing.victim import Victim
 from swimpool.stealing.execution.deque import RangeDeque
+from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.failures import Failures
 from swimpool.stealing.execution.reporter import Reporter
-from swimpool.stealing.execution.worker_state import WorkerState
+from swimpool.stealing.execution.worker_state import GivenCalls
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
-from swimpool.stealing.seed import placement as requeue
 from swimpool.stealing.seed import seed
 from swimpool.stealing.seed.client_server import ClientServer
 from swimpool.stealing.seed.followers import Followers
-from swimpool.stealing.seed.log import Log
+from swimpool.stealing.seed.log import DirectoryLog
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.settings import RECOVERY
 from tests.sims.worlds import assert_finishes, working
 
 
@@ -45,8 +45,8 @@ def caught(scenario="chaos", **settings):
 
 
 def call_results_safe_at_once(monkeypatch):
-    real = Followers.safe_at
-    monkeypatch.setattr(Followers, "safe_at", lambda self, _, session: real(self, 0, session))
+    real = Followers.on_logged
+    monkeypatch.setattr(Followers, "on_logged", lambda self, peer, n, _: real(self, peer, n, 0))
 
 
 @pytest.mark.parametrize("directory", [True, False])
@@ -63,16 +63,16 @@ def test_dropping_a_range_whose_holder_died(monkeypatch):
 
 
 def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
-    real = Victim.on_grant
+    real = Executor._on_grant
     lost = []
 
     def lose_one(self, victim, grant, now):
-        if lost or not grant.ranges or victim == self._out.me:
+        if lost or not grant.ranges or victim == self._me:
             real(self, victim, grant, now)
         else:
             lost.append(grant)
 
-    monkeypatch.setattr(Victim, "on_grant", lose_one)
+    monkeypatch.setattr(Executor, "_on_grant", lose_one)
     assert not run.simulate(Spec(peers=3, calls=9)).violation  # the seed asks, and mends it
     assert lost.pop()
     monkeypatch.setattr(Recovery, "on_disowned", lambda self, moves: None)
@@ -82,8 +82,8 @@ def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
 def test_keeping_what_was_stolen(monkeypatch):
     real = RangeDeque.steal_share
 
-    def copy_half(self, appetite, shares):
-        loot = real(self, appetite, shares)
+    def copy_half(self, demand, shares):
+        loot = real(self, demand, shares)
         for stolen in loot:
             self.push(stolen.part(stolen.start, stolen.start + 1))
         return loot
@@ -104,13 +104,13 @@ def test_delivering_a_result_twice(monkeypatch):
 
 
 def test_filing_a_result_under_the_wrong_call(monkeypatch):
-    real = WorkerState.pop_front
+    real = GivenCalls.pop_front
 
     def off_by_one(self, calls):
         done = real(self, calls)
         return replace(done, start=done.start - 1, stop=done.stop - 1) if done.start else done
 
-    monkeypatch.setattr(WorkerState, "pop_front", off_by_one)
+    monkeypatch.setattr(GivenCalls, "pop_front", off_by_one)
     assert caught("calm").violation.invariant == "right results"
 
 
@@ -121,17 +121,17 @@ def test_a_new_seed_that_ignores_the_ledger(monkeypatch):
 
 def test_ending_the_run_before_the_ledger_is_on_disk(monkeypatch):
     monkeypatch.setattr(seed.Seed, "end", property(lambda self: self._end and self._end[0]))
-    monkeypatch.setattr(Log, "on_synced", lambda self: None)
+    monkeypatch.setattr(DirectoryLog, "on_synced", lambda self, term: None)
     assert caught("calm").violation.invariant == "the end is durable"
 
 
 def test_giving_up_on_a_call_after_one_death(monkeypatch):
-    monkeypatch.setattr(requeue, "DEATHS_TO_FAIL", 1)
+    monkeypatch.setattr(RECOVERY, "deaths_to_fail", 1)
     assert caught("preempt", lifetime=20.0).violation.invariant == "just failures"
 
 
 def test_failing_the_run_after_one_dead_script(monkeypatch):
-    monkeypatch.setattr(seed, "SCRIPT_DEATHS_TO_FAIL", 1)
+    monkeypatch.setattr(RECOVERY, "script_deaths_to_fail", 1)
     assert caught().violation.invariant == "just failures"
 
 

@@ -27,7 +27,7 @@ def followers(world):
 def held_by(element):
     """The calls in its deque and its workers."""
     program = element.env.program
-    ranges = element.peer.crew.held()
+    ranges = element.peer.executor.held()
     return {call for held in ranges for call in program.calls(held.job.id, held.start, held.stop)}
 
 

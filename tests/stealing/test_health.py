@@ -11,9 +11,9 @@ from swimpool.sims.cluster.world import World
 from swimpool.sims.report.metrics import measure
 from swimpool.sims.scenarios.batch_scheduler import Array
 from swimpool.sims.workload import CallFault, Workload
-from swimpool.stealing.execution import breaker
 from swimpool.stealing.protocol.messages import Resume
 from swimpool.stealing.resources import Capacity, Needs, Size
+from swimpool.stealing.settings import Timing
 from tests.sims.worlds import answers
 
 SOUND_SEED = ["a", *["sick"] * 6, "b", "b"]
@@ -79,7 +79,7 @@ def test_a_host_is_stopped_and_named_before_any_long_call_has_ended():
     world = cluster(["a", "sick"], workers=4, calls=80, call_s=600.0)
     world.run(300.0)
     assert len(world.trace.executions) <= 4 + 30
-    (warning,) = world.seed.peer.succession.seed.health.warnings()
+    (warning,) = world.seed.peer.summarize(world.now).warnings
     assert warning.startswith("sick gets only a call of f now and then")
 
 
@@ -102,7 +102,7 @@ def test_a_host_that_falls_sick_is_set_aside_until_it_is_mended():
 
 
 def test_a_host_that_fails_most_calls_is_set_aside_once_they_succeed_elsewhere(monkeypatch):
-    monkeypatch.setattr(breaker, "FAILURES_TO_PAUSE", 1000)
+    monkeypatch.setattr(Timing, "failures_to_pause", 1000)
     world = cluster(["a", "sick"], retries=1, failing_s=math.inf, calls=80)
     assert failed(world) == set()
     assert verdicts(world) == {"sick": True}
@@ -126,7 +126,7 @@ def test_when_the_sound_hosts_leave_calls_wait_for_another_but_not_for_ever(repl
     wait_for_verdict(world)
     world.elements[2].evict()
     world.run(10.0)
-    (reason,) = world.seed.peer.succession.seed.requeuer.fitness.reasons()
+    (reason,) = world.seed.peer.summarize(world.now).waiting
     assert "keep failing on every host" in reason
     if replaced:
         world.start(host="b")
@@ -207,7 +207,7 @@ def test_a_sweep_whose_inputs_fail_is_hardly_slowed_and_blames_no_host(bad, fail
         return world.trace.ended_at
 
     seconds = sweep()
-    monkeypatch.setattr(breaker, "FAILURES_TO_PAUSE", 1000)
+    monkeypatch.setattr(Timing, "failures_to_pause", 1000)
     assert seconds <= sweep() + 2.5  # about the time of two calls, where a worker makes twenty
 
 
@@ -266,7 +266,7 @@ def test_a_late_peer_does_not_take_a_slow_failure_for_a_sound_call():
 def test_a_long_call_does_not_keep_trials_from_the_idle_workers_beside_it():
     world = cluster(["a", "b"], None, workers=2, calls=100, call_s=10.0)
     world.run(5.0)
-    long_call = world.elements[1].peer.crew.queue.in_turn()[0].front().start
+    long_call = world.elements[1].peer.executor.held()[0].start
     world.program.seconds[long_call] = 1000.0
     world.run_until(lambda: long_call in world.trace.by_call)
     assert hosts_of(world, world.trace.by_call[long_call]) == ["b"]

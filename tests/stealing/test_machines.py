@@ -6,9 +6,8 @@ import pytest
 
 from swimpool.stealing.balancing.thief import lifelines
 from swimpool.stealing.claims import Launch
-from swimpool.stealing.config import Storage
-from swimpool.stealing.election.disk_watchdog import PATIENCE_S, DiskWatchdog
-from swimpool.stealing.execution.reporter import MAX_UNSAFE_BYTES, Reporter
+from swimpool.stealing.election.disk_watchdog import DiskWatchdog
+from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.follower.replica import Replica
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import Append, ReadLedger, Spill
@@ -17,7 +16,8 @@ from swimpool.stealing.protocol.messages import Ack, Copy, Leadership, PeerInfo
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.seed.followers import Session
 from swimpool.stealing.seed.heirs import choose_heirs
-from swimpool.stealing.seed.log import EAGER_BYTES, Log
+from swimpool.stealing.seed.log import DirectoryLog
+from swimpool.stealing.settings import DURABILITY, ELECTION
 from tests.stealing.parts import job, member, result
 
 SEED = member(0, "a")
@@ -26,7 +26,7 @@ RESULTS = [result(job("a"), call, call + 1) for call in range(4)]
 
 
 def session(number, host, ends_at=math.inf, unedited=True):
-    return Session(member(number, host), 1, card=PeerInfo(unedited, 0.0, ""), ends_at=ends_at)
+    return Session(member(number, host), 1, info=PeerInfo(unedited, 0.0, ""), ends_at=ends_at)
 
 
 def heirs(sessions, count, current=()):
@@ -79,38 +79,38 @@ def test_an_heir_resends_what_the_new_seed_did_not_inherit():
 
 def test_entries_are_safe_once_synced():
     out = Outbox(SEED)
-    journal = Log(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
-    journal.record(RESULTS[0])
-    journal.poll(0.0)
-    journal.record(RESULTS[1])
-    assert (out.take(), journal.safe) == ([Append(1, (RESULTS[0],))], 0)
-    journal.on_synced()
-    assert (journal.safe, journal.length) == (1, 2)
+    log = DirectoryLog(out, 7, Ledger(), 1, DiskWatchdog(out).ask)
+    log.record(RESULTS[0])
+    log.poll(0.0)
+    log.record(RESULTS[1])
+    assert (out.take(), log.safe) == ([Append(1, (RESULTS[0],))], 0)
+    log.on_synced(1)
+    assert (log.safe, log.length) == (1, 2)
 
 
 def test_large_entries_are_written_during_a_sync_and_are_safe_only_after_their_own():
     out = Outbox(SEED)
-    journal = Log(out, Storage.DIRECTORY, 1, 7, Ledger(), [])
-    large = [result(job("a"), call, call + 1, bytes(EAGER_BYTES)) for call in range(3)]
+    log = DirectoryLog(out, 7, Ledger(), 1, DiskWatchdog(out).ask)
+    large = [result(job("a"), call, call + 1, bytes(DURABILITY.eager_bytes)) for call in range(3)]
     for entry in large:
-        journal.record(entry)
-        journal.poll(0.0)
+        log.record(entry)
+        log.poll(0.0)
     assert out.take() == [Append(1, (large[0],)), Append(1, (large[1],))]
-    journal.on_synced()
-    journal.poll(0.0)
-    assert (out.take(), journal.safe) == ([Append(1, (large[2],))], 1)
+    log.on_synced(1)
+    log.poll(0.0)
+    assert (out.take(), log.safe) == ([Append(1, (large[2],))], 1)
 
 
 def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
-    out, card = Outbox(member(9)), PeerInfo(True, math.inf, "")
+    out, info = Outbox(member(9)), PeerInfo(True, math.inf, "")
     reporter = Reporter(out)
-    reporter.open_session(SEED, [], [], card, 0.0)
+    reporter.open_session(SEED, [], [], info, 0.0)
     for now, entry in enumerate(RESULTS[:2], 1):
         reporter.add(entry, now)
         reporter.poll(now)
-    reporter.on_ack(Ack(reporter.session, received=3, safe=2))
+    reporter.handle(Ack(reporter.session, received=3, safe=2), SEED, 2.0)
     out.take()
-    reporter.open_session(member(1), [], [], card, 3.0)
+    reporter.open_session(member(1), [], [], info, 3.0)
     told = [entry for send in out.take() for entry in send.message.entries]
     assert [entry for entry in told if entry in RESULTS] == [RESULTS[1]]
 
@@ -118,18 +118,18 @@ def test_a_peer_tells_the_next_seed_all_that_was_not_safe():
 def test_a_peer_holds_more_results_while_it_has_no_seed():
     reporter = Reporter(Outbox(member(9)))
     reporter.open_session(SEED, [], [], PeerInfo(True, math.inf, ""), 0.0)
-    reporter.add(result(job("a"), 0, 1, bytes(MAX_UNSAFE_BYTES)), 0.0)
+    reporter.add(result(job("a"), 0, 1, bytes(DURABILITY.unsafe_bytes)), 0.0)
     assert reporter.full
     reporter.close_session()
     assert not reporter.full
-    reporter.add(result(job("a"), 1, 2, bytes(MAX_UNSAFE_BYTES)), 0.0)
+    reporter.add(result(job("a"), 1, 2, bytes(DURABILITY.unsafe_bytes)), 0.0)
     assert reporter.full
 
 
 def test_results_that_no_seed_takes_are_spilled_once():
     out = Outbox(member(9))
     reporter = Reporter(out)
-    reporter.spill_launch = "1"
+    reporter.allow_spills("1")
     for now, entry in enumerate(RESULTS[:2]):
         reporter.add(entry, now)
         reporter.poll(now)
@@ -138,10 +138,10 @@ def test_results_that_no_seed_takes_are_spilled_once():
 
 
 def test_a_disk_that_was_only_slow_gets_more_time():
-    watch = DiskWatchdog()
-    watch.on_effects([ReadLedger("1", 1)], 0.0)
-    assert watch.stuck_at == PATIENCE_S
+    watch = DiskWatchdog(Outbox(SEED))
+    watch.ask(ReadLedger("1", 1), 0.0)
+    assert watch.stuck_at == ELECTION.disk_patience_s
     watch.on_answer(LedgerRead(1, Ledger()), 500.0)
     assert watch.stuck_at == math.inf
-    watch.on_effects([ReadLedger("1", 2)], 500.0)
+    watch.ask(ReadLedger("1", 2), 500.0)
     assert watch.stuck_at > 1000.0

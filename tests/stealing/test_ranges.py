@@ -4,11 +4,12 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from swimpool.stealing.execution.chunking import CHUNK_S, PORTION_BYTES, Chunker
+from swimpool.stealing.execution.chunking import Chunker
 from swimpool.stealing.execution.deque import RangeDeque
-from swimpool.stealing.execution.worker_state import WorkerState
+from swimpool.stealing.execution.worker_state import GivenCalls
 from swimpool.stealing.protocol.ranges import Demand, Move, Range
 from swimpool.stealing.seed.ownership import Ownership
+from swimpool.stealing.settings import EXECUTION, STEALING, Timing
 from tests.stealing.parts import indices, job
 
 JOB = job("a", 40)
@@ -131,45 +132,49 @@ def cut(chunker, queue):
 
 
 def test_chunks_grow_with_measured_speed_and_shrink_at_once():
-    chunker, queue = Chunker(workers=1), queue_of(Range(JOB, 0, 30, 1))
+    chunker, queue = Chunker(1, Timing.brief_s), queue_of(Range(JOB, 0, 30, 1))
     assert cut(chunker, queue) == 1
-    chunker.measure(JOB, 1, CHUNK_S / 8)
+    chunker.measure(JOB, 1, EXECUTION.chunk_s / 8)
     assert cut(chunker, queue) == 8
-    chunker.measure(JOB, 1, CHUNK_S * 2)
+    chunker.measure(JOB, 1, EXECUTION.chunk_s * 2)
     assert cut(chunker, queue) == 1
 
 
 def test_chunks_are_longer_while_plenty_is_left():
-    chunker, queue = Chunker(workers=1), queue_of(Range(JOB, 0, 160, 1))
-    chunker.measure(JOB, 1, CHUNK_S / 8)
+    chunker, queue = Chunker(1, Timing.brief_s), queue_of(Range(JOB, 0, 160, 1))
+    chunker.measure(JOB, 1, EXECUTION.chunk_s / 8)
     sizes = [cut(chunker, queue) for _ in range(8)]
     assert (sizes[0], sizes[-1]) == (32, 8)
     assert sizes == sorted(sizes, reverse=True)
 
 
 def test_a_chunk_leaves_the_other_workers_their_share():
-    chunker = Chunker(workers=4)
-    chunker.measure(JOB, 1000, CHUNK_S)
+    chunker = Chunker(4, Timing.brief_s)
+    chunker.measure(JOB, 1000, EXECUTION.chunk_s)
     assert cut(chunker, queue_of(Range(JOB, 0, 40, 1))) == 10
-    assert cut(chunker, queue_of(Range(JOB, 0, 40, 1, doubt=1))) == 1
+    assert cut(chunker, queue_of(Range(JOB, 0, 40, 1, strikes=1))) == 1
 
 
 def test_a_chunk_of_quick_calls_has_few_large_results():
-    chunker = Chunker(workers=1)
+    chunker = Chunker(1, Timing.brief_s)
     chunker.measure(JOB, 1, 1e-6, result_bytes=1 << 20)
     assert cut(chunker, queue_of(Range(JOB, 0, 1000, 1))) == 10
 
 
 def test_only_calls_that_return_much_and_fast_are_handed_out_by_portions():
-    chunker = Chunker(workers=1)
-    for seconds, size, portion in ((0.01, PORTION_BYTES // 4, 4), (1e-6, 999, 0), (9, 1 << 20, 0)):
+    chunker = Chunker(1, Timing.brief_s)
+    for seconds, size, portion in (
+        (0.01, STEALING.portion_bytes // 4, 4),
+        (1e-6, 999, 0),
+        (9, 1 << 20, 0),
+    ):
         chunker.measure(JOB, 1, seconds, size)
         assert chunker.portion(JOB) == portion
 
 
-def test_a_slot_gives_back_the_calls_from_a_serial_number_on():
-    slot = WorkerState(1, serial=10)
-    slot.ranges += [Range(JOB, 0, 4, 1), Range(JOB, 20, 24, 1)]
-    assert bounds([slot.pop_front(1)]) == [(0, 1)]
-    assert bounds(slot.pop_from(13)) == [(3, 4), (20, 24)]
-    assert bounds([slot.last_call()]) == [(2, 3)]
+def test_a_worker_gives_back_the_calls_from_a_serial_number_on():
+    given = GivenCalls([Range(JOB, 0, 4, 1), Range(JOB, 20, 24, 1)])
+    given.serial = 10
+    assert bounds([given.pop_front(1)]) == [(0, 1)]
+    assert bounds(given.pop_from(13)) == [(3, 4), (20, 24)]
+    assert bounds([given.last_call()]) == [(2, 3)]

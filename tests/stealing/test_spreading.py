@@ -10,12 +10,12 @@ from swimpool.sims.report.metrics import measure, metrics
 from swimpool.sims.scenarios.run import simulate
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import CallFault, Workload
-from swimpool.stealing.execution import chunking as chunks
 from swimpool.stealing.protocol.effects import Halt
 from swimpool.stealing.protocol.events import Halted
 from swimpool.stealing.protocol.messages import Grant, Steal
 from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.seed.steal_hints import StealHints
+from swimpool.stealing.settings import STEALING
 from tests.sims.worlds import assert_finishes, finished_calls, repeated_calls, working
 from tests.stealing.parts import member
 
@@ -24,7 +24,7 @@ PORTION = 2
 
 
 def in_worker(element):
-    return sum(map(len, element.peer.crew.in_hand()))
+    return sum(map(len, element.peer.executor.in_hand()))
 
 
 def watch(world):
@@ -41,9 +41,9 @@ def watch(world):
 
 @pytest.fixture
 def bulky(monkeypatch):
-    monkeypatch.setattr(chunks, "BULKY_BYTES", 1)
-    monkeypatch.setattr(chunks, "BULKY_BYTES_PER_S", 0)
-    monkeypatch.setattr(chunks, "PORTION_BYTES", PORTION * TOKEN_BYTES)
+    monkeypatch.setattr(STEALING, "bulky_bytes", 1)
+    monkeypatch.setattr(STEALING, "bulky_bytes_per_s", 0)
+    monkeypatch.setattr(STEALING, "portion_bytes", PORTION * TOKEN_BYTES)
 
 
 @pytest.mark.parametrize(("call_s", "calls_in_worker"), [(0.05, 2), (0.5, 1)])

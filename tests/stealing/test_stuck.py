@@ -11,7 +11,8 @@ from swimpool.sims.trace import Fate
 from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import WorkerContinued, WorkerStopped
 from swimpool.stealing.resources import Capacity, Needs, Size
-from swimpool.stealing.seed.overdue import LEAST_OVERDUE_S, MAX_OVERDUE, OverdueCalls
+from swimpool.stealing.seed.overdue import MAX_OVERDUE
+from swimpool.stealing.settings import RECOVERY
 from tests.sims.worlds import assert_finishes, followers, repeated_calls, working
 
 
@@ -137,31 +138,29 @@ def test_workers_that_stop_and_wake_at_random_lose_no_call(seed):
     assert_finishes(world)
 
 
-def watch(world, seconds, overdue=None):
-    overdue = overdue or OverdueCalls()
-    for _ in range(int(seconds)):
-        world.run(1.0)
-        overdue.look(world.seed.peer.succession.seed, world.now)
-    return overdue
+def watch(world, seconds):
+    world.run(seconds)
+    return world.seed.peer.summarize(world.now)
 
 
 def test_a_hung_call_is_overdue_by_the_longest_of_its_kind_under_any_seed():
     world = working(3, calls=12, call_s=10.0, call_faults={0: CallFault.HANGS})
     [holder] = [e for e in world.living if e.busy_workers[0].running.call == 0]
-    overdue = watch(world, 45)
-    assert not overdue.count
-    [call] = watch(world, 15, overdue).oldest.values()
+    assert not watch(world, 45).overdue_calls
+    [call] = watch(world, 15).overdue
     assert (call.host, call.element) == (holder.host, holder.member.label)
     assert (call.seconds, call.longest_s) == (pytest.approx(59, abs=2), pytest.approx(10))
     world.seed.kill()
     world.run(10.0)
-    assert watch(world, 60).count == 1
+    assert watch(world, 60).overdue_calls == 1
 
 
 def test_only_the_oldest_of_many_are_named():
     hung = dict.fromkeys(range(1, 21), CallFault.HANGS)
-    overdue = watch(working(1, workers=24, calls=30, call_faults=hung), LEAST_OVERDUE_S + 4)
-    assert (overdue.count, len(overdue.oldest)) == (20, MAX_OVERDUE)
+    summary = watch(
+        working(1, workers=24, calls=30, call_faults=hung), RECOVERY.least_overdue_s + 4
+    )
+    assert (summary.overdue_calls, len(summary.overdue)) == (20, MAX_OVERDUE)
 
 
 @pytest.mark.parametrize(
@@ -174,16 +173,16 @@ def test_only_the_oldest_of_many_are_named():
     ids=["none has ended", "uneven", "declared"],
 )
 def test_calls_that_are_merely_long_are_not_overdue(workload):
-    world, overdue = working(2, **workload), OverdueCalls()
-    assert not any(watch(world, 1, overdue).count for _ in range(90))
+    world = working(2, **workload)
+    assert not any(watch(world, 1).overdue_calls for _ in range(90))
 
 
 def test_time_that_the_seed_spent_suspended_makes_no_call_overdue():
     world = working(1, workers=2, calls=4, call_faults={0: CallFault.HANGS})
-    overdue = watch(world, 5)
+    world.run(5)
     seed = world.seed
     seed.stop()
     world.run(600.0)
     seed.resume()
-    assert not watch(world, 5, overdue).count
-    assert watch(world, LEAST_OVERDUE_S, overdue).count == 1
+    assert not watch(world, 5).overdue_calls
+    assert watch(world, RECOVERY.least_overdue_s).overdue_calls == 1
