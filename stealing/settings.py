@@ -28,7 +28,6 @@ class ExecutionSettings:
 
 
 class StealingSettings:
-    random_victims = 1  # a message, and often a handshake, for each
     answer_timeout_s = 0.3  # a thief waits longer for a dead victim; a late grant is still taken
     prompt_hints = 4  # a thief follows more stale hints before it pauses
     hint_wait_s = 0.05  # in a small run, a thief waits longer for a seed that gives no hint

@@ -1,11 +1,11 @@
 """The thief's side of stealing: it looks for calls whenever the executor has room to spare.
 
-    content -> asking     there is room. It asks its last victim and a random one, one at a time
+    content -> asking     there is room. It asks its last victim, and then any that it was told of
     asking -> asleep      all have refused. It registers with its lifelines, and tells the seed
     asleep -> asking      a lifeline wakes it, the seed sends a hint, or its pause is over
     any -> content        it gets calls, or the room is gone
 
-In a small run it waits a moment for the seed's hint before it tries random victims and lifelines.
+In a small run it waits a moment for the seed's hint before it registers with its lifelines.
 It takes calls whose data is on other hosts only when no victim, the seed included, has any others.
 
 Invariant: calls come only when it asks. A lifeline just wakes it, since it may have found other
@@ -64,7 +64,7 @@ class Thief:
         self._seed_asked = False
         self._hints_left = 0
         self._wants_hint = False
-        self._search_at = math.inf  # until then it relies on hints
+        self._register_at = math.inf  # until then it relies on hints
         self._victims: list[Member] = []  # the last is tried first
         self._asked: PeerId | None = None
         self._last_victim: Member | None = None
@@ -108,9 +108,8 @@ class Thief:
             self._victims = [self._last_victim] if self._last_victim else []
             small = len(self._membership.live) < STEALING.small_run_peers
             # The seed gives no hint to a peer that is still busy.
-            self._search_at = now + STEALING.hint_wait_s * bool(
-                seed and small and not executor.looks_ahead
-            )
+            awaits_hint = seed and small and not executor.looks_ahead
+            self._register_at = now + STEALING.hint_wait_s if awaits_hint else now
             self._restart_pauses(now)
             self.deadline = now
         elif room.exceeds(self._room):
@@ -118,14 +117,12 @@ class Thief:
             self._restart_pauses(now)
             self.deadline = min(self.deadline, self._retry_at)
         if now < self.deadline:
-            asleep = self._asked is None and self._search_at == math.inf
+            asleep = self._asked is None and self._register_at == math.inf
             if asleep and self._wired_version != self._membership.version:
                 self.deadline = min(self.deadline, max(now, self._wired_at + STEALING.rewire_s))
             return
-        if now >= self._search_at or (self._last_resort and self._search_at < math.inf):
-            self._search_at = math.inf
-            found = self._random_victims(STEALING.random_victims)
-            self._victims[:0] = [victim for victim in found if victim not in self._victims]
+        if now >= self._register_at or self._last_resort:
+            self._register_at = math.inf
         if now >= self._retry_at:
             self._retry(room, seed, now)
         if self._last_resort and seed and not self._seed_asked:  # which is where new calls begin
@@ -153,10 +150,6 @@ class Thief:
             if self._asked is None:
                 self.deadline = now
 
-    def _random_victims(self, count: int) -> list[Member]:
-        live = self._membership.live
-        return self._rng.sample(live, min(count, len(live)))
-
     def _put_first(self, victim: Member) -> None:
         self._victims = [other for other in self._victims if other.id != victim.id] + [victim]
 
@@ -168,7 +161,6 @@ class Thief:
         # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
         if seed:
             self._out.send(seed, Idle(room))
-        self._victims[:0] = self._random_victims(1)
         if self._lifelines and self._pause_s == STEALING.last_retry_s:
             self._registered.discard(self._rng.choice(self._lifelines).id)
         self._pause_s = min(2 * self._pause_s, STEALING.last_retry_s)
@@ -185,8 +177,8 @@ class Thief:
                 self._out.send(victim, Steal(demand, anywhere))
                 self._asked, self.deadline = victim.id, now + STEALING.answer_timeout_s
                 return
-        self.deadline = min(self._retry_at, self._search_at)
-        if self._search_at < math.inf:
+        self.deadline = min(self._retry_at, self._register_at)
+        if self._register_at < math.inf:
             return
         if self._wired_version != self._membership.version:
             if self._lifelines and now < self._wired_at + STEALING.rewire_s:

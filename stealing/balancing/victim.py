@@ -1,6 +1,6 @@
 """The victim's side of stealing.
 
-State    steals that wait for their answer; thieves that sleep on a lifeline to this peer
+State    steals that have come since the last poll; thieves that sleep on a lifeline to this peer
 Inputs   `Steal`, `Lifeline`, and the seed's `Split` and `Lend`
 Outputs  a `Grant` for each steal, empty if it is refused; one `Wake` for each lifeline
 
@@ -50,7 +50,7 @@ class Victim:
 
     def poll(self, now: float) -> None:
         executor = self._executor
-        if self._steals and executor.gather():
+        if self._steals:
             for thief, steal in self._steals.values():
                 stolen = executor.give(steal, self._shares.pop(thief.id, 2), now)
                 elsewhere = not stolen and executor.has_work_for(steal.demand)

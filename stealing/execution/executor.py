@@ -153,13 +153,6 @@ class Executor:
     def has_work_for(self, demand: Demand) -> bool:
         return self._queue.has_work_for(demand)
 
-    def gather(self) -> bool:
-        """Takes calls back from workers if none is queued. Returns False while that goes on."""
-        if self._queue.calls:
-            return True
-        self._supervisor.take_back_next()
-        return not self._supervisor.halting
-
     def give(self, steal: Steal, shares: int, now: float) -> list[Range]:
         stolen = self._queue.steal(steal.demand, steal.anywhere, shares, self._chunker.portion)
         if stolen:

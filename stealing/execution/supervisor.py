@@ -101,12 +101,6 @@ class Supervisor:
             elif _overlap(worker.given, spans):
                 self.halting += worker.halt()
 
-    def take_back_next(self) -> None:
-        """The same, for the brief calls that wait in busy workers."""
-        for worker in self._pool.workers:
-            if worker.chunks > 1 and worker.given and not self._chunker.is_quick(worker.given[-1]):
-                self.halting += worker.halt()
-
     def take_back_staged(self) -> None:
         for worker in self._pool.workers:
             self._requeue(worker.unstage())

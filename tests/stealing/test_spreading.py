@@ -4,20 +4,14 @@ from collections import Counter
 
 import pytest
 
-from swimpool.p2p.wire import Received, Send
 from swimpool.sims.cluster.world import World
 from swimpool.sims.report.metrics import measure, metrics
 from swimpool.sims.scenarios.run import simulate
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import CallFault, Workload
-from swimpool.stealing.protocol.effects import Halt
-from swimpool.stealing.protocol.events import Halted
-from swimpool.stealing.protocol.messages import Grant, Steal
-from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.seed.steal_hints import StealHints
 from swimpool.stealing.settings import STEALING
 from tests.sims.worlds import assert_finishes, finished_calls, repeated_calls, working
-from tests.stealing.parts import member
 
 TOKEN_BYTES = 4  # a simulated call's result
 PORTION = 2
@@ -63,22 +57,6 @@ def test_no_brief_call_waits_in_a_worker_while_a_generation_spreads():
     world = working(8, calls=8 * 100, call_s=0.1, generations=100)
     assert_finishes(world)
     assert measure(world)["efficiency"] >= 0.85
-
-
-def test_a_thief_gets_the_brief_call_that_waits_in_a_worker():
-    world = working(1, calls=100, call_s=0.2)
-    world.run_until(lambda: len(finished_calls(world)) == 10, step_s=0.001)
-    world.run(0.01)
-    peer, thief = world.elements[0].peer, member(9)
-    loot = []
-    for _ in range(10):
-        peer.handle(Received(thief, Steal(Demand(thief.id))), world.now)
-        for effect in peer.poll(world.now):
-            if isinstance(effect, Halt):
-                peer.handle(Halted(effect.worker, reached=11), world.now)
-            elif isinstance(effect, Send) and isinstance(effect.message, Grant):
-                loot += effect.message.ranges
-    assert sum(map(len, loot)) == 100 - 11
 
 
 def test_a_brief_call_is_not_stuck_behind_one_that_never_ends():
