@@ -285,7 +285,7 @@ class HostHealth:
                         self._out.send(session.member, Pause(function.name))
             elif not patient and (not others or unwell > HEALTH.unwell_per_well_host * others):
                 host.resuming.update(host.paused)
-            self._resume(host, list(host.resuming))  # again, in case the message was lost
+            self._resume(host, sorted(host.resuming))  # again, in case the message was lost
             if len(host.paused) > len(host.resuming):
                 if now >= host.trial_at:
                     due.append(host)
