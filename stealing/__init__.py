@@ -1,1 +1,1 @@
-"""The work of a run: deques, stealing, recovery, the ledger and succession. No I/O."""
+"""The core: it runs, steals and recovers calls, keeps the ledger and elects the seed. No I/O."""

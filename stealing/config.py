@@ -42,7 +42,7 @@ class Config:
     quiet: bool = False  # it does not announce that it has joined, or taken office
 
     @property
-    def room(self) -> Capacity:
+    def capacity(self) -> Capacity:
         return Capacity(
             max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s
         )

@@ -70,7 +70,7 @@ class World(Environment):
             config = replace(
                 config, workers=size.cpus, gpus=size.gpus, memory_bytes=size.memory_bytes
             )
-        trace = PeerTrace(number, index, member, launch, config.room, config.workers, self.now)
+        trace = PeerTrace(number, index, member, launch, config.capacity, config.workers, self.now)
         element = Element(self, config, trace, lambda: self.when_gone(element))
         self.elements.append(element)
         return element

@@ -1,9 +1,9 @@
-"""The thief's side of stealing: it looks for calls whenever the executor has room to spare.
+"""The thief's side of stealing: it looks for calls whenever the executor has capacity to spare.
 
-    content -> asking     there is room. It asks its last victim, and then any that it was told of
+    content -> asking     a worker is idle. It asks its last victim, then any that it was told of
     asking -> asleep      all have refused. It registers with its lifelines, and tells the seed
     asleep -> asking      a lifeline wakes it, the seed sends a hint, or its pause is over
-    any -> content        it gets calls, or the room is gone
+    any -> content        it gets calls, or has no capacity left
 
 In a small run it waits a moment for the seed's hint before it registers with its lifelines.
 It takes calls whose data is on other hosts only when no victim, the seed included, has any others.
@@ -59,7 +59,7 @@ class Thief:
         self._reporter = reporter
         self._resumes = 0  # of the executor's, that it knows of
         self._looking = False
-        self._room = UNLIMITED_CAPACITY  # for which it last looked
+        self._capacity = UNLIMITED_CAPACITY  # for which it last looked
         self._last_resort: Member | None = None  # it has calls whose data is elsewhere
         self._seed_asked = False
         self._hints_left = 0
@@ -83,7 +83,7 @@ class Thief:
             self._on_wake(sender, now)
         elif isinstance(event, StealHint):
             self._on_wake(event.victim, now)
-            demand = self._executor.demand(self._room)
+            demand = self._executor.demand(self._capacity)
             if not demand.benched and not demand.paused:  # or the same hint would come for ever
                 self._restart_pauses(now)
                 self._wants_hint = True
@@ -97,12 +97,12 @@ class Thief:
         if self._resumes != executor.resumes:  # it now takes calls that it has been turning down
             self._resumes, self._looking = executor.resumes, False
             self._registered.clear()
-        room = executor.spare
-        if room is None:
+        capacity = executor.spare
+        if capacity is None:
             self._looking, self.deadline = False, math.inf
             return
         if not self._looking:
-            self._looking, self._asked, self._room = True, None, room
+            self._looking, self._asked, self._capacity = True, None, capacity
             self._last_resort, self._seed_asked = None, False
             self._hints_left, self._wants_hint = STEALING.prompt_hints, True
             self._victims = [self._last_victim] if self._last_victim else []
@@ -112,8 +112,8 @@ class Thief:
             self._register_at = now + STEALING.hint_wait_s if awaits_hint else now
             self._restart_pauses(now)
             self.deadline = now
-        elif room.exceeds(self._room):
-            self._room = room
+        elif capacity.exceeds(self._capacity):
+            self._capacity = capacity
             self._restart_pauses(now)
             self.deadline = min(self.deadline, self._retry_at)
         if now < self.deadline:
@@ -124,14 +124,14 @@ class Thief:
         if now >= self._register_at or self._last_resort:
             self._register_at = math.inf
         if now >= self._retry_at:
-            self._retry(room, seed, now)
+            self._retry(capacity, seed, now)
         if self._last_resort and seed and not self._seed_asked:  # which is where new calls begin
             self._seed_asked = True
             self._put_first(seed)
-        self._next_victim(executor.demand(room), now)
+        self._next_victim(executor.demand(capacity), now)
         if self._asked is None and self._wants_hint and self._hints_left and seed:
             self._hints_left, self._wants_hint = self._hints_left - 1, False
-            self._out.send(seed, Idle(room))
+            self._out.send(seed, Idle(capacity))
 
     def _on_answer(self, victim: Member, grant: Grant, now: float) -> None:
         if grant.ranges:
@@ -157,10 +157,10 @@ class Thief:
         self._pause_s = STEALING.first_retry_s
         self._retry_at = now + self._pause_s
 
-    def _retry(self, room: Capacity, seed: Member | None, now: float) -> None:
+    def _retry(self, capacity: Capacity, seed: Member | None, now: float) -> None:
         # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
         if seed:
-            self._out.send(seed, Idle(room))
+            self._out.send(seed, Idle(capacity))
         if self._lifelines and self._pause_s == STEALING.last_retry_s:
             self._registered.discard(self._rng.choice(self._lifelines).id)
         self._pause_s = min(2 * self._pause_s, STEALING.last_retry_s)

@@ -54,7 +54,7 @@ class RangeDeque:
         return next(iter(self._by_job.values()))[0]
 
     def take(self, queued: Range, calls: int) -> Range:
-        """Removes at most `calls` from the start of a range, as one of the chunks it watches."""
+        """Removes at most `calls` from the start of a range. That uses up one of its `watch`."""
         self.taken += min(calls, len(queued))
         if calls >= len(queued):
             self._swap(queued, [])
@@ -65,17 +65,17 @@ class RangeDeque:
         return queued.part(queued.start, cut)
 
     def has_work_for(self, demand: Demand) -> bool:
-        return demand.room.holds(self.size) and any(map(demand.takes, self))
+        return demand.capacity.holds(self.size) and any(map(demand.takes, self))
 
     def steal_share(self, demand: Demand, shares: int = 2) -> list[Range]:
-        """Removes the last of so many shares, rounded up, and returns it one hop further."""
+        """Removes 1/`shares` of the calls from the back, rounded up, and raises their hop."""
         return self._steal(demand, reversed(self._by_job.values()), -(-self.calls // shares))
 
     def steal_front(self, demand: Demand, calls_per_cpu: int) -> list[Range]:
-        """The next calls, and at most half of all."""
+        """Removes calls from the front instead, but at most half of all."""
         front = self.front()
-        calls = min(calls_per_cpu * demand.room.cpus, len(front), -(-self.calls // 2))
-        if not calls or not demand.room.holds(self.size) or not demand.takes(front):
+        calls = min(calls_per_cpu * demand.capacity.cpus, len(front), -(-self.calls // 2))
+        if not calls or not demand.capacity.holds(self.size) or not demand.takes(front):
             return []
         cut = front.start + calls
         self._swap(front, [front.part(cut, front.stop)] if cut < front.stop else [])
@@ -88,7 +88,7 @@ class RangeDeque:
         return self._steal(demand, jobs, -(-calls // shares))
 
     def _steal(self, demand: Demand, jobs: Iterable[list[Range]], left: int) -> list[Range]:
-        if not demand.room.holds(self.size):
+        if not demand.capacity.holds(self.size):
             return []
         chosen: list[tuple[Range, int]] = []
         size = 0

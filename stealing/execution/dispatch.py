@@ -1,4 +1,4 @@
-"""Decides which queued calls go to which worker, and how much room is left for stolen ones."""
+"""Decides which queued calls go to which worker, and what capacity is left for stolen ones."""
 
 import math
 from collections.abc import Iterator
@@ -36,22 +36,22 @@ class Dispatcher:
         self._blobs = blobs
         self._failures = failures
         self._reporter = reporter
-        self.looks_ahead = False  # the room that `dispatch` returned is that of a busy worker
+        self.looks_ahead = False  # the capacity that `dispatch` returned is that of a busy worker
         self.out_of_time_at = math.inf  # from then on, calls like its last would not end in time
 
     def dispatch(self, now: float) -> Capacity | None:
-        """Starts what fits. Returns the room for which more calls should be stolen."""
+        """Starts what fits. Returns the capacity for which more calls should be stolen."""
         if not self._config.shared and not self._queue.calls:  # the quick way; nothing is stolen
             return None
         workers = self._pool.workers
         idle = [worker for worker in workers if worker.idle]
-        room = self._pool.free(now) if idle else None
+        free = self._pool.free(now) if idle else None
         deques = self._queue.in_turn()
         for queue in deques:
             if queue.size.duration_s:
                 self._hand_back_if_too_long(queue, now)
-            room = room and self._fill(queue, room, idle, now)
-        first, spare = deques[0] if deques else None, room if idle and room and room.cpus else None
+            free = free and self._fill(queue, free, idle, now)
+        first, spare = deques[0] if deques else None, free if idle and free and free.cpus else None
         self.looks_ahead = not spare
         for worker in workers:
             if worker.wants_next and first and first.calls and first.size == worker.size:
@@ -90,21 +90,21 @@ class Dispatcher:
                 reporter.spill()
 
     def _fill(
-        self, queue: RangeDeque, room: Capacity, idle: list[WorkerState], now: float
+        self, queue: RangeDeque, free: Capacity, idle: list[WorkerState], now: float
     ) -> Capacity | None:
-        """Gives idle workers calls of one deque. Returns the room that later deques may use."""
+        """Gives idle workers calls of one deque. Returns the capacity that later deques may use."""
         size, ends_at = queue.size, self._pool.ends_at
-        while queue.calls and idle and room.holds(size):
+        while queue.calls and idle and free.holds(size):
             first = self._next_range(queue, now)
             if first is None:
-                return None if queue.calls else room
+                return None if queue.calls else free
             worker = self._pool.worker_for(size, idle)
             worker.stage(self._chunker.cut(queue, first, self._is_runnable), size)
             self.run_staged(worker, now)
-            room = room.less(size)
+            free = free.less(size)
             self.out_of_time_at = ends_at - size.duration_s if size.duration_s else math.inf
         # Small calls must not take each CPU that comes free while a large one waits for several.
-        return room.less(size) if queue.calls and not self._pool.is_running(size) else room
+        return free.less(size) if queue.calls and not self._pool.is_running(size) else free
 
     def _feed_ahead(self, worker: WorkerState, queue: RangeDeque, now: float) -> None:
         """Lets a chunk wait in a busy worker, unless thieves may want its few calls."""

@@ -136,17 +136,17 @@ class Executor:
 
     @property
     def looks_ahead(self) -> bool:
-        """Whether `spare` is the room of a worker that is still busy."""
+        """Whether `spare` is the capacity of a worker that is still busy."""
         return self._dispatcher.looks_ahead
 
     @property
     def resumes(self) -> int:
         return self._failures.breaker.resumes
 
-    def demand(self, room: Capacity) -> Demand:
+    def demand(self, capacity: Capacity) -> Demand:
         me, failures = self._me, self._failures
         benched, paused = tuple(failures.benched), tuple(failures.breaker.paused)
-        return Demand(me.id, benched, room, host_key(me.host), paused)
+        return Demand(me.id, benched, capacity, host_key(me.host), paused)
 
     # For the victim.
 
@@ -164,7 +164,7 @@ class Executor:
         demand = Demand(lend.to.id, host=host_key(lend.to.host))
         edges = {(held.job.id, held.stop) for held in self.in_hand()}
         for queued in sorted(self._queue, key=lambda each: (each.job.id, each.start) not in edges):
-            fits = queued.job.name == lend.function and lend.room.holds(queued.job.size)
+            fits = queued.job.name == lend.function and lend.capacity.holds(queued.job.size)
             if fits and demand.takes(queued) and not (queued.attempts or queued.strikes):
                 call = self._queue.remove(queued.job.id, queued.start, queued.start + 1)[0]
                 trial = replace(call, hop=call.hop + 1, trial=True)
@@ -185,7 +185,7 @@ class Executor:
             self._blobs.add(blob)
         hop = ungranted_hop(self._me.id)
         for state in ledger.jobs.values():
-            if state.job and self._pool.room.holds(state.job.size):
+            if state.job and self._pool.capacity.holds(state.job.size):
                 calls = IntervalSet(state.pending)
                 for span in state.suspects():  # these are for a seed to judge
                     calls.remove(span.start, span.stop)

@@ -49,9 +49,10 @@ class RunQueue:
         return [part for deque in deques for part in deque.remove(job, start, stop, max_hop)]
 
     def in_turn(self) -> list[RangeDeque]:
-        """A deque's turn lasts for the calls that it had when it began, or when a rival came.
+        """The deques in the order in which workers should take from them.
 
-        So like calls run together, and an endless supply of one size starves no other.
+        The first goes to the back once as many calls have been taken as it had when its turn
+        began. So like calls run together, and an endless supply of one size starves no other.
         """
         if len(self._deques) > 1:
             self._deques = {kind: deque for kind, deque in self._deques.items() if deque.calls}

@@ -149,7 +149,7 @@ class Supervisor:
         if returned or breaker.expects_failures(done.job.name):
             self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
         if portion := self._chunker.portion(done.job):
-            self._hand_back_bulk(done.job, portion * self._pool.room.cpus, now)
+            self._hand_back_bulk(done.job, portion * self._pool.capacity.cpus, now)
         result = done.result(event.outcome, event.body, self._me.id, event.seconds, now)
         if returned:
             breaker.on_success(done.job.name, now)

@@ -20,7 +20,7 @@ class WorkerPool:
     def __init__(self, out: Outbox, config: Config, now: float) -> None:
         self._out = out
         self._config = config
-        self.room = config.room
+        self.capacity = config.capacity
         self._started = 0
         self._replaced: set[int] = set()  # killed to make way for another, and not yet dead
         self._failed_starts = 0
@@ -33,7 +33,11 @@ class WorkerPool:
         return self._by_number[number]
 
     def free(self, now: float) -> Capacity:
-        cpus, gpus, memory_bytes = self.room.cpus, self.room.gpus, self.room.memory_bytes
+        cpus, gpus, memory_bytes = (
+            self.capacity.cpus,
+            self.capacity.gpus,
+            self.capacity.memory_bytes,
+        )
         for worker in self.workers:
             if worker.busy:
                 cpus -= worker.size.cpus
@@ -101,7 +105,7 @@ class WorkerPool:
         had = {
             gpu for each in self.workers if each.process is not KILLED for gpu in each.gpus or ()
         }
-        free = [gpu for gpu in range(self.room.gpus) if gpu not in in_use]
+        free = [gpu for gpu in range(self.capacity.gpus) if gpu not in in_use]
         return tuple(sorted(sorted(free, key=had.__contains__)[:count]))
 
     def _replace(self, worker: WorkerState, idle: list[WorkerState]) -> None:

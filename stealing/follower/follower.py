@@ -80,7 +80,7 @@ class Follower:
             self._ends_at - now,
             "" if launch.by_hand else launch.id,
             self._config.workers,
-            self._config.room,
+            self._config.capacity,
         )
         held = [calls.held_by(self._out.me.id) for calls in self._executor.held()]
         reporter.open_session(leadership.seed, held, self._executor.notes(), info, now)

@@ -44,7 +44,7 @@ class Wake:
 class Idle:
     """To the seed: send me a `StealHint`, once, when somebody has calls to spare."""
 
-    room: Capacity
+    capacity: Capacity
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +84,7 @@ class PeerInfo:
     time_left_s: float
     launch: str  # the one that started it
     workers: int = 1
-    room: Capacity = UNLIMITED_CAPACITY  # all that it began with
+    capacity: Capacity = UNLIMITED_CAPACITY  # all that it began with
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,7 +156,7 @@ class Lend:
 
     function: str
     to: Member
-    room: Capacity
+    capacity: Capacity
 
 
 @dataclass(frozen=True, slots=True)

@@ -99,12 +99,12 @@ class Demand:
 
     thief: PeerId
     benched: tuple[bytes, ...] = ()  # functions and jobs that it cannot load
-    room: Capacity = UNLIMITED_CAPACITY
+    capacity: Capacity = UNLIMITED_CAPACITY
     host: str = ""
     paused: tuple[str, ...] = ()  # functions whose calls keep failing there
 
     def takes(self, offered: Range) -> bool:
-        """Of a range that its room holds."""
+        """Of a range that its capacity holds."""
         return not (
             offered.is_barred(self.benched, self.paused)
             or self.thief in offered.avoid

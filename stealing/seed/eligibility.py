@@ -29,7 +29,7 @@ class Eligibility:
         self._config = config
         self._ledger = ledger
         self._followers = followers
-        self._roomy: tuple[object, list[Member]] = None, []
+        self._large_enough_cache: tuple[object, list[Member]] = None, []
         self._unloadable_since: dict[bytes, float] = {}
         self._refused_since: FIFOCache[str, float] = FIFOCache(MAX_FUNCTIONS)  # by function
         self._reasons: dict[object, tuple[str, float]] = {}  # and when each last held
@@ -49,7 +49,7 @@ class Eligibility:
 
     def able(self, job: Job, now: float) -> list[Member]:
         """The peers that have room for its calls, and can load its function."""
-        able = self._with_room(job.size, now)
+        able = self._large_enough(job.size, now)
         if unable := self._ledger.benched.get(job.function):
             able = [peer for peer in able if peer.id not in unable]
         if able:
@@ -69,21 +69,21 @@ class Eligibility:
         return True
 
     def lacks_only_time(self, job: Job, now: float) -> bool:
-        return not self._with_room(job.size, now) and any(
-            room.holds(replace(job.size, duration_s=0.0)) for room in self._rooms()
+        return not self._large_enough(job.size, now) and any(
+            capacity.holds(replace(job.size, duration_s=0.0)) for capacity in self._capacities()
         )
 
     def verdict(self, job: Job, now: float) -> Failure | None:
         """For a job that no live peer can run. None means that it waits, and the log says why."""
-        if roomy := self._with_room(job.size, now):
+        if large := self._large_enough(job.size, now):
             benched = self._ledger.benched[job.function]
-            if self._out.me.id not in benched and self._config.room.holds(job.size):
+            if self._out.me.id not in benched and self._config.capacity.holds(job.size):
                 return self._on_too_long(job, now)  # a new element like this one could run it
-            return self._on_unloadable(job, benched[roomy[0].id], now)
+            return self._on_unloadable(job, benched[large[0].id], now)
         if self.lacks_only_time(job, now):
             return self._on_too_long(job, now)
         size = job.size
-        largest = max(self._rooms(), key=lambda room: (room.gpus * bool(size.gpus), room.cpus))
+        largest = max(self._capacities(), key=lambda c: (c.gpus * bool(size.gpus), c.cpus))
         needs = f"needs {amounts(size.cpus, size.gpus or None, size.memory_bytes)}"
         has = amounts(
             largest.cpus,
@@ -104,26 +104,26 @@ class Eligibility:
     def _waits(self, since: float, now: float) -> bool:
         return now < self._followers.wait_ends_at(since, RECOVERY.able_peer_s)
 
-    def _rooms(self) -> list[Capacity]:
+    def _capacities(self) -> list[Capacity]:
         followers = self._followers.open.values()
-        rooms = [s.info.room for s in followers if s.info and s.lapsed_at is None]
-        return rooms or [self._config.room]
+        capacities = [s.info.capacity for s in followers if s.info and s.lapsed_at is None]
+        return capacities or [self._config.capacity]
 
-    def _with_room(self, size: Size, now: float) -> list[Member]:
+    def _large_enough(self, size: Size, now: float) -> list[Member]:
         key = size, self._followers.version, size.duration_s and now
-        if self._roomy[0] != key:
-            self._roomy = (
+        if self._large_enough_cache[0] != key:
+            self._large_enough_cache = (
                 key,
                 [
                     session.member
                     for session in self._followers.open.values()
                     if session.info and session.lapsed_at is None
                     if replace(
-                        session.info.room, time_s=session.ends_at - now - RECOVERY.time_margin_s
+                        session.info.capacity, time_s=session.ends_at - now - RECOVERY.time_margin_s
                     ).holds(size)
                 ],
             )
-        return self._roomy[1]
+        return self._large_enough_cache[1]
 
     def _on_unloadable(self, job: Job, benched: Benched, now: float) -> Failure | None:
         if self._waits(self._unloadable_since.setdefault(job.function, now), now):

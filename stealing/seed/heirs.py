@@ -12,7 +12,7 @@ def choose_heirs(
 ) -> list[Member]:
     """Prefers peers with the launch's code, then other hosts, then the most time left.
 
-    Peers that start together reach their time limit together. Those already in office stay in
+    Peers that start together reach their time limit together. The present heirs stay in
     front, since their copies are the most complete.
     """
     candidates = [s for s in followers if s.info and s.lapsed_at is None and s.member.id != seed.id]

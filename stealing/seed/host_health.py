@@ -93,7 +93,7 @@ class HostHealth:
         return [p for p in peers if not function or not function.host(p.host).has_paused(p.id)]
 
     def willing(self, name: str, able: list[Member], now: float) -> list[Member]:
-        """Those that take the function. If none does, some must. Empty means that calls wait."""
+        """The peers that take the function. If none does, some are resumed, or calls wait."""
         function = self._watched.get(name)
         if function is None:
             return able
@@ -118,7 +118,7 @@ class HostHealth:
         return {host.name for host in self._hosts(function) if host.returned}
 
     def doubtful_hosts(self, function: str) -> set[str]:
-        """Where a repeat had better not go."""
+        """The hosts that a repeated call should avoid."""
         hosts = self._hosts(function)
         return {h.name for h in hosts if not h.sound or (h.failed and not h.returned)}
 
@@ -351,7 +351,7 @@ class HostHealth:
             session.member
             for peer, session in present.items()
             if (info := session.info) and peer in sizes
-            if held[peer] > min(info.workers, info.room.at_once(sizes[peer]))
+            if held[peer] > min(info.workers, info.capacity.at_once(sizes[peer]))
             if function.host(session.member.host).sound
         ]
         lenders = [peer for peer in lenders if not function.host(peer.host).failing] or lenders
@@ -361,7 +361,7 @@ class HostHealth:
                 session = present[self._rng.choice(paused)]
                 assert session.info
                 host.on_trial, host.trial_at = True, now + HEALTH.trial_wait_s
-                lend = Lend(function.name, session.member, session.info.room)
+                lend = Lend(function.name, session.member, session.info.capacity)
                 self._out.send(self._rng.choice(lenders), lend)
             elif lenders:  # its failures, or its last trial, are still on their way
                 host.trial_at = now + HEALTH.look_again_s / 4

@@ -31,7 +31,7 @@ class HostTally:
 
     @property
     def does_well(self) -> bool:
-        """Only beside such a host does it say anything that calls fail on another."""
+        """Failures on another host count against it only if some host does well."""
         return self.sound and self.failed <= HEALTH.failure_weight * (self.returned + 1)
 
     def has_paused(self, peer: PeerId) -> bool:

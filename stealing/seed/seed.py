@@ -104,7 +104,7 @@ class Seed:
             case Copied():
                 self.log.on_copied(sender.id, event, now)
             case Idle():
-                self._hints.on_idle(sender, event.room)
+                self._hints.on_idle(sender, event.capacity)
             case Steal():
                 self._hints.on_steal(sender.id)
             case WhoLeads():
@@ -200,7 +200,7 @@ class Seed:
             return
         if report.info:
             self._recovery.on_session(sender.id, now)
-            self.log.record(Joined(sender, report.info.workers, report.info.room.time_s))
+            self.log.record(Joined(sender, report.info.workers, report.info.capacity.time_s))
         elif report.moves:
             self._record_steals(sender, report)
         self._recovery.on_report(sender.id, report.moves, now)

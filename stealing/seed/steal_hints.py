@@ -36,9 +36,9 @@ class StealHints:
         self._ranges = 0  # that were held at the last look
         self.deadline = math.inf
 
-    def on_idle(self, thief: Member, room: Capacity) -> None:
+    def on_idle(self, thief: Member, capacity: Capacity) -> None:
         if thief.id in self._followers.open:
-            self._sleepers[thief.id] = thief, room
+            self._sleepers[thief.id] = thief, capacity
             self._invited.discard(thief.id)
             self._seen_changes = -1
 
@@ -79,7 +79,7 @@ class StealHints:
                 held[state.job.size][peer] += calls
         for size, calls_by_peer in held.items():
             victims = self._victims(size, calls_by_peer)
-            thieves = [thief for thief, room in self._sleepers.values() if room.holds(size)]
+            thieves = [thief for thief, capacity in self._sleepers.values() if capacity.holds(size)]
             for thief, victim in zip(thieves, victims, strict=False):
                 self.discard(thief.id)
                 self._out.send(thief, StealHint(victim))
@@ -92,9 +92,11 @@ class StealHints:
         for peer, calls in calls_by_peer.items():
             session = self._followers.open.get(peer)
             if session and session.info and session.lapsed_at is None:
-                at_once = min(session.info.workers, session.info.room.at_once(size))
+                at_once = min(session.info.workers, session.info.capacity.at_once(size))
                 spare = calls - max(0, at_once - session.stopped)
-                if calls >= session.info.workers or (size.cpus * calls >= session.info.room.cpus):
+                if calls >= session.info.workers or (
+                    size.cpus * calls >= session.info.capacity.cpus
+                ):
                     self.discard(peer)  # it has woken since
                 shares = _shares(spare, evenly=peer == self._out.me.id and self._is_small)
                 steals += ((stolen, session.member) for stolen in shares)
