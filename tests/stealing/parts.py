@@ -1,6 +1,7 @@
 """Stand-ins for what the machines handle."""
 
 from swimpool.p2p.wire import Member
+from swimpool.stealing.execution.deque import RangeDeque
 from swimpool.stealing.ledger.entries import Job, Outcome, Result
 
 
@@ -18,3 +19,14 @@ def result(of, start, stop, body=b"", outcome=Outcome.RETURNED):
 
 def indices(intervals):
     return [index for start, stop in intervals for index in range(start, stop)]
+
+
+def bounds(ranges):
+    return [(r.start, r.stop) for r in ranges]
+
+
+def queue_of(*ranges):
+    queue = RangeDeque()
+    for queued in ranges:
+        queue.push(queued)
+    return queue

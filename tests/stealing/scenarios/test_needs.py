@@ -1,4 +1,4 @@
-"""Sizes, locality, tips and idleness, in simulated worlds, which check each peer's means."""
+"""Sizes, locality, steal hints and idleness, in simulated worlds, which check each peer's means."""
 
 from dataclasses import replace
 
@@ -10,12 +10,9 @@ from swimpool.sims.scenarios.run import simulate
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.trace import ExitCause
 from swimpool.sims.workload import CallFault, Workload
-from swimpool.stealing.execution.run_queue import RunQueue
 from swimpool.stealing.protocol.messages import Fetched
-from swimpool.stealing.protocol.ranges import Demand, Range
-from swimpool.stealing.resources import Capacity, Needs, Size, host_key
+from swimpool.stealing.resources import Capacity, Needs, Size
 from tests.sims.worlds import answers, assert_finishes, working
-from tests.stealing.parts import job
 
 
 def started(workload, rooms, peers):
@@ -47,22 +44,6 @@ def test_a_large_call_does_not_wait_for_the_small_ones_behind_it():
     assert run.began_at < 3 < 40 < world.trace.ended_at
 
 
-def test_an_endless_supply_of_small_calls_does_not_starve_a_large_one():
-    def queued(name, size):
-        return Range(replace(job(name, 1), needs=Needs(size)), 0, 1, 1)
-
-    backlog = RunQueue("")
-    for number in range(5):
-        backlog.push(queued(f"early {number}", Size()))
-    backlog.push(queued("large", Size(8)))
-    order = []
-    for number in range(7):
-        first = backlog.in_turn()[0]
-        order.append(first.take(first.front(), 1).job.name)
-        backlog.push(queued(f"late {number}", Size()))
-    assert order[5:] == ["large", "late 0"]
-
-
 def test_calls_that_wait_for_a_gpu_leave_no_cpu_idle():
     workload = Workload(calls=80, job_calls=20, sizes=(Size(1, 1), Size(), Size(), Size()))
     world = started(workload, (Capacity(4, 1),), 1)
@@ -79,16 +60,6 @@ def test_the_few_peers_with_a_gpu_find_its_calls_even_if_they_join_late():
     assert_finishes(world)
     assert late.trace.first_call_at < 12
     assert world.trace.ended_at < 36
-
-
-def test_a_thief_takes_only_what_it_has_room_and_time_for():
-    backlog = RunQueue("")
-    sizes = {"long": Size(duration_s=60.0), "wide": Size(4), "heavy": Size(1, None, 1 << 30)}
-    for name, size in sizes.items():
-        backlog.push(Range(replace(job(name), needs=Needs(size)), 0, 100, 1))
-    assert not backlog.has_work_for(Demand(b"p", room=Capacity(2, 0, 1 << 20, 59.0)))
-    (loot,) = backlog.steal(Demand(b"p", room=Capacity(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0)
-    assert (loot.job.name, len(loot)) == ("long", 50)
 
 
 def test_a_peer_that_is_short_of_time_hands_its_calls_on_and_leaves():
@@ -150,14 +121,6 @@ def test_a_large_argument_moves_once_to_each_peer():
         world.start()
     assert_finishes(world)
     assert len(received) == len(set(received)) == 7
-
-
-@pytest.mark.parametrize(
-    ("name", "key"),
-    [("Node7.cluster.org", "node7"), (" gpu-1\n", "gpu-1"), ("10.0.0.7", "10.0.0.7")],
-)
-def test_hosts_are_matched_by_their_short_names(name, key):
-    assert host_key(name) == key
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -82,7 +82,7 @@ def test_in_a_small_run_each_peer_steals_its_share_of_a_generation_once():
     assert sent["Lifeline"] == sent["Wake"] == 0
 
 
-def test_without_tips_work_still_spreads(monkeypatch):
+def test_without_steal_hints_work_still_spreads(monkeypatch):
     monkeypatch.setattr(StealHints, "poll", lambda *_: None)
     world = working(8, calls=800, call_s=1.0, think_s=2.0)
     assert_finishes(world)

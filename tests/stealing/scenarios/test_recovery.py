@@ -132,7 +132,7 @@ def test_a_seed_whose_disk_hangs_for_good_stands_aside(lane):
 
 
 @pytest.mark.parametrize("lane", ["lease", "ledger"])
-def test_a_peer_whose_disk_hangs_as_it_takes_office_stands_aside(lane):
+def test_a_peer_whose_disk_hangs_as_it_becomes_the_seed_stands_aside(lane):
     world = World(Workload(calls=4))
     stuck = world.start()
     world.run_until(lambda: world.directory.claims, step_s=0.0001)
