@@ -30,5 +30,7 @@ def test_a_thief_takes_only_what_it_has_room_and_time_for():
     for name, size in sizes.items():
         queue.push(Range(replace(job(name), needs=Needs(size)), 0, 100, 1))
     assert not queue.has_work_for(Demand(b"p", capacity=Capacity(2, 0, 1 << 20, 59.0)))
-    (stolen,) = queue.steal(Demand(b"p", capacity=Capacity(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0)
+    (stolen,) = queue.steal(
+        Demand(b"p", capacity=Capacity(2, 0, 1 << 20, 61.0)), True, 2, lambda _: 0
+    )
     assert (stolen.job.name, len(stolen)) == ("long", 50)

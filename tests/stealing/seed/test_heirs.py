@@ -19,7 +19,7 @@ def heirs(sessions, count, current=()):
     return [int(heir.label) for heir in choose_heirs(SEED, sessions, ids, count)]
 
 
-def test_heirs_unedited_are_on_other_hosts_and_have_most_time_left():
+def test_heirs_have_the_launchs_code_another_host_and_the_most_time_left():
     sessions = [session(1, "a"), session(2, "b", 10), session(3, "b", 20), session(4, "c", 5)]
     assert heirs([session(5, "d", unedited=False), *sessions], 5) == [3, 4, 1, 2, 5]
 
