@@ -1,7 +1,7 @@
 """Leaves a run that goes on without this peer.
 
     staying -> handing over   it is evicted, has no work or no time for it, or can start no worker
-    handing over -> gone      all its results are safe, or the time for that is up
+    handing over -> gone      all its results are safe, it has no seed, or the time is up
 
 Going means: spill what is not safe, give up the term, say goodbye to the members, and `Exit`.
 """

@@ -8,8 +8,8 @@
 In a small run it waits a moment for the seed's hint before it registers with its lifelines.
 It takes calls whose data is on other hosts only when no victim, the seed included, has any others.
 
-Invariant: calls come only when it asks. A lifeline just wakes it, since it may have found other
-work meanwhile, or been suspended.
+Invariant: a victim sends calls only when it is asked. A lifeline just wakes the thief, since that
+may have found other work meanwhile, or been suspended.
 """
 
 import math

@@ -6,7 +6,8 @@
     holding -> following    a later term exists, or this peer's disk is stuck
     holding -> claiming     the script has finished. Ending the run takes a term too
 
-A follower reads the directory only while it doubts the seed. One request is under way at a time.
+A follower reads the directory only while it doubts the seed. It waits for one `ReadTerm` or
+`ClaimTerm` at a time.
 
 Invariant: each term has one winner, so a seed that was deposed can never end the run.
 """

@@ -5,7 +5,8 @@ Inputs   grants; the seed's `Ask`, `Drop`, `Pause` and `Resume`; what workers re
 Outputs  orders to workers; results and holdings, to the `Reporter`; `demand`, for the thief
 
 Invariant: calls that it has told the seed it lacks never run here under the same hop, however late
-their grant arrives. That lets the seed requeue them at once.
+their grant arrives. That lets the seed requeue them at once. The exception is a call in a stopped
+worker: like one on a suspended peer, it counts as lost, and may yet finish.
 """
 
 import math

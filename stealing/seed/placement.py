@@ -3,7 +3,7 @@
 The first rule that applies:
 
     it has crashed too many workers, or killed too many peers   it fails
-    it has killed several peers, and other calls are pending    it is held back
+    it has killed several peers                                 it waits until few calls are left
     no live peer can run it                                     it is held back, or fails
     it has gone wrong before                                    it goes to another host or peer
     only some peers can run it                                  it is dealt out among them

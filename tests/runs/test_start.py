@@ -136,7 +136,11 @@ import swimpool.p2p.transport.transport as transport, swimpool.script.shared_ses
 transport.Transport.__init__.__kwdefaults__["python"] = "3.99"
 shared.VERSIONS = "Python 3.99 and protocol 2"
 """
-OTHER_PROTOCOL = "import swimpool.p2p.wire; swimpool.p2p.wire.PROTOCOL_VERSION = 99"
+OTHER_PROTOCOL = """
+import swimpool.p2p.wire as wire, swimpool.settings as settings
+wire.PROTOCOL_VERSION = 99
+settings.VERSIONS = settings.VERSIONS.replace("protocol 2", "protocol 99")
+"""
 
 
 @pytest.mark.parametrize(
