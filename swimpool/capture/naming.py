@@ -109,7 +109,7 @@ def _can_import(name: str) -> bool:
     return os.path.realpath(found.origin or "") == os.path.realpath(loaded.origin or "")
 
 
-def _look_up(module: str, qualname: str) -> Any:
+def look_up(module: str, qualname: str) -> Any:
     if module not in sys.modules and is_library(str(module).partition(".")[0]):
         with contextlib.suppress(ImportError):  # numpy.recarray names a submodule that loads late
             __import__(module)
@@ -122,7 +122,7 @@ def _look_up(module: str, qualname: str) -> Any:
 def is_top_level(definition: Any) -> bool:
     """Whether its module holds it under its qualified name."""
     qualname = getattr(definition, "__qualname__", None) or getattr(definition, "__name__", "")
-    return _look_up(definition.__module__, qualname) is definition
+    return look_up(definition.__module__, qualname) is definition
 
 
 def is_importable(definition: Any) -> bool:
@@ -144,7 +144,14 @@ def numbered(definition: Any) -> str:
 
 def remember(definition: Any, name: str) -> None:
     """Note that this is a copy of what the script calls `name`."""
-    _rebuilt[definition] = name
+    with contextlib.suppress(TypeError, AttributeError):  # an object may have no hash, or none yet
+        _rebuilt[definition] = name
+
+
+def is_copy_of(obj: object, name: str) -> bool:
+    with contextlib.suppress(TypeError):  # it is not hashable
+        return _rebuilt.get(obj, "").partition("#")[0] == name
+    return False
 
 
 def was_rebuilt(definition: Any) -> bool:
@@ -162,7 +169,7 @@ def resolve(name: str) -> Any:
     base = name.partition("#")[0]
     module, _, qualname = base.partition(":")
     exact = _by_number.get(name) if name != base else None
-    for found in (exact, _look_up(module, qualname), _by_number.get(base)):
+    for found in (exact, look_up(module, qualname), _by_number.get(base)):
         if found is not None:
             return found
     raise AttributeError(

@@ -6,7 +6,6 @@ that a value's encoding does not depend on what came before it. The script's cla
 and globals appear by name, and are encoded once each.
 """
 
-import copyreg
 import hashlib
 import io
 import marshal
@@ -16,15 +15,16 @@ import types
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from swimpool.capture import stored
+from swimpool.capture import naming, stored
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling.bytecode import absolute, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.files import stands_for_file
-from swimpool.capture.pickling.functions import CACHED_FUNCTION
+from swimpool.capture.pickling.functions import is_definition
 from swimpool.capture.pickling.identity import is_value
 from swimpool.capture.pickling.libraries import Hashed, rule_for
+from swimpool.capture.pickling.named_objects import can_rebuild
 from swimpool.capture.pickling.parts import Handle, Part
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, SCOPE, Global, Mark, Unkeyed, array_type
@@ -139,7 +139,7 @@ class Encoder:
         return _node(b"h", [part.encoded.data])
 
     def _marker(self, obj: object) -> bytes:
-        reduction = self._rules().reducer_override(obj)
+        reduction = self._rules().special(obj)
         return b"" if reduction is NotImplemented else self._reduction(obj, reduction)
 
     def _number(self, obj: object) -> None:
@@ -235,17 +235,19 @@ class Encoder:
         except (AttributeError, LookupError):  # another version of the library: all of it counts
             reduction = NotImplemented
         if reduction is NotImplemented:
-            reduction = self._rules().reducer_override(obj)
+            reduction = self._rules().special(obj)
         if reduction is not NotImplemented:
             return self._reduction(obj, reduction)
-        if kind is types.FunctionType or kind is CACHED_FUNCTION or issubclass(kind, type):
+        if is_definition(obj):
             return self._imported(obj.__module__, obj.__qualname__)
-        custom = copyreg.dispatch_table.get(kind)
-        reduction = custom(obj) if custom else obj.__reduce_ex__(4)  # 5 would give raw buffers
+        reduction = self._rules().usual(obj, 4)  # protocol 5 would give raw buffers
         if isinstance(reduction, str):
+            if can_rebuild(obj) and naming.is_script(obj.__module__):
+                # The script does not hold it under that name, so only its state can identify it.
+                return self._reduction(obj, self._rules().by_value(obj, None))
             module = pickle.whichmodule(obj, reduction)  # type: ignore[attr-defined]
             return self._imported(module, reduction)
-        if kind.__reduce__ in _SET_REDUCERS:
+        if kind.__reduce__ in _SET_REDUCERS and reduction[0] is not stored.named:
             reduction = (reduction[0], (frozenset(obj),), *reduction[2:])
         return self._reduction(obj, reduction)
 

@@ -12,8 +12,9 @@ from typing import Any, TypeAlias
 from swimpool import notices
 from swimpool.capture.describing import name_of
 from swimpool.capture.fingerprints.encoder import MARSHAL_VERSION, Encoder
-from swimpool.capture.fingerprints.walk import Node, Parts, Walk, is_definition
+from swimpool.capture.fingerprints.walk import Node, Parts, Walk
 from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.functions import is_definition
 from swimpool.capture.pickling.steps import ATOMS, Unkeyed, array_type
 
 MAX_SAMPLED = 4096  # items of one value that an outline looks at

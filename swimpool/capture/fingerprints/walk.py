@@ -1,6 +1,5 @@
 """Visits what a pickle of some values would hold, and keeps the path to each part."""
 
-import copyreg
 import io
 import itertools
 import pickle
@@ -13,11 +12,10 @@ from typing import Any, TypeAlias
 from swimpool.capture import naming, stored
 from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.libraries import rule_for
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.reducer import Reducer
-from swimpool.capture.pickling.steps import ATOMS, PROTOCOL, Mark, Step, Unkeyed, array_type
+from swimpool.capture.pickling.steps import ATOMS, Mark, Step, Unkeyed, array_type
 
 MAX_SHOWN_STEPS = 8
 MAX_KEY_CHARS = 40
@@ -100,16 +98,10 @@ class Walk:
         return _of_reduction(*reduction)
 
     def _reduction(self, value: Any) -> Any:
-        kind = type(value)
-        reduction = rule_for(kind).key(value) if self.is_keyed else NotImplemented
+        reduction = rule_for(type(value)).key(value) if self.is_keyed else NotImplemented
         if reduction is NotImplemented:
             reduction = self._reducer.reducer_override(value)
-        if reduction is not NotImplemented:
-            return reduction
-        if is_definition(value):
-            return value.__qualname__
-        custom = copyreg.dispatch_table.get(kind)
-        return custom(value) if custom else value.__reduce_ex__(PROTOCOL)
+        return value.__qualname__ if reduction is NotImplemented else reduction
 
     def variables_of(self, function: types.FunctionType) -> Iterator[tuple[Label, Any]]:
         code, variables = function.__code__, function.__globals__
@@ -121,10 +113,6 @@ class Walk:
             used = self.catalog.globals(variables, facts(code).globals)
             yield from ((each.key, each.value) for each in used)
         yield from vars(function).items()
-
-
-def is_definition(value: object) -> bool:
-    return type(value) in (types.FunctionType, CACHED_FUNCTION) or issubclass(type(value), type)
 
 
 def _of_reduction(

@@ -30,14 +30,14 @@ class Catalog:
         self.things[name] = definition
         return name
 
-    def module(self, variables: dict[str, Any]) -> str:
-        name = self._names.get(id(variables))
-        if name is None:
-            name = str(variables.get("__name__"))
-            while name in self._owners:
-                name += "#"
-            self._claim(name, variables)
+    def object_name(self, obj: object, qualified: str) -> str:
+        """For an object that is pickled as its name, and is neither a class nor a function."""
+        name = self._unique(qualified, obj)
+        self.things[name] = obj
         return name
+
+    def module(self, variables: dict[str, Any]) -> str:
+        return self._unique(str(variables.get("__name__")), variables)
 
     def globals(self, variables: dict[str, Any], keys: Iterable[str]) -> tuple[Global, ...]:
         module = self.module(variables)
@@ -48,6 +48,13 @@ class Catalog:
                 if new.name not in self.withheld:
                     found.append(self.things.setdefault(new.name, new))
         return tuple(found)
+
+    def _unique(self, name: str, owner: object) -> str:
+        if id(owner) not in self._names:
+            while name in self._owners:
+                name += "#"
+            self._claim(name, owner)
+        return self._names[id(owner)]
 
     def _claim(self, name: str, owner: object) -> None:
         self._names[id(owner)] = name

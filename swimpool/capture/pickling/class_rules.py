@@ -102,6 +102,7 @@ def _local_generic_functions(_modules_loaded: int) -> list[Any]:
 # Each rule gets the module under which it is listed, and applies only if that is loaded.
 RULES: dict[str, Callable[[Any, Any, Plan], None]] = {
     "attr": _attrs,
+    "cachetools._descriptor": lambda *args: libraries.load("cachetools").amend_class(*args),
     "copyreg": _copyreg,
     "ctypes": _ctypes,
     "functools": _singledispatch,

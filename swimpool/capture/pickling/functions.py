@@ -12,9 +12,16 @@ from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.libraries import lambdified
+from swimpool.capture.pickling.named_objects import attributes_of
 from swimpool.capture.pickling.steps import ATOMS, SCOPE, Global, Reduction, Step, Unkeyed, keyed_as
 
 CACHED_FUNCTION: type = type(functools.cache(len))
+
+
+def is_definition(value: object) -> bool:
+    """Whether it is a function or a class, which `pickle` saves as its qualified name."""
+    kind = type(value)
+    return kind is types.FunctionType or kind is CACHED_FUNCTION or issubclass(kind, type)
 
 
 def reduce_function(
@@ -50,9 +57,8 @@ def reduce_function(
 def reduce_cached(wrapper: Any, name: str | None) -> Reduction:
     """A function under `functools.lru_cache`. It arrives with an empty cache."""
     settings = wrapper.cache_parameters()
-    state = {key: value for key, value in vars(wrapper).items() if key != "cache_parameters"}
-    if state.pop("__annotate__", None):
-        state["__annotations__"] = annotations_of(wrapper.__wrapped__)
+    state = attributes_of(wrapper)
+    del state["cache_parameters"]
     arguments = (SCOPE, name, wrapper.__wrapped__, settings["maxsize"], settings["typed"])
     return stored.cached, arguments, state, None, None, stored.set_attributes
 

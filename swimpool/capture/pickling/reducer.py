@@ -4,6 +4,8 @@ Functions and classes are not left to cloudpickle, because it keeps one copy of 
 process, under a random id, and rebinds its methods at every load.
 """
 
+import copyreg
+import enum
 import pickle
 import types
 from typing import Any
@@ -12,7 +14,13 @@ from swimpool.capture import naming, stored
 from swimpool.capture.pickling import libraries
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.classes import reduce_class
-from swimpool.capture.pickling.functions import CACHED_FUNCTION, reduce_cached, reduce_function
+from swimpool.capture.pickling.functions import (
+    CACHED_FUNCTION,
+    is_definition,
+    reduce_cached,
+    reduce_function,
+)
+from swimpool.capture.pickling.named_objects import attributes_of, can_rebuild, reduce_object
 from swimpool.capture.pickling.standard import reduce_standard
 from swimpool.capture.pickling.steps import PROTOCOL, SCOPE, Global, Mark, Reduction, Step
 
@@ -30,10 +38,26 @@ class Reducer(pickle.Pickler):
         self.catalog = catalog
         self.by_name = by_name
         self.needs: dict[str, Any] = {}
+        self.emptied: list[
+            tuple[Any, str]
+        ] = []  # each object and attribute whose cache stays behind
         self._open_classes = 0
         self._postponed: list[Any] = []
 
     def reducer_override(self, obj: Any) -> Any:
+        found = self.special(obj)
+        if found is NotImplemented and not is_definition(obj):
+            return self.usual(obj, PROTOCOL)
+        return found
+
+    def usual(self, obj: Any, protocol: int) -> Reduction | str:
+        """The reduction that `pickle` would use, unless that is a name which a worker lacks."""
+        custom = copyreg.dispatch_table.get(type(obj))
+        reduction = custom(obj) if custom else obj.__reduce_ex__(protocol)
+        return self._named_object(obj, reduction) if isinstance(reduction, str) else reduction
+
+    def special(self, obj: Any) -> Any:
+        """Our own reduction of the object, or NotImplemented if we have none."""
         kind = type(obj)
         if kind is Step:
             return obj.function, obj.arguments
@@ -43,7 +67,7 @@ class Reducer(pickle.Pickler):
             and (found := rule.reduce(obj, self)) is not NotImplemented
         ):
             return found
-        if kind is types.FunctionType or kind is CACHED_FUNCTION or issubclass(kind, type):
+        if is_definition(obj):
             if obj.__module__ == stored.__name__ or naming.is_importable(obj):
                 return NotImplemented
             if kind is type and obj in _BUILTIN_TYPES:
@@ -65,7 +89,28 @@ class Reducer(pickle.Pickler):
         return reduce_standard(obj)
 
     def definition(self, obj: Any) -> Reduction:
-        name = self.catalog.name(obj)
+        return self._refer_or_define(obj, self.catalog.name(obj))
+
+    def object_name(self, obj: object, qualified: str, is_found: bool) -> str | None:
+        """`is_found` tells whether the name that the object gives does lead to it."""
+        return self.catalog.object_name(obj, qualified) if is_found else None
+
+    def _named_object(self, obj: Any, qualname: str) -> Reduction | str:
+        module = str(getattr(obj, "__module__", None))
+        is_found = naming.look_up(module, qualname) is obj
+        if is_found and not naming.is_script(module):
+            return qualname
+        if module != "__main__" and not can_rebuild(obj):  # an extension may have made the module
+            return qualname
+        if isinstance(obj, enum.Enum) and naming.is_script(module):  # its class brings it
+            return type(obj), (obj._value_,)
+        name = self.object_name(obj, f"{module}:{qualname}", is_found)
+        # A wrapper can do without a name, as a closure does. A copy of a sentinel cannot.
+        if name is None and not (can_rebuild(obj) and "__wrapped__" in attributes_of(obj)):
+            return qualname
+        return self._refer_or_define(obj, name)
+
+    def _refer_or_define(self, obj: Any, name: str | None) -> Reduction:
         if name is not None:
             self.needs[name] = obj
             if self.by_name:
@@ -79,7 +124,9 @@ class Reducer(pickle.Pickler):
             return reduce_class(obj, name)
         if isinstance(obj, types.FunctionType):
             return reduce_function(obj, name, self.catalog, self._due)
-        return reduce_cached(obj, name)
+        if type(obj) is CACHED_FUNCTION:
+            return reduce_cached(obj, name)
+        return reduce_object(obj, name, attributes_of(obj))
 
     def token(self, obj: Any) -> bytes | None:
         """Under which a worker may keep a value that is slow to build. None if it must not."""

@@ -14,7 +14,12 @@ class _Writer(Reducer):
     for_script = True
 
     def definition(self, obj: Any) -> Reduction:
-        name = naming.known_name(obj)
+        return self._refer_or_define(obj, naming.known_name(obj))
+
+    def object_name(self, obj: object, qualified: str, is_found: bool) -> str | None:
+        return qualified if is_found or naming.is_copy_of(obj, qualified) else None
+
+    def _refer_or_define(self, obj: Any, name: str | None) -> Reduction:
         return self.by_value(obj, None) if name is None else (stored.named, (SCOPE, name))
 
 

@@ -23,6 +23,7 @@ _TABLES = {
     "_box": "numba",
     "_ctypes": "ctypes",
     "astropy": "astropy",
+    "cachetools": "cachetools",
     "ctypes": "ctypes",
     "decimal": "contexts",
     "gmpy2": "contexts",
@@ -49,6 +50,7 @@ class Pickler(Protocol):
     by_name: bool
     catalog: Catalog
     needs: dict[str, Any]
+    emptied: list[tuple[Any, str]]
 
     def definition(self, obj: Any) -> Reduction: ...
     def token(self, obj: Any) -> bytes | None: ...
