@@ -84,7 +84,7 @@ class Bundle:
         self.key = b"" if cache.code is None else self._fingerprint(root)
         self._state_key = self._root_state_key = b""
         if state:
-            self._follow(state, self._pickler)
+            self._follow(state, [self._pickler])
             if not state.is_quiet:
                 random_warnings.check_function(self._pickler)
         if self._state_key:
@@ -108,7 +108,7 @@ class Bundle:
             raise
         self._cache.passed.check(cutter)
         if self._state and not self._state.is_plain:
-            self._follow(self._state, cutter, *[self._pickler] * bool(things))
+            self._follow(self._state, [cutter, self._pickler] if things else [cutter])
         data, blobs = cutter.file.getvalue(), cutter.blobs()
         if len(data) > LARGE_BYTES:
             name, blobs[name] = self._cache.name(data)
@@ -120,9 +120,10 @@ class Bundle:
             key = digest(key, self._state_key)
         return Row(data, key, blobs)
 
-    def _follow(self, state: CapturedState, *cutters: Cutter) -> None:
+    def _follow(self, state: CapturedState, cutters: list[Cutter]) -> None:
         """Adds the changes that come into reach with these pickles, and with those in turn."""
-        if not any([*map(state.extend, cutters)]):
+        is_new = [state.extend(each) for each in cutters]
+        if not any(is_new):
             return
         while changes := state.new_changes(self._pickler):
             self._add({CHANGES: [each.packed() for each in changes]})

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from swimpool.capture.bundle import Bundle, Row, plain_key
+from swimpool.capture.bundle import Row, plain_key
+from swimpool.capture.function_blob import FunctionBlob
 from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
@@ -50,19 +51,10 @@ class Block:
 class Function:
     """A function as it was at one `submit` or `map`."""
 
-    def __init__(
-        self,
-        name: str,
-        key: bytes,
-        bundle: Bundle,
-        blobs: Callable[[], tuple[BlobId, dict[BlobId, bytes]]],
-        subject: Subject,
-    ) -> None:
-        """`blobs` gives the function's blob as the bundle now stands, and all that it needs."""
+    def __init__(self, name: str, blob: FunctionBlob, subject: Subject) -> None:
         self.name = name
-        self._key = key
-        self._bundle = bundle
-        self._blobs = blobs
+        self._blob = blob
+        self._bundle = blob.bundle
         self._subject = subject
 
     def one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
@@ -126,21 +118,17 @@ class Function:
                 return None
             calls = max(1, calls * (MAX_INPUTS_BYTES * 15 // 16) // len(inputs))
             columns = [column[:calls] for column in columns]
-        name, blobs = self._blobs()
-        return Block(
-            calls, name, inputs, blobs, self._key, self._key and digest(inputs), self._subject
-        )
+        (name, blobs), key = self._blob.blobs(), self._blob.key
+        return Block(calls, name, inputs, blobs, key, key and digest(inputs), self._subject)
 
     def _rows_block(self, rows: list[Row]) -> Block:
-        name, blobs = self._blobs()
+        (name, blobs), key = self._blob.blobs(), self._blob.key
         blobs = blobs.copy()
         for row in rows:
             blobs.update(row.blobs)
         keys = [row.key for row in rows]
         inputs = pack_rows([row.data for row in rows], keys)
-        return Block(
-            len(rows), name, inputs, blobs, self._key, self._key and digest(*keys), self._subject
-        )
+        return Block(len(rows), name, inputs, blobs, key, key and digest(*keys), self._subject)
 
 
 def _take_rows(

@@ -21,7 +21,7 @@ from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
 from swimpool.capture.pickling.steps import Global
-from swimpool.capture.pickling.unchanged import still_holds, surroundings, witness
+from swimpool.capture.pickling.unchanged import are_identical, surroundings, witness
 from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.process import Baseline, lasting_values
@@ -105,7 +105,7 @@ class Capturer:
 
     def _is_unchanged(self, known: _Recent, seen: list[object]) -> bool:
         return (
-            still_holds(known.witness, seen)
+            are_identical(known.witness, seen)
             and known.surroundings == surroundings()
             and known.state.still_holds(self._baseline.read())
         )
@@ -148,7 +148,7 @@ class Capturer:
             key = self._launch.key_for(key, {name: each.key for name, each in classes.items()})
         name, made = name_of(fn), FunctionBlob(self._headers, bundle, state, key, classes)
         subject = lambda: {name: fn, **state.by_path()}  # noqa: E731
-        return Function(name, key, bundle, made.blobs, subject), not classes
+        return Function(name, made, subject), not classes
 
     def _spare_classes(self, state: CapturedState) -> dict[str, Bundle]:
         """A function that unpickles may need any class of the script's. Workers tell which."""

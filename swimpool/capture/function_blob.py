@@ -3,6 +3,7 @@
 import os
 import pickle
 import sys
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from swimpool.capture import naming
@@ -94,29 +95,22 @@ class Headers:
         return self._code[1]
 
 
+@dataclass(eq=False, repr=False)
 class FunctionBlob:
     """It is put together anew only when arguments have added to the bundle or to its reach."""
 
-    def __init__(
-        self,
-        headers: Headers,
-        bundle: Bundle,
-        state: CapturedState,
-        key: bytes,
-        classes: dict[str, Bundle],
-    ) -> None:
-        self._headers = headers
-        self._bundle = bundle
-        self._state = state
-        self._key = key
-        self._classes = classes
-        self._made: tuple[object, BlobId, Blobs] = None, b"", {}
+    headers: Headers
+    bundle: Bundle
+    state: CapturedState
+    key: bytes
+    classes: dict[str, Bundle]
+    _made: tuple[object, BlobId, Blobs] = None, b"", {}
 
     def blobs(self) -> tuple[BlobId, Blobs]:
         """Its name, and all the blobs that it needs, itself included."""
-        version = len(self._bundle.data), self._state.uses, history.version
+        version = len(self.bundle.data), self.state.uses, history.version
         if self._made[0] != version:
-            header, blobs = self._headers.header(self._state, self._key, self._classes)
-            name, data = self._headers.cache.name(header + self._bundle.data)
-            self._made = version, name, {**blobs, **self._bundle.blobs(), name: data}
+            header, blobs = self.headers.header(self.state, self.key, self.classes)
+            name, data = self.headers.cache.name(header + self.bundle.data)
+            self._made = version, name, {**blobs, **self.bundle.blobs(), name: data}
         return self._made[1:]

@@ -1,4 +1,4 @@
-"""Results and exceptions as bytes.
+"""Results as bytes.
 
 A body of values is a count and the sizes of its large items (four bytes each), a pickled list, and
 those items. Values that could change or fail to load are pickled one by one inside the list.
@@ -14,25 +14,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from swimpool.capture import stored
-from swimpool.capture.errors import error_text, pack_error, unpack_error
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, Step, is_numpy_number
-from swimpool.capture.pickling.values import dump_value, load_value
-
-__all__ = [
-    "PLAIN",
-    "Failure",
-    "dump_value",
-    "error_text",
-    "load_value",
-    "open_values",
-    "pack_error",
-    "pack_values",
-    "seal",
-    "unpack_error",
-    "unpack_values",
-    "value_pieces",
-]
+from swimpool.capture.pickling.values import dump_value
 
 PLAIN: frozenset[type] = NUMBERS
 NUMBER_BYTES = 9
@@ -47,7 +31,7 @@ class Failure:
 
 
 def seal(value: Any) -> tuple[object, int]:
-    """A result as an item for `pack_values` that no later call can change, and its size."""
+    """A result as an item for `value_pieces` that no later call can change, and its size."""
     kind = type(value)
     if kind is bytes or (kind is str and value.isascii()):
         check_size(len(value), "result")
@@ -71,12 +55,8 @@ def seal(value: Any) -> tuple[object, int]:
     return Step(stored.unseal, item), len(data)
 
 
-def pack_values(items: list[Any]) -> bytes:
-    return b"".join(value_pieces(items))
-
-
 def value_pieces(items: list[Any]) -> list[bytes | memoryview]:
-    """The same in pieces, among which are the large items, not copied."""
+    """The body for these items, in pieces, so that the large items need not be copied."""
     chunks: list[bytes] = []
     large: list[pickle.PickleBuffer] = []
     sink = types.SimpleNamespace(write=chunks.append)

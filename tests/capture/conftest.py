@@ -10,7 +10,11 @@ from swimpool.capture.capturer import Capturer
 from swimpool.capture.code import Code
 from swimpool.capture.errors import pack_error, unpack_error
 from swimpool.capture.loader import Loader
-from swimpool.capture.results import PLAIN, pack_values, seal, unpack_values
+from swimpool.capture.results import PLAIN, seal, unpack_values, value_pieces
+
+
+def pack_values(items):
+    return b"".join(value_pieces(items))
 
 
 @contextlib.contextmanager

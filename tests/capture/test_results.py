@@ -11,7 +11,8 @@ import pytest
 from swimpool.capture import limits
 from swimpool.capture.errors import error_text, pack_error, unpack_error
 from swimpool.capture.pickling.values import dump_value, load_value
-from swimpool.capture.results import Failure, pack_values, seal, unpack_values
+from swimpool.capture.results import Failure, seal, unpack_values
+from tests.capture.conftest import pack_values
 
 
 def round_trip(*values):

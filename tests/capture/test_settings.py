@@ -419,7 +419,7 @@ def test_assignments_to_a_library_are_carried_over(tmp_path, installed):
         table["mode"] = {"fast": None}
         assert len(settings.counted(settings.read(), {"lib"})) == 4
         assert settings.counted(settings.read(), {"math"}) == {}
-        settings.warn_of_unlisted({"lib"})
+        settings.unlisted.warn_of_unlisted({"lib"})
         """,
         """
         assert "lib" not in sys.modules
@@ -453,7 +453,7 @@ def test_an_assignment_counts_from_when_it_has_run(tmp_path, installed):
 
 
 def warnings_for(folder, text):
-    check = "def check():\n    settings.read(), settings.warn_of_unlisted(REACHED)\n"
+    check = "def check():\n    settings.read(), settings.unlisted.warn_of_unlisted(REACHED)\n"
     start = "import os, lib, numpy as np\nREACHED = {'lib', 'numpy', 'os', 'sys'}\n"
     return run(folder, start + check + text).stderr.splitlines()
 

@@ -109,7 +109,8 @@ class Encoder:
                 return marshal.dumps(obj, MARSHAL_VERSION)
             return self._bytes(obj)
         if kind is Handle:
-            return self._handle(obj._part)
+            self._needs |= obj._part.encoded.needs
+            return _node(b"h", [obj._part.encoded.data])
         if kind is Hashed:
             return _node(b"b", [b"s", obj.blob])
         key = id(obj)
@@ -133,10 +134,6 @@ class Encoder:
         elif kind is tuple:  # else nested pairs of one tuple would take exponential time
             self._number(obj)
         return data
-
-    def _handle(self, part: Part) -> bytes:
-        self._needs |= part.encoded.needs
-        return _node(b"h", [part.encoded.data])
 
     def _marker(self, obj: object) -> bytes:
         reduction = self._rules().special(obj)
@@ -202,7 +199,7 @@ class Encoder:
     def _set_items(self, items: Any) -> list[bytes]:
         if ATOMS.issuperset(map(type, items)):
             return sorted(map(_atom, items))
-        order = sorted(items, key=lambda item: _Preview(self._catalog, PREVIEW_OBJECTS).of(item))
+        order = sorted(items, key=lambda x: _Preview(self._catalog, PREVIEW_OBJECTS)._encode(x))
         return [*map(self._encode, order)]
 
     def _bytes(self, obj: Any) -> bytes:
@@ -278,9 +275,6 @@ class _Preview(Encoder):
         super().__init__(catalog)
         self._budget = budget
 
-    def of(self, value: object) -> bytes:
-        return self._encode(value)
-
     def _encode(self, obj: Any) -> bytes:
         if type(obj) in ATOMS:
             return super()._encode(obj)
@@ -291,7 +285,7 @@ class _Preview(Encoder):
     def _set_items(self, items: Any) -> list[bytes]:
         self._budget //= 2
         share = self._budget // max(1, len(items))
-        return sorted(_Preview(self._catalog, share).of(item) for item in items)
+        return sorted(_Preview(self._catalog, share)._encode(item) for item in items)
 
 
 def _is_flat_data(obj: Any) -> bool:

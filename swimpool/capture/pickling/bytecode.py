@@ -1,5 +1,6 @@
 """What a function's code and closure refer to. Code is immutable, so it is studied only once."""
 
+import dis
 import marshal
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
@@ -43,8 +44,6 @@ def facts(code: CodeType) -> Facts:
 
 
 def _study(code: CodeType) -> Facts:
-    import dis
-
     used: list[str] = []
     written: set[str] = set()
     assigned: set[str] = set()
@@ -83,7 +82,6 @@ def _study(code: CodeType) -> Facts:
 
 def _without_line_numbers(code: CodeType) -> object:
     """From Python 3.13 on, the body of a class has the number of its first line as a constant."""
-    import dis
 
     def key(constant: object) -> object:
         return facts(constant).key if isinstance(constant, CodeType) else constant
@@ -108,6 +106,11 @@ def cell_contents(function: FunctionType) -> tuple[tuple[int, Any], ...]:
         except ValueError:  # not assigned yet
             continue
     return tuple(contents)
+
+
+def is_singledispatch(value: Any) -> bool:
+    is_function = type(value) is FunctionType
+    return is_function and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
 
 
 def imported(module: str, members: tuple[str, ...] | list[str]) -> list[str]:

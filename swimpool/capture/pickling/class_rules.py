@@ -15,6 +15,7 @@ from typing import Any
 
 from swimpool.capture import naming, stored
 from swimpool.capture.pickling import libraries
+from swimpool.capture.pickling.bytecode import is_singledispatch
 from swimpool.capture.pickling.libraries import pydantic
 from swimpool.capture.pickling.steps import Plan, Step, Unkeyed
 
@@ -92,9 +93,7 @@ def _local_generic_functions(_modules_loaded: int) -> list[Any]:
         for name, module in sys.modules.copy().items()
         if not (naming.is_library(name) or naming.is_script(name))
         for value in [*vars(module).values()]
-        if type(value) is types.FunctionType
-        and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"
-        and naming.is_importable(value)
+        if is_singledispatch(value) and naming.is_importable(value)
     }
     return [found[name] for name in sorted(found)]
 

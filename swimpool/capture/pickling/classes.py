@@ -21,6 +21,7 @@ _REMADE = frozenset({"__module__", "_abc_impl", "__slotnames__", *_IN_BODY, *DEF
 _INCIDENTAL = ("__firstlineno__", "__static_attributes__")
 _SLOT_TYPES = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _ENUM_SETTINGS = ("_missing_", "_boundary_", "_numeric_repr_")
+_SET_BY_ENUM = ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")  # in a member
 
 
 def reduce_class(cls: type, name: str | None) -> Reduction:
@@ -93,13 +94,9 @@ def _members(cls: Any) -> list[tuple[str, Any, tuple[Any, ...], dict[str, Any]]]
             arguments = mixin.__getnewargs__(member)
         else:
             arguments = mixin.__reduce__(member._value_)[1]
-        state = {key: value for key, value in vars(member).items() if not _is_members_own(key)}
+        state = {key: value for key, value in vars(member).items() if key not in _SET_BY_ENUM}
         members.append((name, member._value_, arguments, state))
     return members
-
-
-def _is_members_own(key: str) -> bool:
-    return key in ("_value_", "_name_", "__objclass__", "_sort_order_", "_inverted_")
 
 
 def _virtual_subclasses(cls: type) -> frozenset[type]:

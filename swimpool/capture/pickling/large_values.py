@@ -161,15 +161,13 @@ class _Whole(Cutter):
 
     def stands_alone(self) -> bool:
         """Whether it can serve other functions, which have their own copies of classes."""
-        kept = {id(cls.__base__) for cls in self._classes() if rule_for(type(cls)).define}
-        if any(id(cls) not in kept and not rule_for(type(cls)).define for cls in self._classes()):
+        classes = [each for each in self.needs.values() if isinstance(each, type)]
+        kept = {id(cls.__base__) for cls in classes if rule_for(type(cls)).define}
+        if any(id(cls) not in kept and not rule_for(type(cls)).define for cls in classes):
             return False
         functions = [each for each in self.contents.values() if type(each) is types.FunctionType]
         withheld = {name.partition("=")[2] for name in self.catalog.withheld}
         return all(withheld.isdisjoint(facts(each.__code__).globals) for each in functions)
-
-    def _classes(self) -> list[type]:
-        return [each for each in self.needs.values() if isinstance(each, type)]
 
 
 class Shelf:

@@ -41,9 +41,7 @@ _ADVICE = (
 def is_generator(value: object) -> bool:
     """Whether it is a random generator that travels as a copy. The global ones do not."""
     kind: type = type(value)
-    return _is_generator_type(kind) and all(
-        value is not each for each in global_generators().values()
-    )
+    return _is_generator_type(kind) and id(value) not in map(id, global_generators().values())
 
 
 def warn_of_captured(path: str) -> None:

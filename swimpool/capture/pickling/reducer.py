@@ -61,11 +61,7 @@ class Reducer(pickle.Pickler):
         kind = type(obj)
         if kind is Step:
             return obj.function, obj.arguments
-        rule = libraries.rule_for(kind)
-        if (
-            rule is not libraries.NO_RULE
-            and (found := rule.reduce(obj, self)) is not NotImplemented
-        ):
+        if (found := libraries.rule_for(kind).reduce(obj, self)) is not NotImplemented:
             return found
         if is_definition(obj):
             if obj.__module__ == stored.__name__ or naming.is_importable(obj):

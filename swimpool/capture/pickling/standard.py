@@ -49,7 +49,7 @@ def reduce_standard(obj: Any) -> Any:
             return NotImplemented
         return kind, (obj.__func__, obj.__self__)
     if issubclass(kind, BaseException):
-        return reduce_error(obj)
+        return _reduce_error(obj)
     if (place := _place_of_singleton(obj)) is not None:
         return stored.attribute, place
     if kind is functools.cached_property:
@@ -86,7 +86,7 @@ def _place_of_singleton(obj: Any) -> tuple[str, str] | None:
     return None
 
 
-def reduce_error(error: BaseException) -> Any:
+def _reduce_error(error: BaseException) -> Any:
     """Unless its class says how, an exception is rebuilt from its `args` and attributes."""
     kind = type(error)
     for hook in ("__reduce__", "__reduce_ex__", "__setstate__"):

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from swimpool.capture import stored
@@ -46,19 +47,17 @@ def keyed_as(value: object, key: object) -> Step:
     return Step(stored.same, Unkeyed(value), key)
 
 
+@dataclass(eq=False)
 class Plan:
     """How one of the script's classes is to be rebuilt."""
 
-    def __init__(
-        self, name: str | None, meta: object, body: dict[str, Any], attributes: dict[str, Any]
-    ) -> None:
-        self.name = name  # None for a class that a call has made
-        self.make: Callable[..., Any] = stored.empty_class
-        self.meta = meta
-        self.body = body  # what the metaclass sees
-        self.attributes = attributes  # what is set afterwards
-        self.registrations: list[Step] = []  # run as soon as it has its methods
-        self.recipe: Step | None = None  # makes the whole class, in place of all the above
+    name: str | None  # None for a class that a call has made
+    meta: object
+    body: dict[str, Any]  # what the metaclass sees
+    attributes: dict[str, Any]  # what is set afterwards
+    make: Callable[..., Any] = stored.empty_class
+    registrations: list[Step] = field(default_factory=list)  # run as soon as it has its methods
+    recipe: Step | None = None  # makes the whole class, in place of all the above
 
     def unkey(self, *keys: str) -> None:
         for key in self.attributes.keys() & keys:

@@ -12,7 +12,7 @@ from typing import Any
 from swimpool.capture import naming
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.pickling.annotations import annotations_of
-from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.bytecode import cell_contents, facts
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS
 
 MAX_OBJECTS = 512
@@ -53,7 +53,7 @@ def witness(function: object) -> list[object] | None:
     return found + waiting
 
 
-def still_holds(then: list[object], now: list[object]) -> bool:
+def are_identical(then: list[object], now: list[object]) -> bool:
     return len(then) == len(now) and all(map(operator.is_, then, now))
 
 
@@ -73,9 +73,6 @@ def _reached(function: types.FunctionType) -> list[object]:
         reached.append(len(table or ()))
         if table:
             reached += (*table, *table.values())
-    for cell in function.__closure__ or ():
-        try:
-            reached.append(cell.cell_contents)
-        except ValueError:  # not assigned yet
-            reached.append(_ABSENT)
+    for index, value in cell_contents(function):
+        reached += (index, value)
     return reached

@@ -37,9 +37,8 @@ class Dependency(NamedTuple):
     def __str__(self) -> str:
         if self.kind == Kind.ARGUMENTS:
             return "the command line"
-        return (
-            self.name if self.kind in (Kind.MODULE, Kind.FILE) else f"the {self.kind} {self.name}"
-        )
+        is_path = self.kind in (Kind.MODULE, Kind.FILE)
+        return self.name if is_path else f"the {self.kind} {self.name}"
 
 
 def pack_record(function_key: bytes, found: Iterable[Dependency]) -> tuple[bytes, bytes]:

@@ -121,9 +121,7 @@ class Observer:
 
     def _dependencies(self) -> set[Dependency]:
         covered = self.function.modules
-        others = (
-            set(self._sources) - covered if ANY_MODULE in covered else self._unforeseen - covered
-        )
+        others = (set(self._sources) if ANY_MODULE in covered else self._unforeseen) - covered
         shared = [*self._found.values(), *(self._module(self._sources[name]) for name in others)]
         shared += [each for name in others | covered for each in self._read_by.get(name, ())]
         for found in shared:

@@ -1,18 +1,16 @@
 """What the text of a module says, without its comments and layout."""
 
+import ast
 import contextlib
 import os
 import pathlib
 import re
 import warnings
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from swimpool.capture.pickling.bytecode import ANY_MODULE, DYNAMIC_IMPORTS, absolute, imported
 from swimpool.stealing.ids import digest
-
-if TYPE_CHECKING:
-    import ast
 
 ANY_FILE = "**"  # like ANY_MODULE, for code that runs a file without importing it
 
@@ -38,21 +36,17 @@ class Parsed(NamedTuple):
 
 
 def parse(text: bytes, package: str | None = None) -> Parsed:
-    import ast
-
     tree = _tree(text)
     if tree is None:  # importing it will say so
         return Parsed(digest(text), ())
     found: list[str] = []
     names: set[str] = set()
     for node in ast.walk(tree):
-        if isinstance(node, ast.Import):
-            found += _imported_by(node)
-        elif isinstance(node, ast.ImportFrom):
-            found += _imported_by(node)
+        found += _imported_by(node)
+        if isinstance(node, ast.ImportFrom):
             names.update(alias.name for alias in node.names)
         elif isinstance(node, ast.Name | ast.Attribute):
-            names.add(_last_name(node))
+            names.add(last_name(node))
     found += wildcards(names)
     try:
         dumped = ast.dump(tree).encode("utf-8", "surrogatepass")
@@ -77,8 +71,6 @@ def imports_in(text: bytes, package: str | None) -> tuple[str, ...]:
 
     It is quicker than `parse`, because it usually skips the expressions.
     """
-    import ast
-
     runs_strings = b"exec(" in text
     nodes: list[ast.AST | None] = [_tree(text) if b"import" in text else None]
     for node in filter(None, nodes):
@@ -90,33 +82,26 @@ def imports_in(text: bytes, package: str | None) -> tuple[str, ...]:
 
 
 def _imported_by(node: object) -> list[str]:
-    import ast
-
-    if not isinstance(node, ast.Import | ast.ImportFrom):
-        return []
-    names = [alias.name for alias in node.names]
     if isinstance(node, ast.Import):
-        return names
-    return imported("." * node.level + (node.module or ""), names)
+        return [alias.name for alias in node.names]
+    if isinstance(node, ast.ImportFrom):
+        return imported("." * node.level + (node.module or ""), [each.name for each in node.names])
+    return []
 
 
 def files_read(text: bytes, variables: Mapping[str, Any]) -> list[str]:
     """The paths in calls such as `h5py.File(PATH)` that a module made as it was imported."""
-    import ast
-
     nodes = run_at_import(text) if _TOP_LEVEL_READ.search(text) else []
     calls = (node for node in nodes if isinstance(node, ast.Call))
     paths = (_path(each, variables) for call in calls for each in _read_by(call))
     return [os.path.abspath(path) for path in paths if path]
 
 
-def run_at_import(text: bytes, *, follow_calls: bool = False) -> "list[ast.AST]":
+def run_at_import(text: bytes, *, follow_calls: bool = False) -> list[ast.AST]:
     """The nodes outside of functions and of `if __name__ == ...`.
 
     With `follow_calls`, also those in the module's functions that these call.
     """
-    import ast
-
     tree, bodies = _tree(text), {}
     nodes: list[ast.AST] = [tree] if tree else []
     for node in nodes:
@@ -132,36 +117,30 @@ def run_at_import(text: bytes, *, follow_calls: bool = False) -> "list[ast.AST]"
     return nodes
 
 
-def _tree(text: bytes | str) -> "ast.Module | None":
-    import ast
-
+def _tree(text: bytes | str) -> ast.Module | None:
     with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the import has given them
         return ast.parse(text)
     return None
 
 
-def _read_by(call: "ast.Call") -> "list[ast.expr]":
+def _read_by(call: ast.Call) -> list[ast.expr]:
     """The expressions that may name a file which the call reads."""
-    import ast
-
     given = [*call.args, *(keyword.value for keyword in call.keywords)]
     texts = (str(each.value) for each in given if isinstance(each, ast.Constant))
-    if not re.fullmatch(_READER, _last_name(call.func)) or any(map(_WRITING_MODE.fullmatch, texts)):
+    if not re.fullmatch(_READER, last_name(call.func)) or any(map(_WRITING_MODE.fullmatch, texts)):
         return []
     return given[:1] + ([call.func.value] if isinstance(call.func, ast.Attribute) else [])
 
 
-def _path(expression: "ast.expr", variables: Mapping[str, Any]) -> str | None:
-    import ast
-
+def _path(expression: ast.expr, variables: Mapping[str, Any]) -> str | None:
     calls = (node for node in ast.walk(expression) if isinstance(node, ast.Call))
-    if all(_last_name(call.func) in _PATH_FUNCTIONS for call in calls):
+    if all(last_name(call.func) in _PATH_FUNCTIONS for call in calls):
         with contextlib.suppress(Exception):  # its variables may be gone
             value = eval(compile(ast.Expression(expression), "<path>", "eval"), dict(variables))
             return str(value) if isinstance(value, str | pathlib.PurePath) else None
     return None
 
 
-def _last_name(node: object) -> str:
+def last_name(node: object) -> str:
     return getattr(node, "attr", None) or getattr(node, "id", "")

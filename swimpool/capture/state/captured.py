@@ -18,6 +18,7 @@ from swimpool.capture.state.history import MAX_REACHES, history
 from swimpool.capture.state.members import Absent, Change, Path, variables
 from swimpool.capture.state.process import ARGUMENTS, FOLDER, VARIABLE, Values
 from swimpool.capture.state.reach import DEFINITIONS, Reach, Uses, uses_of
+from swimpool.capture.state.settings.unlisted import warn_of_unlisted
 
 _READS_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
 _READS_ANY_VARIABLE = frozenset({"environ", "getenv", "subprocess", "system", "popen"})
@@ -127,7 +128,7 @@ class CapturedState:
 
     def warn(self) -> None:
         """Of what the function would find otherwise in a worker."""
-        settings.warn_of_unlisted(self.reach.packages or self.uses.modules)
+        warn_of_unlisted(self.reach.packages or self.uses.modules)
         for module in self.reach.variables:
             found = vars(history.modules[module].snapshot.value)
             for key in sorted(found.keys() & self.reach.uses.names):

@@ -72,7 +72,8 @@ class _Pickler(pickle.Pickler):
             return NotImplemented
         by_address = int, (id(obj),)
         if is_definition(obj):
-            self.links += [obj][: MAX_LINKS - len(self.links)]
+            if len(self.links) < MAX_LINKS:
+                self.links.append(obj)
             return by_address
         numpy = sys.modules.get("numpy")
         if numpy and type(obj) in (numpy.ndarray, numpy.memmap) and not obj.dtype.hasobject:
@@ -80,7 +81,8 @@ class _Pickler(pickle.Pickler):
         if is_generator(obj):
             return by_address
         try:
-            if type(obj).__module__.startswith(_DEVICE_ARRAYS) and self._is_large(obj):
+            may_be_on_device = type(obj).__module__.startswith(_DEVICE_ARRAYS)
+            if may_be_on_device and getattr(obj, "nbytes", 0) > SAMPLED_BYTES:
                 return tuple, ((id(obj), getattr(obj, "_version", 0)),)
             if watched := rule_for(type(obj)).watched:
                 return tuple, ((id(obj),),), watched(obj)
@@ -91,9 +93,6 @@ class _Pickler(pickle.Pickler):
             return by_address
         # The state comes after the object is in the memo, so it may refer back to the object.
         return tuple, (reduction[:2],), (reduction[2:3], *(list(i or ()) for i in reduction[3:5]))
-
-    def _is_large(self, obj: Any) -> bool:
-        return bool(getattr(obj, "nbytes", 0) > SAMPLED_BYTES)
 
     def _array(self, array: Any) -> Any:
         layout = array.dtype.str, array.shape

@@ -2,7 +2,6 @@
 
 import gc
 import itertools
-import operator
 import sys
 import time
 import types
@@ -11,6 +10,7 @@ from typing import Any
 
 from swimpool import notices
 from swimpool.capture.pickling.steps import ATOMS
+from swimpool.capture.pickling.unchanged import are_identical
 from swimpool.capture.state.checksums import checksum
 from swimpool.capture.state.members import (
     DICTS,
@@ -105,12 +105,9 @@ class Comparison:
         self._contents = list(self._look())
 
     def still_holds(self) -> bool:
-        now = list(self._look())
-        return (
-            len(now) == len(self._contents)
-            and all(map(operator.is_, now, self._contents))
-            and all(self._checker.differs(*each[:2]) == each[2] for each in self._checked)
-        )
+        if not are_identical(self._contents, list(self._look())):
+            return False
+        return all(self._checker.differs(*each[:2]) == each[2] for each in self._checked)
 
     def _look(self) -> Iterator[object]:
         """All that the visited objects hold directly. This runs no Python code for each."""

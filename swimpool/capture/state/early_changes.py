@@ -86,11 +86,10 @@ def _called(module: Module, key: str) -> list[types.CodeType]:
     """The code of a function with its inner functions, and of those that it names in its module."""
     found: list[types.CodeType] = []
     keys, members = [key], module.snapshot.members or {}
+    variables = vars(module.snapshot.value)
     for each in keys:
         value = members[each].value
-        if isinstance(value, types.FunctionType) and value.__globals__ is vars(
-            module.snapshot.value
-        ):
+        if isinstance(value, types.FunctionType) and value.__globals__ is variables:
             keys += [n for n in facts(value.__code__).globals if n in members and n not in keys]
             found.append(value.__code__)
     for code in found:

@@ -229,7 +229,8 @@ class History:
 
     def _keep(self, module: ModuleType, reading: Reading, circumstances: Circumstances) -> None:
         name = reading.module
-        self.reloaded += [name] * (name in self.readings)
+        if name in self.readings:
+            self.reloaded.append(name)
         self.readings[name], self.circumstances[name] = reading, circumstances
         self.constants[name] = constants_of(module)
 

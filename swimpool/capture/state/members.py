@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from swimpool.capture import naming
-from swimpool.capture.pickling.bytecode import cell_contents
+from swimpool.capture.pickling.bytecode import cell_contents, is_singledispatch
 from swimpool.capture.pickling.steps import ATOMS
 
 MAX_MEMBERS = 256  # a larger container is not taken apart
@@ -58,7 +58,7 @@ def members(value: Any) -> dict[Any, Any] | None:
     if kind is list or kind is tuple:
         return dict(enumerate(value)) if len(value) <= MAX_MEMBERS else None
     if kind is types.FunctionType:
-        if _dispatches(value) and not naming.is_library(str(value.__module__)):
+        if is_singledispatch(value) and not naming.is_library(str(value.__module__)):
             return {"__wrapped__": value.__wrapped__, _CASES: _cases(value)}
         if naming.is_library(str(value.__globals__.get("__name__"))):
             return None
@@ -97,13 +97,13 @@ def member(holder: Any, key: Any) -> Any:
         return dict(cell_contents(holder)).get(key, Absent)
     if key in (*READ_ONLY, *_FUNCTION_PARTS):
         return getattr(holder, key)
-    if key == _CASES and _dispatches(holder):
+    if key == _CASES and is_singledispatch(holder):
         return _cases(holder).copy()
     return vars(holder).get(key, Absent)
 
 
 def assign(holder: Any, key: Any, value: Any) -> None:
-    if key == _CASES and _dispatches(holder):
+    if key == _CASES and is_singledispatch(holder):
         _cases(holder).clear()
         for kind, case in value.items():
             holder.register(kind, case)
@@ -120,11 +120,6 @@ def assign(holder: Any, key: Any, value: Any) -> None:
             table.pop(key, None)
         else:
             table[key] = value
-
-
-def _dispatches(value: object) -> bool:
-    is_function = type(value) is types.FunctionType
-    return is_function and value.__code__.co_qualname == "singledispatch.<locals>.wrapper"  # type: ignore[attr-defined]
 
 
 def _cases(function: Any) -> dict[type, Any]:

@@ -17,6 +17,13 @@ if TYPE_CHECKING:
 _AFTER_IMPORTS = frozenset({settings.LOGGING, settings.WARNINGS})
 
 
+class Kept:
+    """What an initializer has set, which wins over the script's."""
+
+    values: Set[str] = frozenset()
+    places: "Places | None" = None
+
+
 class Mirror:
     """The watcher of a worker's imports, and the keeper of its state between functions."""
 
@@ -31,9 +38,11 @@ class Mirror:
         self._constants: dict[str, dict[str, int]] = {}  # as this worker's imports left them
         self._expected: dict[str, dict[str, int]] = {}
 
-    def turn_to(self, values: Values, changes: "Changes", kept: "Kept | None") -> None:
+    def turn_to(self, values: Values, changes: "Changes", kept: Kept | None) -> None:
         self._kept = kept.values if kept else frozenset()
-        self._set(values, _differing(self._values, values))
+        names, self._values = _differing(self._values, values) - self._kept, values
+        if names:
+            self.baseline.apply(values, names, self._on_arguments_read)
         if changes or self._variables:
             self.variables.show(changes, kept.places if kept else None)
 
@@ -46,7 +55,7 @@ class Mirror:
         return self._variables
 
     @contextlib.contextmanager
-    def loading(self, values: Values, kept: "Kept | None") -> Iterator[None]:
+    def loading(self, values: Values, kept: Kept | None) -> Iterator[None]:
         """Surrounds the unpickling of a function, whose imports must not change its settings."""
         self.turn_to(_without(values, _AFTER_IMPORTS), (), kept)
         before = process.lasting_values()
@@ -58,7 +67,7 @@ class Mirror:
     @contextlib.contextmanager
     def initializing(
         self, values: Values, changes: "Changes", assigned: Set[str]
-    ) -> Iterator["Kept"]:
+    ) -> Iterator[Kept]:
         """Surrounds an initializer. Logging waits, or its `basicConfig` would do nothing."""
         self.turn_to(_without(values, {settings.LOGGING}), changes, None)
         before, kept = self.baseline.read(), Kept()
@@ -123,11 +132,6 @@ class Mirror:
                 differing = _differing(before, process.lasting_values())
             self._restore(before, differing)
 
-    def _set(self, values: Values, names: Set[str]) -> None:
-        self._values = values
-        if names := names - self._kept:
-            self.baseline.apply(values, names, self._on_arguments_read)
-
     def _restore(self, values: Values, names: Set[str]) -> None:
         names = names & _differing(values, process.lasting_values())
         names = _without(dict.fromkeys(names - self._kept), _AFTER_IMPORTS).keys()
@@ -136,14 +140,6 @@ class Mirror:
     def _on_arguments_read(self, module: str) -> None:
         if self.observer:
             self.observer.on_arguments_read(module)
-
-
-class Kept:
-    """What an initializer has set, which wins over the script's."""
-
-    def __init__(self) -> None:
-        self.values: Set[str] = frozenset()
-        self.places: Places | None = None
 
 
 def _differing(some: Values, others: Values) -> set[str]:

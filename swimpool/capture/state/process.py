@@ -70,10 +70,8 @@ class Baseline:
     def read(self) -> Values:
         """The values of this process."""
         if self._last != (self._raw, folder := _folder()):
-            self._last, self._changes = (
-                (self._raw.copy(), folder),
-                changed_variables(self._environment),
-            )
+            self._last = self._raw.copy(), folder
+            self._changes = changed_variables(self._environment)
             if folder != self.folder:
                 self._changes[FOLDER] = folder.removeprefix(os.path.join(self.folder, ""))
         return lasting_values() | self._changes if self._changes else lasting_values()

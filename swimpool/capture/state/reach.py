@@ -7,6 +7,7 @@ reach mentions its name. So it errs towards too much.
 import functools
 import sys
 import types
+import warnings
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -66,9 +67,8 @@ def _about(each: Any) -> tuple[Any, ...]:
     if issubclass(type(each), DEFINITIONS):
         return str(each.__module__ or "builtins"), each.__qualname__
     own = attributes(each)  # a wrapper, such as numba's, has its function's names
-    return str(own.get("__module__") or "builtins"), str(
-        own.get("__qualname__") or own.get("__name__")
-    )
+    name = own.get("__qualname__") or own.get("__name__")
+    return str(own.get("__module__") or "builtins"), str(name)
 
 
 @functools.lru_cache(MAX_REMEMBERED)
@@ -130,8 +130,6 @@ class Module:
 
 
 def compile_quietly(source: Source) -> types.CodeType:
-    import warnings
-
     with warnings.catch_warnings(action="ignore"):  # the import has given them
         try:
             return compile(source.text, source.path, "exec", dont_inherit=True)

@@ -4,18 +4,16 @@ A function that uses an xarray accessor or a codec does not name the module that
 worker must import that module all the same, and its code must count.
 """
 
+import ast
 import re
 import types
 from collections.abc import Iterator, Mapping, Set
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from swimpool.capture import naming
 from swimpool.capture.sources import syntax
 from swimpool.capture.sources.imports import Source
 from swimpool.capture.state.members import attributes
-
-if TYPE_CHECKING:
-    import ast
 
 _VERBS = r"(?i:register)|define|def_unit|load_definitions|overload_|\boverload\b|copyreg|setattr"
 # Most modules have nothing that looks like this, and are not parsed.
@@ -37,8 +35,6 @@ _OF_CODEC = {Registration(name=name) for name in ("encode", "decode", "open", "r
 
 
 def registrations(source: Source, variables: Mapping[str, Any]) -> frozenset[Registration]:
-    import ast
-
     if not _MAY_REGISTER.search(source.text.decode(errors="replace")):
         return frozenset()
     nodes, found = syntax.run_at_import(source.text, follow_calls=True), set[Registration]()
@@ -54,10 +50,8 @@ def registrations(source: Source, variables: Mapping[str, Any]) -> frozenset[Reg
 
 
 def _by_call(
-    function: "ast.expr", arguments: "list[ast.expr]", variables: Mapping[str, Any]
+    function: ast.expr, arguments: list[ast.expr], variables: Mapping[str, Any]
 ) -> set[Registration]:
-    import ast
-
     words = list(_words(function))
     path = ".".join(words)
     if not re.search(_VERBS, path) or path.endswith("matplotlib_converters"):
@@ -76,29 +70,23 @@ def _by_call(
     return {Registration(package)}
 
 
-def _by_patch(target: "ast.expr", variables: Mapping[str, Any]) -> set[Registration]:
+def _by_patch(target: ast.expr, variables: Mapping[str, Any]) -> set[Registration]:
     """Such as `pandas.DataFrame.smooth = smooth`."""
-    import ast
-
     words = list(_words(target))
     package = None if isinstance(target, ast.Name) else _package(words, variables)
     return {Registration(package, getattr(target, "attr", None))} if package else set()
 
 
-def _holds_code(value: "ast.expr", defined: Set[str]) -> bool:
+def _holds_code(value: ast.expr, defined: Set[str]) -> bool:
     """Other assignments to a library are settings, which are sent as such."""
-    import ast
-
     return any(
         isinstance(node, ast.Lambda) or (isinstance(node, ast.Name) and node.id in defined)
         for node in ast.walk(value)
     )
 
 
-def _words(node: "ast.expr") -> Iterator[str]:
+def _words(node: ast.expr) -> Iterator[str]:
     """The names in a chain such as `a.b().c[0]`, from the left."""
-    import ast
-
     if isinstance(node, ast.Name):
         yield node.id
     elif isinstance(node, ast.Attribute):

@@ -32,9 +32,6 @@ class Snapshot:
     def value(self) -> Any:
         return self._get()
 
-    def hold_weakly(self) -> None:
-        self._get = weakref.ref(self.value)
-
 
 class Snapshots:
     """An object has one snapshot, the earliest, under whichever names it is found."""
@@ -63,7 +60,7 @@ class Snapshots:
                 self._known[id(value)] = snapshot
                 self._fill(snapshot, value, depth)
                 if hasattr(type(value), "nbytes"):  # the script may want its memory back
-                    snapshot.hold_weakly()
+                    snapshot._get = weakref.ref(value)
         return snapshot
 
     def _fill(self, snapshot: Snapshot, value: Any, depth: int) -> None:

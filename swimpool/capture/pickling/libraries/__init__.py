@@ -157,10 +157,3 @@ def with_state(value: Any, change: Callable[[Any], Any]) -> Reduction:
     if rest and rest[0]:
         rest[0] = change(rest[0])
     return make, arguments, *rest
-
-
-def without(*caches: str) -> Callable[[Any], Reduction]:
-    """The key of an object that adds these attributes as it is used."""
-    return lambda value: with_state(
-        value, lambda state: {key: each for key, each in state.items() if key not in caches}
-    )

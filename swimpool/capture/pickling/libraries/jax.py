@@ -4,6 +4,7 @@ A jitted function is compiled once in a worker, however it arrives. A class is r
 """
 
 import gc
+import inspect
 import sys
 import types
 from collections.abc import Callable
@@ -56,8 +57,6 @@ def amend_class(trees: Any, cls: Any, plan: Plan) -> None:
 
 def _registration(trees: Any, cls: Any, flatten: Any, unflatten: Any) -> tuple[Any, ...]:
     """The name of a function of `jax.tree_util`, and its arguments after the class."""
-    import inspect
-
     made_by_jax = getattr(flatten, "__module__", None) == trees.__name__
     given = inspect.getclosurevars(flatten).nonlocals if made_by_jax else {}
     if "data_fields" in given:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from swimpool.capture.pickling.libraries import Pickler, Rule, as_usual, with_state, without
+from swimpool.capture.pickling.libraries import Pickler, Rule, as_usual, with_state
 from swimpool.capture.pickling.steps import Reduction
 
 _TRIANGULATION_CACHES = ("_transform", "_vertex_to_simplex", "_vertex_neighbor_vertices")
@@ -33,6 +33,11 @@ def _triangulation_key(triangulation: Any) -> Reduction:
     return with_state(triangulation, lambda state: state | dict.fromkeys(_TRIANGULATION_CACHES))
 
 
+def _sparse_key(matrix: Any) -> Reduction:
+    caches = ("_has_canonical_format", "_has_sorted_indices")
+    return with_state(matrix, lambda state: {k: v for k, v in state.items() if k not in caches})
+
+
 def _tree_key(tree: Any) -> Reduction:
     """Without its counts of the trims, leaves, splits and calls of the last query."""
     return with_state(tree, lambda state: (*state[:7], 0, 0, 0, 0, *state[11:]))
@@ -43,9 +48,7 @@ RULES = {
     "UnivariateDistribution": Rule(_distribution),
     "UnivariateSpline": Rule(key=_spline_key, first_key=as_usual),
     "Delaunay": Rule(key=_triangulation_key, first_key=as_usual),
-    "_cs_matrix": Rule(
-        key=without("_has_canonical_format", "_has_sorted_indices"), first_key=as_usual
-    ),
+    "_cs_matrix": Rule(key=_sparse_key, first_key=as_usual),
     "BinaryTree32": Rule(key=_tree_key, first_key=as_usual),
     "BinaryTree64": Rule(key=_tree_key, first_key=as_usual),
 }

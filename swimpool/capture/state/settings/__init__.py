@@ -14,19 +14,6 @@ from typing import Any
 from swimpool import notices
 from swimpool.capture.state.settings import filters, listed, logs, unlisted
 from swimpool.capture.state.settings.rows import Row, pack, same, unpack
-from swimpool.capture.state.settings.unlisted import warn_of_unlisted
-
-__all__ = [
-    "LOGGING",
-    "WARNINGS",
-    "Values",
-    "apply",
-    "awaits",
-    "counted",
-    "on_import",
-    "read",
-    "warn_of_unlisted",
-]
 
 Values = dict[str, Any]  # by the setting's name; plain data, which loads without its library
 
@@ -90,9 +77,8 @@ def read() -> Values:
     if _reader is None or _reader.modules != len(sys.modules):
         _reader = _Reader()
     values = _reader.read().copy()
-    if _waiting:
-        for each in _waiting.values():
-            values |= each
+    for each in _waiting.values():
+        values |= each
     return values
 
 

@@ -6,7 +6,6 @@ A filter travels as `(action, message, category, module, line)`, with the catego
 import functools
 import re
 import sys
-from collections.abc import Callable
 from typing import Any
 
 from swimpool.capture.state.settings.rows import Options, Row
@@ -74,12 +73,6 @@ def _write(warnings: Any, option: str, wanted: tuple[_Filter, ...]) -> None:
         ]
 
 
-def _watch(warnings: Any) -> Callable[[], object]:
-    if sys.version_info >= (3, 14):
-        return lambda: _filters(warnings)[:]
-    return lambda: warnings.filters[:]
-
-
 def _counted(option: str, filters: tuple[_Filter, ...]) -> Options:
     """The filters that decide whether a warning is raised. The first that matches wins."""
     deciding = [(action == "error", *rest) for action, *rest in filters]
@@ -94,7 +87,7 @@ ROW = Row(
     _read,
     lambda _: {"": _DEFAULT},
     _write,
-    _watch,
+    lambda warnings: lambda: _filters(warnings)[:],
     _counted,
     needs=lambda _: "sys",  # warnings are also raised where nothing has imported `warnings`
 )

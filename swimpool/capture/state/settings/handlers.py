@@ -5,6 +5,7 @@ A handler is `(destination, encoding, level, format, filters)`. The destination 
 A filter is the name that a plain `logging.Filter` lets through, or a pickle.
 """
 
+import contextlib
 import fcntl
 import functools
 import logging
@@ -132,10 +133,8 @@ def _format(handler: logging.Handler) -> tuple[Any, ...]:
     data = None
     is_plain = type(formatter) is logging.Formatter and "converter" not in vars(formatter)
     if not is_plain or getattr(style, "_defaults", None):
-        try:
+        with contextlib.suppress(Exception):  # its format alone is near enough
             data = pack(formatter)
-        except Exception:  # its format alone is near enough
-            data = None
     text, date = getattr(formatter, "_fmt", None), getattr(formatter, "datefmt", None)
     return text, date, _STYLES.get(type(style), "%"), data  # type: ignore[arg-type]
 

@@ -8,7 +8,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from swimpool.capture.state.settings.rows import Options, Row, never_counted, no_defaults
+from swimpool.capture.state.settings.rows import Options, Row, no_defaults
 
 
 def _read(logging: Any) -> Options:
@@ -58,7 +58,7 @@ ROW = Row(
     no_defaults,
     _write,
     _watch,
-    never_counted,
+    counted=lambda option, value: {},
     covers="logging.*",
     needs=lambda package: package or "logging",
 )

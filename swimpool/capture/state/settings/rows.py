@@ -104,10 +104,6 @@ def no_defaults(library: Any) -> Options:
     return {}
 
 
-def never_counted(option: str, value: Any) -> Options:
-    return {}
-
-
 def same(one: Any, other: Any) -> bool:
     try:
         return one is other or bool(one == other)

@@ -50,19 +50,14 @@ def _default_locale(locale: Any) -> Options:
     return dict.fromkeys(_LOCALE_CATEGORIES.split(), "C") | {"LC_CTYPE": next(named, "C")}
 
 
+def _limit(name: str, module: str, getter: str, setter: str, default: int) -> Row:
+    option = functions(getter, setter, default)
+    return row_of(name, module, {"": option}, watch=operator.attrgetter(getter))
+
+
 ROWS = (
-    row_of(
-        "recursion_limit",
-        "sys",
-        {"": functions("getrecursionlimit", "setrecursionlimit", 1000)},
-        watch=lambda sys: sys.getrecursionlimit,
-    ),
-    row_of(
-        "int_max_str_digits",
-        "sys",
-        {"": functions("get_int_max_str_digits", "set_int_max_str_digits", 4300)},
-        watch=lambda sys: sys.get_int_max_str_digits,
-    ),
+    _limit("recursion_limit", "sys", "getrecursionlimit", "setrecursionlimit", 1000),
+    _limit("int_max_str_digits", "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300),
     Row(
         "decimal",
         "decimal",
@@ -82,10 +77,5 @@ ROWS = (
         covers="locale.setlocale",
         needs=lambda _: "sys",  # it changes `format` and `strftime`, whoever imports `locale`
     ),
-    row_of(
-        "csv_field_size_limit",
-        "csv",
-        {"": functions("field_size_limit", "field_size_limit", 131072)},
-        watch=lambda csv: csv.field_size_limit,
-    ),
+    _limit("csv_field_size_limit", "csv", "field_size_limit", "field_size_limit", 131072),
 )

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from swimpool.capture.sources.syntax import last_name
+
 Step = str | tuple[Any]  # an attribute's name, or a key in a tuple
 
 _NATIVE = ("ctypes", "CDLL", "()")  # the steps to any library that is loaded with ctypes
@@ -52,7 +54,6 @@ class Script:
         self._bindings = Counter(name for node in nodes if (name := _bound_by(node)))
         for loop in (node for node in nodes if isinstance(node, _LOOPS)):
             self._bindings.update(name for node in ast.walk(loop) if (name := _bound_by(node)))
-        self._aliases: dict[str, tuple[Step, ...]] = {}
         self._find_aliases(nodes)
         self._functions: dict[str, list[Any]] = {}  # a class's name leads to its `__init__`
         for node in nodes:
@@ -76,7 +77,7 @@ class Script:
     def run_in_calls(self, frames: Iterable[Any]) -> set[Statement]:
         """Those in functions that the script hands to something, and in what these call."""
         called = {node.func for node in ast.walk(self._tree) if isinstance(node, ast.Call)}
-        handed = {_last_name(node) for node in ast.walk(self._tree) if node not in called}
+        handed = {last_name(node) for node in ast.walk(self._tree) if node not in called}
         handed -= {frame.f_code.co_name for frame in frames}
         functions = [each for name in handed for each in self._functions.get(name, ())]
         return {s for each in functions for s in self._walk(each.body, math.inf, {}, {each})}
@@ -121,7 +122,7 @@ class Script:
         self, statement: ast.AST, names: Mapping[str, Any], met: set[Any]
     ) -> Iterator[Statement]:
         for call in (node for node in ast.walk(statement) if isinstance(node, ast.Call)):
-            for function in self._functions.get(_last_name(call.func), ()):
+            for function in self._functions.get(last_name(call.func), ()):
                 if function not in met:
                     met.add(function)
                     yield from self._walk(function.body, math.inf, names, met)
@@ -146,7 +147,7 @@ class Script:
                 else:
                     top = each.name.partition(".")[0]
                     imported[each.asname or top] = each.name if each.asname else top
-        self._aliases = {
+        self._aliases: dict[str, tuple[Step, ...]] = {
             name: tuple(path.split("."))
             for name, path in imported.items()
             if not self._bindings[name]
@@ -173,7 +174,7 @@ class Script:
                 name.startswith("get") and _HOLDS_SETTINGS.search(name)
             ):
                 step = "()"
-            case ast.Call(loader) if _last_name(loader) in _LOADERS:
+            case ast.Call(loader) if last_name(loader) in _LOADERS:
                 return _NATIVE
             case _:
                 return ()
@@ -185,7 +186,7 @@ class Script:
             case ast.Assign(targets, value):
                 inner = [each for target in targets for each in getattr(target, "elts", [target])]
                 found = list(map(self._assignment, inner))
-                if isinstance(value, ast.Call) and _last_name(value.func).startswith("set_"):
+                if isinstance(value, ast.Call) and last_name(value.func).startswith("set_"):
                     found.append(self._call(value))  # which returns the old setting
             case ast.AugAssign(target) | ast.AnnAssign(target, value=ast.expr()):
                 found = [self._assignment(target)]
@@ -229,7 +230,3 @@ def _bound_by(node: ast.AST) -> str | None:
     if isinstance(node, (*_FUNCTIONS, ast.ClassDef)):
         return node.name
     return node.arg if isinstance(node, ast.arg) else None
-
-
-def _last_name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else getattr(node, "attr", "")
