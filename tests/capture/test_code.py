@@ -24,8 +24,7 @@ PROJECT = {
 }
 WORKER = """
     import pickle, sys
-    from swimpool.capture import loader
-    from swimpool.capture import results
+    from swimpool.capture import errors, loader
     block = pickle.load(open(sys.argv[1], "rb"))
     worker = loader.Loader(block.blobs)
     worker.take_over()
@@ -33,7 +32,7 @@ WORKER = """
     try:
         print(call(items[0]))
     except Exception as error:
-        print(results.error_text(results.pack_error(error, "here")))
+        print(errors.error_text(errors.pack_error(error, "here")))
     print(*sorted({"trio", "cloudpickle", "numpy"} & sys.modules.keys()))
 """
 
