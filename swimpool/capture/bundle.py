@@ -187,13 +187,13 @@ class Bundle:
             return self._no_key((kwargs or None, *args))
 
     def _no_key(self, root: object) -> bytes:
-        """One that matches nothing."""
+        """A random key, for a value with no fingerprint, so that no stored result matches it."""
         if self._cache.warns and self._state:
             warn_of_unstable(root, self._catalog)
         return os.urandom(DIGEST_BYTES)
 
     def _learn(self, needs: frozenset[str]) -> None:
-        """Encode things when they are pickled: by a later call the script may have changed them."""
+        """Fingerprints new definitions now, since the script may change them later."""
         missing = frozenset(n for n in needs if n not in self._things and not n.startswith(MODULE))
         if missing:
             key = self._cache.name(self.data)[0], missing

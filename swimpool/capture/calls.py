@@ -12,7 +12,7 @@ from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, 
 from swimpool.capture.lru import Lru
 from swimpool.stealing.ids import BlobId, digest
 
-MAX_SENT_BLOBS = 4096  # that one map remembers, so as not to count them as new
+MAX_SENT_BLOBS = 4096  # one map remembers this many, so as not to count them as new
 ROW_OVERHEAD_BYTES = 8
 
 
@@ -33,7 +33,7 @@ class Block:
     subject: Subject | None = field(default=None, compare=False)
 
     def subset(self, indices: Sequence[int]) -> "Block":
-        """The given calls. It keeps all the blobs."""
+        """A block of only the given calls. It keeps all the blobs."""
         old = unpack(self.inputs)
         if old.columns is None:
             keys = [old.keys[index] for index in indices]
@@ -67,7 +67,7 @@ class Function:
             self._bundle.shelf.forget()
 
     def plain_one(self, args: tuple[Any, ...]) -> Block | None:
-        """Unlike `one`, this adds nothing to what was captured."""
+        """A block of one call, or None if an argument is not plain. The bundle stays as it is."""
         return self._plain_block(1, [(value,) for value in args])
 
     def stream(
@@ -107,7 +107,7 @@ class Function:
             self._bundle.shelf.forget()
 
     def _plain_block(self, calls: int, values: Sequence[Any]) -> Block | None:
-        """As many of the calls as fit, if all are plain."""
+        """A block of as many of the calls as fit, or None if an argument is not plain."""
         columns = []
         for each in values:
             columns.append(as_column(each))

@@ -58,7 +58,7 @@ class _Recent(NamedTuple):
 
 
 class Capturer:
-    """Without `code` there are no fingerprints."""
+    """Captures functions for one pool. Without `code`, it makes no fingerprints."""
 
     def __init__(
         self,
@@ -111,8 +111,8 @@ class Capturer:
         )
 
     def _capture_initializer(self, initializer: Any, initargs: tuple[Any, ...]) -> None:
-        # What it assigns to is its own. The script's value, often an open connection or a second
-        # copy of a model, is not captured for any function.
+        # The globals that it assigns belong to it. Their values in the script, often an open
+        # connection or a second copy of a model, are not captured for any function.
         assigned, state = _assigned_globals(initializer, self._catalog), self._state()
         self._catalog.withheld = frozenset(g.name for g in assigned if not can_pickle(g.value))
         state.is_quiet = True
@@ -132,7 +132,7 @@ class Capturer:
     def _capture(
         self, fn: Callable[..., Any], version: object, state: CapturedState
     ) -> tuple[Function, bool]:
-        """Also returns whether its witness and its state are all that it depends on."""
+        """Also returns whether later calls may reuse the capture while nothing has changed."""
         initializer = self._headers.initializer
         state.is_quiet = bool(initializer.blobs)  # an initializer may well set what is missing
         bundle = Bundle(fn, Catalog(self._catalog), self._cache, state)
@@ -151,7 +151,7 @@ class Capturer:
         return Function(name, made, subject), not classes
 
     def _spare_classes(self, state: CapturedState) -> dict[str, Bundle]:
-        """A function that unpickles may need any class of the script's. Workers tell which."""
+        """The script's classes, if the function may unpickle one. Workers record which it uses."""
         names, packages = state.reach.uses.names, state.reach.packages or ()
         if names.isdisjoint(_UNPICKLES) or (
             _PICKLERS.isdisjoint(packages) and names.isdisjoint({"allow_pickle", "read_pickle"})
@@ -176,7 +176,7 @@ def _assigned_globals(initializer: object, catalog: Catalog) -> list[Global]:
 
 
 def _fingerprint(value: object, code: Code | None, state: CapturedState | None = None) -> bytes:
-    """Of something that is not sent, and so gets no warnings."""
+    """The key of a value that is not sent to workers. It gives no warnings."""
     try:
         return Bundle(value, Catalog(), Cache(code, warns=False), state).key
     except Exception:

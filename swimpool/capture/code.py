@@ -38,7 +38,7 @@ class _Module:
 
 
 class Code:
-    """What `scan` read. Modules that turn up later are read when a function first needs them."""
+    """The sources that `scan` has read. Others are read when a function first needs them."""
 
     def __init__(self) -> None:
         self._script: tuple[Source, ...] = ()

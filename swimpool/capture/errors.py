@@ -28,7 +28,7 @@ class RemoteError(Exception):
 
 
 class BulkyError(Exception):
-    """One of ours that may be nearly as large as a result."""
+    """An exception of swimpool's own that may be nearly as large as a result."""
 
 
 def pack_error(error: BaseException, where: str) -> bytes:

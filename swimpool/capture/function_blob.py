@@ -26,7 +26,7 @@ class Initializer(NamedTuple):
 
 
 class Headers:
-    """Those of one pool. Most are the same as the one before."""
+    """Makes the headers of one pool's functions, and reuses the last if nothing has changed."""
 
     def __init__(self, cache: Cache, folder: str, facts: LaunchFacts | None) -> None:
         self.cache = cache
@@ -97,7 +97,7 @@ class Headers:
 
 @dataclass(eq=False, repr=False)
 class FunctionBlob:
-    """It is put together anew only when arguments have added to the bundle or to its reach."""
+    """A header and a bundle, joined anew only when arguments add to the bundle or its reach."""
 
     headers: Headers
     bundle: Bundle
@@ -107,7 +107,7 @@ class FunctionBlob:
     _made: tuple[object, BlobId, Blobs] = None, b"", {}
 
     def blobs(self) -> tuple[BlobId, Blobs]:
-        """Its name, and all the blobs that it needs, itself included."""
+        """This blob's id, and all the blobs that the function needs, this one included."""
         version = len(self.bundle.data), self.state.uses, history.version
         if self._made[0] != version:
             header, blobs = self.headers.header(self.state, self.key, self.classes)

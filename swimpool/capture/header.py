@@ -32,7 +32,7 @@ class Header(NamedTuple):
     initializer: tuple[Any, ...] | None  # the arguments of `Loader._initializer`
     code: bytes = b""  # a blob with the pins, and the circumstances of the script's imports
     values: dict[str, Any] | None = None  # of the script's process
-    classes: tuple[tuple[str, bytes, bytes], ...] = ()  # name, blob and key of those sent in case
+    classes: tuple[tuple[str, bytes, bytes], ...] = ()  # name, blob and key of each spare class
     launch: tuple[Any, ...] | None = None  # see `LaunchFacts`
     key: bytes = b""  # under which dependencies are recorded
     covered: tuple[str, ...] = ()  # the local modules that are part of that key
@@ -49,7 +49,7 @@ class Header(NamedTuple):
 
 
 def load_bundle(file: io.BytesIO, scope: stored.Scope) -> tuple[Any, list[Any]]:
-    """Its root, and the changes that go with it. The scope's script becomes `__main__`."""
+    """Loads a bundle's root and its changes to modules. The scope's script becomes `__main__`."""
     main = sys.modules["__main__"] = scope.module("__main__")
     reader, changes, start = stored.Reader(file, scope), [], file.tell()
     end = file.seek(0, io.SEEK_END)

@@ -131,7 +131,7 @@ def _changed(
 
 
 def _state(key: str, value: object, catalog: Catalog) -> object:
-    """Equal for as long as nothing in the value changes. Globals that it uses do not count."""
+    """A token that stays equal until the value changes. The globals that it uses do not count."""
     if key.startswith("__") and key.endswith("__"):
         return None
     # Under `__main__` a function would count by its name, whatever attributes it has been given.

@@ -30,7 +30,7 @@ class Inputs(NamedTuple):
     keys: Sequence[bytes] = ()
 
     def arguments(self, start: int, stop: int) -> list[tuple[Any, ...]]:
-        """Those of a range of plain calls."""
+        """The arguments of a range of plain calls."""
         if not self.columns:
             return [()] * len(range(self.calls)[start:stop])
         return list(zip(*(items(column, start, stop) for column in self.columns), strict=True))
@@ -45,7 +45,7 @@ def items(column: Any, start: int, stop: int) -> list[Any]:
 
 
 def are_plain(values: Sequence[Any]) -> bool:
-    """Whether all are small and immutable. This does no work in Python for each."""
+    """Whether all values are small and immutable. For speed, no Python code runs per value."""
     max_items = MAX_PLAIN_ITEMS * len(values)
     for _ in range(MAX_PLAIN_DEPTH):
         kinds = set(map(type, values))
@@ -87,7 +87,7 @@ def as_column(values: Any) -> Any:
 
 
 def pack_columns(calls: int, columns: Sequence[Any]) -> bytes:
-    """The same bytes for equal values, in every process."""
+    """Packs plain calls. Equal values give the same bytes in every process."""
     flat = [c if type(c) is list else (c.dtype.char, c.shape, c.tobytes()) for c in columns]
     file = io.BytesIO()
     pickler = pickle.Pickler(file, PROTOCOL)

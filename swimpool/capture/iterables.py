@@ -21,7 +21,7 @@ Freeze = Callable[[tuple[Any, ...]], Row]
 
 
 class SequenceFeed:
-    """Lists, tuples, ranges and arrays, which can be sliced."""
+    """Reads calls from lists, tuples, ranges and arrays, which can be sliced."""
 
     def __init__(self, sequences: Sequence[Any], freeze: Freeze) -> None:
         self._sequences = sequences
@@ -47,7 +47,7 @@ class SequenceFeed:
 
 
 class IteratorFeed:
-    """Anything else. A generator may change what it has yielded, so that is pickled at once."""
+    """Reads any iterables. A mutable item is pickled at once, since a generator may change it."""
 
     def __init__(
         self, iterables: Sequence[Iterable[Any]], freeze: Freeze, forget: Callable[[], None]
@@ -57,7 +57,7 @@ class IteratorFeed:
         self._freeze = freeze
         self._forget = forget
         self._waiting: list[tuple[Any, ...]] = []
-        self._frozen: Row | None = None  # the call after those
+        self._frozen: Row | None = None  # the call after the waiting ones, already pickled
         self._constant_types = set(NUMBERS)
 
     def peek(self, limit: int) -> tuple[int, Sequence[Any] | None]:

@@ -171,7 +171,7 @@ class Loader:
         return covered
 
     def _class(self, header: Header, scope: stored.Scope, name: str) -> Any:
-        """One of the script's that the function does not name, but that a pickle does."""
+        """Loads a class of the script's that the function does not name, for a pickle that does."""
         for each, blob, key in header.classes:
             if each == name:
                 found = load_bundle(io.BytesIO(scope.blob(blob)), scope)[0]

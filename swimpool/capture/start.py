@@ -32,7 +32,7 @@ def executed() -> list[tuple[CodeType, int]]:
 
 
 def script() -> Source | None:
-    """Its text when it was first asked for. None in a notebook or at a prompt."""
+    """The script's source, as it was when first asked for. None in a notebook or at a prompt."""
     global arguments
     main = sys.modules.get("__main__")
     if sys.argv[:1] == ["-m"]:  # `python -m` is still importing the packages above the module
@@ -56,7 +56,7 @@ def begin_again(stored: Source) -> None:
 
 
 def environment() -> dict[str, str]:
-    """That with which the process was started."""
+    """The environment with which the process was started."""
     if not (data := imports.read("/proc/self/environ")):
         return _environment
     pairs = (os.fsdecode(item).partition("=") for item in data.split(b"\0"))
@@ -64,7 +64,7 @@ def environment() -> dict[str, str]:
 
 
 def folder() -> str:
-    """That in which the process was started, as far as the script's path tells."""
+    """The folder in which the process was started, as far as the script's path tells."""
     path = getattr(sys.modules["__main__"], "__file__", "")
     if arguments and path.endswith(os.sep + arguments[0]):
         return path.removesuffix(arguments[0])

@@ -108,7 +108,7 @@ class NativeLibrary(StandIn):
 
 
 def contents(value: StandIn) -> tuple[list[Any], dict[Any, Any]]:
-    """What it holds without a name, and with one."""
+    """A stand-in's positional values, and its named ones."""
     return value._parts[len(value._fields) :], value._entries | vars(value)
 
 

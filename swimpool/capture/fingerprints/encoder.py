@@ -46,7 +46,7 @@ _CODE_FIELDS = (
 class Encoded(NamedTuple):
     data: bytes
     needs: frozenset[str]
-    objects: int = 0  # how many it numbered
+    objects: int = 0  # how many mutable objects were numbered
 
 
 def _node(tag: bytes, items: Iterable[bytes]) -> bytes:
@@ -145,7 +145,7 @@ class Encoder:
         self._mutables_met += 1
 
     def _part(self, obj: Any) -> bytes:
-        """The same as `_contents`, but free for a part that has been seen before."""
+        """Gives the same as `_contents`, from a cache if this large value was encoded before."""
         part = self._parts[id(obj)]
         found: Encoded = part.encoded or self._encode_part(part)
         part.encoded = found

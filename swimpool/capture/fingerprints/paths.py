@@ -32,7 +32,7 @@ _checks: Counter[str] = Counter()
 
 
 class _Search(Walk):
-    """Looks at all that travels."""
+    """Visits everything that is pickled, including what no fingerprint covers."""
 
     is_keyed = False
     max_nodes = max_items = 200_000
@@ -89,7 +89,7 @@ def warn_of_unstable(root: object, catalog: Catalog, name: str | None = None) ->
 
 
 def checked_outline(roots: Mapping[str, object], catalog: Catalog | None = None) -> Outline:
-    """An outline. It is made twice, for a warning about whatever differs between the two."""
+    """The outline of the values. It is made twice, with a warning if the two differ."""
     outline = {_hash(node.path): own_hash(node) for node in Walk(catalog).nodes(roots)}
     for changed in _changed(roots, outline, catalog):
         if node := _unstable_owner(changed):
@@ -119,7 +119,7 @@ def _changed(roots: Mapping[str, object], earlier: Outline, catalog: Catalog | N
 
 
 def own_hash(node: Node) -> bytes:
-    """Of a value without its parts. A large one is only sampled."""
+    """A hash of the node's value without its parts. A large value is only sampled."""
     value, kind = node.value, type(node.value)
     own: object = None
     if kind in (str, bytes, bytearray):

@@ -36,7 +36,7 @@ class Node:
 
     @property
     def named(self) -> "Node":
-        """Itself, or the nearest above it that the user's code has a name for."""
+        """This node or its nearest ancestor, whichever the user's code has a name for."""
         return self.parent.named if self.parent and type(self.path[-1]) is int else self
 
     def __str__(self) -> str:
@@ -56,7 +56,7 @@ class Walk:
 
     def __init__(self, catalog: Catalog | None = None) -> None:
         self.catalog = Catalog(catalog)
-        self.room = self.max_nodes  # once there is none, the rest is not visited
+        self.room = self.max_nodes  # how many more nodes may be visited
         self._reducer = Reducer(io.BytesIO(), self.catalog, by_name=True)
 
     def nodes(self, roots: Mapping[str, object]) -> Iterator[Node]:
@@ -78,7 +78,7 @@ class Walk:
             yield node
 
     def parts(self, value: Any, *, is_named: bool) -> Parts:
-        """Those that count in a fingerprint, and that every process finds in the same place."""
+        """The parts that count in a fingerprint, and that have the same path in every process."""
         kind = type(value)
         if kind is tuple or kind is list:
             return _indexed(value) if is_named else enumerate(value)

@@ -59,7 +59,7 @@ def _attrs(_: Any, cls: type, plan: Plan) -> None:
 
 
 def forget_cached_hash(instance: object) -> None:
-    """attrs may keep one in an instance. It does not travel, but would show in the fingerprint."""
+    """Clears a hash that attrs has cached. It is not sent, but would show in the fingerprint."""
     if hasattr(type(instance), "__attrs_attrs__"):
         state = getattr(instance, "__dict__", {})
         if "_attrs_cached_hash" in state:
@@ -87,7 +87,7 @@ def _singledispatch(_: Any, cls: type, plan: Plan) -> None:
 
 @functools.lru_cache(1)
 def _local_generic_functions(_modules_loaded: int) -> list[Any]:
-    """Those of the user's modules. The script's own travel with what is registered on them."""
+    """The singledispatch functions of local modules. The script's own carry their registry."""
     found = {
         naming.qualified(value): value
         for name, module in sys.modules.copy().items()

@@ -46,7 +46,7 @@ def knows_mappings() -> bool:
 
 
 def mappings() -> list[Mapping]:
-    """The ones that are shared with the file, and not private copies."""
+    """This process's shared mappings. Private, copy-on-write ones are left out."""
     found = []
     for line in _table("maps"):
         addresses, permissions, offset, _, _, *path = line.split(None, 5)
@@ -65,7 +65,7 @@ def path_of(descriptor: int, name: str) -> str | None:
 
 
 def note_shared_pool() -> None:
-    """Every element of a shared run gets this far, and so opens the files that are mapped now."""
+    """Notes the files that are mapped at `Pool()`. Every element of a shared run opens them."""
     if "numpy" in sys.modules:
         mapped_before_pool.update(mapping.path for mapping in mappings())
 
@@ -102,6 +102,6 @@ def hashed(what: object, version: object, compute: Callable[[], bytes]) -> bytes
 
 @functools.lru_cache(MAX_DEVICES)
 def _is_in_memory(device: int) -> bool:
-    """There, writes through a map need not change a file's times."""
+    """Whether it is a tmpfs, where writes through a map need not change a file's times."""
     number = f"{os.major(device)}:{os.minor(device)}".encode()
     return any(line.split()[2] == number and b" - tmpfs " in line for line in _table("mountinfo"))

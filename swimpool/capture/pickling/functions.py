@@ -79,7 +79,7 @@ def _unused(name: str, value: Any) -> object:
 
 
 def _attributes(function: types.FunctionType) -> tuple[tuple[str, Any], ...]:
-    """Those that differ from what its code and globals give a new function."""
+    """The attributes that a new function with the same code and globals would lack."""
     code = function.__code__
     found: list[tuple[str, Any]] = [("__doc__", function.__doc__)]
     for key, usual in (

@@ -48,7 +48,7 @@ class Namer:
         self._repeated: Lru[object, tuple[BlobId, bytes]] = Lru(MAX_REPEATED, MAX_REPEATED_BYTES)
 
     def name(self, content: bytes | memoryview) -> tuple[BlobId, bytes, bool]:
-        """Its id, a copy that cannot change, and whether it has been here before."""
+        """The content's blob id, an immutable copy of it, and whether it was named before."""
         size = len(content)
         check_size(size, "argument or captured value")
         starts = (0, size // 2, size - SAMPLE_BYTES)
@@ -292,7 +292,7 @@ class Shelf:
 
 
 def _identity(obj: object) -> bytes:
-    """Tells apart two that pickle alike. Each compiles in what its modules hold at the time."""
+    """A random id for the object. Two that pickle alike may have compiled in different globals."""
     found = _identities.get(id(obj))
     if found is None or found[0]() is not obj:
         _identities.put(id(obj), found := (weakref.ref(obj), os.urandom(16)))
@@ -310,7 +310,7 @@ def _share(some: dict[int, Any], others: dict[int, Any]) -> bool:
 
 
 def _children(value: Any) -> Iterable[Any]:
-    """Where to look for large parts. Missing one costs only time."""
+    """The values in which to look for large parts. Missing one costs only time."""
     if isinstance(value, types.FunctionType):
         if naming.is_importable(value):
             return ()

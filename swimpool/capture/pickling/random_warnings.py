@@ -104,7 +104,7 @@ def _is_generator_type(kind: type) -> bool:
 
 
 def _generators(objects: Collection[Any]) -> list[Any]:
-    """Less those that a library's object holds, as distributions and estimators do."""
+    """The generators among them, except those that a library's object, as an estimator, holds."""
     if not any(map(_is_generator_type, set(map(type, objects)))):
         return []
     found = {id(each): each for each in objects if is_generator(each)}

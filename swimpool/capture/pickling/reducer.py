@@ -125,7 +125,7 @@ class Reducer(pickle.Pickler):
         return reduce_object(obj, name, attributes_of(obj))
 
     def token(self, obj: Any) -> bytes | None:
-        """Under which a worker may keep a value that is slow to build. None if it must not."""
+        """A key under which a worker may cache a value that is slow to build, or None."""
         return None
 
     def when_complete(self, step: Step) -> tuple[Step, ...]:
@@ -133,7 +133,7 @@ class Reducer(pickle.Pickler):
         return self._due((step,))
 
     def _due(self, used: tuple[Any, ...]) -> tuple[Any, ...]:
-        """Those of a function's globals that go with it. A method's wait for its class."""
+        """The globals to pickle now. Inside a class, all wait until its methods are in place."""
         if not self._open_classes:
             return used
         self._postponed += used

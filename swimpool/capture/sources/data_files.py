@@ -78,14 +78,14 @@ class Reading:
         return found
 
     def add_named(self, module: ModuleType, source: Source) -> None:
-        """Adds what its text names, since a library such as h5py opens files from C."""
+        """Adds the files that its source names, since a library such as h5py opens them from C."""
         for path in syntax.files_read(source.text, vars(module)):
             if path not in self.files and path not in self.written:
                 self.note(path)
 
 
 class _Open:
-    """Not a function, which would turn into a method where a class keeps it."""
+    """Stands in for `open`. A function would become a method if a class kept it, unlike `open`."""
 
     def __init__(self, real: Callable[..., Any]) -> None:
         functools.update_wrapper(self, real)
@@ -143,7 +143,7 @@ def include_folder_of(source: Source) -> None:
 
 
 def warn_of_added(paths: Iterable[str], began_s: float) -> None:
-    """For files that an import has used, though not in the first seed of the launch."""
+    """Warns of new files that an import has read here, but not in the launch's first seed."""
     for path in sorted(paths):
         with contextlib.suppress(OSError):
             if max(os.stat(path).st_ctime, os.lstat(path).st_ctime) > began_s:
@@ -151,7 +151,7 @@ def warn_of_added(paths: Iterable[str], began_s: float) -> None:
 
 
 def warn_of_removed(expected: Iterable[DataFile], read: Iterable[str]) -> None:
-    """A module that first asks whether a file exists cannot be served the launch's version."""
+    """Warns of deleted files. A module that checks for one first never gets the pinned copy."""
     names = set(map(os.path.basename, read))
     for file in expected:
         if os.path.basename(file.path) not in names and not os.path.exists(file.path):

@@ -116,7 +116,7 @@ def install(watcher: Callable[[], Watcher], *, watches_libraries: bool = False) 
 
 
 def when_imported(spec: ModuleSpec, then: Callable[[], None]) -> None:
-    """For an import that began before the hook was there. Python marks its end on the spec."""
+    """Calls `then` at the end of an import that is under way, which Python marks on the spec."""
 
     class Finishing(ModuleSpec):
         def __setattr__(self, name: str, value: object) -> None:
@@ -130,7 +130,7 @@ def when_imported(spec: ModuleSpec, then: Callable[[], None]) -> None:
 
 
 def source_of(spec: ModuleSpec) -> Source | None:
-    """That of a local module which is written in Python, as its file holds it now."""
+    """The source that a local module's file holds now. None for any other module."""
     path = spec.origin or ""
     if not (spec.has_location and path.endswith(".py") and naming.is_local(spec.name, path)):
         return None
@@ -164,7 +164,7 @@ def local_folders(package: str) -> list[str]:
 
 
 def local_modules(skip: set[str] | None = None) -> list[ModuleType]:
-    """Those that are loaded. The names that were looked at are added to `skip`."""
+    """The loaded local modules that are not in `skip`. All names looked at are added to it."""
     modules, skip = sys.modules.copy(), set() if skip is None else skip
     names = [name for name in modules if name not in skip]
     skip.update(names)

@@ -35,7 +35,7 @@ class Covered:
 
 
 class Observer:
-    """A module or a library stays loaded, so it counts for every later function too."""
+    """Records dependencies. What is loaded stays so, and counts for every later function too."""
 
     def __init__(self, launch: LaunchFacts, files: LaunchFiles) -> None:
         self.launch = launch
@@ -86,7 +86,7 @@ class Observer:
         self._on_use(Dependency(Kind.CLASS, name, key))
 
     def _on_use(self, dependency: Dependency) -> None:
-        """For what the present function alone depends on."""
+        """Records a dependency of the present function alone."""
         if dependency not in self.function.used:
             self.function.used.add(dependency)
             self.has_news = True
@@ -190,7 +190,7 @@ def _is_installed(spec: ModuleSpec) -> bool:
 
 
 class _NativeLibraries:
-    """Those that Linux has mapped into this process, by whatever means they were loaded."""
+    """Finds the native libraries that Linux has mapped into this process, however they got here."""
 
     def __init__(self) -> None:
         self._seen: set[bytes] = set()
@@ -199,7 +199,7 @@ class _NativeLibraries:
         self._files = {name: os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names}
 
     def new(self) -> list[str]:
-        """It is asked after every call, so it goes from the cheapest sign to the dearest."""
+        """The paths that are new since last time. It runs after every call, so cheap tests lead."""
         if not self._files:
             return []
         pages = os.pread(self._files["statm"], 256, 0).split()

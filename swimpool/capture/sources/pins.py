@@ -21,7 +21,7 @@ class Pins(NamedTuple):
         return next((each for each in self.sources if each.module == "__main__"), None)
 
     def as_plain(self) -> tuple[list[tuple[object, ...]], ...]:
-        """For pickles that are stored, and so must not name these classes."""
+        """The pins as built-in values, since a stored pickle must not name these classes."""
         return tuple([tuple(each) for each in part] for part in self)
 
     @classmethod

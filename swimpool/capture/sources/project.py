@@ -27,7 +27,7 @@ def contains(path: str) -> bool:
 
 
 def is_own_library(path: str) -> bool:
-    """Users also keep native libraries away from their scripts, as in ~/lib."""
+    """Whether a native library is the user's own: in the project, or elsewhere as in ~/lib."""
     if contains(path):
         return True
     elsewhere = (*_SYSTEM, os.path.join(os.environ.get("TMPDIR") or "/tmp", ""))

@@ -1,4 +1,4 @@
-"""`sys.argv` in a worker, which tells who reads it. Only they depend on the command line."""
+"""A worker's `sys.argv`, which reports its readers. Only those depend on the command line."""
 
 import sys
 from collections.abc import Callable, Iterable

@@ -29,7 +29,7 @@ _counted: Lru[Reach, tuple[object, Values]] = Lru(MAX_REACHES)
 
 
 class CapturedState:
-    """It grows with what is pickled: an argument's class may lead to further modules."""
+    """The state in the function's reach, which grows if an argument leads to further modules."""
 
     def __init__(self, values: Values, preset: Values) -> None:
         """`preset` has the environment variables that the script had set above `Pool()`."""
@@ -60,7 +60,7 @@ class CapturedState:
         return True
 
     def new_changes(self, pickled: Cutter) -> list[Change]:
-        """Those that have come into reach. `pickled` holds the function."""
+        """The changes to modules that have newly come into reach. `pickled` holds the function."""
         if not self.reach.variables:
             return []
         found = [*history.changes(self.reach), *self._shared_variables(pickled)]
@@ -96,7 +96,7 @@ class CapturedState:
         return tuple(name for name in counted if name in self._preset and name not in self.values)
 
     def constants(self) -> dict[str, Constants]:
-        """Those that it names, by module, unless they are sent."""
+        """The constants that the function names, by module, except those that are sent."""
         names, sent = self.reach.uses.names, {(module, *path[:1]) for module, path in self.changes}
         found = {
             module: {
@@ -127,7 +127,7 @@ class CapturedState:
         )
 
     def warn(self) -> None:
-        """Of what the function would find otherwise in a worker."""
+        """Warns of settings that workers will lack, and of random generators in local modules."""
         warn_of_unlisted(self.reach.packages or self.uses.modules)
         for module in self.reach.variables:
             found = vars(history.modules[module].snapshot.value)
@@ -151,7 +151,7 @@ class CapturedState:
         return {"sys", "path"} <= self.uses.names and bool({"insert", "append"} & self.uses.names)
 
     def _may_read(self, variable: str) -> bool:
-        """Libraries set variables too, as they are imported, so not every one can count."""
+        """Whether the function may read this variable. Not all count, as libraries set some."""
         name, names = variable.removeprefix(VARIABLE), self.reach.uses.names
         sources = [history.modules[module].source for module in self.reach.variables]
         if variable in self.values:

@@ -89,7 +89,7 @@ class Comparison:
         self._contents: list[object] = []
 
     def changes(self, module: Snapshot, keys: Set[str] | None = None) -> list[Found]:
-        """Those of the given variables, or of all."""
+        """The changes in the given variables of a module, or in all of them."""
         now, then = vars(module.value), module.members or {}
         self._variables.append((now, keys))
         name = now["__name__"]
@@ -166,7 +166,7 @@ class Comparison:
 
 
 def _is_submodule(value: object, package: str, key: str) -> bool:
-    """One appears in its package when it is imported, which is no change."""
+    """Importing a submodule adds it to its package, and that does not count as a change."""
     return value is sys.modules.get(f"{package}.{key}", Absent)
 
 

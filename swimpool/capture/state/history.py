@@ -53,7 +53,7 @@ class Circumstances(NamedTuple):
 
 @dataclass(eq=False)
 class _Import:
-    """One that is under way."""
+    """An import that is under way."""
 
     name: str
     before: _Changes
@@ -243,7 +243,7 @@ class History:
         waiting.clear()
 
     def _changes_near(self, source: Source) -> _Changes:
-        """For an import within another, only in the modules that it names or that had changes."""
+        """The changes in other modules. A nested import checks only named or changed ones."""
         names = self._loaded()
         if self._under_way:
             changed = {change.module for each in self._under_way for change in each.before.values()}
@@ -263,7 +263,7 @@ class History:
         return self._looks[name][1]
 
     def _credit(self, name: str, before: _Changes, after: _Changes) -> None:
-        """A worker that imports this module makes its changes itself, for its own host."""
+        """Marks the changes that this import made. A worker repeats them by importing it too."""
         for (holder, key), change in after.items():
             earlier = before.get((holder, key))
             if holder.members is not None and not (earlier and earlier.value is change.value):

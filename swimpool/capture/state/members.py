@@ -128,7 +128,7 @@ def _cases(function: Any) -> dict[type, Any]:
 
 
 def _class_members(cls: type) -> dict[Any, Any]:
-    """Without what Python and libraries keep there for themselves."""
+    """A class's bases and attributes, except what Python and libraries keep there."""
     is_enum = isinstance(cls, enum.EnumType)
     return {"__bases__": cls.__bases__} | {
         key: value

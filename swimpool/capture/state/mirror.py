@@ -114,7 +114,7 @@ class Mirror:
 
     @contextlib.contextmanager
     def _as_at_import(self, name: str) -> Iterator[None]:
-        """A module that the script has imported finds what it found there."""
+        """Restores, for one import, the state that the script had when it imported the module."""
         if name not in self.circumstances:
             yield
             return

@@ -41,7 +41,7 @@ class Uses(NamedTuple):
 
 
 def uses_of(objects: Collection[Any]) -> Uses:
-    """For all that a pickle holds, or that a value refers to."""
+    """The names and modules that these objects use, such as all those in one pickle."""
     kinds = frozenset(map(type, objects))
     wanted = _callable_kinds(kinds)
     return _uses(kinds, frozenset([_about(each) for each in objects if type(each) in wanted]))
@@ -49,7 +49,7 @@ def uses_of(objects: Collection[Any]) -> Uses:
 
 @functools.lru_cache(MAX_REMEMBERED)
 def _callable_kinds(kinds: frozenset[type]) -> frozenset[type]:
-    """And modules."""
+    """Those of the types whose instances are callable or are modules."""
     return frozenset(
         kind
         for kind in kinds
@@ -114,7 +114,7 @@ class Module:
         return registrations(self.source, attributes(self.snapshot.value))
 
     def forget_uses(self) -> None:
-        """For when its snapshot has changed."""
+        """Call this when its snapshot has changed."""
         self._uses.clear()
 
     def uses(self, key: str) -> Uses:
@@ -156,7 +156,7 @@ class Reach:
 
     @functools.cached_property
     def packages(self) -> frozenset[str] | None:
-        """The top-level names of the others. None if there is no telling."""
+        """The top-level names of the installed packages in reach. None if any may be."""
         if ANY_MODULE in self.uses.modules:
             return None
         tops = {name.partition(".")[0] for name in self.uses.modules} - {"swimpool", "__main__", ""}
@@ -167,7 +167,7 @@ class Reach:
 
 
 def _uses_of_unloaded(name: str, *, may_extend_path: bool) -> Uses:
-    """A module that only calls import may still read one that the script has changed."""
+    """What a module uses that only workers import. It may read one that the script has changed."""
     spec = imports.locate(name)
     if spec is None:
         return Uses(modules=frozenset([ANY_MODULE] if may_extend_path and "." not in name else []))

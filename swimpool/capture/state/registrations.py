@@ -22,7 +22,7 @@ _PROCESS_AFFAIRS = frozenset({"atexit", "faulthandler", "os", "sys", "warnings",
 
 
 class Registration(NamedTuple):
-    """It concerns code that uses this package, or that mentions this name."""
+    """A registration matters to code that uses this package, or that mentions this name."""
 
     package: str | None = None
     name: str | None = None
@@ -78,7 +78,7 @@ def _by_patch(target: ast.expr, variables: Mapping[str, Any]) -> set[Registratio
 
 
 def _holds_code(value: ast.expr, defined: Set[str]) -> bool:
-    """Other assignments to a library are settings, which are sent as such."""
+    """Whether it names a lambda or a definition of the module's. Other values are settings."""
     return any(
         isinstance(node, ast.Lambda) or (isinstance(node, ast.Name) and node.id in defined)
         for node in ast.walk(value)
@@ -97,7 +97,7 @@ def _words(node: ast.expr) -> Iterator[str]:
 
 
 def _package(words: list[str], variables: Mapping[str, Any]) -> str | None:
-    """The installed one to which the first name of a chain belongs."""
+    """The installed package to which the first name of a chain belongs."""
     if not words or words[0] not in variables:
         return None
     value = variables[words[0]]

@@ -17,7 +17,7 @@ _Place: TypeAlias = tuple[Any, Any]  # what holds a member, and its key
 
 
 class Places:
-    """Those that an initializer has set."""
+    """The places in local modules that an initializer has set, which changes must leave alone."""
 
     def __init__(self, assigned: Set[str]) -> None:
         self._assigned = assigned  # names, since it may assign what is there already
@@ -51,7 +51,7 @@ class Variables:
 
     @contextlib.contextmanager
     def instead(self, changes: bytes) -> Iterator[None]:
-        """Shows these, which are pickled, for a while. What calls have assigned comes back."""
+        """Applies these pickled changes in place of the current ones, and then restores those."""
         outer, self._hidden = self._hidden, []
         shown = _swap(outer)
         try:
@@ -100,7 +100,7 @@ def _steps(holder: Any, path: Path) -> Iterator[_Place]:
 
 
 def _swap(assignments: list[tuple[Any, Any, Any]]) -> list[tuple[Any, Any, Any]]:
-    """Makes them, from the last to the first. Returns those that would undo that."""
+    """Makes the assignments, from the last to the first. Returns those that would undo them."""
     undo = []
     for holder, key, value in reversed(assignments):
         undo.append((holder, key, member(holder, key)))

@@ -61,7 +61,7 @@ def _holders(library: Any, path: str) -> list[object]:
 
 
 def _values_in(module: object) -> Iterator[object]:
-    """Its variables, and what they hold directly."""
+    """A module's variables, and the items of those that are containers."""
     for key, value in [*getattr(module, "__dict__", {}).items()]:
         if key.startswith("__") or issubclass(type(value), types.ModuleType):
             continue
@@ -81,7 +81,7 @@ def _handle_of(value: Any) -> int | None:
 
 
 def _kept_by(function: Any) -> list[Any]:
-    """Its library, or the Python function that it calls."""
+    """What a ctypes function keeps alive: its library, or the Python function that it calls."""
     return [*function._objects.values()] if type(function._objects) is dict else []
 
 

@@ -28,7 +28,7 @@ def _function(function: Any, pickler: Pickler) -> Any:
 def _compiled(
     function: Any, name: str | None, pickler: Pickler, code: Any, signatures: Any, **options: Any
 ) -> Reduction:
-    """In stages, since its code may call it, and since compiling needs all of its globals."""
+    """Rebuilds it in stages, since its code may call it, and compiling needs all its globals."""
     token = Unkeyed(pickler.token(function))
     stages = (
         *_overloads([code]),
@@ -172,7 +172,7 @@ def _type_key(kind: Any) -> Any:
 
 
 def _deferred_type(kind: Any, _: Pickler) -> Reduction:
-    """It lets a jitclass refer to itself."""
+    """A deferred type lets a jitclass refer to itself, so it gets its definition afterwards."""
     return type(kind), (), kind._define, None, None, type(kind).define
 
 
@@ -212,7 +212,7 @@ def _is_importable_as(plain: Any, compiled: Any) -> bool:
 
 
 def _listed(signatures: Any) -> tuple[Any, ...]:
-    """Each as its return type and its arguments' types."""
+    """Each signature as a tuple of its return type and its arguments' types."""
     parse = sys.modules["numba.core.sigutils"].normalize_signature
     return tuple((returned, *arguments) for arguments, returned in map(parse, signatures))
 

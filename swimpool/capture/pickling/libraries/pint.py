@@ -85,7 +85,7 @@ def _watched(registry: Any) -> object:
 
 
 def _defined_units(registry: Any) -> dict[str, Any]:
-    """Less the units with a prefix, which pint adds when they are first used."""
+    """Its units, except those with a prefix, which pint adds when they are first used."""
     defined = set().union(*registry._units_casei.values())
     return {key: value for key, value in registry._units.maps[-1].items() if key in defined}
 
@@ -105,7 +105,7 @@ def _definitions(registry: Any, plain: Any) -> dict[str, dict[str, Any]]:
 
 
 def _is_default(registry: Any) -> bool:
-    """pint's own pickles put everything in this one."""
+    """Whether it is pint's default registry, into which pint's own pickles load every value."""
     return registry is pint._DEFAULT_REGISTRY
 
 

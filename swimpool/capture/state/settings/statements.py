@@ -66,7 +66,7 @@ class Script:
         self.statements = {each for found in self._found.values() for each in found}
 
     def have_run(self, frames: Iterable[Any]) -> set[Statement]:
-        """Those that have run or may have, given the frames of the script that are active."""
+        """The statements that have run or may have, given the script's active frames."""
         found: set[Statement] = set()
         for frame in frames:
             for body in self._bodies(frame.f_code):
@@ -75,7 +75,7 @@ class Script:
         return found
 
     def run_in_calls(self, frames: Iterable[Any]) -> set[Statement]:
-        """Those in functions that the script hands to something, and in what these call."""
+        """The statements in functions that the script passes around, and in what these call."""
         called = {node.func for node in ast.walk(self._tree) if isinstance(node, ast.Call)}
         handed = {last_name(node) for node in ast.walk(self._tree) if node not in called}
         handed -= {frame.f_code.co_name for frame in frames}
@@ -159,7 +159,7 @@ class Script:
                         self._aliases[name] = steps
 
     def _steps(self, node: ast.AST) -> tuple[Step, ...]:
-        """Empty if it does not begin with something imported. A call is the step "()"."""
+        """The path from an imported name to this node, or else empty. A call is the step "()"."""
         step: Step
         match node:
             case ast.Name(name):
