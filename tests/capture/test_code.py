@@ -77,6 +77,8 @@ def test_a_scan_finds_what_the_script_may_import_and_pins_it(folder, tmp_path, s
         (b"try: import a.b as c\nexcept OSError:\n  def f(): from . import d", "a.b pkg pkg.d"),
         (b"# coding: latin-1\rimport caf\xe9", "caf\xe9"),
         (b"'''\nimport prose\n'''", ""),
+        (b"import a\nf = (1 +\n2)\nnot parsed at all", "a"),
+        (b"try:\n  import a\nexcept OSError:\n  pass", "a"),
         (b"CODE = '''\n  import a\n  a.f(\n'''\nexec(CODE + ')')", "a"),
     ],
 )

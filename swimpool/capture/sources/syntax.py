@@ -21,6 +21,7 @@ _RUNS_FILES = (
 )
 
 _READER = r"(?:_*(?:load|read|scan|open|parse|genfrom|from_?file)\w*|File|Dataset|getdata)"
+_TOP_LEVEL_LINE = re.compile(rb"^[a-zA-Z_]", re.MULTILINE)
 _TOP_LEVEL_READ = re.compile(rf"\b{_READER}\s*\(".encode())
 _WRITING_MODE = re.compile(r"[rbt]*[wax+][bt+-]*")
 # Calling these again, to find out which file was meant, does no harm.
@@ -69,10 +70,13 @@ def wildcards(names: set[str] | frozenset[str]) -> list[str]:
 def imports_in(text: bytes, package: str | None) -> tuple[str, ...]:
     """What its import statements name, including those in strings that it may `exec`.
 
-    It is quicker than `parse`, because it usually skips the expressions.
+    Every element does this as it starts, and the tree of a generated module can take 300 times its
+    size in memory. So the top-level statements after the last import are left out.
     """
     runs_strings = b"exec(" in text
-    nodes: list[ast.AST | None] = [_tree(text) if b"import" in text else None]
+    rest = _TOP_LEVEL_LINE.search(text, text.rfind(b"import"))
+    head = _tree(text[: rest.start()]) if rest else None
+    nodes: list[ast.AST | None] = [head or _tree(text)]
     for node in filter(None, nodes):
         if isinstance(node, ast.Constant) and isinstance(node.value, str):
             nodes += [_tree(line.strip()) for line in node.value.splitlines() if "import" in line]
