@@ -89,7 +89,6 @@ class Bundle:
                 random_warnings.check_function(self._pickler)
         if self._state_key:
             self.key, self._root_state_key = digest(self.key, self._state_key), self._state_key
-        self._share_caches()
 
     def blobs(self) -> dict[BlobId, bytes]:
         return self._pickler.blobs()
@@ -145,17 +144,6 @@ class Bundle:
         self.data = self._pickler.file.getvalue()
         check_size(len(self.data), "function")
         self._intact = True
-        self._share_caches()
-
-    def _share_caches(self) -> None:
-        """If the code also uses a function's cache directly, both get the one that was sent."""
-        pickler = self._pickler
-        for at, (owner, key) in enumerate(pickler.emptied):
-            cache = getattr(owner, key)
-            if id(cache) in pickler.contents or id(cache) in pickler.parts:
-                del pickler.emptied[at]
-                self._add([Step(setattr, owner, key, cache)])  # which goes on with the others
-                return
 
     def _fingerprint(self, root: object) -> bytes:
         name = self._cache.name(self.data)[0], len(history.reloaded)

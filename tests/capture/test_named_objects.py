@@ -51,15 +51,19 @@ def test_a_cached_function_travels(script, capturer, worker, decorator):
 
 @needs_wrapper_objects
 @pytest.mark.parametrize("decorator", DECORATORS)
-def test_its_code_counts_and_its_cache_does_not(script, decorator):
+def test_its_code_counts(script, decorator):
     text = CACHED.format(decorator)
-    main = script(text)
-    before = key(main.f)
-    main.g(20)
-    assert key(main.f) == before
-    assert len(main.g.cache) == 21
+    before = key(script(text).f)
     assert key(script(text).f) == before
     assert key(script(text.replace("n < 2", "n < 3")).f) != before
+
+
+@needs_wrapper_objects
+def test_a_cache_that_was_filled_by_hand_travels_and_counts(script, capturer, worker):
+    text = CACHED.format("cached({(0,): 2})")
+    main = script(text)
+    assert worker.run(capturer.function(main.g).one((5,), {})) == [11]
+    assert key(main.f) != key(script(text.replace(": 2}", ": 3}")).f)
 
 
 @needs_wrapper_objects
@@ -110,11 +114,8 @@ def test_cached_closures_and_methods(script, capturer, worker):
 
         def f(m): return double(4), root(9), m.slow(1), m.slower(2), Model.slower(USED, 3)
     """)
-    before = key(main.f)
     blocks = [capturer.function(main.f).one((each,), {}) for each in (main.Model(), main.USED)]
     assert worker.run(*blocks) == [(8, 3.0, 2, 5, 7)] * 2
-    assert main.double(1) == 2 and main.Model.slower
-    assert key(main.f) == before
     (triple,) = worker.run(capturer.function(main.scaler).one((3,), {}))
     assert triple(2) == 6
 

@@ -38,9 +38,6 @@ class Reducer(pickle.Pickler):
         self.catalog = catalog
         self.by_name = by_name
         self.needs: dict[str, Any] = {}
-        self.emptied: list[
-            tuple[Any, str]
-        ] = []  # each object and attribute whose cache stays behind
         self._open_classes = 0
         self._postponed: list[Any] = []
 

@@ -50,7 +50,6 @@ class Pickler(Protocol):
     by_name: bool
     catalog: Catalog
     needs: dict[str, Any]
-    emptied: list[tuple[Any, str]]
 
     def definition(self, obj: Any) -> Reduction: ...
     def token(self, obj: Any) -> bytes | None: ...
