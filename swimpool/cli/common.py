@@ -2,6 +2,7 @@
 
 import functools
 import io
+import json
 import os
 import signal
 import sys
@@ -11,6 +12,7 @@ from typing import ParamSpec
 import click
 
 from swimpool.process import say
+from swimpool.text import one_line
 
 TROUBLE_STATUS = 2  # 1 means that the run has failed
 
@@ -22,12 +24,10 @@ RUN_HELP = "RUN is a run directory. By default it is SWIMPOOL_RUN, or the newest
 
 
 def plainly(command: Callable[P, int]) -> Callable[P, None]:
-    """Exits with what the command returns. Trouble gets one line, and a closed pipe none."""
+    """Exits with the status that the command returns, and prints errors without a traceback."""
 
     @functools.wraps(command)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
-        from swimpool.text import one_line
-
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
         try:
@@ -51,11 +51,9 @@ def plainly(command: Callable[P, int]) -> Callable[P, None]:
 
 
 def print_json(value: object, *, indent: int | None = 2) -> None:
-    import json
-
     print(json.dumps(value, indent=indent), flush=True)
 
 
 def _drop_stdout() -> None:
-    """Or Python would complain at exit about what is still buffered."""
+    """Points stdout at /dev/null, so that Python does not fail to flush it again at exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

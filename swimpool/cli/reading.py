@@ -7,6 +7,7 @@ import click
 
 from swimpool.cli.common import RUN_HELP, json_option, plainly, print_json, run_argument
 from swimpool.process import say
+from swimpool.text import counted
 
 MAX_CASES = 5  # that are listed for each traceback
 
@@ -45,7 +46,6 @@ def failures(run: str | None, everything: bool, as_json: bool) -> int:
 @plainly
 def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool) -> int:
     """Print the arguments and result of each call that has returned so far."""
-    from swimpool.text import counted
     from swimpool.views import exports
     from swimpool.views.calls import Index
     from swimpool.views.runs import open_directory
@@ -110,7 +110,7 @@ def report(run: str | None, page: str | None, as_json: bool) -> int:
 
 
 def _check_page(path: str) -> None:
-    """Before the ledger is read, which may take a while."""
+    """Refuses a bad --html before the ledger is read, which may take a while."""
     from swimpool.sims.plot import require_matplotlib
 
     if not path.lower().endswith((".html", ".htm")):  # or `--html RUN` could overwrite something

@@ -1,6 +1,7 @@
 """`swimpool sh`."""
 
 import sys
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import click
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
-    """By the rules of `pool.options`."""
+    """Checks the value of a flag by the rules of `pool.options`."""
     if value is None:
         return None
     from swimpool.script.options import Keywords, Options
@@ -26,6 +27,9 @@ def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
     return value
 
 
+_limit = partial(click.option, callback=_checked)
+
+
 @click.command()
 @click.option(
     "-j",
@@ -34,24 +38,16 @@ def _checked(context: click.Context, flag: click.Parameter, value: Any) -> Any:
     metavar="N",
     help="How many commands run at once on each peer.  [default: one for each CPU]",
 )
-@click.option(
-    "--timeout",
-    metavar="TIME",
-    callback=_checked,
-    help="End a command that runs for longer, in seconds or as in 90m.",
+@_limit(
+    "--timeout", metavar="TIME", help="End a command that runs for longer, in seconds or as in 90m."
 )
-@click.option(
-    "--retries", type=int, metavar="N", callback=_checked, help="Try a failed command N times more."
-)
-@click.option("--cpus", type=int, metavar="C", callback=_checked, help="CPUs for each command.")
-@click.option("--gpus", type=int, metavar="G", callback=_checked, help="GPUs for each command.")
-@click.option(
-    "--memory", metavar="SIZE", callback=_checked, help="Memory for each command, such as 4G."
-)
-@click.option(
+@_limit("--retries", type=int, metavar="N", help="Try a failed command N times more.")
+@_limit("--cpus", type=int, metavar="C", help="CPUs for each command.")
+@_limit("--gpus", type=int, metavar="G", help="GPUs for each command.")
+@_limit("--memory", metavar="SIZE", help="Memory for each command, such as 4G.")
+@_limit(
     "--duration",
     metavar="TIME",
-    callback=_checked,
     help="How long a command takes. An element with less time left starts none.",
 )
 @click.option(

@@ -70,7 +70,7 @@ def sim(as_json: bool, plot: Path | None, **settings: Any) -> None:
 
 
 def _check_plot(path: Path) -> None:
-    """Before the run, which may be long."""
+    """Refuses a bad --plot before the simulation, which may be long."""
     from swimpool.sims.plot import require_matplotlib
 
     if path.suffix.lower() not in PLOT_FORMATS:

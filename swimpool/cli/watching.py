@@ -12,6 +12,7 @@ import click
 
 from swimpool.cli.common import RUN_HELP, json_option, plainly, print_json, run_argument
 from swimpool.process import say
+from swimpool.text import one_line
 
 if TYPE_CHECKING:
     from swimpool.views.status import Status
@@ -61,7 +62,7 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
     for run_status in _explained(watch(find_run(run), None)):
         if run_status.sure:
             break
-        if not as_json:  # while the lease has yet to be renewed
+        if not as_json:  # use the wait for the lease's renewal to import rich
             importlib.import_module("swimpool.views.terminal")
     _show(run_status, hosts, as_json)
     return run_status.state
@@ -81,7 +82,6 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 @plainly
 def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
     """Wait until a run ends, and show how it did."""
-    from swimpool.text import one_line
     from swimpool.views.runs import find_run, shown_path
     from swimpool.views.status import PATIENCE_S, watch_and_publish
 
@@ -104,7 +104,6 @@ def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
 def output(run: str | None, follow: bool) -> int:
     """Print what the script has printed, once, whichever peers were the seed."""
     from swimpool.store.run_state import RunState
-    from swimpool.text import one_line
     from swimpool.views.runs import open_directory
     from swimpool.views.status import PATIENCE_S, watch
     from swimpool.views.stdout import Printed
@@ -129,7 +128,6 @@ def output(run: str | None, follow: bool) -> int:
 @plainly
 def stop(run: str | None) -> int:
     """End a run's calls and peers, and cancel its pending elements. It can be resumed."""
-    from swimpool.text import one_line
     from swimpool.views.runs import NetworkRun, find_run, shown_path
     from swimpool.views.stopping import stop_network_run, stop_run
 
@@ -153,7 +151,6 @@ def stop(run: str | None) -> int:
 def _explained(statuses: "Iterable[Status]") -> "Iterator[Status]":
     """Says what it is waiting for, once the run has lacked a seed or disk space for a while."""
     from swimpool.store.run_state import RunState
-    from swimpool.text import one_line
 
     due_at, said = time.monotonic() + EXPLAIN_AFTER_S, ""
     for run_status in statuses:
