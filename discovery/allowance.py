@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from swimpool.discovery.gpus import find_gpus
 from swimpool.discovery.schedulers import Element
+from swimpool.store.files import content_of
 
 MEMORY_VARIABLE = "_SWIMPOOL_MEMORY"  # in MiB, from `swimpool launch`
 # With one of these, an OpenMP library binds the process to one CPU as it loads.
@@ -128,11 +129,7 @@ def _usable_cpus() -> tuple[int, str]:
 
 
 def _read(root: _Root, path: str) -> str:
-    try:
-        with open(os.path.join(root, path.lstrip("/")), "rb") as file:
-            return os.fsdecode(file.read())
-    except OSError:
-        return ""
+    return os.fsdecode(content_of(os.path.join(root, path.lstrip("/"))))
 
 
 def _cgroups(root: _Root, controller: str) -> Iterator[str]:

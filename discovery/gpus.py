@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 
 from swimpool.discovery.schedulers import Element
+from swimpool.store.files import names_in
 
 GPUS_VARIABLE = "_SWIMPOOL_GPUS"  # how many `swimpool launch` asked for
 CUDA, ROCM = "CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"
@@ -87,8 +88,5 @@ def _distinct(names: Iterable[str]) -> tuple[str, ...]:
 
 def _open_devices(root: str | os.PathLike[str]) -> int:
     """How many NVIDIA devices this process may open. A cgroup can bar some that /dev lists."""
-    try:
-        names = [name for name in os.listdir(f"{root}/dev") if re.fullmatch(r"nvidia\d+", name)]
-    except OSError:
-        return 0
+    names = [name for name in names_in(f"{root}/dev") if re.fullmatch(r"nvidia\d+", name)]
     return sum(os.access(f"{root}/dev/{name}", os.R_OK | os.W_OK) for name in names)

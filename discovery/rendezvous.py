@@ -13,6 +13,7 @@ from swimpool.p2p.codec import Codec
 from swimpool.p2p.wire import Malformed, Member, PeerId
 from swimpool.stealing.claims import Claim
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import content_of, names_in
 from swimpool.store.records import frame, read_record
 
 MAX_ENTRY_BYTES = 64 << 10
@@ -51,17 +52,15 @@ class Rendezvous:
 
     def contacts(self) -> list[Member]:
         """A few peers that were here once."""
-        try:
-            names = os.listdir(self._directory.peers)
-        except OSError:
-            return []
-        paths = [os.path.join(self._directory.peers, name) for name in names]
+        folder = self._directory.peers
+        paths = [os.path.join(folder, name) for name in names_in(folder)]
         paths = [path for path in paths if path != self._path]
         chosen = random.sample(paths, min(CONTACTS, len(paths)))
-        return [entry.member for path in chosen if (entry := _decode(_read(path)))]
+        entries = (_decode(content_of(path, MAX_ENTRY_BYTES)) for path in chosen)
+        return [entry.member for entry in entries if entry]
 
     def _write(self, entry: Presence) -> None:
-        # In place: the folder then stays as it is, and a full quota does not end the lease.
+        # Overwriting in place needs no new space, so a full quota does not end the lease.
         self._mine, data = entry, frame([_CODEC.encode(entry)])
         self._directory.files.write_at(self._path, data, 0, sync=False)
 
@@ -81,7 +80,7 @@ def has_entered(directory: RunDirectory, peer: PeerId) -> bool:
 
 def read_lease(directory: RunDirectory, seed: PeerId) -> tuple[int, int]:
     """A number that changes with each renewal, and the last term that was released."""
-    data = _read(os.path.join(directory.peers, seed.hex()))
+    data = content_of(os.path.join(directory.peers, seed.hex()), MAX_ENTRY_BYTES)
     entry = _decode(data)
     return zlib.crc32(data), entry.released if entry else 0
 
@@ -96,14 +95,6 @@ def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEA
         if renewals != first:
             return released < claim.term
     return False
-
-
-def _read(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read(MAX_ENTRY_BYTES)
-    except OSError:
-        return b""
 
 
 def _decode(data: bytes) -> Presence | None:

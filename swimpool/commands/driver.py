@@ -24,7 +24,6 @@ from swimpool.script.pools import open_farm
 from swimpool.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
 from swimpool.store import fresh, submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
 from swimpool.store.run_state import RunState
 from swimpool.text import one_line
 
@@ -66,7 +65,7 @@ def run_commands(
         _check_fit(options, settings, element)
     if run is None:
         run = locations.run_of_stream(lines)
-    directory = None if network_name(run) else RunDirectory(run_directory(run), Files(say))
+    directory = None if network_name(run) else RunDirectory(run_directory(run))
     work = Work(lines, os.getcwd() if directory else None, locations.key_of(version, directory))
     identity = locations.identity_of(lines, version, directory)
     if directory:

@@ -4,15 +4,13 @@ import sys
 
 from swimpool.launchers import registry
 from swimpool.launchers.backends.programs import explain
-from swimpool.process import say
 from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
 
 
 def main() -> None:
     verb, path, *spared = sys.argv[1:]
-    directory = RunDirectory(path, Files(say))
+    directory = RunDirectory(path)
     pending, trouble = 0, []
     for record in submissions.outstanding(directory):
         if record.launch in spared:

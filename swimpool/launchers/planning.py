@@ -11,11 +11,9 @@ from swimpool.launchers import registry
 from swimpool.launchers.checks import check_startup, check_variables, checked_command
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.startup import Command, Startup
-from swimpool.process import say
 from swimpool.settings import run_directory, run_name
 from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
 from swimpool.store.submissions import JobArray
 from swimpool.store.terms import Terms
 
@@ -50,7 +48,7 @@ def make_plan(request: Request, command: Command, title: str, default: str = "")
     if on != "local" and re.search(r"[\r\n]", path):
         raise ValueError(f"schedulers cannot use {path!r}, with its line break. Set --run.")
     again = ("swimpool", "launch", *(() if request.names_run else ("--run", run)), *request.words)
-    directory = RunDirectory(path, Files(say))
+    directory = RunDirectory(path)
     startup, wanted, is_fresh = request.startup, request.wanted, request.is_fresh
     plan = Plan(launch, on, run, directory, startup, command, again, wanted, is_fresh=is_fresh)
     if plan.is_fresh and _is_busy(plan):

@@ -21,6 +21,7 @@ from swimpool.settings import (
     run_directory,
     run_name,
 )
+from swimpool.store.files import names_in
 
 RunArgument: TypeAlias = str | os.PathLike[str] | Literal[False] | None
 
@@ -133,12 +134,8 @@ def _script_file() -> str | None:
 def runs_of_array(element: Element) -> list[str]:
     """The default directories that its elements have made so far."""
     folder = os.path.join(os.path.abspath(element.submit_dir or "."), ".swimpool")
-    try:
-        names = os.listdir(folder)
-    except OSError:
-        return []
-    ending = f"-{element.launch}"
-    return [os.path.join(folder, x) for x in sorted(names) if x.rpartition("-")[0].endswith(ending)]
+    names, ending = sorted(names_in(folder)), f"-{element.launch}"
+    return [os.path.join(folder, x) for x in names if x.rpartition("-")[0].endswith(ending)]
 
 
 def default_directory(script: str, element: Element, launch: str) -> str:

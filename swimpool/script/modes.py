@@ -25,7 +25,7 @@ from swimpool.store.terms import Terms
 
 class DirectoryMode:
     def __init__(self, path: str) -> None:
-        self.directory = RunDirectory(path, Files(process.say))
+        self.directory = RunDirectory(path)
         # The peer copies stdout from this pipe. We keep its reading end open too, so that the
         # peer's exit breaks no `print`.
         self._printed, self._printing = os.pipe()
@@ -118,7 +118,7 @@ class NetworkMode:
     def begin(self, term: int, first_of_launch: bool) -> None:
         """Exits if the run has ended: a late element finds no peer, and would begin it again."""
         folder = self._launch_folder
-        if first_of_launch and folder and submissions.has_ended(RunDirectory(folder, self._files)):
+        if first_of_launch and folder and submissions.has_ended(RunDirectory(folder)):
             process.say("the run has ended")
             os._exit(0)
 
@@ -151,7 +151,7 @@ class NetworkMode:
             with contextlib.suppress(OSError):
                 os.rmdir(self._folder)
         if self._launch_folder:
-            submissions.cancel_pending(RunDirectory(self._launch_folder, self._files))
+            submissions.cancel_pending(RunDirectory(self._launch_folder))
 
 
 Mode: TypeAlias = DirectoryMode | NetworkMode

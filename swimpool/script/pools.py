@@ -8,7 +8,7 @@ from dataclasses import replace
 from os import environ
 from typing import TYPE_CHECKING, Any
 
-from swimpool import notices, process
+from swimpool import notices
 from swimpool.discovery.schedulers import detect
 from swimpool.script.find_run import RunArgument, find_shared_run, same_run
 from swimpool.script.peer_process import PeerProcess
@@ -102,11 +102,10 @@ def _report_arrival() -> None:
     from swimpool.ipc import early_stderr
     from swimpool.store import elements
     from swimpool.store.directory import RunDirectory
-    from swimpool.store.files import Files
 
     early_stderr.end_copying()
     if path := environ.get("SWIMPOOL_RUN"):
-        directory = RunDirectory(path, Files(process.say))
+        directory = RunDirectory(path)
         elements.note_arrival(directory, environ[LAUNCH_VARIABLE], environ.get(LABEL_VARIABLE, ""))
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import stat
 
+from swimpool.process import say
 from swimpool.store.files import Files, RunDirectoryError
 from swimpool.store.identity import Identity
 
@@ -17,9 +18,9 @@ RESERVED_NAMES = (OURS, "logs", "stdout")  # every other name at the top is the 
 
 
 class RunDirectory:
-    def __init__(self, path: str, files: Files) -> None:
+    def __init__(self, path: str, files: Files | None = None) -> None:
         self.path = path
-        self.files = files
+        self.files = files or Files(say)
         self.stdout = os.path.join(path, "stdout")
         self.logs = os.path.join(path, "logs")
         self.peers = self.inner("peers")

@@ -17,6 +17,7 @@ from urllib.parse import quote, unquote
 
 from swimpool.store import notes
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import names_in
 
 MAX_NOTE_BYTES = 4096  # of a cause, and of the end of a log
 BY_HAND = "by-hand"  # stands for the launch of elements that have none
@@ -108,10 +109,7 @@ def _path(directory: RunDirectory, launch: str | None, label: str) -> str:
 
 
 def _names(folder: str) -> list[str]:
-    try:
-        return [unquote(name, errors="surrogateescape") for name in os.listdir(folder)]
-    except OSError:
-        return []
+    return [unquote(name, errors="surrogateescape") for name in names_in(folder)]
 
 
 def _text(data: bytes) -> str:

@@ -90,14 +90,8 @@ class Files:
         draft = os.path.join(folder, f".draft-{os.urandom(8).hex()}")
 
         def link() -> None:
-            try:
-                os.link(draft, path)
-            except FileExistsError:
-                pass
-            except OSError as error:
-                if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-                    raise
-                _check_links(draft)  # some file systems say this for "exists"
+            if not _link(draft, path):  # some file systems also refuse it when the path exists
+                _check_links(draft)
 
         try:
             self.write_at(draft, data, 0)
@@ -109,23 +103,52 @@ class Files:
                     os.unlink(draft)
 
 
+def names_in(folder: str) -> list[str]:
+    """The names in a folder, or none if it cannot be listed right now."""
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def numbers_in(folder: str) -> list[int]:
+    """Those of `names_in` that are numbers, such as terms."""
+    return [int(name) for name in names_in(folder) if name.isdecimal()]
+
+
+def content_of(path: str, limit: int = -1) -> bytes:
+    """A file's first `limit` bytes, or none if it cannot be read right now."""
+    try:
+        with open(path, "rb") as file:
+            return file.read(limit)
+    except OSError:
+        return b""
+
+
 def _leads_to(path: str, draft: str) -> bool:
     """BeeGFS can be set to make a symbolic link where a hard one is asked for."""
     return os.path.islink(path) and os.readlink(path).endswith(os.path.basename(draft))
 
 
-def _check_links(draft: str) -> None:
+def _link(source: str, target: str) -> bool:
+    """Makes a hard link, unless the target exists. False if the file system refuses to."""
     try:
-        os.link(draft, draft + "-link")
+        os.link(source, target)
     except FileExistsError:
         pass
     except OSError as error:
         if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
             raise
+        return False
+    return True
+
+
+def _check_links(draft: str) -> None:
+    if not _link(draft, draft + "-link"):
         raise RunDirectoryError(
             f"the file system of {os.path.dirname(draft)} has no hard links, by which peers agree "
             "on a seed. Set SWIMPOOL_RUN to a folder on another one."
-        ) from None
+        )
     os.unlink(draft + "-link")
 
 

@@ -1,8 +1,6 @@
 """Folds a run directory's files into one ledger."""
 
-import contextlib
 import itertools
-import os
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,6 +9,7 @@ from swimpool.stealing.claims import Launch
 from swimpool.stealing.ledger.entries import Blob, Entry, Job, Place, Result
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import names_in
 from swimpool.store.record_types import Inherited, SpillOf, Stamp, Stored, decode
 from swimpool.store.records import Damage, read_record, scan
 from swimpool.store.terms import Terms
@@ -51,10 +50,8 @@ class Walk:
         for name in self._term_files:
             for file, length in self._inherited(name).lengths:
                 yield from self._read_on(file, length)
-        spills: list[str] = []
-        with contextlib.suppress(OSError):
-            spills = [f"spills/{name}" for name in sorted(os.listdir(self._directory.spills))]
-        # The latest seed's word comes first: what is left of the others came too late for it.
+        spills = [f"spills/{name}" for name in sorted(names_in(self._directory.spills))]
+        # The latest term comes first: its seed never saw what is still unread in the other files.
         for name in [*reversed(self._term_files), *spills]:
             before = self._read_to.get(name)
             yield from self._read_on(name, None)

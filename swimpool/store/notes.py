@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from functools import partial
 from pathlib import Path
 
 from swimpool.store.directory import RunDirectory
@@ -14,9 +15,5 @@ def write(directory: RunDirectory, path: str, data: bytes, *, replace: bool = Tr
         folder = Path(directory.inner())
         for name in Path(path).parent.relative_to(folder).parts:
             (folder := folder / name).mkdir(0o700, exist_ok=True)
-        with open(path, "wb" if replace else "xb", opener=_open_private) as file:
+        with open(path, "wb" if replace else "xb", opener=partial(os.open, mode=0o600)) as file:
             file.write(data)
-
-
-def _open_private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)

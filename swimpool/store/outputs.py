@@ -3,6 +3,7 @@
 import os
 
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import numbers_in
 
 
 class Staging:
@@ -21,11 +22,7 @@ class Staging:
 
 def newest_output_term(directory: RunDirectory) -> int:
     """The last term in which a script began, or 0."""
-    try:
-        names = os.listdir(directory.inner("outputs"))
-    except OSError:
-        return 0
-    return max((int(name) for name in names if name.isdecimal()), default=0)
+    return max(numbers_in(directory.inner("outputs")), default=0)
 
 
 def sync_outputs(directory: RunDirectory, staging: Staging) -> None:

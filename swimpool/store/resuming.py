@@ -15,11 +15,10 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from swimpool.process import say
 from swimpool.stealing.claims import Launch
 from swimpool.store import notes, submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
+from swimpool.store.files import content_of
 from swimpool.store.terms import Terms
 
 _LAUNCH = ("swimpool", "launch")
@@ -41,7 +40,7 @@ def note(directory: RunDirectory, launch: str, folder: str, words: Iterable[str]
 
 def rerun_hint(path: str) -> str:
     """The end of a message to a script that has found its run finished."""
-    directory = RunDirectory(path, Files(say))
+    directory = RunDirectory(path)
     with contextlib.suppress(OSError):
         claim = Terms(directory).latest()
         if line := command(directory, claim.launch if claim else None, anew=True, for_log=True):
@@ -153,9 +152,8 @@ def _path(directory: RunDirectory, launch: str) -> str:
 
 def _read(path: str) -> Invocation | None:
     try:
-        with open(path, "rb") as file:
-            data = json.loads(file.read(submissions.MAX_RECORD_BYTES))
+        data = json.loads(content_of(path, submissions.MAX_RECORD_BYTES))
         words = tuple(map(os.fsdecode, data["words"]))
         return Invocation(os.fsdecode(data["folder"]), words, float(data["time"]))
-    except (OSError, ValueError, LookupError, TypeError, RecursionError):
+    except (ValueError, LookupError, TypeError, RecursionError):
         return None

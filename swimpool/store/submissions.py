@@ -16,6 +16,7 @@ from typing import Literal
 
 from swimpool.process import python_command
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import content_of, names_in
 from swimpool.store.terms import Terms
 
 CANCEL_S = 60.0
@@ -82,20 +83,19 @@ def mark(directory: RunDirectory, array: JobArray, what: Literal["ended", "done"
 
 
 def has_ended(directory: RunDirectory) -> bool:
-    return any(name.endswith(".ended") for name in _names(directory))
+    return any(name.endswith(".ended") for name in names_in(path_of(directory)))
 
 
 def read(directory: RunDirectory) -> list[Submission]:
     """The newest comes first. Damaged ones are left out."""
-    found = (
-        _load(path_of(directory, name)) for name in _names(directory) if name.endswith(".json")
-    )
+    names = [name for name in names_in(path_of(directory)) if name.endswith(".json")]
+    found = (_load(path_of(directory, name)) for name in names)
     return sorted(filter(None, found), key=lambda record: -record.time)
 
 
 def outstanding(directory: RunDirectory) -> list[Submission]:
     """Those that may still have pending elements."""
-    names = _names(directory)
+    names = set(names_in(path_of(directory)))
     return [
         record
         for record in (read(directory) if names else ())
@@ -110,9 +110,7 @@ def note_work(directory: RunDirectory, identity: bytes) -> None:
 
 
 def current_work(directory: RunDirectory) -> bytes | None:
-    with contextlib.suppress(OSError), open(directory.inner(_WORK_FILE), "rb") as file:
-        return file.read(256) or None
-    return None
+    return content_of(directory.inner(_WORK_FILE), 256) or None
 
 
 def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Submission]:
@@ -179,17 +177,9 @@ def _ask_schedulers(
     return answer
 
 
-def _names(directory: RunDirectory) -> set[str]:
-    try:
-        return set(os.listdir(path_of(directory)))
-    except OSError:
-        return set()
-
-
 def _load(path: str) -> Submission | None:
     try:
-        with open(path, "rb") as file:
-            data = json.loads(file.read(MAX_RECORD_BYTES))
+        data = json.loads(content_of(path, MAX_RECORD_BYTES))
         known = {field.name for field in dataclasses.fields(JobArray)}
         array = {name: value for name, value in data["array"].items() if name in known}
         launch, launcher, job, folder = texts = [
@@ -204,5 +194,5 @@ def _load(path: str) -> Submission | None:
         return Submission(
             launch, launcher, job, time, folder, command, JobArray(**array), work, steps
         )
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -10,7 +10,7 @@ from swimpool.p2p.wire import Malformed
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.store.directory import RunDirectory
 from swimpool.store.records import frame, read_record
-from swimpool.store.writes import write_at
+from swimpool.store.writes import Write
 
 _CODEC: Codec[Summary] = Codec(Summary)
 
@@ -18,7 +18,7 @@ _CODEC: Codec[Summary] = Codec(Summary)
 def write_summary(directory: RunDirectory, summary: Summary) -> None:
     data = frame([_CODEC.encode(replace(summary, unix_s=time.time()))])
     with contextlib.suppress(OSError):  # the next one may fare better
-        write_at(_path(directory, summary.term), data, 0, sync=False)
+        Write(_path(directory, summary.term), [data], 0, lambda: None).finish(sync=False)
 
 
 def read_summary(directory: RunDirectory, term: int) -> Summary | None:

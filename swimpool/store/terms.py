@@ -1,11 +1,11 @@
 """Term files. Linking one into place claims the term, and its seed then appends the ledger."""
 
-import contextlib
 import os
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import numbers_in
 from swimpool.store.record_types import CODEC, decode
 from swimpool.store.records import frame, read_record
 
@@ -22,9 +22,7 @@ class Terms:
         return os.path.join(self._directory.terms, str(term))
 
     def refresh(self) -> int:
-        with contextlib.suppress(OSError):
-            names = os.listdir(self._directory.terms)
-            self.highest = max([self.highest, *(int(n) for n in names if n.isdecimal())])
+        self.highest = max([self.highest, *numbers_in(self._directory.terms)])
         return self.highest
 
     def claim(self, claim: Claim) -> int:

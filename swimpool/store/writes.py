@@ -47,10 +47,6 @@ class Write:
                 uncache(self._fd, self._start, self.end - self._start)
 
 
-def write_at(path: str, data: bytes, offset: int, *, sync: bool = True) -> None:
-    Write(path, [data], offset, lambda: None).finish(sync=sync)
-
-
 def uncache(fd: int, offset: int, length: int) -> None:
     """Frees a file's pages, which count against the element's memory, or starts writing them."""
     with contextlib.suppress(AttributeError, OSError):

@@ -12,6 +12,7 @@ from swimpool.discovery.rendezvous import read_lease
 from swimpool.stealing.claims import Claim
 from swimpool.stealing.protocol.summary import PeerSummary, Summary
 from swimpool.store import publishing, submissions
+from swimpool.store.files import numbers_in
 from swimpool.store.run_state import RunState
 from swimpool.store.summary import read_summary
 from swimpool.text import counted, natural
@@ -262,8 +263,7 @@ class Watcher:
     def _latest_summary(self, claim: Claim | None) -> Summary | None:
         directory = self._run.directory
         terms = {claim.term - bool(claim.end)} if claim else set()  # a stale listing may lack it
-        with contextlib.suppress(OSError):
-            terms |= {int(name) for name in os.listdir(directory.summaries) if name.isdecimal()}
+        terms.update(numbers_in(directory.summaries))
         for term in sorted(terms, reverse=True)[:MAX_SUMMARIES]:
             # It is rewritten in place, so a first reading may be torn.
             if found := read_summary(directory, term) or read_summary(directory, term):

@@ -12,6 +12,7 @@ from swimpool.script.preamble.masks import masked
 from swimpool.stealing.ids import digest
 from swimpool.store import notes
 from swimpool.store.directory import RunDirectory
+from swimpool.store.files import content_of, names_in
 
 FOLDER = "commandlines"
 MAX_BYTES = 1 << 20  # a longer record is not read, which only costs the checks that rest on it
@@ -63,10 +64,9 @@ def write(directory: RunDirectory, launch: str, line: CommandLine) -> None:
 
 def read(directory: RunDirectory, launch: str) -> CommandLine | None:
     """None if it is missing or damaged."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-        if has_any(directory) and _name(launch) in os.listdir(directory.inner(FOLDER)):
-            with open(directory.inner(FOLDER, _name(launch)), "rb") as file:
-                fields = json.loads(file.read(MAX_BYTES))
+    with contextlib.suppress(ValueError, TypeError, KeyError):
+        if has_any(directory) and _name(launch) in names_in(directory.inner(FOLDER)):
+            fields = json.loads(content_of(directory.inner(FOLDER, _name(launch)), MAX_BYTES))
             return CommandLine._make(fields[name] for name in CommandLine._fields)
     return None
 
@@ -74,9 +74,7 @@ def read(directory: RunDirectory, launch: str) -> CommandLine | None:
 def has_any(directory: RunDirectory) -> bool:
     """It only lists folders: on NFS, looking up a name too early hides it for a minute."""
     paths = directory.path, directory.inner(), directory.inner(FOLDER)
-    with contextlib.suppress(OSError):
-        return all(name in os.listdir(parent) for parent, name in map(os.path.split, paths))
-    return False
+    return all(name in names_in(parent) for parent, name in map(os.path.split, paths))
 
 
 def _name(launch: str) -> str:

@@ -23,7 +23,6 @@ from swimpool.settings import LABEL_VARIABLE, VERSIONS, run_directory
 from swimpool.stealing.claims import Claim, Ending
 from swimpool.stealing.ids import digest
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
 
 MAX_CANDIDATES = 8  # of each kind
 
@@ -38,7 +37,7 @@ def leave_if_ended() -> None:
         return
     with contextlib.suppress(OSError, ValueError):  # if it matters, `Pool()` says so
         for path, named in _candidates(element, launch):
-            directory = RunDirectory(run_directory(path), Files(process.say))
+            directory = RunDirectory(run_directory(path))
             if commandline.has_any(directory):
                 _consider(directory, named, element, launch)
 

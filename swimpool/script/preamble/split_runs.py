@@ -1,12 +1,11 @@
 """Warns of elements of one array that have ended up in separate runs by accident."""
 
-from swimpool import notices, process
+from swimpool import notices
 from swimpool.discovery.schedulers import Element
 from swimpool.script import find_run
 from swimpool.script.preamble import commandline
 from swimpool.script.preamble.commandline import CommandLine
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import Files
 
 MAX_SIBLINGS = 16  # runs of the same array that are compared with this one
 
@@ -19,7 +18,7 @@ def warn_of_twin(path: str, element: Element, own: CommandLine) -> None:
     stem = path.rpartition("-")[0]
     siblings = sorted(find_run.runs_of_array(element), key=lambda other: not other.startswith(stem))
     for other in [each for each in siblings if each != path][:MAX_SIBLINGS]:
-        line = commandline.read(RunDirectory(other, Files(process.say)), element.launch or "")
+        line = commandline.read(RunDirectory(other), element.launch or "")
         if line is None or line.label == own.label:
             continue
         if (line.masked_script, line.masked_arguments) == (own.masked_script, own.masked_arguments):
