@@ -118,7 +118,7 @@ def _first_few(addresses: list[_Address]) -> tuple[str, ...]:
 def _split_port(item: str, choices: list[_Choice]) -> tuple[str, int | None]:
     if bracketed := re.fullmatch(r"\[([^\]]+)\](?::(.*))?", item):
         place, port = bracketed.groups()
-    elif ":" not in item or _is_network(item) or any(item == c.interface for c in choices):
+    elif ":" not in item or is_network(item) or any(item == c.interface for c in choices):
         place, port = item, None
     else:
         place, _, port = item.rpartition(":")
@@ -129,7 +129,7 @@ def _split_port(item: str, choices: list[_Choice]) -> tuple[str, int | None]:
     return place, int(port)
 
 
-def _is_network(text: str) -> bool:
+def is_network(text: str) -> bool:
     """Whether this is a network or a single address."""
     try:
         ipaddress.ip_network(text, strict=False)
@@ -139,7 +139,7 @@ def _is_network(text: str) -> bool:
 
 
 def _find(place: str, choices: list[_Choice]) -> list[_Address]:
-    if not _is_network(place):
+    if not is_network(place):
         if "/" in place or re.fullmatch(r"[0-9.]+", place):
             raise ValueError(f"{place!r} is not a valid address or network")
         return [choice.address for choice in choices if place in (choice.interface, choice.device)]

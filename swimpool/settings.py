@@ -18,16 +18,8 @@ VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PR
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
 DEFAULT_IDLE_TIMEOUT_S = 600.0
-_SWITCH = {
-    "1": True,
-    "true": True,
-    "yes": True,
-    "on": True,
-    "0": False,
-    "false": False,
-    "no": False,
-    "off": False,
-}
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off")
 
 
 @dataclass(frozen=True)
@@ -43,12 +35,12 @@ class Settings:
 
 
 def read_settings(
-    max_workers: int | None,
-    bind: str | None,
-    replicas: int | None,
-    idle_timeout: float | None,
-    progress: bool | None,
-    forward_output: bool,
+    max_workers: int | None = None,
+    bind: str | None = None,
+    replicas: int | None = None,
+    idle_timeout: float | None = None,
+    progress: bool | None = None,
+    forward_output: bool = False,
 ) -> Settings:
     return Settings(
         _count("max_workers", max_workers, MAX_WORKERS),
@@ -61,7 +53,7 @@ def read_settings(
 
 
 def network_secret() -> str:
-    """As text that stands for the same bytes in every locale, and that UTF-8 can encode."""
+    """SWIMPOOL_SECRET, as text that is the same in every locale and that UTF-8 can encode."""
     data = os.environb.get(b"SWIMPOOL_SECRET", b"")
     if secret := data.decode(errors="surrogateescape").strip():
         from swimpool.p2p.credentials import check_passphrase
@@ -141,6 +133,6 @@ def _switch(name: str, given: bool | None) -> bool | None:
     text = _variable(name).lower()
     if given is not None or not text:
         return given
-    if text not in _SWITCH:
+    if text not in _ON + _OFF:
         raise ValueError(f"SWIMPOOL_{name.upper()} must be 1 or 0, not {text!r}")
-    return _SWITCH[text]
+    return text in _ON

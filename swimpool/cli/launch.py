@@ -154,7 +154,8 @@ def _launch(
     **resources: Any,
 ) -> int:
     from swimpool.launchers import registry
-    from swimpool.launchers.planning import Request, plan_script
+    from swimpool.launchers.checks import checked_command
+    from swimpool.launchers.planning import Request, make_plan
     from swimpool.launchers.startup import Command, Startup
     from swimpool.store.submissions import JobArray
 
@@ -177,8 +178,11 @@ def _launch(
         fresh, command = True, (command[0], *_without_fresh(command[1:]))
     typed = (*_without_fresh(options), *command)
     request = Request(on, run, wanted, startup, typed, names_run, fresh)
-    script = Command(command[0], command[1:], is_module)
-    plan = _plan_list(request, command) if is_list else plan_script(request, script)
+    if is_list:
+        plan = _plan_list(request, command[0], command[1:])
+    else:
+        script = checked_command(Command(command[0], command[1:], is_module), startup)
+        plan = make_plan(request, script, command[0])
     if plan is None:
         return 0
     first = min(count, keep or count)
@@ -211,13 +215,13 @@ def _hosts(hosts: tuple[str, ...], hostfile: str | None) -> "list[Host]":
     return listed + (read_hosts(hostfile) if hostfile else [])
 
 
-def _plan_list(request: "Request", words: tuple[str, ...]) -> "Plan | None":
+def _plan_list(request: "Request", path: str, words: tuple[str, ...]) -> "Plan | None":
     from swimpool.cli.sh import options_of, sh
-    from swimpool.commands.launching import plan_list, sh_arguments
+    from swimpool.commands.launching import plan_list
 
-    if not os.path.exists(words[0]):
-        raise click.UsageError(f"File {words[0]!r} does not exist.")
-    arguments = sh_arguments(words[0], words[1:])
+    if not os.path.exists(path):
+        raise click.UsageError(f"File {path!r} does not exist.")
+    arguments = (f"./{path}" if path.startswith("-") else path, *words)
     try:
         flags = sh.make_context("swimpool sh", list(arguments)).params
     except click.UsageError as error:
@@ -227,7 +231,7 @@ def _plan_list(request: "Request", words: tuple[str, ...]) -> "Plan | None":
         ) from None
     if flags["run"] is not None:
         raise click.UsageError("Put --run before --sh.")
-    return plan_list(request, words[0], arguments, flags["version"], options_of(flags))
+    return plan_list(request, path, arguments, flags["version"], options_of(flags))
 
 
 def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:
@@ -259,12 +263,11 @@ def _launch_on(
         plan.mention_ignored(launcher.ignores)
     if dry_run:
         _show(submitting.describe(plan, launcher, count))
-    elif keep:
-        return submitting.submit_and_keep(plan, launcher, count, keep)
-    else:
-        submitting.submit(plan, launcher, count)
+        return 0
+    status = submitting.submit(plan, launcher, count, keep)
+    if not keep:
         _show(plan.run)
-    return 0
+    return status
 
 
 def _show(text: str) -> None:

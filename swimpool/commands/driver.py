@@ -109,7 +109,7 @@ def run_commands(
 
 
 def _settings(workers: int | None, alone: bool) -> Settings:
-    settings = read_settings(workers, "127.0.0.1" if alone else None, None, None, None, False)
+    settings = read_settings(workers, "127.0.0.1" if alone else None)
     if settings.progress is None and (alone or os.isatty(2)):
         # A bar would overwrite a command's unfinished line, so stdout must lead elsewhere.
         elsewhere = not os.isatty(1) and not stat.S_ISFIFO(os.fstat(1).st_mode)

@@ -16,10 +16,6 @@ from swimpool.stealing.resources import NO_NEEDS
 from swimpool.store.submissions import JobArray
 
 
-def sh_arguments(path: str, flags: tuple[str, ...]) -> tuple[str, ...]:
-    return f"./{path}" if path[0] == "-" else path, *flags
-
-
 def _element_command(startup: Startup, arguments: tuple[str, ...]) -> Command:
     """The very script of `swimpool sh`, so that elements of a plain array can join these."""
     if startup.python or startup.wrapper:  # which may not see this installation

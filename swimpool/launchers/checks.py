@@ -14,7 +14,6 @@ from swimpool.discovery.meeting import listed_peers, network_name
 from swimpool.launchers.entry import find_program
 from swimpool.launchers.registry import qsub_kind
 from swimpool.launchers.startup import Command, Startup, needs_bash, wrapper_array
-from swimpool.p2p.credentials import check_passphrase
 from swimpool.process import say
 from swimpool.settings import network_secret, read_settings
 
@@ -27,10 +26,11 @@ def check_file(path: str) -> None:
 
 
 def checked_command(command: Command, startup: Startup) -> Command:
-    """With a console script looked up. What only elements can see is left for them to judge."""
+    """Checks the command and looks up a console script, as far as this host is able to."""
     name = command.target
     if command.is_module:
-        if not all(name.split(".")) or os.sep in name or _is_script_name(name):
+        is_script = name.endswith(".py") and os.path.isfile(name)
+        if not all(name.split(".")) or os.sep in name or is_script:
             raise ValueError(f"-m takes the name of a module, such as package.sweep, not {name!r}.")
         if startup.is_plain:
             _check_module(name)
@@ -53,10 +53,6 @@ def checked_command(command: Command, startup: Startup) -> Command:
     if not startup.python:  # another Python may have other syntax
         _check_syntax(command.target)
     return command
-
-
-def _is_script_name(name: str) -> bool:
-    return name.endswith(".py") and os.path.isfile(name)
 
 
 def _check_module(name: str) -> None:
@@ -128,18 +124,18 @@ def _check_shell(complaint: str, text: str) -> None:
 
 
 def check_qsub(on: str) -> None:
-    """Each of the three would misread the others' options."""
+    """Grid Engine, PBS and Torque each have a qsub, which would misread the others' options."""
     if on in ("gridengine", "pbs", "torque") and (kind := qsub_kind()) not in (on, None):
         raise ValueError(f"the qsub on the PATH belongs to {kind}, not to {on}. Use --on {kind}.")
 
 
 def check_variables(on: str, run: str) -> None:
-    """All but SWIMPOOL_BIND, which only the elements' hosts can judge."""
-    read_settings(None, None, None, None, None, False)
+    """Checks the SWIMPOOL_ variables, except _BIND, which only the elements' hosts can judge."""
+    read_settings()
     listed = listed_peers()
     if network_name(run) is None:
         return
-    check_passphrase(network_secret())
+    network_secret()  # raises if it is missing or too short
     if on == "ec2" and not listed:
         raise ValueError(
             "EC2 has no multicast. Start one peer yourself with SWIMPOOL_BIND=:PORT and set "

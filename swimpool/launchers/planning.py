@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from swimpool.discovery.meeting import MDNS_SCHEME, UNNAMED_RUN, listed_peers, network_name
 from swimpool.discovery.rendezvous import seed_lives
 from swimpool.launchers import registry
-from swimpool.launchers.checks import check_startup, check_variables, checked_command
+from swimpool.launchers.checks import check_startup, check_variables
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.startup import Command, Startup
 from swimpool.settings import run_directory, run_name
@@ -27,10 +27,6 @@ class Request:
     words: tuple[str, ...]  # all that follows `swimpool launch`, but for --fresh
     names_run: bool  # whether --run is among its options
     is_fresh: bool = False
-
-
-def plan_script(request: Request, command: Command) -> Plan:
-    return make_plan(request, checked_command(command, request.startup), command.target)
 
 
 def make_plan(request: Request, command: Command, title: str, default: str = "") -> Plan:

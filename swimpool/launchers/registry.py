@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterable
 from typing import cast
 
-from swimpool.launchers.backends.programs import explain, run
+from swimpool.launchers.backends.programs import answer_of, explain
 from swimpool.launchers.protocol import Launcher
 from swimpool.store.submissions import Submission
 
@@ -67,13 +67,11 @@ def detect() -> str:
 
 
 def qsub_kind() -> str | None:
-    """Which of the three programs of that name is on the PATH."""
+    """Whether the qsub on the PATH is that of PBS, Torque or Grid Engine."""
     if not shutil.which("qsub"):
         return None
-    try:
-        version = run(["qsub", "--version"], patience_s=PROBE_S, with_errors=True)
-    except OSError:
-        version = ""  # Grid Engine has no such option
+    # Grid Engine has no such option, and fails.
+    version = answer_of(["qsub", "--version"], patience_s=PROBE_S, with_errors=True)
     if "pbs_version" in version:
         return "pbs"
     if version.lower().lstrip().startswith("version:"):

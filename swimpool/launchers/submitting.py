@@ -24,25 +24,8 @@ def describe(plan: Plan, launcher: Launcher, count: int) -> str:
     return f"{request}\n{heading}\n{plan.element_line}"
 
 
-def submit(plan: Plan, launcher: Launcher, count: int) -> None:
-    progress, _ = _submit_first(plan, launcher, count)
-    if progress.end():  # the seed was so quick that it found no record
-        submissions.cancel_pending(plan.directory)
-
-
-def submit_and_keep(plan: Plan, launcher: Launcher, count: int, keep: int) -> int:
-    """Returns the exit status."""
-    progress, record = _submit_first(plan, launcher, count)
-    try:
-        return Keeper(plan, launcher, keep, progress, record).run()
-    except KeyboardInterrupt:
-        say(f"the elements go on. This ends them: swimpool stop {shlex.quote(plan.run)}")
-        return 128 + signal.SIGINT
-
-
-def _submit_first(
-    plan: Plan, launcher: Launcher, count: int
-) -> tuple[LaunchWatcher, submissions.Submission]:
+def submit(plan: Plan, launcher: Launcher, count: int, keep: int | None) -> int:
+    """With `keep`, it then stays and submits more until the run ends. Returns the exit status."""
     is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
     plan.prepare()
     progress = LaunchWatcher(plan)
@@ -54,7 +37,15 @@ def _submit_first(
             shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
         raise
     _announce(plan, count, record.job)
-    return progress, record
+    if not keep:
+        if progress.end():  # the run ended before this submission was recorded
+            submissions.cancel_pending(plan.directory)
+        return 0
+    try:
+        return Keeper(plan, launcher, keep, progress, record).run()
+    except KeyboardInterrupt:
+        say(f"the elements go on. This ends them: swimpool stop {shlex.quote(plan.run)}")
+        return 128 + signal.SIGINT
 
 
 def _announce(plan: Plan, count: int, job: str) -> None:

@@ -14,10 +14,10 @@ from swimpool.launchers.backends.builtin import (
     ranges,
     stub,
 )
-from swimpool.launchers.backends.programs import run
+from swimpool.launchers.backends.programs import answer_of, run
 from swimpool.store.submissions import JobArray
 
-# Each site chooses the names. The first that it keeps count of is asked for.
+# Each site chooses the names. We ask for the first that it has made a consumable.
 MEMORY_RESOURCES = ("m_mem_free", "mem_free", "virtual_free", "h_vmem")
 GPU_RESOURCES = ("gpu", "gpus", "ngpus", "gpu_card", "NVIDIA_GPUS", "cuda")
 
@@ -46,11 +46,8 @@ def resources(array: JobArray) -> list[str]:
 
 
 def _one_host_environment() -> str:
-    """Each site names its own."""
-    try:
-        names = run(["qconf", "-spl"]).split()
-    except OSError:
-        names = []
+    """Finds a parallel environment with all its slots on one host. Sites choose the names."""
+    names = answer_of(["qconf", "-spl"]).split()
     for name in sorted(names, key=lambda name: name != "smp"):
         if re.search(r"allocation_rule\s+\$pe_slots", run(["qconf", "-sp", name])):
             return name

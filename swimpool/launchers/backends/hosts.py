@@ -1,15 +1,14 @@
 """Lists of hosts for ssh: `[user@]host[:port] [bind address]`, once for each peer."""
 
-import contextlib
-import ipaddress
 import json
 import re
 import unicodedata
 from dataclasses import dataclass
 
+from swimpool.discovery.addresses import MAX_PORT, is_network
+
 MAX_FILE_BYTES = 4 << 20
 MAX_REPEATS = 4096
-MAX_PORT = 65535
 _LOGIN = re.compile(
     r"(?:(?P<user>\w[\w.@\\-]*)@)?"
     r"(?:(?P<name>\w[\w.-]*)|\[(?P<six>[0-9a-fA-F:.]*:[0-9a-fA-F:.]*)\])(?::(?P<port>\d{1,5}))?",
@@ -63,7 +62,7 @@ def _parse_entry(entry: str) -> list[Host]:
     first, *more = rest.split() or [""]
     login = _LOGIN.fullmatch(first) or _LOGIN.fullmatch(re.sub(r"([^@]+)$", r"[\1]", first))
     problem = ""
-    if not login or first.isdecimal() or (login["six"] and not _is_address(login["six"])):
+    if not login or first.isdecimal() or (login["six"] and not is_network(login["six"])):
         problem = f"{first!r} is not a host"
     elif login["port"] and not 0 < int(login["port"]) <= MAX_PORT:
         problem = f"{login['port']} is not a port"
@@ -81,13 +80,6 @@ def _parse_entry(entry: str) -> list[Host]:
     return [host] * repeats
 
 
-def _is_address(text: str) -> bool:
-    with contextlib.suppress(ValueError):
-        ipaddress.ip_network(text, strict=False)
-        return True
-    return False
-
-
 def _is_bind(text: str) -> bool:
     bare = re.sub(r":\d{1,5}$", "", text).strip("[]")
-    return not bare or _is_address(text) or _is_address(bare) or bool(_INTERFACE.fullmatch(bare))
+    return not bare or is_network(text) or is_network(bare) or bool(_INTERFACE.fullmatch(bare))

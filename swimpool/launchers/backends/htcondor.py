@@ -1,10 +1,9 @@
 """HTCondor, in a pool with a shared file system."""
 
-import contextlib
 import re
 
 from swimpool.launchers.backends.builtin import Batch, log_pattern
-from swimpool.launchers.backends.programs import run
+from swimpool.launchers.backends.programs import answer_of, run
 from swimpool.store.submissions import JobArray
 
 IDLE, RUNNING, HELD, SUSPENDED = "1", "2", "5", "7"
@@ -46,10 +45,8 @@ class HtCondor(Batch):
     def submit(self, array: JobArray) -> str:
         """Each submit host counts its own clusters, so the id names the host too."""
         cluster = super().submit(array)
-        with contextlib.suppress(OSError):
-            if found := re.search(r"-- Schedd: (\S+)", run(["condor_q", f"{cluster}.0"])):
-                return f"{cluster}@{found[1]}"
-        return cluster
+        found = re.search(r"-- Schedd: (\S+)", answer_of(["condor_q", f"{cluster}.0"]))
+        return f"{cluster}@{found[1]}" if found else cluster
 
     def state(self, array: JobArray, job: str) -> tuple[int, int]:
         where, ours = _select(array, job)
@@ -60,7 +57,7 @@ class HtCondor(Batch):
     def cancel(self, array: JobArray, job: str) -> None:
         where, ours = _select(array, job)
         if _unmade(array, where, ours):
-            # Or each element that leaves would be replaced by the next.
+            # Stop it from making jobs, or each one that is removed would be replaced.
             run(["condor_qedit", *where, job.partition("@")[0], "JobMaterializePaused", NO_MORE])
         waiting = f"{ours} && (JobStatus == {IDLE} || JobStatus == {HELD})"
         if run(["condor_q", *where, "-constraint", waiting, "-af", "ProcId"]).strip():

@@ -11,7 +11,7 @@ from swimpool.launchers.backends.builtin import (
     ranges,
     stub,
 )
-from swimpool.launchers.backends.programs import query, run
+from swimpool.launchers.backends.programs import answer_of, query, run
 from swimpool.launchers.backends.visibility import cancel_as_they_appear, may_be_unlisted
 from swimpool.store.submissions import JobArray
 
@@ -52,12 +52,17 @@ class Lsf(Batch):
 
 
 def _reservations(array: JobArray) -> list[str]:
-    """Asks for an element's GPUs and memory, which a site may count once for each of its CPUs."""
+    """Asks for an element's GPUs and memory, which a site may count once for each of its CPUs.
+
+    A site that withholds its version or its parameters is taken to have LSF's defaults.
+    """
     gpus, memory_mib, cpus, unit = array.gpus or 0, array.memory_mib or 0, array.cpus or 1, ""
     if cpus > 1 and (gpus or memory_mib):
         if _version() >= PER_HOST_SINCE:
             unit = "/host"
-        elif re.search(r"(?i)RESOURCE_RESERVE_PER_(TASK|SLOT)\s*=\s*Y", _ask("bparams", "-a")):
+        elif re.search(
+            r"(?i)RESOURCE_RESERVE_PER_(TASK|SLOT)\s*=\s*Y", answer_of(["bparams", "-a"])
+        ):
             if gpus % cpus:
                 raise ValueError(
                     f"this LSF counts GPUs for each CPU, so --cpus {cpus} takes a multiple of "
@@ -72,16 +77,8 @@ def _reservations(array: JobArray) -> list[str]:
 
 
 def _version() -> tuple[int, ...]:
-    found = re.search(r"LSF\b.*?(\d+(?:\.\d+)+)", _ask("lsid"))
+    found = re.search(r"LSF\b.*?(\d+(?:\.\d+)+)", answer_of(["lsid"]))
     return tuple(map(int, found[1].split("."))) if found else ()
-
-
-def _ask(*command: str) -> str:
-    """A site that withholds the answer is taken to have LSF's defaults."""
-    try:
-        return run(command)
-    except OSError:
-        return ""
 
 
 def _elements(array: JobArray, job: str) -> dict[int, str] | None:

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 from collections.abc import Sequence
+from typing import Any
 
 from swimpool.launchers.variables import inherited
 from swimpool.process import say
@@ -71,6 +72,14 @@ def query(command: Sequence[str], forgotten: str) -> str:
         raise
 
 
+def answer_of(command: Sequence[str], **options: Any) -> str:
+    """Like `run`, but a command that is missing or fails has an empty answer."""
+    try:
+        return run(command, **options)
+    except OSError:
+        return ""
+
+
 def explain(error: Exception) -> str:
     if isinstance(error, subprocess.CalledProcessError) and error.stderr:
         said = error.stderr
@@ -80,7 +89,7 @@ def explain(error: Exception) -> str:
 
 
 def job_id(pattern: str, output: str, program: str) -> str:
-    """Sites print banners around it."""
+    """Finds the id in the output, where a site may print banners around it."""
     found = re.findall(pattern, output, re.MULTILINE)
     if not found:
         raise OSError(

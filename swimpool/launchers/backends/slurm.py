@@ -17,23 +17,20 @@ from swimpool.store.submissions import JobArray
 LIVE_STATES = "PENDING,CONFIGURING,RUNNING,SUSPENDED,STOPPED"
 
 
-def resources(array: JobArray) -> list[str]:
-    return given(
-        (array.cpus, "--cpus-per-task={}"),
-        (array.gpus, "--gres=gpu:{}"),
-        (array.memory_mib, "--mem={}M"),
-        (minutes(array.time_s), "--time={}"),
-        (array.queue, "--partition={}"),
-    )
-
-
 class Slurm(Batch):
     id_pattern = r"^(\d+(?:;\S+)?)\s*$"  # with the cluster, if the user chose one
 
     def request(self, array: JobArray) -> tuple[list[str], str]:
         command = ["sbatch", "--parsable", "--nodes=1", "--ntasks=1", "--open-mode=append"]
-        command += [f"--output={log_pattern(array, '%a')}", *resources(array), *native(array)]
-        command += [f"--job-name={array.name}", f"--array={indices(array)}"]
+        command += given(
+            (log_pattern(array, "%a"), "--output={}"),
+            (array.cpus, "--cpus-per-task={}"),
+            (array.gpus, "--gres=gpu:{}"),
+            (array.memory_mib, "--mem={}M"),
+            (minutes(array.time_s), "--time={}"),
+            (array.queue, "--partition={}"),
+        )
+        command += [*native(array), f"--job-name={array.name}", f"--array={indices(array)}"]
         return command, stub(array, "$SLURM_ARRAY_TASK_ID")
 
     def advice(self, array: JobArray, refusal: str) -> str | None:
