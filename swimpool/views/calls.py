@@ -3,10 +3,10 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from swimpool.capture.inputs import Inputs, unpack
-from swimpool.capture.lru import Lru
 from swimpool.capture.stored import MissingBlob
 from swimpool.capture.viewer import Viewer, unreadable
 from swimpool.p2p.wire import Member, PeerId
@@ -66,7 +66,7 @@ class Index:
         self.suspects: dict[tuple[JobId, int], dict[str, None]] = {}  # hosts, by call
         self._asked: dict[JobId, None] = {}  # by the latest launch, in its order
         self._places: dict[bytes, Place] = {}  # of jobs and blobs
-        self._viewers: Lru[BlobId, Viewer] = Lru(MAX_VIEWERS)
+        self._viewer = lru_cache(MAX_VIEWERS)(lambda function: Viewer(function, self._blob))
         claim = run.likely_claim()
         self.end = claim.end if claim else None
         latest = claim.launch.id if claim else None
@@ -147,13 +147,6 @@ class Index:
             return unpack(self.inputs(job))
         except ImportError as error:  # they are rows of an array, and NumPy is missing
             return Inputs(job.count, [[unreadable(error)] * job.count])
-
-    def _viewer(self, function: BlobId) -> Viewer:
-        viewer = self._viewers.get(function)
-        if viewer is None:
-            viewer = Viewer(function, self._blob)
-            self._viewers.put(function, viewer)
-        return viewer
 
     def _blob(self, name: BlobId) -> bytes:
         if name not in self._places:

@@ -42,8 +42,7 @@ class Failures:
 
 
 def find_failures(index: Index, max_cases: int | None) -> Failures:
-    failed = index.end and index.end.how is Ending.FAILED
-    script = index.end.reason if index.end and failed else None
+    script = index.end.reason if index.end and index.end.how is Ending.FAILED else None
     calls, benched = _failed_calls(index, max_cases), _benched_peers(index, max_cases)
     return Failures(script, calls, benched, list(index.ledger.set_aside.values()))
 
@@ -120,7 +119,7 @@ def _hosts(index: Index, job: Job, result: Result) -> list[str]:
     if result.outcome is Outcome.UNFIT:  # it ran nowhere
         return []
     benched = index.ledger.benched.get(job.function)
-    if benched and not result.ended_s:  # and this one, when no peer could load the function
+    if benched and not result.ended_s:  # the seed gave it, since no peer could load the function
         return list(dict.fromkeys(entry.host for entry in benched.values()))
     member = index.members.get(result.peer)
     return [member.host if member else UNKNOWN_HOST]

@@ -73,9 +73,8 @@ def make_report(history: History) -> Report:
     by_function: dict[str, list[Attempt]] = defaultdict(list)
     by_reason: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in history.attempts:
-        (by_reason[attempt.waste] if attempt.waste else by_function[attempt.function]).append(
-            attempt
-        )
+        group = by_reason[attempt.waste] if attempt.waste else by_function[attempt.function]
+        group.append(attempt)
     functions = [_function(name, attempts) for name, attempts in by_function.items()]
     functions.sort(key=lambda function: -_total_s(function))
     lives = history.lives.values()
@@ -149,14 +148,12 @@ def tables(report: Report) -> dict[str, list[tuple[str, ...]]]:
             *map(_takeover_row, report.takeovers),
         ],
     }
-    return {
-        title + f" (the first {MAX_ROWS} of {len(rows):,})" * (len(rows) > MAX_ROWS): [
-            header,
-            *rows[:MAX_ROWS],
-        ]
-        for title, (header, *rows) in found.items()
-        if rows
-    }
+    shown = {}
+    for title, (header, *rows) in found.items():
+        if rows:
+            cut = f" (the first {MAX_ROWS} of {len(rows):,})" if len(rows) > MAX_ROWS else ""
+            shown[title + cut] = [header, *rows[:MAX_ROWS]]
+    return shown
 
 
 def _times(function: Function) -> tuple[float, ...]:

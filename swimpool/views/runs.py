@@ -5,7 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from swimpool.discovery.meeting import MDNS_SCHEME, network_name
 from swimpool.process import say
@@ -100,12 +100,11 @@ class Run:
         return resuming.command(self.directory, claim.launch if claim else None)
 
 
-class NetworkRun:
+class NetworkRun(NamedTuple):
     """A run by mDNS. `swimpool launch` keeps a folder for it, with only logs and records."""
 
-    def __init__(self, name: str, folders: list[Run]) -> None:
-        self.name = name
-        self.folders = folders
+    name: str
+    folders: list[Run]
 
 
 def find_run(given: str | os.PathLike[str] | None) -> Run | NetworkRun:

@@ -1,29 +1,23 @@
 """What the script of a run's latest launch has printed."""
 
-from typing import BinaryIO, Self
+from typing import BinaryIO
 
 from swimpool.store.stdout_follower import StdoutFollower
 from swimpool.views.runs import Run
 
 
-class Printed:
+class Printed(StdoutFollower):
     def __init__(self, run: Run, file: BinaryIO) -> None:
         self._run = run
         self._file = file
         self._anything = False
-        self._follower = StdoutFollower(run.directory, self._last_end(), self._show)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._follower.__exit__()
+        super().__init__(run.directory, self._last_end(), self._write)
 
     def catch_up(self) -> bool:
         """Writes what is new. Returns false while there is nothing, but may yet be."""
         claim = self._run.likely_claim()
         end = claim.end if claim and not self._run.awaited(claim) else None
-        self._follower.poll(end)
+        self.poll(end)
         return self._anything or end is not None
 
     def _last_end(self) -> int:
@@ -34,7 +28,7 @@ class Printed:
                 return term
         return 0
 
-    def _show(self, data: bytes) -> None:
+    def _write(self, data: bytes) -> None:
         self._anything = True
         while data:  # under PYTHONUNBUFFERED, a write may take only a part
             data = data[self._file.write(data) :]
