@@ -88,10 +88,10 @@ def run_commands(
     stdout = _take_stdout()
     farm = open_farm(run, settings, None, ())
     try:
-        work = farm.for_launch(b"commands", first_reading)
+        work = farm.session.for_launch(b"commands", first_reading)
         failures = _print_all(work.lines, _submit(farm, work, options), stdout)
     except (OSError, ValueError, BrokenExecutor) as error:
-        farm.fail(one_line(str(error)))
+        farm.session.failure = one_line(str(error))
         if isinstance(error, BrokenExecutor):
             raise OSError(f"{error}. Run it again to go on.") from None
         raise
@@ -101,7 +101,7 @@ def run_commands(
     if not failures:
         return 0
     verdict = f"{len(failures):,} of {len(work.lines):,} commands failed"
-    farm.fail(verdict)
+    farm.session.failure = verdict
     say("\n".join([f"{verdict}:", *failures[:MAX_LISTED]]))
     if len(failures) > MAX_LISTED and directory:
         say(f"for the rest: swimpool failures {shlex.quote(directory.path)}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from swimpool import process
@@ -20,23 +19,27 @@ T = TypeVar("T")
 
 class Farm:
     def __init__(self, session: Session, account: Account, capturer: Capturer, width: int) -> None:
-        self._session = session
+        self.session = session
         self._account = account
         self._capturer = capturer
         self.width = width  # into how many pieces a library should cut its work
+        self.put = capturer.put
+        self.once = session.once
+        self.output = session.output
+        self.catch_up = session.catch_up
 
     def submit(
         self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> Future[T]:
-        self._session.check(self._account)
-        future: PoolFuture[T] = PoolFuture(self._session, options.return_errors)
+        self.session.check(self._account)
+        future: PoolFuture[T] = PoolFuture(self.session, options.return_errors)
         needs = options.needs_of(args, kwargs)
         try:
             name, block = self._capturer.call(fn, args, kwargs, options.version)
         except Exception as error:
             future.fail(error)
         else:
-            future.spans = self._session.submit(self._account, name, block, needs, future, 0)
+            future.spans = self.session.submit(self._account, name, block, needs, future, 0)
         return future
 
     def map(
@@ -48,39 +51,19 @@ class Farm:
         deadline: float | None,
         owner: object,
     ) -> Iterator[T]:
-        self._session.check(self._account)
+        self.session.check(self._account)
         if not iterables:
             return iter(())
         function = self._capturer.function(fn, options.version)
-        mapping = Mapping(self._session, self._account, function, iterables, options, buffer_calls)
+        mapping = Mapping(self.session, self._account, function, iterables, options, buffer_calls)
         return mapping.results(deadline, owner)
 
-    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
-        return self._session.once(fn, args, kwargs)
-
-    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
-        """Like `once`, but a new launch computes it anew."""
-        return self._session.for_launch(key, compute)
-
-    def fail(self, reason: str) -> None:
-        """Makes the run count as failed when the script exits."""
-        self._session.failure = reason
-
-    def put(self, value: object) -> Any:
-        return self._capturer.put(value)
-
-    def output(self, name: PurePath) -> Path:
-        return self._session.output(name)
-
-    def catch_up(self) -> None:
-        self._session.catch_up()
-
     def close(self) -> None:
-        if not self._session.forked:
-            self._session.close(self._account)
+        if not self.session.forked:
+            self.session.close(self._account)
 
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
-        session, account = self._session, self._account
+        session, account = self.session, self._account
         if session.forked:
             return
         session.close(account)
@@ -101,22 +84,22 @@ class Farm:
 
     def leave(self, error: BaseException | None) -> None:
         """The end of a `with` block."""
-        if self._session.forked:
+        if self.session.forked:
             return
         self.close()
         if isinstance(error, KeyboardInterrupt):
-            self._session.interrupt()
+            self.session.interrupt()
             return
         if isinstance(error, SystemExit):
-            self._session.exit_code = error.code
+            self.session.exit_code = error.code
         try:
-            if error is not None and not self._session.wait(self._account, QUIET_WAIT_S):
+            if error is not None and not self.session.wait(self._account, QUIET_WAIT_S):
                 process.say(
                     f"{type(error).__name__} is raised once the pool's other calls have ended "
                     f"({self._account.calls_out:,} left). pool.shutdown(cancel_futures=True) "
                     "drops those that have not started."
                 )
         except KeyboardInterrupt:
-            self._session.interrupt()
+            self.session.interrupt()
             raise
         self.shutdown(True, False)

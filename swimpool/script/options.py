@@ -47,10 +47,8 @@ class Options:
         if "cpus" in given:
             size = replace(size, cpus=_count("cpus", given["cpus"], 1, MAX_DEVICES))
         if "gpus" in given:
-            gpus = given["gpus"]
-            size = replace(
-                size, gpus=gpus if gpus is None else _count("gpus", gpus, 0, MAX_DEVICES)
-            )
+            gpus = None if given["gpus"] is None else _count("gpus", given["gpus"], 0, MAX_DEVICES)
+            size = replace(size, gpus=gpus)
         if "memory" in given:
             size = replace(size, memory_bytes=_bytes(given["memory"]))
         if "duration" in given:

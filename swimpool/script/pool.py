@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from pathlib import Path, PurePath
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, Self, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar, Unpack, cast
 
 from swimpool import process
 from swimpool.script import arguments
@@ -185,9 +185,6 @@ class Pool(_Calls):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._backend.shutdown(wait, cancel_futures)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(
         self,

@@ -1,11 +1,14 @@
 """Sends the script's requests to its peer, with the jobs that came together in one message."""
 
 import contextlib
+import math
 import queue
 import signal
 import socket
 import threading
 from collections import deque
+
+from cachetools import LRUCache
 
 from swimpool.ipc.frames import send_messages
 from swimpool.ipc.script_messages import TO_PEER, ToPeer
@@ -32,8 +35,8 @@ class Sender:
         # block: a signal handler or a finalizer may call it.
         self._queue: queue.SimpleQueue[ToPeer | Order | Span | None] = queue.SimpleQueue()
         self._unwritten: deque[None] = deque()  # one for each item, until it is on the socket
-        self._pinned: dict[BlobId, int] = {}
-        self._pinned_bytes = 0
+        # The sizes of the blobs that the peer has. `_submits` evicts, since it must tell the peer.
+        self._pinned: LRUCache[BlobId, int] = LRUCache(math.inf, getsizeof=int)
         self.writing = threading.RLock()
 
     def put(self, item: ToPeer | Order | Span | None) -> None:
@@ -89,18 +92,13 @@ class Sender:
     def _submits(self, orders: list[Order | Span]) -> list[ToPeer]:
         pinned = self._pinned
         needed = {n: d for o in orders if isinstance(o, Order) for n, d in o.blobs.items()}
-        new = []
-        for name, data in needed.items():
-            if pinned.pop(name, None) is None:
-                new.append(Blob(name, data))
-                self._pinned_bytes += len(data)
-            pinned[name] = len(data)
+        new = [Blob(name, data) for name, data in needed.items() if name not in pinned]
+        pinned.update((name, len(data)) for name, data in needed.items())
         forget = []
         while len(pinned) > len(needed) and (
-            len(pinned) > PINNED_BLOBS or self._pinned_bytes > PINNED_BYTES
+            len(pinned) > PINNED_BLOBS or pinned.currsize > PINNED_BYTES
         ):
-            forget.append(next(iter(pinned)))
-            self._pinned_bytes -= pinned.pop(forget[-1])
+            forget.append(pinned.popitem()[0])
         submit = Submit(
             tuple(order.job for order in orders if isinstance(order, Order)),
             tuple(order for order in orders if isinstance(order, Span)),

@@ -49,7 +49,7 @@ class _Route:
 class Session:
     """The session of a private run, which has one pool. `SharedSession` extends it."""
 
-    failure = ""  # why the run has failed, if the script has said so
+    failure = ""  # set it to make the run count as failed when the script exits
     exit_code: object = None  # of a SystemExit that passed through a `with`
 
     def __init__(self, channel: Channel) -> None:
@@ -159,6 +159,7 @@ class Session:
         return fn(*args, **kwargs)
 
     def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        """Like `once`, but a new launch computes it anew."""
         return compute()
 
     def output(self, name: PurePath) -> Path:

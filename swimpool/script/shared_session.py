@@ -148,18 +148,10 @@ class SharedSession(Session):
             edited, stored, pins = pinning.edits(lead)
             if edited and pins.script:
                 fds = peer.socket.fileno(), *self._mode.fds
-                restart.restart(
-                    restart.Handover(
-                        self.run,
-                        lead,
-                        peer.pid,
-                        fds,
-                        edited,
-                        pins,
-                        stored.arguments,
-                        stored.package,
-                    )
+                handover = restart.Handover(
+                    self.run, lead, peer.pid, fds, edited, pins, stored.arguments, stored.package
                 )
+                restart.restart(handover)
         return lead
 
     def _take_over(self, handover: restart.Handover) -> Lead:

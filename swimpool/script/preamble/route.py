@@ -5,6 +5,7 @@ import inspect
 import itertools
 import linecache
 import sys
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator
 from types import FrameType
@@ -40,10 +41,7 @@ class Step(NamedTuple):
 
 def frames_to_pool() -> list[FrameType]:
     """The user's, from the caller of `Pool()` outwards. There are none in `swimpool sh`."""
-    stack, frame = [], inspect.currentframe()
-    while frame:
-        stack.append(frame)
-        frame = frame.f_back
+    stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     modules = list(map(_module, stack))
     if "swimpool.script.pool" not in modules[:-1]:
         return []

@@ -15,6 +15,7 @@ import os
 import re
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, Literal, TypeAlias
@@ -191,8 +192,5 @@ def _use_of_hdf5(mode: str) -> Use:
 
 def _callers() -> list[tuple[str, str]]:
     """The module and the function of each frame of this thread."""
-    found, frame = [], inspect.currentframe()
-    while frame:
-        found.append((str(frame.f_globals.get("__name__")), frame.f_code.co_name))
-        frame = frame.f_back
-    return found
+    stack = traceback.walk_stack(inspect.currentframe())
+    return [(str(frame.f_globals.get("__name__")), frame.f_code.co_name) for frame, _ in stack]
