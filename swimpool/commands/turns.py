@@ -37,15 +37,13 @@ def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fre
     waiting = f"waiting for another swimpool sh to finish with {directory.path}"
     if place.alone:
         _lock(directory.path, waiting)
+    may_join = not (place.alone or is_fresh)
     terms, seen, renewed_at, patience_s = Terms(directory), None, time.monotonic(), ELECTION.stale_s
     while time.monotonic() < renewed_at + patience_s:
         claim = terms.latest()
         if claim is None or claim.end or claim.launch.id == place.launch:
             return
-        if not (place.alone or is_fresh) and submissions.current_work(directory) in (
-            identity,
-            None,
-        ):
+        if may_join and submissions.current_work(directory) in (identity, None):
             return
         lease = read_lease(directory, claim.seed.id)
         if seen is not None and lease != seen:

@@ -23,10 +23,10 @@ def render(
     command: Command,
     variables: Mapping[str, str],
     log_prefix: str,
-    label_prefix: str = "",
-    enforced_s: int | None = None,
-    ended_mark: str | None = None,
-    noted_in: tuple[RunDirectory, str] | None = None,
+    label_prefix: str,
+    enforced_s: int | None,
+    ended_mark: str | None,
+    noted_in: tuple[RunDirectory, str] | None,
 ) -> str:
     """The script takes the element's index and, optionally, an address to bind to.
 

@@ -76,7 +76,7 @@ class Keeper:
         if present is None:
             return not spent or self._silences < MAX_SILENCES
         if spent:
-            return present > 0 or self._others_work()
+            return present > 0 or not self._work_is_waiting()  # another launch may lead the run
         if present < self._keep and self._work_is_waiting():
             if not present and not self._refusals and self._is_barren():
                 say("elements keep ending before any of them reaches swimpool.Pool()")
@@ -101,10 +101,6 @@ class Keeper:
 
     def _work_is_waiting(self) -> bool:
         return not self._has_begun() or _work_is_waiting(self._plan.directory)
-
-    def _others_work(self) -> bool:
-        """Whether peers of another launch lead the run."""
-        return self._has_begun() and not _work_is_waiting(self._plan.directory)
 
     def _is_barren(self) -> bool:
         self._barren_rounds += not self._has_begun()

@@ -121,6 +121,7 @@ class Plan:
         # Another package's launcher is neither: it may keep the time, yet not tell its CPUs.
         supervised = isinstance(launcher, BuiltIn) and launcher.supervised
         unsupervised = isinstance(launcher, BuiltIn) and not launcher.supervised
+        ended_mark = submissions.mark_of(self.directory, array, "ended")
         text = jobscript.render(
             self.startup,
             self.command,
@@ -128,9 +129,7 @@ class Plan:
             array.log_prefix,
             label_prefix=f"{number}." * (number > 1),
             enforced_s=array.time_s if unsupervised else None,
-            ended_mark=submissions.mark_of(self.directory, array, "ended")
-            if self.by_mdns
-            else None,
+            ended_mark=ended_mark if self.by_mdns else None,
             noted_in=None if self.by_mdns else (self.directory, self.launch),
         )
         for folder in (self.directory.logs, submissions.path_of(self.directory)):

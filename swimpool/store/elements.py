@@ -54,14 +54,13 @@ def note_arrival(directory: RunDirectory, launch: str, label: str) -> None:
 
 def forget_others(directory: RunDirectory, launch: str | None, before_s: float) -> None:
     """Drops what is older than a new launch. Elements that are started by hand count as others."""
-    for other in launches(directory):
-        for label in labels(directory, other) if other != launch else ():
+    for other in set(launches(directory)) - {launch}:
+        for label in labels(directory, other):
             with contextlib.suppress(OSError):
                 if os.stat(path := _path(directory, other, label)).st_mtime < before_s:
                     os.unlink(path)
-        if other != launch:
-            with contextlib.suppress(OSError):
-                os.rmdir(_folder(directory, other))
+        with contextlib.suppress(OSError):
+            os.rmdir(_folder(directory, other))
 
 
 def launches(directory: RunDirectory) -> list[str]:

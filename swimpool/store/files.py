@@ -58,11 +58,11 @@ class Files:
                     self.say(f"could {doing} {path} at last")
                 return result
 
-    def make_folder(self, path: str, mode: int = 0o700) -> None:
+    def make_folder(self, path: str) -> None:
         def make() -> None:
             self.confirm()
             with contextlib.suppress(FileExistsError):
-                os.makedirs(path, mode)
+                os.makedirs(path, 0o700)
             os.listdir(path)
 
         self.patiently("make", path, make)

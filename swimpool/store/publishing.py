@@ -13,33 +13,30 @@ import contextlib
 import os
 import shlex
 import time
-from typing import TYPE_CHECKING
 
+from swimpool.stealing.claims import Claim, Ending
 from swimpool.store.directory import RunDirectory
 from swimpool.store.manifest import EARLIER, MANIFEST, Manifest, read_manifest, signature
 from swimpool.store.moving import Obstructed, merge, move
 from swimpool.store.outputs import Staging
 
-if TYPE_CHECKING:
-    from swimpool.stealing.claims import Claim
-
 TOUCH_EVERY_S = 0.4
 AFTER_OBSTACLE = "Nothing is lost, and this then puts the rest of the output in place:"
 
 
-def staging_of(directory: RunDirectory, claim: "Claim") -> Staging | None:
+def staging_of(directory: RunDirectory, claim: Claim) -> Staging | None:
     """Where the output was written, if this claim finishes the run."""
-    if claim.end and claim.end.how is claim.end.how.FINISHED:
+    if claim.end and claim.end.how is Ending.FINISHED:
         return Staging(directory, claim.end.output_term, claim.seed.id)
     return None
 
 
-def is_published(directory: RunDirectory, claim: "Claim") -> bool:
+def is_published(directory: RunDirectory, claim: Claim) -> bool:
     """False if the claim finishes the run, and the output is not yet wholly in place."""
     return last_touched(directory, claim) is None
 
 
-def last_touched(directory: RunDirectory, claim: "Claim") -> int | None:
+def last_touched(directory: RunDirectory, claim: Claim) -> int | None:
     """A number that keeps changing while anyone publishes. None if nothing is left to publish."""
     if not (staging := staging_of(directory, claim)):
         return None
@@ -56,7 +53,7 @@ def last_touched(directory: RunDirectory, claim: "Claim") -> int | None:
     return directory.files.patiently("examine", staging.folder, look)
 
 
-def publish(directory: RunDirectory, claim: "Claim") -> None:
+def publish(directory: RunDirectory, claim: Claim) -> None:
     """Does what is left to do, if anything. Raises Obstructed if that takes the user's help."""
     directory.files.confirm()  # or the claim may be another run's
     staging = staging_of(directory, claim)

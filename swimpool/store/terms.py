@@ -49,12 +49,10 @@ class Terms:
         return self.read(term) if (term := self.refresh()) else None
 
     def read_or_guess(self, term: int, launch: Launch) -> Claim:
-        """Takes a damaged claim for one of the launch before it, or failing that of `launch`."""
+        """Like `read`. A damaged claim gets the launch before it, or `launch` if that has ended."""
         for earlier in range(term, 0, -1):
             if claim := self.read(earlier):
                 if earlier == term:
                     return claim
-                if claim.end:
-                    return Claim(term, NOBODY, launch, claim.closed)
-                return Claim(term, NOBODY, claim.launch, claim.closed)
+                return Claim(term, NOBODY, launch if claim.end else claim.launch, claim.closed)
         return Claim(term, NOBODY, launch)
