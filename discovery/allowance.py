@@ -45,7 +45,7 @@ def allowance(
 def _idle_cpus(
     usable: int, element: Element | None, environ: Mapping[str, str], root: _Root
 ) -> str | None:
-    """Words for a mask that is narrower than what was granted.
+    """A warning if the affinity mask is narrower than what was granted.
 
     It is not widened again, since the library would then bind every worker to the same CPU.
     """

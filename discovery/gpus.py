@@ -23,7 +23,7 @@ def find_gpus(
     root: str | os.PathLike[str],
     warn: Callable[[str], None],
 ) -> tuple[tuple[str, ...], str]:
-    """Returns them, and the variable that restricts a process to some of them."""
+    """Returns the GPUs, and the variable that restricts a process to some of them."""
     is_amd = os.path.exists(os.path.join(root, "dev/kfd"))
     variable = ROCM if is_amd and (ROCM in environ or CUDA not in environ) else CUDA
     devices = _open_devices(root)
@@ -53,7 +53,7 @@ def _granted(
     variable: str,
     warn: Callable[[str], None],
 ) -> tuple[str, ...]:
-    """For a process that has not been told by `variable`."""
+    """The GPUs of a process for which `variable` is not set."""
     everything = tuple(map(str, range(devices)))
     if element is None or element.scheduler in _UNSHARED:
         # It can also be a word such as "all" or "void", which says nothing of the devices.

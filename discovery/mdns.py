@@ -73,7 +73,7 @@ class Mdns:
         return random.sample(known, min(CONTACTS, len(known)))
 
     def announce_again(self) -> None:
-        """For those who were cut off when we came. Browsers ask ever more seldom."""
+        """Reaches peers that missed the first announcement, since browsers ask ever less often."""
         if self._mine and current_time_millis() >= self._announced_ms + ANNOUNCE_AGAIN_MS:
             self._announced_ms = current_time_millis()
             with contextlib.suppress(Error):
@@ -106,7 +106,7 @@ class Mdns:
 
 
 def _member(key: str, info: ServiceInfo | None) -> Member | None:
-    """Anyone on the network may have written the record."""
+    """The peer in a record, if it is valid. Anyone on the network may have written it."""
     peer = bytes.fromhex(key)
     if info is None or not info.port or len(peer) != PEER_ID_BYTES:
         return None

@@ -86,7 +86,7 @@ def read_lease(directory: RunDirectory, seed: PeerId) -> tuple[int, int]:
 
 
 def seed_lives(directory: RunDirectory, claim: Claim, watch_s: float = WATCH_LEASE_S) -> bool:
-    """Watches the lease, since no two hosts' clocks may be compared."""
+    """Waits to see whether the lease is renewed, since hosts' clocks cannot be compared."""
     first, released = read_lease(directory, claim.seed.id)
     deadline = time.monotonic() + watch_s
     while released < claim.term and time.monotonic() < deadline:

@@ -27,7 +27,7 @@ def warn(text: str, about: str = "") -> None:
 
 
 def was_given(*about: str) -> bool:
-    """Whether any was about something that begins so."""
+    """Whether a warning was given whose `about` begins with one of these."""
     return any(each.startswith(about) for each in list(_given))
 
 

@@ -33,7 +33,7 @@ MAX_SHOWN_CHARS = 200
 
 @dataclass(frozen=True)
 class Work:
-    """Recorded by a launch's first seed, so that its successors need not trust the file."""
+    """The list as the launch's first seed read it. Later seeds use this, as the file may change."""
 
     lines: list[Line]
     folder: str | None  # None with no shared folder: each peer then uses its own
@@ -118,7 +118,7 @@ def _settings(workers: int | None, alone: bool) -> Settings:
 
 
 def _check_fit(options: Options, settings: Settings, element: Element | None) -> None:
-    """In a shared run such a command waits for a larger peer. Here none will come."""
+    """Refuses commands that need more than this host has, since no larger peer will join."""
     if options.needs is None:
         return
     size, has = options.needs.size, allowance(element, os.environ)
@@ -146,7 +146,7 @@ def _anywhere(command: str) -> None:
 
 
 def _take_stdout() -> int:
-    """A peer would pass stdout on, but says nothing if the disk is full or the reader has gone."""
+    """Returns the real stdout, to be written directly: the peer's copying hides write errors."""
     sys.stdout.flush()
     stdout, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
     os.dup2(nowhere, 1)

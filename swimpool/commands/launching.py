@@ -17,7 +17,7 @@ from swimpool.store.submissions import JobArray
 
 
 def _element_command(startup: Startup, arguments: tuple[str, ...]) -> Command:
-    """The very script of `swimpool sh`, so that elements of a plain array can join these."""
+    """Runs the same script as a plain `swimpool sh`, so that both kinds of element can meet."""
     if startup.python or startup.wrapper:  # which may not see this installation
         return Command("swimpool", ("sh", *arguments), is_program=True)
     program = getattr(sys.modules["__main__"], "__file__", sys.argv[0])
@@ -43,7 +43,7 @@ def plan_list(
 
 
 def _check_fit(options: Options, array: JobArray) -> None:
-    """A command would otherwise wait for an element that is larger than all the others."""
+    """Refuses commands that need more than an element gets, since they would wait for ever."""
     size = (options.needs or NO_NEEDS).size
     for flag, wanted, limit, most, unit in (
         ("--cpus", size.cpus, "--cpus", array.cpus, ""),

@@ -31,7 +31,7 @@ def find_place(run: str | None, element: Element | None) -> Place:
 
 
 def enter_submit_folder(element: Element | None) -> None:
-    """Some schedulers start a job at home or in a scratch folder. Any other was chosen."""
+    """Changes to the submit folder if the scheduler began the job at home or in a scratch one."""
     if LAUNCH_VARIABLE in os.environ or not element or not element.submit_dir:
         return
     unchosen = filter(None, (os.path.expanduser("~"), os.environ.get("_CONDOR_SCRATCH_DIR")))
@@ -40,13 +40,13 @@ def enter_submit_folder(element: Element | None) -> None:
 
 
 def run_of_file(path: str) -> str:
-    """Its mark tells a/commands.txt from b/commands.txt, and survives a move of this folder."""
+    """The default run of a file. It depends on the relative path, so this folder may be moved."""
     path = os.path.relpath(os.path.realpath(path))
     return _default_run(os.path.basename(path), digest(os.fsencode(path)))
 
 
 def run_of_stream(lines: list[Line]) -> str:
-    """A list with no name is known by its content: two such lists may have nothing in common."""
+    """The default run of a list from stdin or a pipe, which has only its content to go by."""
     return _default_run("stdin", _digest_of(lines))
 
 
@@ -55,7 +55,7 @@ def _digest_of(lines: list[Line]) -> bytes:
 
 
 def key_of(version: str, directory: RunDirectory | None) -> bytes:
-    """The same text is another command in another folder, unless the ledger has moved with it."""
+    """The key for reusing results: the version, and the working folder relative to the run."""
     way = os.path.relpath(".", os.path.realpath(directory.path)) if directory else ""
     return digest(b"sh", os.fsencode(way), os.fsencode(version))
 

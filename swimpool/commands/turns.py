@@ -17,7 +17,7 @@ from swimpool.store.terms import Terms
 
 
 def check_turn(directory: RunDirectory, identity: bytes) -> None:
-    """Launches with different work would start in any order, and replace each other's output."""
+    """Raises if another version of the list is queued or running, as either might finish last."""
     if not submissions.current_work(directory) and not submissions.outstanding(directory):
         return
     directory.check()
@@ -33,7 +33,7 @@ def check_turn(directory: RunDirectory, identity: bytes) -> None:
 
 
 def wait_for_turn(directory: RunDirectory, place: Place, identity: bytes, is_fresh: bool) -> None:
-    """A peer that joins a live launch only helps it, and so accepts its list and its results."""
+    """Waits for a live launch to end, unless this process can join it and share its results."""
     waiting = f"waiting for another swimpool sh to finish with {directory.path}"
     if place.alone:
         _lock(directory.path, waiting)

@@ -20,8 +20,8 @@ POLL_S = 0.2
 FIRST_PAUSE_S = 0.5  # between questions to the scheduler, which everyone shares
 LAST_PAUSE_S = 30.0
 MAX_REFUSALS = 3
-MAX_BARREN_ROUNDS = 3  # in which every element ended before any was the seed
-MAX_SILENCES = 20  # the scheduler's, once nothing more can be submitted
+MAX_BARREN_ROUNDS = 3  # rounds in which every element ended before any was the seed
+MAX_SILENCES = 20  # unanswered queries in a row, once nothing more can be submitted
 
 
 class Keeper:

@@ -74,7 +74,7 @@ class LocalArray:
         environment = {**self._environment, LABEL_VARIABLE: label}
         with contextlib.ExitStack() as files:
             streams: dict[str, Any] = {"env": environment}
-            if not plan.by_mdns:  # which has no copy of stdout to follow, and no notes
+            if not plan.by_mdns:  # a run by mDNS has no copy of stdout to follow, and no notes
                 elements.note_start(plan.directory, plan.launch, label, log)
                 streams = files.enter_context(early_stderr.copied_to(log, environment))
                 streams["stdout"] = files.enter_context(open(log, "ab"))
@@ -151,7 +151,7 @@ def run_locally(plan: Plan, at_once: int) -> int:
 
 
 def _needs_no_more(plan: Plan, array: LocalArray, progress: LaunchWatcher) -> bool:
-    """True after the end, and when a script fails before it makes a pool."""
+    """True once the run has ended, and when a script fails before it makes a pool."""
     statuses = [element.returncode for element in array.elements.values()]
     if plan.by_mdns:
         return 0 in statuses

@@ -66,7 +66,7 @@ class Plan:
             )
 
     def _has_new_steps(self) -> bool:
-        """If the last launch never had a seed, it has left no results."""
+        """Whether --setup or --wrapper differs from that of the last launch that had a seed."""
         claim = None if self.by_mdns else Terms(self.directory).latest()
         return claim is not None and any(
             record.launch == claim.launch.id and record.steps != self.startup.steps
@@ -74,7 +74,7 @@ class Plan:
         )
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
-        """Names those of these options that the user gave."""
+        """Tells the user which of the options that they gave mean nothing to this launcher."""
         wanted = self.wanted
         given = {
             "gpus": wanted.gpus,

@@ -43,7 +43,7 @@ def buffer_calls(chunksize: Any, buffersize: Any) -> int | None:
 
 
 def check_finite(iterables: Sequence[Iterable[Any]]) -> None:
-    """For a map with no buffer. It ends with its shortest iterable."""
+    """Refuses a map with no buffer whose iterables are all endless."""
     if iterables and all(map(_is_endless, iterables)):
         raise ValueError(
             "this map would never return, because it reads its input at once and that has no end. "
@@ -52,7 +52,7 @@ def check_finite(iterables: Sequence[Iterable[Any]]) -> None:
 
 
 def _is_endless(iterable: Any) -> bool:
-    """Only where that is certain. `Mapping` warns of any other input that goes on and on."""
+    """True only where that is certain. `Mapping` warns of any other very long input."""
     kind = type(iterable)
     if kind is zip or kind is enumerate:
         sources = iterable.__reduce__()[1][: 1 if kind is enumerate else None]

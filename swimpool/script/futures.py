@@ -73,7 +73,7 @@ class PoolFuture(Future[T]):
             _complete(self.set_result, value)
 
     def fail(self, error: Any) -> None:
-        """With the call's own exception."""
+        """Completes the future with an exception of the call itself, and not of the pool."""
         _complete(self.set_result if self._return_errors else self.set_exception, error)
 
     def started(self) -> None:
@@ -87,7 +87,7 @@ class PoolFuture(Future[T]):
 
 
 def cancel_all(futures: Iterable[Future[Any]]) -> None:
-    """Those of one pool, in one request, so that none starts while the others are asked for."""
+    """Cancels futures of one pool in one request, so that none starts in the meantime."""
     waiting = [f for f in futures if isinstance(f, PoolFuture) and not (f.running() or f.done())]
     if waiting:
         session = waiting[0]._session

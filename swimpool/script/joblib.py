@@ -48,7 +48,7 @@ class JoblibBackend(ParallelBackendBase):  # type: ignore[misc]
 
 
 def _cpus_for(threads: object) -> int:
-    """A call has as many threads as CPUs. This is only a limit, so it must not outgrow the peer."""
+    """The CPUs that give a call so many threads, but no more than this peer has."""
     if not isinstance(threads, Integral) or threads < 1:
         raise ValueError(f"inner_max_num_threads must be a whole number above 0, not {threads!r}")
     return min(int(threads), worker_count(detect(os.environ))[0])

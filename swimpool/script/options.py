@@ -73,7 +73,7 @@ class Options:
         return Options(None if needs == NO_NEEDS else needs, errors == "return", prefer, version)
 
     def needs_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Needs | None:
-        """Those of one call, with the hosts that it prefers."""
+        """The needs of one call, with the hosts that it prefers."""
         found = self.prefer(*args, **kwargs) if self.prefer else None
         if found is None:
             return self.needs

@@ -84,7 +84,7 @@ class Files:
     def create_once(self, path: str, data: bytes) -> bool:
         """Makes the file, whole, unless it exists. Returns whether it holds `data`.
 
-        The link's own verdict is not trusted: it may report failure after succeeding.
+        It reads the file back, because over NFS `link` may report failure after succeeding.
         """
         folder = os.path.dirname(path)
         draft = os.path.join(folder, f".draft-{os.urandom(8).hex()}")

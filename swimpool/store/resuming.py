@@ -131,7 +131,7 @@ def _script_words(words: tuple[str, ...]) -> list[str]:
 
 
 def _short(python: str) -> str:
-    """Its name alone, if that finds it."""
+    """The interpreter's bare name, if the PATH leads to the same one."""
     name = os.path.basename(python)
     return name if shutil.which(name) == python else python
 

@@ -94,7 +94,7 @@ def read(directory: RunDirectory) -> list[Submission]:
 
 
 def outstanding(directory: RunDirectory) -> list[Submission]:
-    """Those that may still have pending elements."""
+    """The submissions that may still have pending elements."""
     names = set(names_in(path_of(directory)))
     return [
         record
@@ -114,7 +114,7 @@ def current_work(directory: RunDirectory) -> bytes | None:
 
 
 def for_other_work(directory: RunDirectory, identity: bytes | None) -> list[Submission]:
-    """The outstanding ones that came for another list of commands, and may yet run it."""
+    """The outstanding submissions that are for another list of commands, and may yet run it."""
     if not (of_lists := [record for record in outstanding(directory) if record.work]):
         return []
     claim = Terms(directory).latest()

@@ -26,7 +26,7 @@ _latest: dict[tuple[str, object], tuple[float, list["Group"]]] = {}
 
 @dataclass(slots=True)
 class Group:
-    what: str  # what befell them
+    what: str  # what happened to them
     cause: str  # of the first. The others' differ at most in numbers, or above the last line.
     count: int = 0
     labels: list[str] = field(default_factory=list)
@@ -34,7 +34,7 @@ class Group:
 
     @property
     def heading(self) -> str:
-        """It lacks the hosts."""
+        """Such as "2 elements (3, 4) could not work". The caller adds the hosts."""
         labels = ", ".join(self.labels[:MAX_LABELS]) + ", ..." * (len(self.labels) > MAX_LABELS)
         return counted(self.count, "element") + f" ({labels})" * bool(labels) + f" {self.what}"
 
@@ -52,7 +52,7 @@ def idle_elements(name: str, state: object = None) -> list[Group]:
     """Those of the run with this name. A recent answer is given again, if `state` is the same."""
     read_at, groups = _latest.get((name, state), (-FRESH_S, []))
     if state is None or time.monotonic() >= read_at + FRESH_S:
-        with contextlib.suppress(OSError):  # which the caller has its own words for
+        with contextlib.suppress(OSError):  # the caller reports a run that cannot be read
             groups = [] if network_name(name) else _read(Run(name))
         _latest[name, state] = time.monotonic(), groups
     return groups

@@ -77,7 +77,10 @@ class Run:
         return self.terms.read_or_guess(term, NO_LAUNCH) if term else None
 
     def find_hidden_term(self) -> bool:
-        """A stale listing may lack the next term. Asking by name too early would hide it too."""
+        """Looks for the next term by name, in case the listing is stale.
+
+        This is a last resort: NFS remembers for a minute that a name was missing.
+        """
         found = os.path.exists(self.terms.path(self.terms.highest + 1))
         self.terms.highest += found
         return found

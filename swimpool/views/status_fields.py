@@ -11,7 +11,7 @@ from swimpool.views.status import Status
 
 
 def is_on(peer: PeerSummary, name: str) -> bool:
-    """By `host_key`, unless both names have a domain: a person who gives one means it."""
+    """Whether the peer is on that host. Domains are compared only if both names have one."""
     host, name = peer.member.host.lower(), name.lower()
     return host == name if "." in host and "." in name else host_key(host) == host_key(name)
 

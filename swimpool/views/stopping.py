@@ -19,7 +19,7 @@ def stop_run(run: Run) -> End | None:
     while True:
         last = run.likely_claim()
         if last:
-            publish(run.directory, last)  # nobody looks back at a finish that is not the last claim
+            publish(run.directory, last)  # after our claim, nobody would publish this finish
         earlier = last.end if last and not run.awaited(last) else None
         if earlier or run.terms.claim(_stopping(run, last, me)):
             submissions.cancel_pending(run.directory, everything=True)

@@ -27,12 +27,12 @@ def given(*pairs: tuple[object, str]) -> list[str]:
 
 
 def stub(array: JobArray, index: str) -> str:
-    """What the scheduler keeps a copy of, where others may be able to read it."""
+    """A script that only starts the real one. Others may be able to read the scheduler's copy."""
     return f'#!/bin/sh\nexec /bin/sh {shlex.quote(array.script)} "{index}"\n'
 
 
 def log_pattern(array: JobArray, index: str) -> str:
-    """Where the scheduler's own remarks go. Each has other ideas about odd characters."""
+    """Where the scheduler's own messages go: nowhere, if it might misread the log's path."""
     plain = re.fullmatch(r"[\w/.+-]+", array.log_prefix, re.ASCII)
     return f"{array.log_prefix}{index}.out" if plain else os.devnull
 

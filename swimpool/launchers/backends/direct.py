@@ -146,7 +146,7 @@ def _on_each(
 
 
 def _starter(array: JobArray, elements: list[tuple[int, str]], sharers: int) -> str:
-    """It brings the job script along, so that a run by mDNS needs no shared folder."""
+    """The script that starts a host's elements. It holds the job script, for runs by mDNS."""
     text = jobscript.load(array.script)
     needed = jobscript.needed_paths(text)
     if not jobscript.needs_no_folder(text):

@@ -11,12 +11,12 @@ from collections.abc import Callable
 from swimpool.store.submissions import JobArray
 
 MAX_LAG_S = 300.0
-PATIENCE_S = 40.0  # less than `records.CANCEL_S`
+PATIENCE_S = 40.0  # less than `submissions.CANCEL_S`
 POLL_S = 2.0
 
 
 def may_be_unlisted(array: JobArray) -> bool:
-    """Whether it was submitted lately. Its script was written just before, and tells any host."""
+    """Whether it was submitted lately, judged by the age of its script, which every host sees."""
     try:
         return abs(time.time() - os.stat(array.script).st_mtime) < MAX_LAG_S
     except OSError:

@@ -61,7 +61,7 @@ class Checks:
             self._look_for_twin()
 
     def at_end(self) -> None:
-        """A long run's first warnings are far up in the log, or in another element's."""
+        """Repeats the warnings, which by now are far up in the log or in another element's."""
         for warning in self._for_the_end:
             notices.say(warning)
         self._look_for_twin()
@@ -140,7 +140,7 @@ class Checks:
 
 
 def _index_variable(pins: Pins) -> str:
-    """The one that the script itself reads, if any. Calls may well ask where they run."""
+    """The array index variable that the script reads, if any. Its calls are free to read one."""
     names = [name for name in INDEX_VARIABLES if name in os.environ]
     readers = [s for s in pins.sources if any(name.encode() in s.text for name in names)]
     if not readers:

@@ -40,7 +40,7 @@ class Step(NamedTuple):
 
 
 def frames_to_pool() -> list[FrameType]:
-    """The user's, from the caller of `Pool()` outwards. There are none in `swimpool sh`."""
+    """The user's frames, from the caller of `Pool()` outwards. There are none in `swimpool sh`."""
     stack = [frame for frame, _ in traceback.walk_stack(inspect.currentframe())]
     modules = list(map(_module, stack))
     if "swimpool.script.pool" not in modules[:-1]:

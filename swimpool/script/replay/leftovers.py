@@ -111,7 +111,7 @@ class _Watcher:
             sys.setprofile(on_next_step)
 
     def look_at_open_files(self) -> None:
-        """Those that the script opened above `Pool()`."""
+        """Checks the files and databases that the script opened above `Pool()`."""
         connection = getattr(sys.modules.get("sqlite3"), "Connection", None)
         handler = getattr(sys.modules.get("logging"), "StreamHandler", ())
         objects = gc.get_objects()

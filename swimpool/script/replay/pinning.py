@@ -82,7 +82,7 @@ class Pinning:
         return ""
 
     def edits(self, lead: Lead) -> tuple[list[str], Stored, Pins]:
-        """What differs here from the launch and can be put back, and the launch's own."""
+        """The names of what was edited and can be put back, and the launch's record and files."""
         found = (Stored(*load_value(e.value)) for e in lead.recorded if e.key == SOURCES_KEY)
         stored = next(found, None) or self._own()
         pins, directory = self._here(stored), self._directory
