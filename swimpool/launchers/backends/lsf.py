@@ -17,6 +17,7 @@ from swimpool.store.submissions import JobArray
 
 PENDING = ("PEND", "PSUSP")
 OVER = ("DONE", "EXIT", "ZOMBI")
+PER_TASK = r"(?i)RESOURCE_RESERVE_PER_(TASK|SLOT)\s*=\s*Y"  # among the site's parameters
 PER_HOST_SINCE = (10, 1, 0, 9)  # the first version that takes "/host" after an amount
 
 
@@ -60,9 +61,7 @@ def _reservations(array: JobArray) -> list[str]:
     if cpus > 1 and (gpus or memory_mib):
         if _version() >= PER_HOST_SINCE:
             unit = "/host"
-        elif re.search(
-            r"(?i)RESOURCE_RESERVE_PER_(TASK|SLOT)\s*=\s*Y", answer_of(["bparams", "-a"])
-        ):
+        elif re.search(PER_TASK, answer_of(["bparams", "-a"])):
             if gpus % cpus:
                 raise ValueError(
                     f"this LSF counts GPUs for each CPU, so --cpus {cpus} takes a multiple of "
