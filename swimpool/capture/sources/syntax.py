@@ -74,7 +74,7 @@ def imports_in(text: bytes, package: str | None) -> tuple[str, ...]:
     size in memory. So the top-level statements after the last import are left out.
     """
     runs_strings = b"exec(" in text
-    rest = _TOP_LEVEL_LINE.search(text, text.rfind(b"import"))
+    rest = _TOP_LEVEL_LINE.search(text, text.rfind(b"import") + 1)
     head = _tree(text[: rest.start()]) if rest else None
     nodes: list[ast.AST | None] = [head or _tree(text)]
     for node in filter(None, nodes):

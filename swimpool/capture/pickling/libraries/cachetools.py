@@ -11,7 +11,7 @@ from typing import Any
 from swimpool.capture import stored
 from swimpool.capture.pickling.libraries import Pickler, Rule, rule_for
 from swimpool.capture.pickling.named_objects import attributes_of, reduce_object
-from swimpool.capture.pickling.steps import Plan, Reduction, Step
+from swimpool.capture.pickling.steps import SCOPE, Plan, Reduction, Step
 
 
 def _define(wrapper: Any, name: str | None, pickler: Pickler) -> Reduction:
