@@ -76,14 +76,13 @@ class Peer:
         )
         self._shutdown = Shutdown(out, config, members, view, executor, reporter, election)
         # They are polled in this order, after the seed.
-        self._machines: list[Machine] = [election, follower, executor, reporter, self._shutdown]
+        self._machines: list[Machine] = [election, follower, executor]
         if config.shared:
-            self._machines[3:4] = (
-                Victim(out, executor),
-                reporter,
-                Thief(out, members, executor, reporter, rng),
-            )
+            thief = Thief(out, members, executor, reporter, rng)
+            self._machines += Victim(out, executor), reporter, thief, self._shutdown
             out.emit(swim.WantContacts())
+        else:
+            self._machines += reporter, self._shutdown
         self._routes: dict[type, list[Callable[[Any, Member, float], None]]] = {}
         receiver: Any
         for receiver in (view, blobs, client, *self._machines):
@@ -192,7 +191,7 @@ class Peer:
             self.deadline, active = now, now - self._suspended_s
             self._on_swim(self.membership.wake(active), active)
             self._route(Woken(), self.me, active)
-        # The margin keeps rounding from putting a deadline that has come just out of reach.
+        # 0.1 µs more, so that rounding cannot make a deadline that is due look not yet due.
         return now - self._suspended_s + 1e-7 * bool(self._suspended_s)
 
     def _on_swim(self, effects: list[swim.Effect], now: float) -> None:

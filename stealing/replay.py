@@ -4,8 +4,8 @@ State: the jobs that the ledger held when the script began, and which calls of t
 Inputs: each block of calls that the script submits (`plan`), and answers to `Lookup` (`learn`).
 Output: a `Plan`. It takes a known job whole if the content is the same. Otherwise it takes known
 calls one by one, and puts the rest into a new job.
-Invariant: each call of a block gets a call with the same function and arguments, which no other
-call of this script gets. So a hundred equal calls of a random function are a hundred draws.
+Invariant: each submitted call maps to a ledger call of its own, with the same function and
+arguments. So a hundred equal calls of a random function are a hundred draws.
 """
 
 from collections import Counter, deque
@@ -48,7 +48,7 @@ class Plan:
     """Where a block's results come from."""
 
     order: Order | None  # for the calls that were not matched one by one
-    pieces: list[tuple[Job, int, int, int]]  # a job's calls [start, stop), and where in the block
+    pieces: list[tuple[Job, int, int, int]]  # job, start, stop, and their offset in the block
 
 
 def whole_plan(job_id: JobId, name: str, block: Calls, needs: Needs | None) -> Plan:

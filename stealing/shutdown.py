@@ -4,6 +4,8 @@
     handing over -> gone      all its results are safe, it has no seed, or the time is up
 
 Going means: spill what is not safe, give up the term, say goodbye to the members, and `Exit`.
+
+Invariant: once it is handing over, it is gone within `hand_over_s`, whatever the others do.
 """
 
 import math

@@ -1,9 +1,9 @@
 """The thief's side of stealing: it looks for calls whenever the executor has capacity to spare.
 
-    content -> asking     a worker is idle. It asks its last victim, then any that it was told of
+    busy -> asking        a worker is idle. It asks its last victim, then any that it was told of
     asking -> asleep      all have refused. It registers with its lifelines, and tells the seed
     asleep -> asking      a lifeline wakes it, the seed sends a hint, or its pause is over
-    any -> content        it gets calls, or has no capacity left
+    any -> busy           it gets calls, or has no capacity left
 
 In a small run it waits a moment for the seed's hint before it registers with its lifelines.
 It takes calls whose data is on other hosts only when no victim, the seed included, has any others.
@@ -70,8 +70,8 @@ class Thief:
         self._last_victim: Member | None = None
         self._lifelines: list[Member] = []
         self._registered: set[PeerId] = set()
-        self._wired_version = -1
-        self._wired_at = -math.inf
+        self._lifelines_version = -1
+        self._lifelines_at = -math.inf
         self._pause_s = STEALING.first_retry_s
         self._retry_at = math.inf
         self.deadline = math.inf
@@ -118,8 +118,8 @@ class Thief:
             self.deadline = min(self.deadline, self._retry_at)
         if now < self.deadline:
             asleep = self._asked is None and self._register_at == math.inf
-            if asleep and self._wired_version != self._membership.version:
-                self.deadline = min(self.deadline, max(now, self._wired_at + STEALING.rewire_s))
+            if asleep and self._lifelines_version != self._membership.version:
+                self.deadline = min(self.deadline, max(now, self._lifelines_at + STEALING.rewire_s))
             return
         if now >= self._register_at or self._last_resort:
             self._register_at = math.inf
@@ -158,7 +158,7 @@ class Thief:
         self._retry_at = now + self._pause_s
 
     def _retry(self, capacity: Capacity, seed: Member | None, now: float) -> None:
-        # A busy lifeline passes nothing on, and one that held us dead has forgotten us.
+        # A wake may never come: a lifeline may have no spare calls, or have thought us dead.
         if seed:
             self._out.send(seed, Idle(capacity))
         if self._lifelines and self._pause_s == STEALING.last_retry_s:
@@ -180,14 +180,14 @@ class Thief:
         self.deadline = min(self._retry_at, self._register_at)
         if self._register_at < math.inf:
             return
-        if self._wired_version != self._membership.version:
-            if self._lifelines and now < self._wired_at + STEALING.rewire_s:
-                self.deadline = min(self.deadline, self._wired_at + STEALING.rewire_s)
+        if self._lifelines_version != self._membership.version:
+            if self._lifelines and now < self._lifelines_at + STEALING.rewire_s:
+                self.deadline = min(self.deadline, self._lifelines_at + STEALING.rewire_s)
             else:
                 self._lifelines = lifelines(self._out.me.id, self._membership.live)
                 self._registered &= {lifeline.id for lifeline in self._lifelines}
-                self._wired_version = self._membership.version
-                self._wired_at = now if self._lifelines else -math.inf
+                self._lifelines_version = self._membership.version
+                self._lifelines_at = now if self._lifelines else -math.inf
         for lifeline in self._lifelines:
             if lifeline.id not in self._registered and self._membership.is_live(lifeline.id):
                 self._registered.add(lifeline.id)

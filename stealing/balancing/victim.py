@@ -4,8 +4,8 @@ State    steals that have come since the last poll; thieves that sleep on a life
 Inputs   `Steal`, `Lifeline`, and the seed's `Split` and `Lend`
 Outputs  a `Grant` for each steal, empty if it is refused; one `Wake` for each lifeline
 
-It is polled after the executor, so its own workers have taken their calls first. Otherwise two idle
-peers could pass a call to and fro.
+Invariant: it gives away only what the peer's own workers could not take, since it is polled after
+the executor. Otherwise two idle peers could pass a call to and fro.
 """
 
 import math

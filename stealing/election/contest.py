@@ -4,7 +4,8 @@
     seed -> following   it loses a contest
 
 There is no arbiter, so a partition gives each side a seed. When two meet, the one with the lower id
-compares the ledgers and sends its `Verdict`. The longer wins, and the loser hands in its results.
+compares the ledgers and sends its `Verdict`. The one with more finished calls wins, and the other
+hands in its results.
 
 Invariant: of two seeds that finish a contest, exactly one stays, with the higher term.
 """
@@ -68,7 +69,7 @@ class ContestElection(Election):
         log = ReplicatedLog(self._out, self._new_log_name(), ledger, replica.entries)
         self._take_office(leadership, log, now)
 
-    def _follows_another(self, leadership: Leadership, now: float) -> bool:
+    def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
         view, rival = self._view, leadership.seed
         if self.seed:
             self._follower.introduce(rival, now)
@@ -83,8 +84,9 @@ class ContestElection(Election):
             return True
         return False
 
-    def _is_outdated(self, leadership: Leadership) -> bool:
-        return not self.seed and super()._is_outdated(leadership)  # a seed has challenged it
+    def _should_tell_of_newer_seed(self, leadership: Leadership) -> bool:
+        # A seed has challenged the other instead.
+        return not self.seed and super()._should_tell_of_newer_seed(leadership)
 
     def _challenge(self, seed: Seed, rival: Member) -> None:
         self._out.send(rival, Contest(seed.leadership, seed.ledger.done_calls))
@@ -95,7 +97,7 @@ class ContestElection(Election):
         if rival.seed.id < self._out.me.id:
             self._challenge(seed, rival.seed)
         else:
-            stays = seed.ledger.done_calls >= contest.length
+            stays = seed.ledger.done_calls >= contest.done_calls
             self._settle(seed, rival, stays, now)
             self._out.send(rival.seed, Verdict(seed.leadership, stays))
 

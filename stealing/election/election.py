@@ -94,7 +94,7 @@ class Election(ABC):
             if not self.seed:
                 self._redirect(sender)
         elif isinstance(event, Leadership):
-            self._follows(event, sender, now)
+            self._try_to_follow(event, sender, now)
         elif isinstance(event, RollCall):
             self._on_roll_call(event, sender, now)
 
@@ -112,26 +112,26 @@ class Election(ABC):
 
     def _on_roll_call(self, call: RollCall, sender: Member, now: float) -> None:
         known = self._view.leadership
-        if self._follows(call.leadership, sender, now):
+        if self._try_to_follow(call.leadership, sender, now):
             self._follower.on_roll_call(call, now)
-        elif known and self._view.adopted and self._is_outdated(call.leadership):
+        elif known and self._view.adopted and self._should_tell_of_newer_seed(call.leadership):
             self._out.send(sender, known)
 
-    def _is_outdated(self, leadership: Leadership) -> bool:
-        """Of one that this peer has declined to follow: whether to tell its seed of the better."""
+    def _should_tell_of_newer_seed(self, leadership: Leadership) -> bool:
+        """Whether a seed whose roll call this peer has declined should hear whom it follows."""
         return leadership.seed.id != self._out.me.id
 
-    def _follows(self, leadership: Leadership, sender: Member, now: float) -> bool:
+    def _try_to_follow(self, leadership: Leadership, sender: Member, now: float) -> bool:
         me = self._out.me.id
         if leadership.seed.id != me:
-            return self._follows_another(leadership, now)
+            return self._try_to_follow_another(leadership, now)
         # This peer knows best whether it is the seed.
         if sender.id == me and self.seed and self.seed.leadership.term == leadership.term:
             self._view.switch(leadership, True, now)
             return True
         return False
 
-    def _follows_another(self, leadership: Leadership, now: float) -> bool:
+    def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
         return self._view.offer(leadership, True, now)
 
     def _redirect(self, sender: Member) -> None:

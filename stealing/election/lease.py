@@ -4,7 +4,7 @@
     claiming -> holding     the link succeeded. It reads the ledger, and then takes office
     claiming -> following   another peer's link came first
     holding -> following    a later term exists, or this peer's disk is stuck
-    holding -> claiming     the script has finished. Ending the run takes a term too
+    holding -> claiming     the script has finished. The end is the claim of one more term
 
 A follower reads the directory only while it doubts the seed. It waits for one `ReadTerm` or
 `ClaimTerm` at a time.
@@ -96,8 +96,8 @@ class LeaseElection(Election):
         self._release()
         super().resign(now)
 
-    def _follows_another(self, leadership: Leadership, now: float) -> bool:
-        follows = super()._follows_another(leadership, now)
+    def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
+        follows = super()._try_to_follow_another(leadership, now)
         if follows and self._held:
             self._release()
             self._leave_office()
@@ -136,9 +136,9 @@ class LeaseElection(Election):
         return self._read_at + (ELECTION.read_slowly_s if just_renewed else ELECTION.read_s)
 
     def _lapses(self, now: float) -> bool:
-        """A seed whose peers can run none of its calls lets its lease lapse now and then.
+        """Whether to skip this renewal, so that a cut-off peer with more resources can take over.
 
-        Only peers that cannot reach it read the lease, and one of those may be large enough.
+        A seed does so now and then while no peer that it reaches can run any pending call.
         """
         stuck_s = max(0.0, now - self.seed.stuck_since) if self.seed else 0.0
         return stuck_s % (ELECTION.stuck_s + ELECTION.lapse_s) > ELECTION.stuck_s
@@ -171,7 +171,7 @@ class LeaseElection(Election):
         elif claim.end:  # this peer is of a new launch
             self._claim(Claim(claim.term + 1, me, mine, claim.closed), now)
         elif self._observe(claim, read, now) and not deposed:
-            self._executor.return_to_ledger()
+            self._executor.drop_ungranted_calls()
         if deposed:
             self._leave_office()
 
@@ -191,15 +191,17 @@ class LeaseElection(Election):
         if self._leaves_for_versions(watch, continues) or view.doubt_since is None:
             return renewed
         if self._fit_to_lead and now >= watch.void_at(view) + view.turn_s():
-            self._succeed(watch, now)
+            self._claim_next_term(watch, now)
         elif watch.renewing:
             if renewed and now >= view.doubt_since + ELECTION.stale_s:  # not a renewal from before
                 watch.complain(now)
-        elif view.adopted and self._knows_nobody(claim.seed) and watch.takes_pending(now):
+        elif (
+            view.adopted and self._knows_nobody(claim.seed) and watch.should_start_calls_early(now)
+        ):
             self._disk.ask(ReadLedger(claim.launch.id, 0), now)
         return renewed
 
-    def _succeed(self, watch: LeaseWatch, now: float) -> None:
+    def _claim_next_term(self, watch: LeaseWatch, now: float) -> None:
         last, me, mine = watch.claim, self._out.me, self._config.launch
         if self._view.adopted:
             launch = replace(last.launch, versions=mine.versions)

@@ -47,8 +47,8 @@ class LeaseWatch:
             return self.first_seen + (0 if self._is_local else ELECTION.stale_s)
         return self.changed_at + ELECTION.lease_s
 
-    def takes_pending(self, now: float) -> bool:
-        """True once, if the seed is probably dead: its calls may run before the lease runs out."""
+    def should_start_calls_early(self, now: float) -> bool:
+        """True once, if the seed is probably dead: pending calls need not wait for its lease."""
         if self._pending_taken or self._is_local or now < self.changed_at + ELECTION.stale_s:
             return False
         self._pending_taken = True

@@ -9,7 +9,7 @@ whole sweep before the seed had heard of the first. Each function is either runn
 
 A paused function's calls go back to the seed, except for trials. Every report says what is paused,
 and the seed decides whether the host or the inputs are at fault (host_health.py). A needless pause
-doubles the failures that the next one takes, so bad inputs cause only a few pauses.
+doubles the failures that are needed to pause again, so bad inputs cause only a few pauses.
 """
 
 import math
@@ -30,8 +30,8 @@ class _Streak:
     limit: float
     failures: int = 0
     slowest_s: float = 0.0
-    since: float = -math.inf  # a call that began earlier has counted as sound once already
-    workers: tuple[WorkerState, ...] = ()  # that ran such a call then
+    since: float = -math.inf  # when a long call last ended a pause; older calls cannot again
+    workers: tuple[WorkerState, ...] = ()  # that were running the function then
 
 
 class Breaker:
@@ -85,9 +85,8 @@ class Breaker:
         if (function := _function_in(worker)) not in self.paused:
             return math.inf
         streak = self._streaks[function]
-        if (
-            worker.since < streak.since or not streak.failures
-        ):  # with none, it has nothing to outlast
+        # After a pause that the seed ordered, there is no failure's time to compare with.
+        if worker.since < streak.since or not streak.failures:
             return math.inf
         return worker.since + HEALTH.outlast_s + 2 * streak.slowest_s
 

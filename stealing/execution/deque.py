@@ -1,4 +1,4 @@
-"""A queue of ranges of one size. A peer's workers take from the front, thieves from the back."""
+"""Calls that need the same resources. Workers take from the front, thieves from the back."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator

@@ -51,13 +51,15 @@ class Dispatcher:
             if queue.size.duration_s:
                 self._hand_back_if_too_long(queue, now)
             free = free and self._fill(queue, free, idle, now)
-        first, spare = deques[0] if deques else None, free if idle and free and free.cpus else None
+        first = deques[0] if deques else None
+        spare = free if idle and free and free.cpus else None
         self.looks_ahead = not spare
         for worker in workers:
             if worker.wants_next and first and first.calls and first.size == worker.size:
                 self._feed_ahead(worker, first, now)
             runs_out = worker.wants_next and not spare and not self._queue.calls
             if runs_out and all(map(self._chunker.is_quick, worker.given)):
+                # A worker that is about to run out counts as free, so that stealing starts early.
                 spare = self._pool.free(now).less(worker.size, -1)
         return spare
 
@@ -110,9 +112,9 @@ class Dispatcher:
         """Lets a chunk wait in a busy worker, unless thieves may want its few calls."""
         front, chunker = queue.front(), self._chunker
         plenty = queue.calls >= EXECUTION.feed_ahead_calls * self._config.workers
-        brief = plenty and worker.in_stride and chunker.is_brief(front)
-        if (brief or chunker.is_quick(front)) and self._may_wait(front):
-            self._run(worker, chunker.cut(queue, front, self._may_wait), now)
+        brief = plenty and worker.had_backlog and chunker.is_brief(front)
+        if (brief or chunker.is_quick(front)) and self._may_send_ahead(front):
+            self._run(worker, chunker.cut(queue, front, self._may_send_ahead), now)
 
     def _hand_back_if_too_long(self, queue: RangeDeque, now: float) -> None:
         while queue.calls and now + queue.size.duration_s > self._pool.ends_at:
@@ -120,7 +122,7 @@ class Dispatcher:
             self._reporter.hand_back(queue.take(queue.front(), len(queue.front())), now)
 
     def _next_range(self, queue: RangeDeque, now: float) -> Range | None:
-        """Two calls that may each kill their peer never share one, so an innocent one gets by."""
+        """Only one call that may kill its peer runs here at a time, so an innocent one can end."""
         while queue.calls:
             first: Range | None = queue.front()
             if first and _may_kill(first) and any(map(_may_kill, self.in_hand())):
@@ -133,7 +135,7 @@ class Dispatcher:
     def _is_runnable(self, queued: Range) -> bool:
         return not self._failures.bars(queued) and not self._blobs.missing(queued.job.blobs)
 
-    def _may_wait(self, queued: Range) -> bool:
+    def _may_send_ahead(self, queued: Range) -> bool:
         """Whether it can queue in a busy worker, where its start would go unrecorded."""
         return not queued.watch and self._is_runnable(queued)
 

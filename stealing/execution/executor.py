@@ -4,9 +4,8 @@ State    the queue and the workers
 Inputs   grants; the seed's `Ask`, `Drop`, `Pause` and `Resume`; what workers report
 Outputs  orders to workers; results and holdings, to the `Reporter`; `demand`, for the thief
 
-Invariant: calls that it has told the seed it lacks never run here under the same hop, however late
-their grant arrives. That lets the seed requeue them at once. The exception is a call in a stopped
-worker: like one on a suspended peer, it counts as lost, and may yet finish.
+Invariant: once it has disowned calls, it ignores a late grant of them, so the seed can requeue them
+at once. A call in a stopped worker is disowned too, and like one on a suspended peer may yet end.
 """
 
 import math
@@ -66,7 +65,7 @@ class Executor:
     def handle(self, event: Input, sender: Member, now: float) -> None:
         if isinstance(event, WorkerEvent):
             if copied := self._supervisor.handle(event, now):
-                self._orders.append(Drop((copied,)))  # the seed tells only other peers to
+                self._orders.append(Drop((copied,)))  # the seed sends none to the finisher
         elif isinstance(event, Grant):
             self._on_grant(sender, event, now)
         elif isinstance(event, Report):
@@ -90,6 +89,7 @@ class Executor:
             elif worker.given or now >= worker.deadline:
                 self._supervisor.check_timers(worker, now)
         failures.breaker.poll(workers, now)
+        # While too many results are not yet safe, no call is started or stolen.
         self.spare = None if self._reporter.full else self._dispatcher.dispatch(now)
         queued = self._queue.calls
         self._pool.top_up(queued)
@@ -188,12 +188,12 @@ class Executor:
         for state in ledger.jobs.values():
             if state.job and self._pool.capacity.holds(state.job.size):
                 calls = IntervalSet(state.pending)
-                for span in state.suspects():  # these are for a seed to judge
+                for span in state.with_history():  # these are for a seed to judge
                     calls.remove(span.start, span.stop)
                 for start, stop in calls:
                     self._queue.push(Range(state.job, start, stop, hop, WATCHED_CHUNKS))
 
-    def return_to_ledger(self) -> None:
+    def drop_ungranted_calls(self) -> None:
         for queued in list(self._queue):
             if queued.hop == ungranted_hop(self._me.id):
                 self._queue.remove(queued.job.id, queued.start, queued.stop, queued.hop)
@@ -234,7 +234,7 @@ class Executor:
                 supervisor.take_back(order.spans)
             elif order.recall:
                 supervisor.take_back([Span(m.job, m.start, m.stop) for m in order.moves])
-            if supervisor.halting:
+            if supervisor.halts_pending:
                 return
             self._orders.popleft()
             if isinstance(order, Ask):
@@ -242,7 +242,7 @@ class Executor:
             else:
                 for span in order.spans:
                     self._queue.remove(span.job, span.start, span.stop)
-                supervisor.interrupt(order.spans, now)
+                supervisor.kill_if_long(order.spans, now)
 
     def _answer(self, ask: Ask, now: float) -> None:
         me, queue = self._me.id, self._queue

@@ -42,7 +42,7 @@ class Reporter:
     def __init__(self, out: Outbox) -> None:
         self._out = out
         self.seed: Member | None = None
-        self.session = 1  # none is open under this number
+        self.session = 1  # a placeholder; the first real session is 2
         self._spill_launch: str | None = None  # set once there is a run directory and a launch
         self._unsent: list[_Batch] = []
         self._unsafe: deque[_Batch] = deque()  # sent in this session
@@ -113,7 +113,7 @@ class Reporter:
         self._urgent_batch(now)
 
     def set_stopped(self, workers: int, now: float) -> None:
-        """Or the seed would take their calls for running, and name this peer to no thief."""
+        """Tells the seed how many workers are stopped, so that it sends thieves for their calls."""
         self._stopped = workers
         self._urgent_batch(now)
 

@@ -10,7 +10,7 @@ from swimpool.stealing.protocol.ranges import Demand, Range
 from swimpool.stealing.resources import PLAIN, Size
 from swimpool.stealing.settings import STEALING
 
-_Kind: TypeAlias = tuple[Size, bool] | None  # and whether they prefer hosts; None if plain
+_Kind: TypeAlias = tuple[Size, bool] | None  # and whether hosts are preferred; None if plain
 
 
 class RunQueue:
@@ -73,19 +73,19 @@ class RunQueue:
     def steal(
         self, demand: Demand, anywhere: bool, shares: int, portion: Callable[[Job], int]
     ) -> list[Range]:
-        """Calls whose data the thief has; else calls that have none; else, if `anywhere`, any."""
+        """Calls that prefer the thief's host, or else no host, or else (if `anywhere`) any."""
         # What the fewest peers can run goes first.
         deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
-        placed = [deque for kind, deque in deques if kind and kind[1]]
-        for deque in placed:
+        host_bound = [deque for kind, deque in deques if kind and kind[1]]
+        for deque in host_bound:
             if stolen := deque.steal_local(demand, STEALING.local_shares):
                 return stolen
         for _, deque in deques:
-            if deque.calls and deque not in placed:
+            if deque.calls and deque not in host_bound:
                 stolen = deque.steal_front(demand, portion(deque.front().job))
                 if stolen := stolen or deque.steal_share(demand, shares):
                     return stolen
-        for deque in placed if anywhere else ():
+        for deque in host_bound if anywhere else ():
             if stolen := deque.steal_share(demand, STEALING.remote_shares):
                 return stolen
         return []

@@ -55,7 +55,7 @@ class Supervisor:
         self._reporter = reporter
         self._copied: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)  # from a stopped worker
         self._handed_back: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)
-        self.halting = 0  # how many `Halted` events are on their way
+        self.halts_pending = 0  # how many `Halted` events are on their way
 
     def handle(self, event: WorkerEvent, now: float) -> Span | None:
         """Returns calls that have a result now, if this peer may have a second copy of them."""
@@ -67,7 +67,7 @@ class Supervisor:
                 expected_s = self._chunker.expected_s(worker.given)
                 self._requeue(worker.on_chunk_ended(expected_s, bool(self._queue.calls), now))
             case Halted():
-                self.halting -= 1
+                self.halts_pending -= 1
                 given = worker.given
                 self._requeue(given.pop_from(event.reached))
                 if given and now >= worker.since + EXECUTION.late_s:
@@ -90,22 +90,22 @@ class Supervisor:
     def check_timers(self, worker: WorkerState, now: float) -> None:
         if now >= worker.deadline:
             self._on_deadline(worker, now)
-        elif now >= worker.timeout_at and not self.halting:
+        elif now >= worker.timeout_at and not self.halts_pending:
             worker.kill(timed_out=True)
 
     def take_back(self, spans: Collection[Span]) -> None:
-        """Moves those that have not started into the queue. It is done when `halting` is 0."""
+        """Moves unstarted calls into the queue. It is done when `halts_pending` is 0."""
         for worker in self._pool.workers:
             if _overlap(worker.staged, spans):
                 self._requeue(worker.unstage())
             elif _overlap(worker.given, spans):
-                self.halting += worker.halt()
+                self.halts_pending += worker.halt()
 
     def take_back_staged(self) -> None:
         for worker in self._pool.workers:
             self._requeue(worker.unstage())
 
-    def interrupt(self, spans: Collection[Span], now: float) -> None:
+    def kill_if_long(self, spans: Collection[Span], now: float) -> None:
         """Ends running calls, after `take_back`, if they turn out long."""
         for worker in self._pool.workers:
             given = worker.given
@@ -128,7 +128,7 @@ class Supervisor:
         elif worker.pace is QUICK:
             worker.on_slow(now)
             if worker.given.calls > 1:
-                self.halting += worker.halt()
+                self.halts_pending += worker.halt()
         else:
             worker.on_announced()
             self._reporter.add_start(worker.given.last_call(), now)

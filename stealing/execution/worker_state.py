@@ -11,7 +11,8 @@ Three things change independently: the process, its work, and the pace of that w
               RUNNING -> HALTED             `halt`, or it is stopped: it starts no further call
               RUNNING, HALTED -> IDLE       its last chunk has ended
 
-    pace      QUICK -> SLOW                 its chunk should have been over by now
+    pace      SLOW -> QUICK                 it starts a chunk that is known to be short
+              QUICK -> SLOW                 that chunk should have been over by now
               SLOW -> ANNOUNCED             the seed is told which call it is in
               ANNOUNCED -> SLOW             its next chunk begins
 
@@ -86,7 +87,7 @@ class WorkerState:
         self.start_mark: tuple[int, int] | None = None  # of the report that has their start
         self.given = GivenCalls()
         self.chunks = 0
-        self.in_stride = False  # when its last chunk ended, more calls were queued
+        self.had_backlog = False  # when its last chunk ended, more calls were queued
         self.since = 0.0  # when the current chunk began
         self.stopped_at: float | None = None
         self.unwanted: Range | None = None  # the call that it is in, if that has a result already
@@ -185,7 +186,7 @@ class WorkerState:
     def on_chunk_ended(self, expected_s: float, more_queued: bool, now: float) -> list[Range]:
         """`expected_s` is for the calls that it still has. Returns those that it will not make."""
         self.chunks -= 1
-        self.in_stride = more_queued
+        self.had_backlog = more_queued
         self._begin_chunk(expected_s, now)
         if self.chunks:
             return []

@@ -1,11 +1,11 @@
 """Whom this peer takes for the seed, how that seed fares, and when it is its turn to replace it.
 
-    the seed is   when                                               and so
+    the seed is   when                                               fields that are set
     well          it is alive, and this peer reaches it
     cut off       it is alive, but this peer cannot connect to it    `cut_off_since`
     suspect       the membership suspects it                         `trouble_since`
-    absent        it is dead, or unknown to the membership           that, and `absent_since`
-    vacated       it has said that it is not the seed, or its        those two, and `vacated`
+    absent        it is dead, or unknown to the membership           also `absent_since`
+    vacated       it has said that it is not the seed, or its        also `vacated`
                   death is certain
 
 A seed may come back from any state but the last.
@@ -98,6 +98,7 @@ class LeaderView:
         return (self._turn[2] + late) * self._config.timing.turn_s
 
     def _count_turns(self) -> float:
+        """Heirs go first, a turn each. The rest follow by id, half a turn apart, up to a cap."""
         live, me = self._membership.live, self._me.id
         heirs = self.leadership.heirs if self.leadership else ()
         heirs = tuple(heir for heir in heirs if self._membership.is_live(heir))

@@ -10,7 +10,7 @@ from swimpool.stealing.ledger.entries import Started
 class Starts:
     def __init__(self, done: IntervalSet) -> None:
         self._done = done
-        # Each start waits for its first call that is not done, so a result need not look at all.
+        # Each start is filed under its first unfinished call, so a result touches only a few.
         self._by_call: dict[int, list[Started]] = {}
 
     def __bool__(self) -> bool:

@@ -3,7 +3,7 @@
 The state changes only by entries, through `apply` and `replay`. Results and blobs wait here until
 they are taken, and a job that the script is done with is retired to save memory.
 
-Invariant: applying an entry twice changes nothing, and results may come before their job. So the
+Invariant: applying a result twice changes nothing, and results may come before their job. So the
 files of several seeds, an heir's copy and late reports can all be folded into one ledger.
 """
 
@@ -82,8 +82,8 @@ class JobState:
     def __post_init__(self) -> None:
         self.starts = Starts(self.done)
 
-    def suspects(self) -> list[Span]:
-        """The calls that have a history: they have been started, or have gone wrong."""
+    def with_history(self) -> list[Span]:
+        """The calls that have been started, or have gone wrong."""
         firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
         return [entry.span for entries in (self.starts, self.crashes, firsts) for entry in entries]
 
@@ -198,7 +198,7 @@ class Ledger:
             self._retired.add(job)
 
     def apply(self, entry: Entry) -> bool:
-        """Returns whether the entry was news."""
+        """Returns whether the entry should be logged: false if it is known already."""
         match entry:
             case Result():
                 return self._accept(entry) is not None
@@ -386,7 +386,8 @@ class Ledger:
                 return False
             if last.progress:
                 self.script_deaths = 0
-            # A seed that vanishes while it waits for calls was most likely just preempted.
+            # The script is to blame if the seed said that it had died, or vanished while no call
+            # was pending. A seed that vanishes while it waits for calls was most likely preempted.
             died = not last.left.warned if last.left else not self.pending_calls
             self.script_deaths += died and last.began.script_starts
         self._term = _Term(began)

@@ -123,6 +123,8 @@ class Contacts:
 
 @dataclass(frozen=True, slots=True)
 class Evicted:
+    """The peer must leave at once."""
+
     warned: bool  # by a signal; otherwise the script has died
 
 
@@ -137,12 +139,12 @@ class Noted:
 class Congested:
     """Whether results are piling up on their way to the script."""
 
-    is_so: bool
+    active: bool
 
 
 @dataclass(frozen=True, slots=True)
 class Woken:
-    """The peer has been suspended. It tells this to its own machines."""
+    """The whole peer was suspended, and runs again. `Peer` tells this to its own machines."""
 
 
 Event: TypeAlias = (

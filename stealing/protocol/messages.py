@@ -93,7 +93,7 @@ class Paused:
 
     function: str
     number: int  # among this peer's pauses
-    old_calls: int = 0  # still running there, but they can no longer end the pause
+    old_calls: int = 0  # running calls that have ended a pause already, by their length
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,7 +220,7 @@ class Contest:
     """From one seed to another, where there is no run directory to settle it."""
 
     leadership: Leadership
-    length: int
+    done_calls: int
 
 
 @dataclass(frozen=True, slots=True)

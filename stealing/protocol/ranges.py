@@ -9,8 +9,9 @@ from swimpool.stealing.ledger.entries import Job, Outcome, Result, Span, Started
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 
 WATCHED_CHUNKS = 8  # a call that killed its peer is among the first that were left undone
-# A hop count is a generation and, below it, the transfers since. Each requeue begins a
-# generation, so a copy that was given up for lost can be told from the one that replaced it.
+# A hop is a range's version number. From the top, its bits are the term, the requeues in it,
+# and the transfers since the last requeue. All but the transfers make its generation, which tells a
+# copy that was given up for lost from the one that replaced it.
 TRANSFER_BITS = 16
 TERM_SHIFT = 44
 
@@ -43,8 +44,8 @@ class Range:
     start: int
     stop: int
     hop: int
-    watch: int = 0  # for how many more chunks the start is recorded before they run
-    strikes: int = 0  # deaths that each call may have caused; if any, they run one by one
+    watch: int = 0  # so many more chunks run only once their start is logged
+    strikes: int = 0  # peers that it may have killed; at least 1 after a crash. If any, no chunks
     avoid: tuple[PeerId, ...] = ()  # peers where it has failed, or that it must not kill
     attempts: int = 0  # of each call, that have raised or timed out
     avoid_hosts: tuple[str, ...] = ()  # as `host_key` names them
@@ -104,7 +105,7 @@ class Demand:
     paused: tuple[str, ...] = ()  # functions whose calls keep failing there
 
     def takes(self, offered: Range) -> bool:
-        """Of a range that its capacity holds."""
+        """Whether the thief may run these calls, apart from their size."""
         return not (
             offered.is_barred(self.benched, self.paused)
             or self.thief in offered.avoid

@@ -1,6 +1,6 @@
 """What this peer's script has asked for. It outlasts a term: a deposed seed may be seed again.
 
-Requests wait here until the peer is the seed, and its `ClientServer` takes them.
+Requests wait here until the peer is the seed, and its `ScriptService` takes them.
 """
 
 from collections import deque
@@ -47,7 +47,7 @@ class Client:
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         if isinstance(event, Congested):
-            self.congested = event.is_so
+            self.congested = event.active
         else:
             self._inbox.append(event)
 

@@ -49,14 +49,14 @@ class Followers:
         self._longest_wait_s = config.time_limit_s / RECOVERY.waits_per_life
         self._membership = membership
         self.leadership = leadership
-        self.open: dict[PeerId, Session] = {}
+        self.open: dict[PeerId, Session] = {}  # with those that have lapsed a moment ago
         self.version = 0  # rises when `present` changes
         self._counted = 0, 0
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
         self._absent = {member.id for member in (out.me, *membership.live)}
-        self._roll_opens = now + (RECOVERY.least_roll_call_s if leadership.term > 1 else 0.0)
-        self._roll_closes = (
+        self._roll_earliest_end = now + (RECOVERY.least_roll_call_s if leadership.term > 1 else 0.0)
+        self._roll_latest_end = (
             now + RECOVERY.roll_call_s + RECOVERY.roll_call_per_peer_s * len(membership.live)
         )
         self.calling_roll = True
@@ -92,15 +92,15 @@ class Followers:
 
     def _call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):
-            self.call(member)
+            self.send_roll_call(member)
 
-    def call(self, member: Member, session: int = 0) -> None:
+    def send_roll_call(self, member: Member, session: int = 0) -> None:
         self._out.send(member, RollCall(self.leadership, session))
 
     def on_alive(self, member: Member, now: float) -> None:
         session = self.open.get(member.id)
         if session is None or session.lapsed_at is not None:
-            self.call(member)
+            self.send_roll_call(member)
             self._call_at = min(self._call_at, now + RECOVERY.call_again_s)
             if self.calling_roll:
                 self._absent.add(member.id)
@@ -122,7 +122,7 @@ class Followers:
             done_calls = session.done_calls if session else 0
             session = self.open[sender.id] = Session(sender, report.session, done_calls=done_calls)
         elif not session or (report.session, report.number) != (session.number, session.received):
-            self.call(sender, report.session)
+            self.send_roll_call(sender, report.session)
             return False
         session.received += 1
         session.answered = max(session.answered, report.answered)
@@ -160,7 +160,7 @@ class Followers:
             self._call_again(now)
         self.deadline = self._call_at
         if self.calling_roll:
-            ends = self._roll_closes if self._absent else self._roll_opens
+            ends = self._roll_latest_end if self._absent else self._roll_earliest_end
             self.calling_roll = now < ends
             self.deadline = min(self.deadline, ends if self.calling_roll else math.inf)
 
@@ -172,4 +172,4 @@ class Followers:
         for member in self._membership.live:
             known = self.open.get(member.id)
             if known is None or known.lapsed_at is not None:
-                self.call(member)
+                self.send_roll_call(member)

@@ -1,4 +1,4 @@
-"""Whom the seed appoints to follow it."""
+"""Whom the seed appoints to succeed it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,8 +12,8 @@ def choose_heirs(
 ) -> list[Member]:
     """Prefers peers with the launch's code, then other hosts, then the most time left.
 
-    Peers that start together reach their time limit together. The present heirs stay in
-    front, since their copies are the most complete.
+    Peers that start together reach their time limit together, so those that end last are best.
+    The present heirs stay in front, since their copies are the most complete.
     """
     candidates = [s for s in followers if s.info and s.lapsed_at is None and s.member.id != seed.id]
     hosts = {seed.host}

@@ -92,7 +92,7 @@ class HostHealth:
         function = self._watched.get(name)
         return [p for p in peers if not function or not function.host(p.host).has_paused(p.id)]
 
-    def willing(self, name: str, able: list[Member], now: float) -> list[Member]:
+    def choose_or_resume(self, name: str, able: list[Member], now: float) -> list[Member]:
         """The peers that take the function. If none does, some are resumed, or calls wait."""
         function = self._watched.get(name)
         if function is None:
@@ -106,7 +106,7 @@ class HostHealth:
             if now < self._followers.wait_ends_at(function.stranded_since, HEALTH.sound_host_s):
                 return []
             for peer in able:
-                self._judge(function, function.host(peer.host), set_aside=False)
+                self._record_verdict(function, function.host(peer.host), set_aside=False)
             allowed = able
         if running := self.unpaused(name, allowed):
             return running
@@ -259,7 +259,7 @@ class HostHealth:
             )
         if not host.set_aside or host.blame <= HEALTH.blame_to_return:
             host.trials = 0
-            self._judge(function, host, set_aside=False)
+            self._record_verdict(function, host, set_aside=False)
             self._resume(host, host.paused)
 
     # Decisions.
@@ -275,7 +275,7 @@ class HostHealth:
         for host in function.hosts.values():
             host.paused = {p: pause for p, pause in host.paused.items() if p in present}
             host.resuming &= host.paused.keys()
-        due, patient = [], self._awaits_second_host(function, now)
+        due, awaits_host = [], self._awaits_second_host(function, now)
         for host in live:
             self._weigh(function, host, workers)
             others = well - host.does_well
@@ -283,7 +283,7 @@ class HostHealth:
                 for session in peers[host.name]:
                     if session.member.id not in host.paused:
                         self._out.send(session.member, Pause(function.name))
-            elif not patient and (not others or unwell > HEALTH.unwell_per_well_host * others):
+            elif not awaits_host and (not others or unwell > HEALTH.unwell_per_well_host * others):
                 host.resuming.update(host.paused)
             self._resume(host, sorted(host.resuming))  # again, in case the message was lost
             if len(host.paused) > len(host.resuming):
@@ -310,14 +310,16 @@ class HostHealth:
 
     def _weigh(self, function: FunctionTally, host: HostTally, sound_workers: int) -> None:
         if host.set_aside:
-            self._judge(function, host, set_aside=function.lead(host) > HEALTH.lead_to_return)
+            self._record_verdict(
+                function, host, set_aside=function.lead(host) > HEALTH.lead_to_return
+            )
         elif host.blame == HEALTH.blame_to_set_aside:
-            self._judge(function, host, set_aside=function.lead(host) > 0)
+            self._record_verdict(function, host, set_aside=function.lead(host) > 0)
         elif host.suspect and host.trials >= function.prompt_trials:
             clear = function.lead(host) >= sound_workers + HEALTH.lead_to_set_aside
-            self._judge(function, host, set_aside=clear)
+            self._record_verdict(function, host, set_aside=clear)
 
-    def _judge(self, function: FunctionTally, host: HostTally, *, set_aside: bool) -> None:
+    def _record_verdict(self, function: FunctionTally, host: HostTally, *, set_aside: bool) -> None:
         if set_aside == host.set_aside:
             return
         host.set_aside, host.others_score = set_aside, function.score - host.score

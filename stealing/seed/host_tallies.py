@@ -18,7 +18,7 @@ class HostTally:
     blame: int = 0  # up for a failure that succeeds elsewhere; down for any other, or a success
     suspect: bool = False
     set_aside: bool = False
-    others_score: int = 0  # when it last became suspect, or was set aside
+    others_score: int = 0  # the other hosts' score when it became suspect or was set aside
     paused: dict[PeerId, Paused] = field(default_factory=dict)
     resuming: set[PeerId] = field(default_factory=set)  # those of them that were told to resume
     on_trial: bool = False
@@ -31,7 +31,7 @@ class HostTally:
 
     @property
     def does_well(self) -> bool:
-        """Failures on another host count against it only if some host does well."""
+        """Whether it is sound and has few failures, so that other hosts can be judged by it."""
         return self.sound and self.failed <= HEALTH.failure_weight * (self.returned + 1)
 
     def has_paused(self, peer: PeerId) -> bool:

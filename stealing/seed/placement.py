@@ -75,12 +75,13 @@ class Placement:
         orphaned = self._recovery.take_orphans()
         if not orphaned and now < self.deadline:
             return []
-        last_in_line = False
+        few_calls_left = False
         self._present = self._followers.count_present()
         if looks_again := now >= self.deadline:
             others = self._ledger.pending_calls - sum(self._waiting.values())
-            last_in_line = others < self._present
-            orphaned |= dict.fromkeys(self._waiting, False) | orphaned
+            few_calls_left = others < self._present
+            for job_id in self._waiting:
+                orphaned.setdefault(job_id, False)
             self.deadline = math.inf
         hop = self._recovery.ownership.fresh_hop()
         for job_id, after_death in orphaned.items():
@@ -92,7 +93,9 @@ class Placement:
                     self._watched.add(job_id)
                 watch = WATCHED_CHUNKS if job_id in self._watched else 0
                 for start, stop in self._orphans(job_id, state):
-                    self._place(Range(state.job, start, stop, hop, watch), state, last_in_line, now)
+                    self._place(
+                        Range(state.job, start, stop, hop, watch), state, few_calls_left, now
+                    )
         if len(self._watched) > 2 * len(self._ledger.jobs):
             self._watched &= self._ledger.jobs.keys()
         if looks_again:
@@ -117,12 +120,12 @@ class Placement:
 
     def _orphans(self, job_id: JobId, state: JobState) -> Iterator[tuple[int, int]]:
         """The job's orphans, cut so that the calls of each piece have the same history."""
-        edges = {edge for span in state.suspects() for edge in (span.start, span.stop)}
+        edges = {edge for span in state.with_history() for edge in (span.start, span.stop)}
         for low, high in list(state.pending):
             for start, stop in self._recovery.ownership.unheld(job_id, low, high):
                 yield from pairwise([start, *sorted(e for e in edges if start < e < stop), stop])
 
-    def _place(self, orphan: Range, state: JobState, last_in_line: bool, now: float) -> None:
+    def _place(self, orphan: Range, state: JobState, few_calls_left: bool, now: float) -> None:
         job = orphan.job
         crashes = [c for c in state.crashes if c.span.start == orphan.start]
         starts = [
@@ -136,7 +139,7 @@ class Placement:
             self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
         elif len(deaths) >= RECOVERY.deaths_to_fail:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
-        elif len(deaths) >= RECOVERY.deaths_to_wait and not last_in_line:
+        elif len(deaths) >= RECOVERY.deaths_to_wait and not few_calls_left:
             self._hold_back(orphan)
         elif not (crashes or starts or self._is_choosy(job, state)):
             self._grant(orphan, self._out.me, now)
@@ -178,14 +181,14 @@ class Placement:
         if untried := [peer for peer in able if peer.id not in unable]:
             orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
             if refusers and allowed and not health.unpaused(job.name, able):
-                return replace(orphan, trial=True), able  # one call is no reason to resume them
+                return replace(orphan, trial=True), able  # as a trial, so that they stay paused
         elif self._eligibility.waits_for_arguments(job, now):
             return orphan, []
         else:  # each call is tried once more, so that only the bad ones fail, with their own error
             proven = health.proven_hosts(job.name)
             unproven = {peer.host for peer in able} - proven
             orphan, able = _keep_from_hosts(replace(orphan, last_try=True), able, unproven)
-        if not (able := health.willing(job.name, able, now)):
+        if not (able := health.choose_or_resume(job.name, able, now)):
             self._eligibility.explain(
                 (job.name, "hosts"),
                 f"calls of {job.name} keep failing on every host that could run them; they wait up "

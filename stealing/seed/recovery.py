@@ -25,7 +25,7 @@ from swimpool.stealing.protocol.ranges import Move
 from swimpool.stealing.seed.ownership import Ownership
 from swimpool.stealing.settings import RECOVERY
 
-MAX_RIVAL_JOBS = 4096
+MAX_STALE_JOBS = 4096
 
 
 @dataclass(slots=True)
@@ -45,7 +45,7 @@ class Recovery:
         self._audits: dict[PeerId, _Audit] = {}
         self._dead: dict[PeerId, float] = {}  # when their grace ends
         # Copies that were given up for lost and replaced, but are still running.
-        self._rivals: FIFOCache[JobId, list[Move]] = FIFOCache(MAX_RIVAL_JOBS)
+        self._stale: FIFOCache[JobId, list[Move]] = FIFOCache(MAX_STALE_JOBS)
         self._drops: dict[PeerId, list[Span]] = {}
         self._asks = 0
         self._audit_at = math.inf
@@ -82,7 +82,7 @@ class Recovery:
                 at = stop
             for start, stop in undone:
                 part = Move(move.job, start, stop, move.holder, move.hop)
-                for stale in filter(self._note_rival, self.ownership.believe(part, own)):
+                for stale in filter(self._note_stale, self.ownership.believe(part, own)):
                     recalls.setdefault(stale.holder, []).append(stale)
             if undone and not own:
                 self._expect_confirmation(move.holder, now)
@@ -95,13 +95,13 @@ class Recovery:
             (hold.peer, start, stop)
             for start, stop, hold in self.ownership.clear(result.job, result.start, result.stop)
         ]
-        if self._rivals and (rivals := self._rivals.pop(result.job, None)):
-            for rival in rivals:
-                start, stop = max(rival.start, result.start), min(rival.stop, result.stop)
+        if self._stale and (stale := self._stale.pop(result.job, None)):
+            for copy in stale:
+                start, stop = max(copy.start, result.start), min(copy.stop, result.stop)
                 if start < stop:
-                    copies.append((rival.holder, start, stop))
-            if rivals := [r for r in rivals if self._ledger.undone(r.job, r.start, r.stop)]:
-                self._rivals[result.job] = rivals
+                    copies.append((copy.holder, start, stop))
+            if stale := [r for r in stale if self._ledger.undone(r.job, r.start, r.stop)]:
+                self._stale[result.job] = stale
         for peer, start, stop in copies:
             if peer != sender:
                 self._drops.setdefault(peer, []).append(Span(result.job, start, stop))
@@ -143,7 +143,7 @@ class Recovery:
         for peer in [peer for peer, until in self._dead.items() if now >= until]:
             del self._dead[peer]
             if not self._membership.is_live(peer):
-                self._lose(peer)
+                self._end_audit(peer)
         if now >= self._audit_at:
             for peer, audit in list(self._audits.items()):
                 due = now >= min(audit.ask_at, audit.heard_at + RECOVERY.quiet_s)
@@ -177,9 +177,9 @@ class Recovery:
             RECOVERY.unanswered_s if self._membership.is_live(peer) else RECOVERY.stranger_s
         )
         if not held:
-            self._lose(peer)
+            self._end_audit(peer)
         elif now >= audit.waiting_since + patience_s and peer != self._out.me.id:
-            self._lose(peer)
+            self._end_audit(peer)
             return False
         elif doubtful := [move for move, confirmed in held if quiet or not confirmed]:
             self.ask(peer, doubtful)
@@ -191,20 +191,21 @@ class Recovery:
                 del self._audits[peer]
         return True
 
-    def _lose(self, peer: PeerId) -> None:
+    def _end_audit(self, peer: PeerId) -> None:
+        """Any calls that the peer holds become orphans."""
         self._audits.pop(peer, None)
         for move, _ in self.ownership.of(peer):
             self.ownership.clear(move.job, move.start, move.stop)
             self._orphaned[move.job] = True
 
-    def _note_rival(self, move: Move) -> bool:
-        rivals = self._rivals.setdefault(move.job, [])
+    def _note_stale(self, move: Move) -> bool:
+        stale = self._stale.setdefault(move.job, [])
         if any(
             (r.holder, r.hop) == (move.holder, move.hop)
             and r.start <= move.start
             and move.stop <= r.stop
-            for r in rivals
+            for r in stale
         ):
             return False
-        rivals.append(move)
+        stale.append(move)
         return True

@@ -34,7 +34,6 @@ from swimpool.stealing.protocol.messages import Copied, Idle, Leadership, Report
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.seed.client import Client
-from swimpool.stealing.seed.client_server import ClientServer
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.heirs import choose_heirs
 from swimpool.stealing.seed.host_health import HostHealth
@@ -42,6 +41,7 @@ from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.stealing.seed.placement import Placement
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.seed.script_service import ScriptService
 from swimpool.stealing.seed.steal_hints import StealHints
 from swimpool.stealing.seed.summarizer import Summarizer
 from swimpool.stealing.settings import RECOVERY
@@ -85,7 +85,7 @@ class Seed:
             blobs.add(blob)
         script_starts = not client.began_in
         log.record(TermBegan(leadership.term, out.me.id, script_starts))
-        self._server = ClientServer(out, client, blobs, log, recovery, followers, health)
+        self._service = ScriptService(out, client, blobs, log, recovery, followers, health)
         if script_starts and ledger.script_deaths >= RECOVERY.script_deaths_to_fail:
             reason = (
                 f"the script died at the same point under {ledger.script_deaths} seeds in a row. "
@@ -108,7 +108,7 @@ class Seed:
             case Steal():
                 self._hints.on_steal(sender.id)
             case WhoLeads():
-                self.followers.call(sender, event.session)
+                self.followers.send_roll_call(sender, event.session)
             case Changed() if event.state >= State.DEAD:
                 self._on_death(event.member, event.state, now)
             case Changed():
@@ -119,10 +119,10 @@ class Seed:
     def poll(self, now: float) -> None:
         followers, log, client = self.followers, self.log, self._client
         serving = self._confirmed and not self._leaving
-        for peer in self._recovery.poll(now):  # or it might be given the same calls again
-            followers.lapse(peer, now)
+        for silent in self._recovery.poll(now):
+            followers.lapse(silent, now)  # so that its calls go elsewhere
         if serving:
-            self._server.serve(now)
+            self._service.serve(now)
         if (finish := client.finish) and not self._end:
             self._end = End(finish.how, finish.reason, client.began_in), log.length
         calling_roll = followers.calling_roll
@@ -131,7 +131,7 @@ class Seed:
             for result in self._placement.poll(now):
                 self._accept(result, self._out.me)
         if serving:
-            self._server.flush()
+            self._service.flush()
         if now >= log.deadline:
             for heir in log.silent_heirs(now):
                 followers.lapse(heir, now)
@@ -140,11 +140,11 @@ class Seed:
         self._hints.poll(now)
         self._overdue.poll(now)
         log.poll(now)
-        # Peers whose results are not yet called safe soon pause, and so the script catches up.
+        # While the script is behind, no result is called safe. Peers then pause, and it catches up.
         followers.poll(-1 if client.congested else log.safe, now)
         self.deadline = min(
             math.inf if calling_roll else self._health.deadline,
-            self._server.deadline if serving else math.inf,
+            self._service.deadline if serving else math.inf,
             self._recovery.deadline,
             self._placement.deadline,
             self._hints.deadline,
@@ -183,7 +183,7 @@ class Seed:
         return self._placement.out_of_time_since
 
     def set_confirmed(self, confirmed: bool) -> None:
-        """It is not, from a suspension until the run directory shows that it still leads."""
+        """False from a suspension until the run directory shows that this peer still leads."""
         self._confirmed = confirmed
 
     def begin_leaving(self, warned: bool) -> None:
@@ -192,7 +192,7 @@ class Seed:
         self.log.record(SeedLeft(warned))
 
     def dismiss(self) -> None:
-        self._server.dismiss()
+        self._service.dismiss()
         self._overdue.tell(())
 
     def _on_report(self, sender: Member, report: Report, now: float) -> None:
@@ -230,7 +230,7 @@ class Seed:
         ledger, calls = self.ledger, result.stop - result.start
         done_before = ledger.done_calls
         if self.log.record(result):
-            ledger.take_results(result.job, self._server.offer, start=-1)
+            ledger.take_results(result.job, self._service.offer, start=-1)
         if repeated := calls - (ledger.done_calls - done_before):
             seconds = result.seconds * repeated / calls
             self.log.record(

@@ -5,9 +5,8 @@ from collections import deque
 
 from swimpool.p2p.swim.membership import Membership, State
 from swimpool.p2p.wire import PeerId
-from swimpool.stealing.execution.failures import MAX_BENCHED
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.stealing.protocol.summary import PeerSummary, Summary
+from swimpool.stealing.protocol.summary import MAX_BENCHED, PeerSummary, Summary
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.stealing.seed.ownership import Ownership

@@ -23,10 +23,10 @@ from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
 from swimpool.stealing.seed import seed
-from swimpool.stealing.seed.client_server import ClientServer
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.log import DirectoryLog
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.seed.script_service import ScriptService
 from swimpool.stealing.settings import RECOVERY
 from tests.sims.worlds import assert_finishes, working
 
@@ -56,7 +56,7 @@ def test_calling_a_result_safe_too_early(monkeypatch, directory):
 
 
 def test_dropping_a_range_whose_holder_died(monkeypatch):
-    monkeypatch.setattr(Recovery, "_lose", lambda self, peer: None)
+    monkeypatch.setattr(Recovery, "_end_audit", lambda self, peer: None)
     violation = caught().violation
     assert violation.invariant == "the run ends"
     assert "The history of call" in str(violation)
@@ -93,13 +93,13 @@ def test_keeping_what_was_stolen(monkeypatch):
 
 
 def test_delivering_a_result_twice(monkeypatch):
-    real = ClientServer.flush
+    real = ScriptService.flush
 
     def stutter(self):
         self._deliveries += self._deliveries[:1]
         real(self)
 
-    monkeypatch.setattr(ClientServer, "flush", stutter)
+    monkeypatch.setattr(ScriptService, "flush", stutter)
     assert caught().violation.invariant == "one accepted result"
 
 

@@ -99,7 +99,7 @@ class Entries(RuleBasedStateMachine):
 
     @invariant()
     def the_suspects_are_the_starts_with_an_open_call(self):
-        suspects = [span for state in self.ledger.jobs.values() for span in state.suspects()]
+        suspects = [span for state in self.ledger.jobs.values() for span in state.with_history()]
         assert len(suspects) == len(set(suspects))
         assert set(suspects) == {
             span
@@ -136,7 +136,7 @@ def test_a_late_result_does_not_revive_a_retired_job():
 
 def test_a_peer_that_comes_back_clears_only_its_own_calls():
     starts = [Started(Span(A.id, n, n + 1), peer, "host") for n, peer in enumerate((b"p", b"q"))]
-    assert folded(A, *starts, Cleared(b"p")).jobs[A.id].suspects() == [starts[1].span]
+    assert folded(A, *starts, Cleared(b"p")).jobs[A.id].with_history() == [starts[1].span]
 
 
 def test_script_deaths_count_only_without_progress_or_warning():

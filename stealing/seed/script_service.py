@@ -45,7 +45,7 @@ class _Cancel:
     asks: dict[tuple[PeerId, JobId, int], int] = field(default_factory=dict)  # by holder, job, hop
 
 
-class ClientServer:
+class ScriptService:
     def __init__(
         self,
         out: Outbox,
@@ -89,7 +89,9 @@ class ClientServer:
                 case Recorded():
                     self._log.record(request)
         if self._cancels:
-            self._cancels = [cancel for cancel in self._cancels if not self._try(cancel, now)]
+            self._cancels = [
+                cancel for cancel in self._cancels if not self._advance_cancel(cancel, now)
+            ]
         self.deadline = self._cancels[0].deadline if self._cancels else math.inf
 
     def offer(self, accepted: Accepted) -> bool:
@@ -153,11 +155,13 @@ class ClientServer:
         if self._client.remove(want, parts):
             self._ledger.retire(want.job.id)
 
-    def _try(self, cancel: _Cancel, now: float) -> bool:
+    def _advance_cancel(self, cancel: _Cancel, now: float) -> bool:
         """Cancels what nobody holds and recalls the rest. Returns whether that is over."""
         if not self._followers.calling_roll:
             recalls: dict[PeerId, list[Move]] = {}
-            cancel.undecided = [s for s in cancel.undecided if self._decide(s, cancel, recalls)]
+            cancel.undecided = [
+                s for s in cancel.undecided if self._cancel_or_recall(s, cancel, recalls)
+            ]
             for holder, moves in recalls.items():
                 number = self._recovery.ask(holder, moves, recall=True)
                 cancel.asks.update({(holder, move.job, move.hop): number for move in moves})
@@ -167,7 +171,9 @@ class ClientServer:
         self._out.emit(Answer(cancel.token, tuple(cancel.cancelled)))
         return True
 
-    def _decide(self, span: Span, cancel: _Cancel, recalls: dict[PeerId, list[Move]]) -> bool:
+    def _cancel_or_recall(
+        self, span: Span, cancel: _Cancel, recalls: dict[PeerId, list[Move]]
+    ) -> bool:
         """Returns whether a holder has yet to answer for a part of the span."""
         want = self._client.wants.get(span.job)
         if want is None:
