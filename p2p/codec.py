@@ -29,11 +29,9 @@ _Convert = Callable[[Any], Any]
 _SCALARS = (bool, int, float, str, bytes)
 
 
+@dataclasses.dataclass(slots=True, eq=False, repr=False)
 class _Large:
-    __slots__ = ("data",)
-
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    data: bytes
 
 
 class _Cases(dict[Any, _Convert]):

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import trio
 
@@ -17,23 +18,19 @@ CROWDED_PAUSE_S = 0.02
 _CERTIFICATE_REASONS = ("CERTIFICATE", "UNKNOWN_CA", "DECRYPT_ERROR")
 
 
+@dataclass(eq=False)
 class Acceptor:
     """Gives each authenticated channel to `adopt`, with its peer and its source address.
 
     `complain` takes a topic and a line for the log.
     """
 
-    def __init__(
-        self,
-        greeter: Greeter,
-        limits: Limits,
-        adopt: Callable[[Member, Channel, str], None],
-        complain: Callable[[str, str], None],
-    ) -> None:
-        self._greeter = greeter
-        self._limits = limits
-        self._adopt = adopt
-        self._complain = complain
+    _greeter: Greeter
+    _limits: Limits
+    _adopt: Callable[[Member, Channel, str], None]
+    _complain: Callable[[str, str], None]
+
+    def __post_init__(self) -> None:
         self._pending: dict[Channel, trio.CancelScope] = {}
 
     async def serve(self, listener: socket.socket) -> None:

@@ -5,7 +5,7 @@ import enum
 import errno
 import ssl
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import trio
 
@@ -32,6 +32,7 @@ class Answer(enum.Enum):
     WELCOME = enum.auto()
 
 
+@dataclass(eq=False)
 class Dial:
     """One try at reaching a peer.
 
@@ -39,22 +40,16 @@ class Dial:
     channel goes to `adopt`, with this peer's hello in its outbox.
     """
 
-    def __init__(
-        self,
-        peer: Member,
-        proven: tuple[str, ...],
-        greeter: Greeter,
-        limits: Limits,
-        adopt: Callable[[Channel, str], None],
-    ) -> None:
-        self._peer = peer
-        self._proven = proven
-        self._greeter = greeter
-        self._limits = limits
-        self._adopt = adopt
+    _peer: Member
+    _proven: tuple[str, ...]
+    _greeter: Greeter
+    _limits: Limits
+    _adopt: Callable[[Channel, str], None]
+
+    def __post_init__(self) -> None:
         self._scope = trio.CancelScope()
         self._abandoned = False
-        addresses = proven + peer.addresses[:MAX_ADDRESSES]
+        addresses = self._proven + self._peer.addresses[:MAX_ADDRESSES]
         self._answers = dict.fromkeys(addresses, (Answer.NONE, "no answer"))
 
     def abandon(self) -> None:

@@ -36,26 +36,21 @@ class _Link:
     dial: Dial | None = None
 
 
+@dataclass(eq=False)
 class Links:
-    def __init__(
-        self,
-        greeter: Greeter,
-        limits: Limits,
-        codec: Codec[Any],
-        deliver: Callable[[Received | StreamLost], None],
-        on_batch: Callable[[], None],
-    ) -> None:
-        self._greeter = greeter
-        self._limits = limits
-        self._codec = codec
-        self._deliver = deliver
-        self._on_batch = on_batch
+    _greeter: Greeter
+    _limits: Limits
+    _codec: Codec[Any]
+    _deliver: Callable[[Received | StreamLost], None]
+    _on_batch: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._links: dict[PeerId, _Link] = {}
-        self._proven: FIFOCache[PeerId, tuple[str, ...]] = FIFOCache(limits.peers)
+        self._proven: FIFOCache[PeerId, tuple[str, ...]] = FIFOCache(self._limits.peers)
         self._open: set[Stream] = set()
         self._outbound: set[Stream] = set()
         self._closing: dict[Stream, None] = {}  # the oldest first
-        self._dial_slots = trio.CapacityLimiter(limits.dials)
+        self._dial_slots = trio.CapacityLimiter(self._limits.dials)
         self._stopped = False
         self._quiet_follows = False  # then replies are written without waking `run`
         # What `run` does in the next turn of the event loop.

@@ -164,20 +164,16 @@ def _fold(order: list[tuple[_File, int]], launch: str) -> Ledger:
     return ledger
 
 
+@dataclass(eq=False)
 class DiskQueue:
     """One of an element's two ordered queues of operations on the run directory."""
 
-    def __init__(
-        self,
-        directory: RunDirectory,
-        me: Member,
-        time: ProcessClock,
-        deliver: Callable[[Event], None],
-    ) -> None:
-        self._me = me
-        self._time = time
-        self._deliver = deliver
-        self._directory = directory
+    _directory: RunDirectory
+    _me: Member
+    _time: ProcessClock
+    _deliver: Callable[[Event], None]
+
+    def __post_init__(self) -> None:
         self._queue: deque[Operation] = deque()
         self._blocked: Callable[[], None] | None = None
         self._performed = False  # the first in the queue

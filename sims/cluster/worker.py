@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from swimpool.sims.clock import PIPE_S, Pipe
 from swimpool.sims.cluster.environment import Environment
@@ -17,23 +18,17 @@ from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import PLAIN, host_key
 
 
+@dataclass(eq=False)
 class Worker:
-    def __init__(
-        self,
-        env: Environment,
-        peer: PeerTrace,
-        order: StartWorker,
-        pipe: Pipe,
-        siblings: Iterable[Worker],
-        kill_element: Callable[[], None],
-    ) -> None:
-        self._env = env
-        self._peer = peer
-        self._pipe = pipe
-        self._siblings = siblings  # all of the peer's workers
-        self._kill_element = kill_element
-        self._number = number = order.worker
-        self.order = order
+    _env: Environment
+    _peer: PeerTrace
+    order: StartWorker
+    _pipe: Pipe
+    _siblings: Iterable[Worker]  # all of the peer's workers
+    _kill_element: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self._number = self.order.worker
         self.size = PLAIN  # of the call that it is in
         self._loaded = False  # whether it is past the first call of a range
         self._todo: deque[tuple[int, Range] | None] = deque()  # with serials; None ends a chunk
@@ -41,7 +36,9 @@ class Worker:
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
         self._alive = True
         self.running: Execution | None = None
-        pipe.time.after(self._env.worker_start_s, self._tell, events.WorkerReady(number))
+        self._pipe.time.after(
+            self._env.worker_start_s, self._tell, events.WorkerReady(self._number)
+        )
 
     def run(self, chunk: RunChunk) -> None:
         serial = chunk.serial

@@ -7,6 +7,7 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import trio
@@ -98,34 +99,26 @@ class _Worker:
         os.close(self.notes)
 
 
+@dataclass(eq=False)
 class Workers:
-    def __init__(
-        self,
-        nursery: trio.Nursery,
-        me: Member,
-        first: WorkerProcess | None,
-        allowance: Allowance,
-        on_prints: OnPrints,
-        say: Callable[[str], None],
-        shortcut: Shortcut | None,
-        handle: Callable[[Event], None],
-        pump: Callable[[], None],
-    ) -> None:
-        """`handle` takes an event, and `pump` is called after a batch of them."""
-        self._nursery = nursery
-        self._allowance = allowance
-        self._me = me
-        self._first = first
-        self._on_prints = on_prints
-        self._shortcut = shortcut
-        self._handle = handle
-        self._pump = pump
+    """`handle` takes an event, and `pump` is called after a batch of them."""
+
+    _nursery: trio.Nursery
+    _me: Member
+    _first: WorkerProcess | None
+    _allowance: Allowance
+    _on_prints: OnPrints
+    _say: Callable[[str], None]
+    _shortcut: Shortcut | None
+    _handle: Callable[[Event], None]
+    _pump: Callable[[], None]
+
+    def __post_init__(self) -> None:
         self._workers: dict[int, _Worker] = {}
         self._fed: list[Link] = []
         self._spare_prints: list[CallPrints] = []  # of dead workers, for their replacements
         self._closing = False
         self._last_failure = b""
-        self._say = say
         self._warnings: set[str] = set()
 
     def carry_out(self, effect: StartWorker | RunChunk | Halt | KillWorker) -> None:
