@@ -18,7 +18,7 @@ from swimpool.p2p.transport.dialing import identify
 from swimpool.p2p.transport.hello import Greeter
 from swimpool.p2p.transport.limits import Limits, claim_limits
 from swimpool.p2p.transport.links import Links
-from swimpool.p2p.transport.sockets import Sockets, listen, socket_address
+from swimpool.p2p.transport.sockets import Sockets, socket_address
 from swimpool.p2p.wire import (
     MAX_DATAGRAM_BYTES,
     MAX_FRAME_BYTES,
@@ -29,8 +29,6 @@ from swimpool.p2p.wire import (
     ReceivedDatagram,
     StreamLost,
 )
-
-__all__ = ["PYTHON_VERSION", "Limits", "Sockets", "Transport", "listen"]
 
 PYTHON_VERSION = f"{sys.version_info.major}.{sys.version_info.minor}"
 DATAGRAMS_PER_TURN = 64
@@ -43,8 +41,6 @@ class Transport:
     `deliver` is called only from `run`. It must be quick, and it may send. So may `on_batch`,
     which follows once for all that arrived together.
     """
-
-    listen = staticmethod(listen)
 
     def __init__(
         self,

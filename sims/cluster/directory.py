@@ -54,7 +54,6 @@ class RunDirectory:
         self._durability = durability
         self._claim_files: list[_File] = []
         self._leases: dict[PeerId, _Lease] = {}
-        self._rendezvous: list[_Lease] = []
         self._terms: dict[int, _File] = {}
         self._spills: dict[PeerId, _File] = {}
         self.claims: list[Claim] = []
@@ -65,8 +64,7 @@ class RunDirectory:
         return self.latency_s * (0.5 + self._rng.random())
 
     def register(self, member: Member) -> None:
-        lease = self._leases[member.id] = _Lease(member, self._create(member))
-        self._rendezvous.append(lease)
+        self._leases[member.id] = _Lease(member, self._create(member))
 
     def fold(self, launch: str) -> Ledger:
         """What a reader that sees every file would find."""
@@ -94,7 +92,8 @@ class RunDirectory:
                 self._write(me, operation, len(operation.entries))
                 return Synced(operation.term) if isinstance(operation, effects.Append) else True
             case WantContacts():
-                drawn = self._rng.sample(self._rendezvous, min(CONTACTS + 1, len(self._rendezvous)))
+                leases = list(self._leases.values())
+                drawn = self._rng.sample(leases, min(CONTACTS + 1, len(leases)))
                 seen = [e.member for e in drawn if e.member != me and self._sees(me, e.file)]
                 return Contacts(tuple(seen[:CONTACTS]))
         return True

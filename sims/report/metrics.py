@@ -24,12 +24,12 @@ def metrics(run: Run) -> dict[str, object]:
 
 def measure(world: World) -> dict[str, object]:
     trace, program = world.trace, world.program
-    script = trace.finishers[0].script if trace.finishers else None
+    finisher = trace.finishers[0] if trace.finishers else None
+    script = finisher.script if finisher else None
     results = script.results if script else {}
     cancelled = len(script.cancelled) if script else 0
     began = trace.first_submit_at or 0.0
     ended = trace.ended_at if trace.end else world.now
-    finisher = trace.finishers[0] if script else None
     last_result = max((at for at, peer, _ in trace.deliveries if peer is finisher), default=ended)
     useful_s = sum(
         _seconds(trace.executions[token], program) * (block.needs or NO_NEEDS).size.cpus

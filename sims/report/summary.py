@@ -7,6 +7,7 @@ from swimpool.sims.report.metrics import metrics
 from swimpool.sims.scenarios.run import Run
 from swimpool.sims.timeline import Activity, Bar, Death, Steal, Timeline
 from swimpool.sims.trace import ExitCause, Fate, PeerTrace, Trace
+from swimpool.text import counted
 
 
 def summary(found: Mapping[str, Any]) -> str:
@@ -90,13 +91,9 @@ def _ending(found: Mapping[str, Any]) -> str:
 
 def _outcome(found: Mapping[str, Any]) -> str:
     return (
-        f"{_ending(found)}; {_count(found['deaths'], 'death')}, {_count(found['seeds'], 'seed')}, "
-        f"{_count(found['lost'], 'call')} lost, {_share(found['efficiency'])} efficiency"
+        f"{_ending(found)}; {counted(found['deaths'], 'death')}, {counted(found['seeds'], 'seed')}, "
+        f"{counted(found['lost'], 'call')} lost, {_share(found['efficiency'])} efficiency"
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _share(share: float | None) -> str:

@@ -19,6 +19,7 @@ DEFAULT_CALL_S = 5.0
 DEFAULT_SPREAD = 0.2
 LIFETIME_CALLS = 30
 CHAOS_PEERS = (3, 50)
+CHAOS_CALL_FAULTS = [f for f in CallFault if f not in (CallFault.HANGS, CallFault.UNLOADABLE)]
 GIB = 1 << 30
 CAPACITIES = (
     Capacity(8, 2, 32 * GIB),
@@ -172,9 +173,7 @@ def _chaotic_workload(spec: Spec, rng: Random, slots: int, faults_for_s: float) 
     rounds = max(calls / slots, generations)
     call_s = _between(rng, 0.0005, 0.02) if quick else faults_for_s / rounds * _between(rng, 0.2, 1)
     call_faults: dict[int, CallFault] = {}
-    for fault in (
-        fault for fault in CallFault if fault not in (CallFault.HANGS, CallFault.UNLOADABLE)
-    ):
+    for fault in CHAOS_CALL_FAULTS:
         if rng.random() < (0.05 if fault is CallFault.KILLS_ELEMENT else 0.15):
             call_faults[rng.randrange(calls)] = fault
     return Workload(

@@ -1,8 +1,7 @@
 """Runs a scenario from its first element to its last: the faults, then the liveness phase."""
 
 import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from swimpool.sims.cluster.element import Element
@@ -34,25 +33,18 @@ class Run:
 def simulate(spec: Spec, progress: Progress = lambda world: None) -> Run:
     scenario = build(spec)
     violation = None
-    try:
-        with _rare_collections():
-            _run_to_the_end(scenario, progress)
-            _wait_for_exits(scenario)
-    except Violation as error:
-        violation = error
-    liveness_at = scenario.faults_for_s if scenario.faults.over else None
-    return Run(spec, scenario.world, liveness_at, violation)
-
-
-@contextmanager
-def _rare_collections() -> Iterator[None]:
-    """With 1,000 peers that each list 1,000 members, a full garbage collection takes seconds."""
+    # With 1,000 peers that each list 1,000 members, a full garbage collection takes seconds.
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)
     try:
-        yield
+        _run_to_the_end(scenario, progress)
+        _wait_for_exits(scenario.world)
+    except Violation as error:
+        violation = error
     finally:
         gc.set_threshold(*thresholds)
+    liveness_at = scenario.faults_for_s if scenario.faults.over else None
+    return Run(spec, scenario.world, liveness_at, violation)
 
 
 def _run_to_the_end(scenario: Scenario, progress: Progress) -> None:
@@ -69,9 +61,8 @@ def _run_to_the_end(scenario: Scenario, progress: Progress) -> None:
             world.fail_stuck("calls keep running, but the run goes on and on")
 
 
-def _wait_for_exits(scenario: Scenario) -> None:
+def _wait_for_exits(world: World) -> None:
     """Goes on until the peers have left, since one of them might yet end the run again."""
-    world = scenario.world
     while lingering := [element for element in world.living if _can_learn_of_the_end(element)]:
         if world.now > world.trace.ended_at + (EXIT_S if world.on_disk else 2 * STEP_S):
             world.term_checks.fail("everybody leaves", f"{lingering[0]} outstays the run")

@@ -34,7 +34,7 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
         os.urandom(PEER_ID_BYTES), socket.gethostname(), "", binding.advertise, sockets.port
     )
 
-    async def ask() -> Summary | str:
+    async def ask() -> Summary | None:
         found: list[Summary] = []
         token, give_up_at = trio.lowlevel.current_trio_token(), trio.current_time() + TAKEOVER_S
         waiting = trio.move_on_after(SILENCE_S)
@@ -66,11 +66,8 @@ def inquire(run: str, stop: bool = False) -> Summary | None:
                     finder.search(nursery)
                     await trio.sleep(ASK_AGAIN_S)
         await finder.close()
-        return found[0] if found else finder.refusal
+        if not found and (who := finder.refusal):
+            raise OSError(f"refused by {who}. Use the SWIMPOOL_SECRET and the Python of the run.")
+        return found[0] if found else None
 
-    answer = trio.run(ask)
-    if isinstance(answer, Summary):
-        return answer
-    if answer:
-        raise OSError(f"refused by {answer}. Use the SWIMPOOL_SECRET and the Python of the run.")
-    return None
+    return trio.run(ask)

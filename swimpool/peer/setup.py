@@ -31,7 +31,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
         script.queue(TO_SCRIPT.pack(Farewell(parting, cause)))
         script.push()
 
-    async def run(me: Member, configure: Configure) -> None:
+    async def run() -> None:
         log = Log()
         try:
             mode = _choose_mode(me, configure, stdout, log)
@@ -43,7 +43,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
         await Shell(mode, configure.allowance, script, log).run(first_worker)
 
     try:
-        trio.run(run, me, configure)
+        trio.run(run)
     except Exception as error:
         leave(ExitReason.EVICTED, _cause_of_crash(error))
         raise

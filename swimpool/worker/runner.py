@@ -98,13 +98,13 @@ class Runner:
         try:
             call, items = self._loader.load(function, inputs, start, stop)
         except CannotLoad as error:
-            self._skip(stop - start, True, error.body)
+            self._tell(Skipped(stop - start, True, error.body))
             return
         if (observer := self._loader.mirror.observer) and observer.has_news:
             with self._lock:
                 refusal = self._refusal()
             if refusal:
-                self._skip(stop - start, True, refusal)
+                self._tell(Skipped(stop - start, True, refusal))
                 return
         if timed:
             self._tell(Loaded())
@@ -122,7 +122,7 @@ class Runner:
                     continue
                 value, weight = seal(value)
             except CannotLoad as error:
-                self._skip(1, False, error.body)
+                self._tell(Skipped(1, False, error.body))
             except BaseException as error:
                 if os.getpid() != self._pid:
                     raise  # the call forked, and this is its child's `sys.exit`
@@ -138,28 +138,24 @@ class Runner:
         with self._lock:
             self._pack()
 
-    def _skip(self, count: int, function_at_fault: bool, error: bytes) -> None:
-        self._tell(Skipped(count, function_at_fault, error))
-
     def _tell(self, news: News) -> None:
         with self._lock:
             self._pack()
-            if type(news) is Done and (refusal := self._refusal()):
-                news = Skipped(news.count, True, refusal)
-            self._unsent.append(NEWS.pack(news))
+            self._queue(news)
             self._since = perf_counter()
 
     def _pack(self) -> None:
         if count := len(self._values):
             now = perf_counter()
-            news: News = Done(
-                count, False, joined(value_pieces(self._values[:count])), now - self._since
-            )
+            body = joined(value_pieces(self._values[:count]))
             del self._values[:count]
-            if refusal := self._refusal():
-                news = Skipped(count, True, refusal)
-            self._unsent.append(NEWS.pack(news))
+            self._queue(Done(count, False, body, now - self._since))
             self._since = now
+
+    def _queue(self, news: News) -> None:
+        if type(news) is Done and (refusal := self._refusal()):
+            news = Skipped(news.count, True, refusal)
+        self._unsent.append(NEWS.pack(news))
 
     def _refusal(self) -> bytes | None:
         """Tells what has been observed. Returns an error if the results so far must not count."""

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import partial
 from typing import TypeAlias
 
 import trio
@@ -169,7 +168,7 @@ class SharedMode(Mode, ABC):
         self._log.write(b"".join(prefix + line for line in lines.splitlines(keepends=True)))
 
     def _post(self, event: Event) -> None:
-        self._token.run_sync_soon(partial(self._take, event))
+        self._token.run_sync_soon(self._take, event)
 
     def _take(self, event: Event) -> None:
         self._handle(event)
