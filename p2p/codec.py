@@ -20,7 +20,7 @@ import cbor2
 from swimpool.p2p.wire import Malformed
 
 MAX_DEPTH = 16
-LARGE_BYTES = 64 << 10  # cbor2 would copy a byte string three times, so these go round it
+LARGE_BYTES = 64 << 10  # longer byte strings bypass cbor2, which would copy them three times
 _SURROGATE_TEXT_TAG = 273  # text that is not valid UTF-8, as a file name or a traceback may be
 _BYTE_STRING, _ARRAY = 2, 4  # major types
 
@@ -95,7 +95,7 @@ def _fields(cls: Any) -> dict[str, Any]:
 
 
 def _flattener(shape: Any) -> _Convert | None:
-    """What turns a value into plain lists, or None if cbor2 can take it as it is."""
+    """Returns a function that turns a value into plain lists, or None if cbor2 needs none."""
     if shape in _SCALARS:
         return None
     args = typing.get_args(shape)
@@ -142,7 +142,7 @@ def _record_flattener(cls: Any, *, named: bool = False) -> _Convert:
 
 
 def _builder(shape: Any) -> _Convert:
-    """What checks a decoded value against `shape` and builds it."""
+    """Returns a function that checks a decoded value against `shape` and builds the object."""
     if shape is float:
         return lambda value: float(value) if type(value) is int else _checked(value, float)
     if shape is str:
@@ -193,7 +193,7 @@ def _record_builder(cls: Any) -> _Convert:
 
 
 def _parts(plain: Any) -> Iterator[bytes]:
-    """The encoding of what holds large fields or surrogates, which cbor2 does not take."""
+    """Encodes, in parts, a value that cbor2 refuses because of large fields or surrogates."""
     if isinstance(plain, _Large):
         yield from (_head(_BYTE_STRING, len(plain.data)), plain.data)
         return

@@ -32,7 +32,7 @@ TOKEN_BYTES = 10
 TAG_BYTES = 16
 HEADER_BYTES = PEER_ID_BYTES + 2 + TOKEN_BYTES
 MAX_PAYLOAD_BYTES = MAX_DATAGRAM_BYTES - HEADER_BYTES - TAG_BYTES
-MAX_CONTACTS = 8192  # a forgotten one costs a key derivation and a datagram to each address
+MAX_CONTACTS = 8192  # forgetting one costs a key derivation and a datagram to each address
 MAX_UNECHOED = 2  # datagrams to the known address before all are tried again
 
 _NO_ADDRESS = 0xFF
@@ -100,6 +100,6 @@ class Sealer:
         return sender, payload
 
     def _remember(self, peer: PeerId) -> _Contact:
-        """Also makes it the last to be evicted, which a mere lookup must not do."""
+        """Gets or adds a contact, and makes it the last to be evicted. A plain lookup does not."""
         contact = self._contacts[peer] = self._contacts.get(peer) or _Contact()
         return contact

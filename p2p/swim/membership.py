@@ -28,7 +28,7 @@ from swimpool.p2p.wire import Loss, Member, PeerId, StreamLost
 __all__ = ["Changed", "Effect", "Membership", "Settings", "State", "WantContacts"]
 
 DEFAULT_SETTINGS = Settings()
-MAX_PROBES_FOR_CHASING = 16  # with so many in flight, silent helpers wait for their turn
+MAX_PROBES_FOR_CHASING = 16  # silent helpers get no extra probe while this many are in flight
 MAX_RESETS_PER_PERIOD = 2  # for each member; a dying process may accept one more stream
 FAREWELLS = 8
 WAKE_EXCHANGES = 2
@@ -141,7 +141,7 @@ class Membership:
         return self._finish(out)
 
     def wake(self, now: float) -> list[Effect]:
-        """This process was suspended, so the silence that it heard means nothing."""
+        """Call after this process was suspended. Answers missed meanwhile count against nobody."""
         if self._left:
             return []
         self._prober.abandon()
@@ -191,7 +191,7 @@ class Membership:
         target = probe.target
         old = self._records[target.id]
         if old.incarnation != probe.incarnation:
-            return  # it has spoken since the probe began
+            return  # the target has refuted a suspicion since the probe began
         witnesses = tuple(dict.fromkeys((*old.witnesses, self._table.my_id, *probe.witnesses)))
         new = Record(target, old.incarnation, _SUSPECT, witnesses=witnesses[:MAX_WITNESSES])
         if old.state is _SUSPECT and self._suspicions.has_expired(new, self._prober.healthy, now):
@@ -205,7 +205,7 @@ class Membership:
             self._chase_silent_helpers(probe, now, out)
 
     def _chase_silent_helpers(self, probe: Probe, now: float, out: list[Effect]) -> None:
-        """They may have died with the target. Probing them uncovers a mass kill quickly."""
+        """Probe the helpers that did not answer, which uncovers a mass kill quickly."""
         for helper in probe.helpers or ():
             if (
                 helper.id not in probe.witnesses
@@ -220,7 +220,7 @@ class Membership:
         accused = bool(message.records) and self._merge(id, message, now, out)
         record = self._records.get(id)
         if record is None:
-            return self._finish(out)  # no address to answer to; its probe will try a stream
+            return self._finish(out)  # the sender's address is unknown; it will try a stream
         sender = record.member
         # Each side corrects the other at once: what we hold against it, and our own refutation.
         corrections: tuple[Record, ...] = (self._table.mine,) if accused else ()
@@ -264,14 +264,16 @@ class Membership:
             elif old is not None and record.rank <= old.rank:
                 continue
             elif old is None and record.state is _SUSPECT:
-                continue  # or newcomers would hand the dead on to each other as suspects, for ever
+                continue  # otherwise newcomers would pass dead members on as suspects for ever
             elif not whole_table:
                 if not record.is_accusation:
                     self._apply(record, now, out)
                 elif not cut_off:
                     self._on_accusation(old, record, now, out)
             elif old is None and record.state >= _DEAD:
-                if isinstance(message, Snapshot):  # in which such deaths are all recent
+                if isinstance(
+                    message, Snapshot
+                ):  # a snapshot lists only recent deaths of strangers
                     self._table.inherit(record, now)
             elif old and old.state < _DEAD and record.state is _DEAD and not record.certain:
                 self._doubt(old, record.incarnation, now, out)

@@ -23,7 +23,7 @@ MAX_STRETCH = 8  # of the timeouts, at the worst health
 MAX_RELAYS = 64
 MAX_FAILURES_KEPT = 64
 NACK_SHARE = 0.8  # of the time that the asker waits for its helpers
-STREAM_ONLY_ANSWERS = 3  # so many in a row, with no datagram between, mean that UDP is blocked
+STREAM_ONLY_ANSWERS = 3  # this many in a row, with no datagram between, mean UDP is blocked
 
 
 @dataclass(slots=True)
@@ -181,7 +181,7 @@ class Prober:
         out.append(post(target, ping, by_stream))
 
     def _opening(self, target: Member) -> tuple[Record, ...]:
-        """Who is asking, since it may be a stranger, after any accusation against the target."""
+        """A probe's first records: any accusation against the target, then this peer's own."""
         record, mine = self._table.records[target.id], self._table.mine
         return (mine,) if record.state is State.ALIVE else (record, mine)
 

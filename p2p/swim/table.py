@@ -62,7 +62,7 @@ class Table:
     def inherit(self, record: Record, now: float) -> None:
         """Store a stranger's death, so that no table that has missed it can bring it back.
 
-        It counts as old. Otherwise it would pass from table to table and never be forgotten.
+        The death is dated as old, or it would pass from table to table and never be forgotten.
         """
         if len(self._dead) < MAX_DEAD:
             oldest = self._died_at[0] if self._dead else now

@@ -51,7 +51,7 @@ class Acceptor:
                 nursery.start_soon(self._admit, channel, source[0], scope)
 
     async def _make_room(self) -> None:
-        """Only a stalled handshake gives way. In a rush of real peers the newcomers wait."""
+        """Wait until another handshake fits. Only a stalled handshake is dropped to make room."""
         while len(self._pending) >= self._limits.handshakes:
             slowest = min(self._pending, key=lambda channel: channel.stalled_since)
             if trio.current_time() - slowest.stalled_since >= self._limits.stall_s:

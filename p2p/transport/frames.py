@@ -48,7 +48,7 @@ class Outbox:
 
 
 class Inbox:
-    """Bytes on their way in. A length alone takes no memory: much of its frame must follow."""
+    """Bytes on their way in. A large frame is allocated only once many of its bytes are here."""
 
     def __init__(self) -> None:
         self._buffer = bytearray()
@@ -56,7 +56,7 @@ class Inbox:
         self.missing_bytes = 0  # of the large frame
 
     def space(self) -> memoryview:
-        """While bytes are missing they may be read straight into this. Keep it no longer."""
+        """A view to read the large frame's missing bytes into. Drop the view after the read."""
         assert self._large
         return self._large.getbuffer()[-self.missing_bytes :]
 

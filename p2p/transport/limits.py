@@ -48,7 +48,7 @@ def claim_limits(reserved_files: int = 0) -> Limits:
 
 
 async def cancel_after(awake_s: float, scope: trio.CancelScope) -> None:
-    """A timeout in steps, so that a suspension of this process, however long, uses up only one."""
+    """Cancel `scope` after a time that is counted in steps. A suspension uses up only one step."""
     for _ in range(TIMEOUT_STEPS):
         await trio.sleep(awake_s / TIMEOUT_STEPS)
     scope.cancel()

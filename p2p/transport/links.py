@@ -28,11 +28,11 @@ FLUSH_POLL_S = 0.002  # the kernel has no event for "all acknowledged"
 
 @dataclass(slots=True)
 class _Link:
-    """It exists while a peer has a stream or is being dialed."""
+    """The connection to one peer. It exists while that peer has a stream or is being dialed."""
 
     peer: Member
     streams: list[Stream] = field(default_factory=list)  # the first is the one written to
-    waiting: Outbox = field(default_factory=Outbox)  # while that one is missing or closing
+    waiting: Outbox = field(default_factory=Outbox)  # while no first stream is open for writing
     dial: Dial | None = None
 
 
@@ -52,7 +52,7 @@ class Links:
         self._closing: dict[Stream, None] = {}  # the oldest first
         self._dial_slots = trio.CapacityLimiter(self._limits.dials)
         self._stopped = False
-        self._quiet_follows = False  # then replies are written without waking `run`
+        self._quiet_follows = False  # if set, replies are written without waking `run`
         # What `run` does in the next turn of the event loop.
         self._unwritten: set[Stream] = set()
         self._unstarted: deque[Callable[[], Any]] = deque()

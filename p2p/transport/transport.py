@@ -140,7 +140,7 @@ class Transport:
             self._deliver(ReceivedDatagram(sender, message))
 
     def _complain(self, topic: str, line: str) -> None:
-        """Others decide how often these happen, so they must not be able to fill the log."""
+        """Log at most one line a minute for each topic, so that other hosts cannot fill the log."""
         now = trio.current_time()
         if now - self._complained_at.get(topic, -math.inf) >= COMPLAINT_INTERVAL_S:
             self._complained_at[topic] = now

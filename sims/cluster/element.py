@@ -21,7 +21,7 @@ from swimpool.stealing.protocol.client import Overdue
 from swimpool.stealing.protocol.events import Contacts, Event, Evicted
 from swimpool.stealing.protocol.messages import Ack, Grant, Steal
 
-BROWSE_S = 0.12  # an mDNS responder waits up to so long
+BROWSE_S = 0.12  # the longest that an mDNS responder waits
 QUICK_EXIT_S = 0.02
 LINGER_S = 0.4  # for queued writes and sends, after `Exit`
 MAX_BACKLOG_DATAGRAMS = 128  # what a socket keeps for a stopped process

@@ -19,7 +19,7 @@ class Environment:
         self.on_disk = on_disk  # whether there is a run directory
         self.capacities: tuple[Capacity, ...] = ()  # by index, in turn; one worker for each CPU
         self.worker_start_s = 0.1
-        self.busy_s = 0.0  # a peer handles the events of so long together, with one poll
+        self.busy_s = 0.0  # a peer collects events for this long, and then polls once
         self.calls_may_kill = True
         self.sick: dict[str, CallFault] = {}  # what every call does on these hosts
         self.failing_s = math.inf  # a call that raises or crashes does so within this time

@@ -15,7 +15,7 @@ from swimpool.stealing.resources import Size, host_key
 # The promised numbers are stated again here, so that a change in the core cannot move them.
 CRASHES_TO_FAIL = 3
 DEATHS_TO_FAIL = 8
-PEERS_TO_JUDGE_TIME = 3  # a call is too long only if none of the first so many has time for it
+PEERS_TO_JUDGE_TIME = 3  # a call is too long only if none of these first peers has time for it
 TIMEOUT_SLACK_S = 1.0  # a late poll or a brief stop counts towards a call's timeout
 
 

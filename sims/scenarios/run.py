@@ -14,7 +14,7 @@ STEP_S = 0.5
 STALL_S = 900.0  # without the end of any call, in the liveness phase
 EXIT_S = 300.0  # for every peer that can read the run directory to learn of the end
 JOINING_S = 5.0
-SERIAL_RUNS = 10  # the liveness phase may last as long as so many runs on one worker
+SERIAL_RUNS = 10  # the liveness phase may last as long as this many runs on one worker
 
 Progress = Callable[[World], None]
 

@@ -37,13 +37,13 @@ def copied_to(log: str, environment: dict[str, str]) -> Iterator[dict[str, Any]]
 
 
 def drain() -> None:
-    """Waits for the last words of elements that have exited."""
+    """Waits until the stderr of elements that have exited is copied."""
     for copier in _copiers:
         copier.join(DRAIN_S / len(_copiers))
 
 
 def end_copying() -> None:
-    """In the element. A wrapper may have closed the descriptor, and then the copying goes on."""
+    """Gives the element the launcher's stderr, unless a wrapper has closed that descriptor."""
     given = os.environ.pop(STDERR_VARIABLE, "")
     with contextlib.suppress(OSError, ValueError):
         real = int(given.partition(":")[0])

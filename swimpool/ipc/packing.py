@@ -77,7 +77,7 @@ def _same(value: object) -> object:
 
 @functools.cache
 def _flattener(shape: Any) -> _Convert:
-    """What turns a value of this type into built-in values."""
+    """Returns a function that turns a value of this type into built-in values."""
     if shape in (bool, int, float):
         return typing.cast(_Convert, shape)
     if shape in (str, bytes):
@@ -96,7 +96,7 @@ def _flattener(shape: Any) -> _Convert:
 
 @functools.cache
 def _builder(shape: Any) -> _Convert:
-    """What undoes `_flattener`."""
+    """Returns a function that undoes `_flattener`."""
     if shape in (bool, int, float, str, bytes):
         return _same
     if isinstance(shape, enum.EnumType):

@@ -161,7 +161,7 @@ class Disk:
             self._post(TermRead(claim, renewals, released >= term))
 
     def _read_ledger(self, request: ReadLedger) -> None:
-        self._syncs.wait()  # or what it wrote in an earlier term would pass for safe too soon
+        self._syncs.wait()  # otherwise unsynced entries of an earlier term would count as safe
         last = request.term - 1 if request.term else self._terms.highest
         reader = LedgerReader(self._directory, self._terms, self._launch, request.launch, last)
         ledger, inherited = reader.read()

@@ -102,7 +102,7 @@ class CallPrints:
             self._write_tail(TAIL_BYTES)
 
     def end_worker(self, *, last: bool) -> None:
-        """Writes its last words. If more workers may follow, they count against the allowance."""
+        """Writes a worker's withheld output, limited by the allowance unless it is the `last`."""
         if self._partial:
             self.feed(b"\n")
         self._write_tail(TAIL_BYTES if last else max(LEAST_TAIL_BYTES, int(self._allowance)))

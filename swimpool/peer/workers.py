@@ -38,7 +38,7 @@ from swimpool.stealing.protocol.events import (
     WorkerStopped,
 )
 
-# These count within ROCR_VISIBLE_DEVICES, so they would hide what that names.
+# These variables index into ROCR_VISIBLE_DEVICES, so inherited values would hide its GPUs.
 INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
 SPARE_BLOBS = 256
@@ -77,14 +77,14 @@ class _Worker:
         return True
 
     def halt(self) -> int:
-        """Lets it start no more calls. Returns the serial number that it has reached."""
+        """Keeps the worker from starting more calls. Returns the serial number it has reached."""
         self.cells[wire.HALT] = 1
         with contextlib.suppress(OSError):  # the system call also orders the two accesses
             os.write(self.nudge, b".")
         return self.cells[wire.REACHED]
 
     def dismiss(self, *, last: bool) -> None:
-        """Cancels its task, which closes its descriptors once nothing waits on them."""
+        """Cancels the worker's task, which closes the descriptors once nothing waits on them."""
         self.scope.cancel()
         if self.prints:
             for _ in range(32):  # a child that it left behind may print for ever
@@ -237,7 +237,7 @@ class Workers:
                     self._handle(WorkerReady(worker.number))
 
     def _set_stopped(self, worker: _Worker, is_so: bool) -> None:
-        """A private run waits for it: the user is at hand, and may be debugging it."""
+        """A private run waits for a stopped worker, because the user may be debugging it."""
         if is_so == worker.stopped:
             return
         worker.stopped, shared = is_so, bool(self._on_prints)

@@ -158,7 +158,7 @@ class Runner:
         self._unsent.append(NEWS.pack(news))
 
     def _refusal(self) -> bytes | None:
-        """Tells what has been observed. Returns an error if the results so far must not count."""
+        """Queues dependencies and warnings. Returns an error if the results must not count."""
         observer = self._loader.mirror.observer
         try:
             if observer and (record := observer.report()):

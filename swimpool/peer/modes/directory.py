@@ -103,9 +103,9 @@ class DirectoryMode(SharedMode):
             self._token.run_sync_soon(self._transport.send, peer, refusal)
 
     def _leave_if_copy(self, seed: Member, original: str) -> None:
-        """Leaves if the seed's lease stands still here. It may only have missed our file."""
+        """Leaves unless the seed renews its lease here, in which case it only missed our file."""
         lease = read_lease(self._directory, seed.id)
-        if not self._copy:  # or we lead, and would meanwhile take the original's peers
+        if not self._copy:  # a leading peer cannot wait: it would take the original's peers
             time.sleep(ELECTION.stale_s)
         if read_lease(self._directory, seed.id) != lease:
             self._log.say(
