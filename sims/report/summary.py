@@ -91,8 +91,9 @@ def _ending(found: Mapping[str, Any]) -> str:
 
 def _outcome(found: Mapping[str, Any]) -> str:
     return (
-        f"{_ending(found)}; {counted(found['deaths'], 'death')}, {counted(found['seeds'], 'seed')}, "
-        f"{counted(found['lost'], 'call')} lost, {_share(found['efficiency'])} efficiency"
+        f"{_ending(found)}; {counted(found['deaths'], 'death')}, "
+        f"{counted(found['seeds'], 'seed')}, {counted(found['lost'], 'call')} lost, "
+        f"{_share(found['efficiency'])} efficiency"
     )
 
 
