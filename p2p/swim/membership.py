@@ -271,9 +271,7 @@ class Membership:
                 elif not cut_off:
                     self._on_accusation(old, record, now, out)
             elif old is None and record.state >= _DEAD:
-                if isinstance(
-                    message, Snapshot
-                ):  # a snapshot lists only recent deaths of strangers
+                if isinstance(message, Snapshot):  # it lists only recent deaths of strangers
                     self._table.inherit(record, now)
             elif old and old.state < _DEAD and record.state is _DEAD and not record.certain:
                 self._doubt(old, record.incarnation, now, out)

@@ -182,6 +182,14 @@ def test_a_peer_that_cannot_load_the_function_leaves_it_to_others():
     assert_finishes(world)
 
 
+def test_the_summary_names_only_so_many_benched_peers():
+    world = World(Workload(calls=40, call_s=1.0))
+    for _ in range(40):
+        world.start().can_load = False
+    world.run(10.0)
+    assert len(world.seed.peer.summarize(world.now).benched) == 32
+
+
 def test_calls_that_no_peer_can_load_fail():
     world = World(Workload(calls=10))
     for _ in range(2):
