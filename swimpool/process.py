@@ -23,7 +23,6 @@ ERASE_LINE = b"\x1b[K"  # from the cursor on, which is harmless where there is n
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 first_pid = os.getpid()  # a forked child has another
 is_worker = False
@@ -66,15 +65,6 @@ def die_with_parent(by: int = signal.SIGKILL) -> None:
 def adopt_orphans() -> None:
     """Makes this process the parent of descendants whose own parent dies."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
-
-
-def keep_free_memory(size_bytes: int) -> None:
-    """Has glibc keep so much at hand for large frames, and not fault it in anew for each."""
-    import ctypes
-
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_TRIM_THRESHOLD, size_bytes)
-        mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # its highest
 
 
 def may_show_bar(fd: int) -> bool:

@@ -25,7 +25,7 @@ def socket_pair() -> tuple[socket.socket, socket.socket]:
 
 @functools.cache
 def _expect_large_frames() -> None:
-    """They cost several times less if their memory need not be faulted in anew.
+    """Large frames come faster if their memory need not be faulted in anew for each.
 
     Once it has freed a block of up to 32 MiB, glibc keeps twice that much at hand. So this needs no
     `mallopt`, which in the script or a worker would override the user's own settings.

@@ -1,12 +1,9 @@
 """The peer's end of a socket pair. Sending never blocks."""
 
 import contextlib
-import os
-import select
 import socket
-import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TypeAlias
 
 import trio
@@ -15,49 +12,7 @@ from swimpool.ipc.frames import SOCKET_BUFFER_BYTES, MessageReader, put_message
 from swimpool.ipc.packing import Message
 from swimpool.p2p.transport.frames import Outbox
 
-QUIET_MS = 1
-SPIN_S = 0.0004  # a CPU that has gone to sleep takes about as long again to get going
-TURN_S = 0.01
-
 OnMessages: TypeAlias = Callable[[deque[Message]], None]  # it must empty what it is given
-
-
-class Shortcut:
-    """Serves links outside the event loop while messages follow each other closely.
-
-    A turn of the loop costs more than a small call. This holds up everything else for a few
-    milliseconds, so it is only for a peer that has no network.
-    """
-
-    def __init__(self) -> None:
-        self._poll = select.poll()
-        self._links: dict[int, Link] = {}
-
-    @contextlib.contextmanager
-    def including(self, fd: int, link: "Link") -> Iterator[None]:
-        self._links[fd] = link
-        self._poll.register(fd, select.POLLIN)
-        try:
-            yield
-        finally:
-            self._poll.unregister(fd)
-            del self._links[fd]
-
-    def take(self) -> None:
-        until, spin_s = time.monotonic() + TURN_S, 0.0
-        while time.monotonic() < until and not any(k.is_blocked for k in self._links.values()):
-            ready = self._wait(spin_s)
-            if not ready or not all(self._links[fd].receive() for fd, _ in ready):
-                return
-            spin_s = SPIN_S
-
-    def _wait(self, spin_s: float) -> list[tuple[int, int]]:
-        until = time.monotonic() + spin_s
-        while time.monotonic() < until:
-            if ready := self._poll.poll(0):
-                return ready
-            os.sched_yield()
-        return self._poll.poll(QUIET_MS)
 
 
 class Link:
@@ -70,16 +25,11 @@ class Link:
         self._outbox = Outbox()
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
-        self._on_messages: OnMessages
         self.on_drained: Callable[[], None] = lambda: None  # after the socket had been full
 
     @property
     def backlog_bytes(self) -> int:
         return self._outbox.size_bytes
-
-    @property
-    def is_blocked(self) -> bool:
-        return bool(self._chunk)
 
     def queue(self, message: Message) -> None:
         put_message(self._outbox, message)
@@ -89,29 +39,13 @@ class Link:
         if self._outbox.size_bytes and not self._chunk:
             self._write()
 
-    async def serve(self, on_messages: OnMessages, shortcut: Shortcut | None) -> None:
+    async def serve(self, on_messages: OnMessages) -> None:
         """Returns when the other end has closed."""
-        self._on_messages = on_messages
-        with (
-            shortcut.including(self._sock.fileno(), self) if shortcut else contextlib.nullcontext()
-        ):
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(self._keep_writing)
-                while self.receive():
-                    if shortcut:
-                        shortcut.take()
-                    await trio.lowlevel.wait_readable(self._sock)
-                nursery.cancel_scope.cancel()
-
-    def receive(self) -> bool:
-        """Handles what has come. Returns whether more may."""
-        try:
-            is_open = self._reader.receive()  # only once, or results would come faster than they go
-        except BlockingIOError:
-            is_open = True
-        if self._reader.messages:
-            self._on_messages(self._reader.messages)
-        return is_open
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._keep_writing)
+            while self._receive(on_messages):
+                await trio.lowlevel.wait_readable(self._sock)
+            nursery.cancel_scope.cancel()
 
     def leftovers(self) -> deque[Message]:
         """What a process that has died had sent."""
@@ -133,6 +67,16 @@ class Link:
 
     def close(self) -> None:
         self._sock.close()
+
+    def _receive(self, on_messages: OnMessages) -> bool:
+        """Handles what has come. Returns whether more may."""
+        try:
+            is_open = self._reader.receive()  # only once, or results would come faster than they go
+        except BlockingIOError:
+            is_open = True
+        if self._reader.messages:
+            on_messages(self._reader.messages)
+        return is_open
 
     def _write(self) -> None:
         try:

@@ -10,8 +10,6 @@ from swimpool import process
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.peer.spawning import WorkerProcess, worker_environment
 
-FREE_MEMORY_BYTES = 64 << 20  # twice what it holds of results that are not safe
-
 
 def main() -> None:
     """The arguments are the kind of run, the script's socket and, if it is copied, its stdout."""
@@ -19,7 +17,6 @@ def main() -> None:
     for fd in fds:
         os.set_inheritable(fd, False)
     process.adopt_orphans()
-    process.keep_free_memory(FREE_MEMORY_BYTES)
     me, first_worker = Member(os.urandom(PEER_ID_BYTES), socket.gethostname(), "", (), 0), None
     if sys.argv[1] == "private":
         with contextlib.suppress(OSError):  # it is tried again, and then reported

@@ -64,7 +64,6 @@ class Shell:
                 self._allowance,
                 self._mode.on_prints,
                 self._log.say,
-                self._mode.shortcut,
                 self._handle,
                 self._pump,
             )
@@ -156,7 +155,7 @@ class Shell:
                         self._handle(request)
             self._pump()
 
-        await self._script.serve(on_messages, self._mode.shortcut)
+        await self._script.serve(on_messages)
         self._handle_soon(Evicted(warned=False))
 
     async def _watch_parent(self) -> None:

@@ -17,7 +17,7 @@ from swimpool.discovery.allowance import Allowance
 from swimpool.ipc import worker_messages as wire
 from swimpool.ipc.packing import Message
 from swimpool.p2p.wire import Member
-from swimpool.peer.link import Link, Shortcut
+from swimpool.peer.link import Link
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
 from swimpool.peer.suspension import StopDetector
@@ -109,7 +109,6 @@ class Workers:
     _allowance: Allowance
     _on_prints: OnPrints
     _say: Callable[[str], None]
-    _shortcut: Shortcut | None
     _handle: Callable[[Event], None]
     _pump: Callable[[], None]
 
@@ -207,7 +206,7 @@ class Workers:
             self.reap()  # if it was started early, it may have died before anyone listened
         with contextlib.closing(worker), worker.scope:
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(worker.link.serve, on_messages, self._shortcut)
+                nursery.start_soon(worker.link.serve, on_messages)
                 while worker.read_prints():
                     await trio.lowlevel.wait_readable(worker.printed)
                 await trio.sleep_forever()

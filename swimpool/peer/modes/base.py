@@ -7,7 +7,6 @@ import trio
 
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, Send, SendDatagram
-from swimpool.peer.link import Shortcut
 from swimpool.peer.workers import OnPrints
 from swimpool.stealing.config import Config
 from swimpool.stealing.protocol.client import Finish
@@ -26,7 +25,6 @@ class Mode:
     def __init__(self, me: Member, config: Config) -> None:
         self.me = me
         self.config = config
-        self.shortcut = None if self.shared else Shortcut()
         # Messages that are sent within this context go out together.
         self.sending: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
