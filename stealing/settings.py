@@ -122,7 +122,7 @@ class ElectionSettings:
     read_s = 0.25  # between readings of a doubted seed's lease; its end is noticed later
     read_slowly_s = 2.0  # the same, for a seed that is out of reach but renews
     complain_after_s = 5.0  # until the log says that a firewall may be in the way
-    stuck_s = 60.0  # with no call placeable, until the lease lapses; a larger peer leads later
+    stuck_s = 60.0  # with no call placeable, until the seed makes way; a larger peer leads later
     lapse_s = 20.0  # how long it then lapses; any cut-off peer may take over meanwhile
     disk_patience_s = 120.0  # until a seed with a hung disk resigns; new files may hide for 60 s
     orderly_turns = 6  # that peers wait by rank, beyond the heirs; takeovers are slower

@@ -1,7 +1,7 @@
 """The election of a run with no directory: peers claim in turn, and seeds that meet settle it.
 
     following -> seed   the seed has been absent until this peer's turn, or none was heard of
-    seed -> following   it loses a contest
+    seed -> following   it loses a contest, or resigns since no peer that it reaches can run a call
 
 There is no arbiter, so a partition gives each side a seed. When two meet, the one with the lower id
 compares the ledgers and sends its `Verdict`. The one with more finished calls wins, and the other
@@ -27,6 +27,7 @@ class ContestElection(Election):
     def _begin(self, now: float) -> None:
         # There may be a seed already, or others that start at the same time.
         self._listen_until = now + ELECTION.listen_s
+        self._resign_at = math.inf
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         if isinstance(event, Contest) and self.seed:
@@ -44,9 +45,29 @@ class ContestElection(Election):
 
     def poll(self, now: float) -> None:
         super().poll(now)
+        self._resign_if_stuck(now)
         self.deadline = math.inf if self.seed else self._claim_at()
         if now >= self.deadline:
             self._claim(now)
+
+    def _resign_if_stuck(self, now: float) -> None:
+        """Lets an heir try, which may reach a live peer that has what the pending calls need."""
+        seed = self.seed
+        if not (
+            seed
+            and seed.stuck_since <= now
+            and seed.leadership.heirs
+            and seed.followers.count_present() <= len(self._membership.live)
+        ):
+            self._resign_at = math.inf
+        elif now < self._resign_at:
+            self._resign_at = min(self._resign_at, now + ELECTION.stuck_s)
+        elif seed.all_safe:
+            self._out.say(
+                "no peer that this seed reaches can run the waiting calls, and it cannot reach "
+                "some others, so it lets another peer be the seed"
+            )
+            self.resign(now)
 
     def _claim_at(self) -> float:
         """When this peer should take office, unless it hears of a seed first."""

@@ -6,7 +6,7 @@ from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import LedgerRead
-from swimpool.stealing.resources import Needs, Size
+from swimpool.stealing.resources import Capacity, Needs, Size
 from tests.sims.worlds import answers, assert_finishes, followers, working
 
 
@@ -93,3 +93,16 @@ def test_an_idle_peer_that_knows_only_a_deposed_seed_learns_of_the_end():
     old.deliver(Received(new.member, new.peer.election.seed.leadership))
     world.finish()
     world.run_until(lambda: not idle.alive, within_s=60)
+
+
+@pytest.mark.parametrize("cut_off", [False, True])
+def test_with_no_directory_a_seed_makes_way_only_if_it_cannot_reach_the_one_large_peer(cut_off):
+    world = World(Workload(calls=4, sizes=(Size(cpus=4),)), directory=False)
+    world.capacities = Capacity(1), Capacity(1), Capacity(4)
+    world.start()
+    world.start()
+    world.run(200)
+    seed, large = world.seed, world.start()
+    world.partition([large.host], [seed.host] if cut_off else [])
+    assert_finishes(world)
+    assert (world.trace.finishers == [seed.trace]) is not cut_off
