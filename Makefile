@@ -4,7 +4,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= 3
+JOBS ?= 4
 ARGS ?=
 TESTS :=
 NEWEST := 3.15
