@@ -41,7 +41,6 @@ def screen(raw):
 @pytest.mark.parametrize("shared", [False, True])
 def test_a_terminal_shows_a_bar_that_leaves_no_trace(farm, shared):
     farm.write(SWEEP)
-    farm.open("begin")
     master, slave = pty.openpty()
     attach = f'exec "$0" sweep.py <>{os.ttyname(slave)} >&0 2>&0'  # as its controlling terminal
     run = farm.run if shared else None
@@ -55,6 +54,8 @@ def test_a_terminal_shows_a_bar_that_leaves_no_trace(farm, shared):
         return [line for line in screen(bytes(raw)) if not line.startswith("swimpool:")]
 
     try:
+        wait_for(lambda: "0/4 calls" in shown()[-1])
+        farm.open("begin")  # the script now prints where the bar is
         wait_for(lambda: "3/4 calls" in shown()[-1])
         assert "━" in shown()[-1]
         farm.open("go")
