@@ -67,11 +67,12 @@ class Shell:
                 self._handle,
                 self._pump,
             )
+            # Before the first `await`, since mDNS may have posted events already.
+            self._mode.start(nursery, self._summarize, self._handle, self._on_news)
             await nursery.start(self._watch_signals)
             nursery.start_soon(self._serve_script)
             nursery.start_soon(self._watch_parent)
             nursery.start_soon(self._monitor.run, self._workers)
-            self._mode.start(nursery, self._summarize, self._handle, self._on_news)
             while not self._exit:
                 self._pump()
                 with trio.CancelScope(deadline=self._peer.deadline) as self._timer:

@@ -127,7 +127,7 @@ def test_a_death_marks_the_running_call_and_not_the_200_that_were_queued(farm):
     peer = farm.start()
 
     def suspects():
-        spans = [span for state in farm.ledger().jobs.values() for span in state.suspects()]
+        spans = [span for state in farm.ledger().jobs.values() for span in state.with_history()]
         return [(span.start, span.stop) for span in spans]
 
     farm.wait_for_notes(1)

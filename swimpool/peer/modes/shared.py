@@ -64,10 +64,6 @@ class SharedMode(Mode, ABC):
             limits=claim_limits(reserved_files=FILES_PER_WORKER * self.config.workers),
         )
         self.sending = self._transport.batch
-        # mDNS may name peers before there is a core to tell. It posts only a few of its own accord.
-        self._early: list[Event] = []
-        self._handle = self._early.append
-        self._pump: Callable[[], None] = lambda: None
         workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
         self._greeting = f"peer {me} works with {workers}, going by {source}"
@@ -83,8 +79,6 @@ class SharedMode(Mode, ABC):
     ) -> None:
         self._nursery, self._summary, self._handle, self._pump = nursery, summarize, handle, pump
         nursery.start_soon(self._transport.run)
-        for event in self._early:
-            self._post(event)
 
     def carry_out(self, effect: Send | SendDatagram | WantContacts | DiskEffect) -> None:
         if isinstance(effect, Send):
