@@ -253,6 +253,12 @@ def _attribute(module: str, path: str) -> Any:
     return stand_in(path)
 
 
+def _sentinel(name: str, importable: bool) -> object:
+    if importable and _may_import(name.partition(":")[0]):
+        return stored.sentinel(name, importable)
+    return stand_in(short_name(name))
+
+
 def _class(
     scope: Viewer, name: str | None, _: Any, __: Any, body: dict[str, Any], *___: Any
 ) -> Any:
@@ -329,6 +335,7 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "register_model": _nothing,
     "register_pytree": _nothing,
     "script_module": lambda _, name: stand_in(name),
+    "sentinel": _sentinel,
     "set_fields": _nothing,
     "set_global": _nothing,
     "torch_tensor": _tensor,

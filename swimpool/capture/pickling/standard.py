@@ -11,7 +11,7 @@ import types
 import weakref
 from typing import Any
 
-from swimpool.capture import stored
+from swimpool.capture import sentinels, stored
 from swimpool.capture.pickling.annotations import reduce_annotation
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.class_rules import forget_cached_hash
@@ -38,6 +38,8 @@ _GENERATORS = {
 
 def reduce_standard(obj: Any) -> Any:
     kind = type(obj)
+    if kind is object and (name := sentinels.name_of(obj)):
+        return stored.sentinel, name
     if kind is types.CodeType:
         return marshal.loads, (facts(obj).data,)
     if kind is types.CellType:

@@ -15,7 +15,7 @@ import types
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from swimpool.capture import naming
+from swimpool.capture import naming, sentinels
 from swimpool.capture.lru import Lru
 
 SCOPE_ID = ()  # the persistent id of the scope; any other persistent id stands for itself
@@ -93,6 +93,10 @@ def module(name: str) -> types.ModuleType:
 
 def attribute(module_name: str, path: str) -> Any:
     return functools.reduce(getattr, path.split("."), module(module_name))
+
+
+def sentinel(name: str, importable: bool) -> object:
+    return sentinels.find(name, importable)
 
 
 def script_module(scope: Scope, name: str) -> types.ModuleType:
