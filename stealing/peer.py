@@ -39,6 +39,8 @@ ELECTIONS: dict[Storage, type[Election]] = {
     Storage.DIRECTORY: LeaseElection,
     Storage.REPLICAS: ContestElection,
 }
+MAX_ROUNDS = 1000  # of polling, before the shell gets a turn
+
 _SEED_INPUTS = frozenset(get_args(Seed.Input))
 
 
@@ -154,7 +156,7 @@ class Peer:
     def _settle(self, now: float) -> None:
         """Polls the machines until they have no more to say to each other."""
         to_self = self._out.to_self
-        while True:
+        for _ in range(MAX_ROUNDS):
             while to_self:
                 self._route(to_self.popleft(), self.me, now)
             due = math.inf
@@ -166,6 +168,8 @@ class Peer:
                     due = machine.deadline
             else:
                 break
+        else:
+            due = now
         self._machines_due = due
         if self._blobs.crowded:
             self._sweep_blobs()

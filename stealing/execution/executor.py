@@ -89,8 +89,10 @@ class Executor:
             elif worker.given or now >= worker.deadline:
                 self._supervisor.check_timers(worker, now)
         failures.breaker.poll(workers, now)
-        # While too many results are not yet safe, no call is started or stolen.
-        self.spare = None if self._reporter.full else self._dispatcher.dispatch(now)
+        if self._reporter.full:  # too many results are not yet safe, so none is started or stolen
+            self.spare = None
+        elif not self._orders:  # one that waits for a halt would take the calls back again
+            self.spare = self._dispatcher.dispatch(now)
         queued = self._queue.calls
         self._pool.top_up(queued)
         deadline = failures.deadline

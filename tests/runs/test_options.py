@@ -4,34 +4,32 @@ import json
 import signal
 import socket
 import sys
+import time
+
+import pytest
 
 from tests.farm import wait_for
 
 
-def test_time_spent_suspended_does_not_count_against_a_timeout(farm):
+@pytest.mark.parametrize("shared", [False, True])
+def test_time_spent_suspended_does_not_count_against_a_timeout(farm, shared):
     farm.write("""
         def f():
             note("began")
             hold("go")
+            time.sleep(0.5)  # the peer's chance to end the call
             return "in time"
 
         with swimpool.Pool() as pool:
             print(pool.options(timeout=4).submit(f).result())
     """)
-    runs = [farm.start(), farm.start(SWIMPOOL_RUN=None)]
-    began = farm.wait_for_notes(2)[-1].time
-    for run in runs:
-        run.signal(signal.SIGSTOP)
-    farm.write(f"time.sleep({began + 4.5} - time.time())", "clock.py")
-    farm.spawn(sys.executable, "clock.py").wait()
-    for run in runs:
-        run.signal(signal.SIGCONT)
-    farm.write("with swimpool.Pool() as pool: pool.submit(abs, 0)", "moment.py")
-    farm.spawn(
-        sys.executable, "moment.py"
-    ).wait()  # the peers have had their chance to end the call
+    run = farm.start(SWIMPOOL_RUN=farm.run if shared else None)
+    (began,) = farm.wait_for_notes(1)
+    run.signal(signal.SIGSTOP)
+    wait_for(lambda: time.time() > began.time + 4.5)
     farm.open("go")
-    assert [(run.wait(), run.out) for run in runs] == [(0, "in time\n")] * 2
+    run.signal(signal.SIGCONT)
+    assert (run.wait(), run.out) == (0, "in time\n")
 
 
 def test_a_retry_goes_to_another_peer(farm):
