@@ -186,6 +186,12 @@ def test_matching_only_whole_jobs(monkeypatch):
         replay_in_other_blocks()
 
 
+def test_machines_that_talk_to_each_other_for_ever(monkeypatch):
+    monkeypatch.setattr("swimpool.stealing.peer.MAX_ROUNDS", 10)
+    monkeypatch.setattr(Reporter, "poll", lambda self, now: self._out.send(self._out.me, None))
+    assert caught().violation.invariant == "no spinning"
+
+
 def test_a_deadline_that_never_moves(monkeypatch):
     real = Reporter.poll
 

@@ -39,10 +39,10 @@ def grant(start, stop, hop=1, of=JOB):
 class Harness:
     """It has real machines, but only those given to `drive` get events and are polled."""
 
-    def __init__(self, *members, me=ME, storage=Storage.DIRECTORY, **options):
+    def __init__(self, *members, me=ME, storage=Storage.DIRECTORY, workers=1, **options):
         self.now = now = 0.0
         self.rng = rng = Random(me.id)
-        self.config = config = Config(storage, LAUNCH, workers=1, **options)
+        self.config = config = Config(storage, LAUNCH, workers, **options)
         self.out = out = Outbox(me)
         self.membership = membership = Membership(me, rng, now)
         self.view = view = LeaderView(me, config, membership, rng)

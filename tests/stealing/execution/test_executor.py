@@ -1,4 +1,4 @@
-"""The executor, with its dispatcher and supervisor. The tests answer for its one worker."""
+"""The executor, with its dispatcher and supervisor. The tests answer for its workers."""
 
 from dataclasses import replace
 
@@ -26,8 +26,8 @@ from tests.stealing.parts import bounds
 WORKER = 1
 
 
-def ready():
-    peer = Harness(SEED, OTHER)
+def ready(workers=1):
+    peer = Harness(SEED, OTHER, workers=workers)
     peer.drive(peer.blobs, peer.executor, peer.reporter).follow(leadership())
     peer.give(WorkerReady(WORKER))
     peer.out.take()
@@ -94,6 +94,18 @@ def test_calls_that_it_has_disowned_do_not_run_when_their_grant_comes_late():
     assert sorted(bounds(peer.executor.held())) == [(4, 5), (5, 6)]
     peer.give(grant(0, 4, hop=2))
     assert (0, 4) in bounds(peer.executor.held())
+
+
+def test_no_start_is_recorded_while_an_order_waits_for_a_halt():
+    peer = ready(workers=2)
+    peer.give(grant(0, 1))
+    peer.give(WorkerReady(WORKER + 1))
+    peer.give(Drop((Span(JOB.id, 0, 2),)))
+    peer.out.take()
+    peer.give(Grant((Range(JOB, 1, 2, hop=1, strikes=1),)))
+    assert entries(peer.take(Report), Started) == []
+    peer.give(Halted(WORKER, reached=1))
+    assert bounds(peer.executor.held()) == [(0, 1)]
 
 
 def test_a_recall_halts_the_worker_and_takes_back_what_it_has_not_begun():
