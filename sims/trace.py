@@ -64,6 +64,7 @@ class PeerTrace:
     suspected_at: float | None = None  # by anyone, after it had ended
     declared_dead_at: float | None = None
     died_holding: set[int] = field(default_factory=set)  # calls that its workers had
+    unheard: bool = False  # it ended before a seed had called its last report safe
 
     def __str__(self) -> str:
         return f"peer {self.number}"
@@ -136,9 +137,9 @@ class Trace:
         self.silences += silence
 
     def may_seem_dead(self, peer: PeerTrace) -> bool:
-        """Whether it ended without a warning, was ever stopped, or was wrongly declared dead."""
+        """Whether it ended unwarned or unheard, was ever stopped, or was wrongly declared dead."""
         unwarned = peer.exit_cause not in (None, ExitCause.EVICTED)
-        return unwarned or bool(peer.stops) or peer.number in self.false_deaths
+        return unwarned or peer.unheard or bool(peer.stops) or peer.number in self.false_deaths
 
     def on_submit(self) -> None:
         if self.first_submit_at is None:

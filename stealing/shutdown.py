@@ -96,7 +96,7 @@ class Shutdown:
     def _begin(self, exit: Exit, warned: bool, now: float) -> None:
         self.exit, self.deadline, self._leave_by = exit, now, now + EXECUTION.hand_over_s
         if warned:
-            self._reporter.add(Cleared(self._out.me.id), now)
+            self._reporter.add(Cleared(self._out.me.id, for_good=True), now)
         self._reporter.await_safety(now)
         if seed := self._election.seed:
             seed.begin_leaving(warned)

@@ -274,6 +274,7 @@ class Element:
         assert self.peer
         trace, env = self.trace, self.env
         trace.exit_cause, trace.ended_at = trace.exit_cause or cause, self._clock.now
+        trace.unheard = not self.peer.reporter.settled
         for held in self.peer.executor.in_hand():
             trace.died_holding.update(env.program.calls(held.job.id, held.start, held.stop))
         for worker in self._workers.values():

@@ -109,6 +109,7 @@ class Cleared:
     """The peer came back, or left after a warning: no call that it started has killed it."""
 
     peer: PeerId
+    for_good: bool = False  # it has left, so this holds too for starts that are read later
 
 
 @dataclass(frozen=True, slots=True)

@@ -129,6 +129,7 @@ class Ledger:
         self._blobs: dict[BlobId, Blob] = {}  # those that have not been taken
         self._retired: set[JobId] = set()
         self._with_starts: dict[JobId, JobState] = {}
+        self._left_warned: set[PeerId] = set()  # of this launch's peers
         self._accepted = 0
         self._term: _Term | None = None
 
@@ -238,7 +239,7 @@ class Ledger:
             ):
                 return False
             case Started():
-                return self._start(entry)
+                return entry.peer not in self._left_warned and self._start(entry)
             case Crashed():
                 return self._crash(entry)
             case Retried() | Refused():
@@ -253,8 +254,10 @@ class Ledger:
                 if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
                     self.first_peers.add(entry.member.id)
                 return True
-            case Cleared(peer):
-                return self._clear(peer)
+            case Cleared(peer, for_good):
+                if for_good:
+                    self._left_warned.add(peer)
+                return self._clear(peer) or for_good
             case TermBegan():
                 return self._begin(entry)
             case SeedLeft():

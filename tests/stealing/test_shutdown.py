@@ -69,7 +69,7 @@ def test_it_does_not_wait_for_a_dead_seed():
 
 
 def test_only_a_warning_clears_its_calls_of_having_killed_it():
-    for warned, entries in ((True, [Cleared(ME.id)]), (False, [])):
+    for warned, entries in ((True, [Cleared(ME.id, for_good=True)]), (False, [])):
         peer = following()
         peer.give(Evicted(warned))
         assert peer.reported("entries") == entries

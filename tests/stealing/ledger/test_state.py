@@ -134,6 +134,12 @@ def test_a_late_result_does_not_revive_a_retired_job():
     assert not ledger.jobs
 
 
+def test_a_start_that_is_read_after_its_peer_left_with_a_warning_does_not_count():
+    start = Started(Span(A.id, 0, 1), b"p", "host")  # as from its spill file, which is read last
+    assert folded(A, Cleared(b"p", for_good=True), start).jobs[A.id].with_history() == []
+    assert folded(A, Cleared(b"p"), start).jobs[A.id].with_history() == [start.span]
+
+
 def test_a_peer_that_comes_back_clears_only_its_own_calls():
     starts = [Started(Span(A.id, n, n + 1), peer, "host") for n, peer in enumerate((b"p", b"q"))]
     assert folded(A, *starts, Cleared(b"p")).jobs[A.id].with_history() == [starts[1].span]
