@@ -66,8 +66,9 @@ class TermChecks(Check):
     def _on_end(self, peer: PeerTrace, end: End) -> None:
         trace = self.trace
         if end.how is Ending.FAILED:
-            # An eviction looks like a death if the disk never took the entry that records it.
-            unrecorded = [s for s in trace.seeds if s.ended_at is not None and s.ledger_queue]
+            # A seed that left or stood aside looks dead if its disk never took its entries.
+            gone = [s for s in trace.seeds if s.ended_at is not None or len(s.terms[-1]) > 1]
+            unrecorded = [seed for seed in gone if seed.ledger_queue]
             died = sum(trace.may_seem_dead(seed) or seed in unrecorded for seed in trace.seeds)
             if died < SCRIPT_DEATHS_TO_FAIL:
                 self.fail("just failures", f"{end.reason} But only {died} have died.")

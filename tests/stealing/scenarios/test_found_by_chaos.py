@@ -67,6 +67,20 @@ def test_an_eviction_that_a_hung_disk_does_not_record_counts_as_a_death():
     assert "under 5 seeds in a row" in world.trace.end.reason
 
 
+def test_a_seed_that_stands_aside_with_a_hung_disk_counts_as_a_death():
+    world = World(Workload(calls=2, think_s=300.0))
+    for number in range(5):
+        seed = world.start()
+        world.run_until(lambda seed=seed: seed.trace.script.began_in)
+        if number < 4:
+            world.run(0.5)
+            seed.kill()
+    seed.hang_disk(lease=False)
+    world.start()
+    world.finish(within_s=1000)
+    assert "under 5 seeds in a row" in world.trace.end.reason
+
+
 @pytest.mark.parametrize("call_s", [2.0, 60.0])
 def test_a_seed_near_its_time_limit_does_not_fail_calls_that_a_newcomer_cannot_load(call_s):
     needs = Needs(size=Size(duration_s=call_s))
