@@ -86,6 +86,7 @@ class RecoverySettings:
     keep_dead_s = 10.0  # a dead peer's session stays open for a last report; more memory
     cancel_timeout_s = 2.0  # for holders to give calls back; `cancel` blocks for longer
     crashes_to_fail = 3  # a call that crashes its worker is run more often
+    refusals_to_fail = 64  # peers that cannot load a call's arguments; more of them try
     deaths_to_wait = 2  # a call kills more peers before it goes to the end of the line
     deaths_to_fail = 8  # and more before it fails
     script_deaths_to_fail = 5  # a script that crashes takes more elements with it

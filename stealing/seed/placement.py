@@ -178,7 +178,8 @@ class Placement:
         able = allowed or able
         refusers = tuple(refused.peer for refused in state.refusals.get(orphan.start, ()))
         unable = {*refusers, *self._ledger.benched.get(job.id, ())}
-        if untried := [peer for peer in able if peer.id not in unable]:
+        untried = [peer for peer in able if peer.id not in unable]
+        if untried and len(refusers) < RECOVERY.refusals_to_fail:  # newcomers may never run out
             orphan, able = replace(orphan, avoid=refusers) if refusers else orphan, untried
             if refusers and allowed and not health.unpaused(job.name, able):
                 return replace(orphan, trial=True), able  # as a trial, so that they stay paused

@@ -81,6 +81,18 @@ def test_a_seed_that_stands_aside_with_a_hung_disk_counts_as_a_death():
     assert "under 5 seeds in a row" in world.trace.end.reason
 
 
+def test_an_argument_that_nobody_can_load_fails_though_new_peers_keep_coming():
+    world = World(Workload(calls=1, call_faults={0: CallFault.UNLOADABLE}))
+    world.worker_start_s = 0.5
+    world.start()
+    world.run_until(lambda: world.seed)
+    while not world.ended and len(world.elements) < 500:
+        world.clock.after(1.0, world.start().evict)
+        world.run(0.25)
+    assert world.ended
+    assert len(world.trace.by_call[0]) <= 65
+
+
 @pytest.mark.parametrize("call_s", [2.0, 60.0])
 def test_a_seed_near_its_time_limit_does_not_fail_calls_that_a_newcomer_cannot_load(call_s):
     needs = Needs(size=Size(duration_s=call_s))
