@@ -18,7 +18,7 @@ RUN := PATH="$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE=
 help:
 	@echo "make demo           run a sweep on four local peers"
 	@echo "make test           run most tests; these need neither root nor large libraries"
-	@echo "make test-science   run the tests of edits, and of torch, JAX, numba and the like"
+	@echo "make test-science   run the tests of edits, long calls, torch, JAX, numba and the like"
 	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
 	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"
 	@echo "make lint           check style, types and the layers of imports"

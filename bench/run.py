@@ -1,7 +1,7 @@
 """Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray and Dask.
 
-PARTS are any of: map, submit, trip, efficiency, smallest, large, first, crowds, growth, outages.
-Every result is checked. Figures are medians, with the least and the most in brackets.
+PARTS are any of: map, submit, trip, efficiency, smallest, large, first, crowds, growth, outages,
+long. Every result is checked. Figures are medians, with the least and the most in brackets.
 """
 
 import fcntl
@@ -21,11 +21,12 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import crowds
 import growth
+import long_calls
 import outages
 import speed
 from systems import NAMES
 
-PARTS = (*speed.FIGURES, "crowds", "growth", "outages")
+PARTS = (*speed.FIGURES, "crowds", "growth", "outages", "long")
 RIVALS = ("ray", "dask")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -67,6 +68,8 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
         growth.main(repeats)
     if "outages" in parts:
         outages.main(systems)
+    if "long" in parts:
+        long_calls.main(repeats)
 
 
 if __name__ == "__main__":

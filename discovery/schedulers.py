@@ -32,7 +32,7 @@ class Element:
     local_ranks: int = 1
 
 
-class _Facts:
+class Facts:
     """The environment, and HTCondor's ads under names such as "_CONDOR_JOB_AD:ProcId"."""
 
     def __init__(self, environ: Mapping[str, str]) -> None:
@@ -78,10 +78,10 @@ def _read_ad(path: str) -> dict[str, str]:
     return {name.strip(): value.strip().strip('"') for name, _, value in pairs}
 
 
-_Counter: TypeAlias = Callable[[_Facts, str], int]  # reads one variable; 0 if it does not tell
+_Counter: TypeAlias = Callable[[Facts, str], int]  # reads one variable; 0 if it does not tell
 
 
-def _on_this_node(facts: _Facts, name: str) -> int:
+def _on_this_node(facts: Facts, name: str) -> int:
     """This node's entry in a Slurm list such as "72(x2),36"."""
     node = facts.count("SLURM_NODEID")
     for entry in facts.text(name).split(","):
@@ -94,7 +94,7 @@ def _on_this_node(facts: _Facts, name: str) -> int:
     return 0
 
 
-def _on_this_host(facts: _Facts, name: str) -> int:
+def _on_this_host(facts: Facts, name: str) -> int:
     """This host's entry in an LSF list such as "a 4 b 2". A job starts on the first host."""
     entries = re.findall(r"(\S+) (\d{1,9})(?!\S)", facts.text(name), re.ASCII)
     here = os.uname().nodename.partition(".")[0]
@@ -102,11 +102,11 @@ def _on_this_host(facts: _Facts, name: str) -> int:
     return int(own[0][1]) if own else 0
 
 
-def _slots_per_host(facts: _Facts, name: str) -> int:
+def _slots_per_host(facts: Facts, name: str) -> int:
     return facts.count(name) // (facts.count("NHOSTS") or 1)
 
 
-def _in_srun_step(facts: _Facts) -> bool:
+def _in_srun_step(facts: Facts) -> bool:
     step = facts.number("SLURM_STEP_ID")
     if step is None or step >= FIRST_SPECIAL_STEP:
         return False
@@ -119,7 +119,7 @@ def _in_srun_step(facts: _Facts) -> bool:
     return not (alone and _on_this_node(facts, "SLURM_STEP_TASKS_PER_NODE") > 1)
 
 
-def _condor_cluster(facts: _Facts) -> str | None:
+def _condor_cluster(facts: Facts) -> str | None:
     cluster = facts.joined("_CONDOR_JOB_AD:ClusterId")
     several = (
         facts.count("_CONDOR_JOB_AD:TotalSubmitProcs") > 1
@@ -132,7 +132,7 @@ def _condor_cluster(facts: _Facts) -> str | None:
     return f"{cluster}-{host}" if host else cluster
 
 
-def _open_mpi_job(facts: _Facts) -> str | None:
+def _open_mpi_job(facts: Facts) -> str | None:
     # The namespace repeats: up to version 4 only 16 bits of it vary, and from 5 on it is mpirun's
     # host and pid, which are the same in each container. Version 4 has a random key as well. In
     # version 5 each host's PMIx server has a random port, which serves if there is only one host.
@@ -149,9 +149,9 @@ class _Row:
     """How one scheduler, or one starter of ranks, describes a process."""
 
     name: str
-    present: Callable[[_Facts], object]
+    present: Callable[[Facts], object]
     index: str
-    launch: Callable[[_Facts], str | None]  # asked only if there is an index
+    launch: Callable[[Facts], str | None]  # asked only if there is an index
     first_index: int = 0
     submit_dirs: tuple[str, ...] = ()
     node_cpus: tuple[tuple[str, _Counter], ...] = ()  # the first that is set; ranks divide it
@@ -159,7 +159,7 @@ class _Row:
     end_time: str = ""
     duration_s: str = ""
     ranks: str = ""  # only a starter of ranks has this: their number
-    local_ranks: tuple[str, _Counter] = ("", _Facts.count)
+    local_ranks: tuple[str, _Counter] = ("", Facts.count)
     local_rank: str = ""
 
 
@@ -173,8 +173,8 @@ _TABLE = (
         launch=_condor_cluster,
         submit_dirs=("_CONDOR_JOB_AD:OrigIwd", "_CONDOR_JOB_AD:Iwd"),
         node_cpus=(
-            ("_CONDOR_MACHINE_AD:Cpus", _Facts.count),
-            ("_CONDOR_JOB_AD:RequestCpus", _Facts.count),
+            ("_CONDOR_MACHINE_AD:Cpus", Facts.count),
+            ("_CONDOR_JOB_AD:RequestCpus", Facts.count),
         ),
     ),
     _Row(
@@ -184,7 +184,7 @@ _TABLE = (
         launch=lambda f: f.joined("SLURM_ARRAY_JOB_ID"),
         submit_dirs=("SLURM_SUBMIT_DIR",),
         node_cpus=(
-            ("SLURM_CPUS_ON_NODE", _Facts.count),
+            ("SLURM_CPUS_ON_NODE", Facts.count),
             ("SLURM_JOB_CPUS_PER_NODE", _on_this_node),
         ),
         task_cpus="SLURM_CPUS_PER_TASK",
@@ -206,7 +206,7 @@ _TABLE = (
         launch=lambda f: f.joined("LSB_JOBID"),
         first_index=1,
         submit_dirs=("LS_SUBCWD",),
-        node_cpus=(("LSB_MCPU_HOSTS", _on_this_host), ("LSB_DJOB_NUMPROC", _Facts.count)),
+        node_cpus=(("LSB_MCPU_HOSTS", _on_this_host), ("LSB_DJOB_NUMPROC", Facts.count)),
     ),
     _Row(
         "torque",
@@ -214,7 +214,7 @@ _TABLE = (
         index="PBS_ARRAYID",
         launch=lambda f: f.match("PBS_JOBID", r"(\d+)(?:\[\d+\]|-\d+)(?:\..*)?"),
         submit_dirs=("PBS_O_WORKDIR",),
-        node_cpus=(("PBS_NUM_PPN", _Facts.count),),
+        node_cpus=(("PBS_NUM_PPN", Facts.count),),
         duration_s="PBS_WALLTIME",
     ),
     _Row(
@@ -224,7 +224,7 @@ _TABLE = (
         # PBS_ARRAY_ID says the same, but a plain job can inherit that one.
         launch=lambda f: f.match("PBS_JOBID", r"(\d+)\[\d+\](?:\..*)?"),
         submit_dirs=("PBS_O_WORKDIR",),
-        node_cpus=(("NCPUS", _Facts.count),),
+        node_cpus=(("NCPUS", Facts.count),),
     ),
     _Row(
         "awsbatch",
@@ -239,7 +239,7 @@ _TABLE = (
         launch=lambda f: f.joined("CCP_JOBID", "CCP_TASKID"),
         first_index=1,
         submit_dirs=("CCP_WORKDIR",),
-        node_cpus=(("CCP_NUMCPUS", _Facts.count),),
+        node_cpus=(("CCP_NUMCPUS", Facts.count),),
     ),
     _Row(
         "mpirun",  # Open MPI
@@ -247,7 +247,7 @@ _TABLE = (
         index="OMPI_COMM_WORLD_RANK",
         launch=_open_mpi_job,
         ranks="OMPI_COMM_WORLD_SIZE",
-        local_ranks=("OMPI_COMM_WORLD_LOCAL_SIZE", _Facts.count),
+        local_ranks=("OMPI_COMM_WORLD_LOCAL_SIZE", Facts.count),
         local_rank="OMPI_COMM_WORLD_LOCAL_RANK",
     ),
     _Row(
@@ -256,7 +256,7 @@ _TABLE = (
         index="PMI_RANK",
         launch=lambda f: f.text("I_MPI_HYDRA_UUID") or None,
         ranks="PMI_SIZE",
-        local_ranks=("MPI_LOCALNRANKS", _Facts.count),
+        local_ranks=("MPI_LOCALNRANKS", Facts.count),
         local_rank="MPI_LOCALRANKID",
     ),
     _Row(
@@ -274,7 +274,7 @@ INDEX_VARIABLES = tuple(row.index for row in _TABLE)
 
 def detect(environ: Mapping[str, str]) -> Element | None:
     """Describe the job that a process with this environment is in, if it is in one."""
-    facts = _Facts(environ)
+    facts = Facts(environ)
     rows = [row for row in _TABLE if row.present(facts)]
     if not rows:
         return None
@@ -298,7 +298,7 @@ def detect(environ: Mapping[str, str]) -> Element | None:
     )
 
 
-def _launch(row: _Row, facts: _Facts) -> str | None:
+def _launch(row: _Row, facts: Facts) -> str | None:
     index = facts.number(row.index)
     name = None if index is None or index < row.first_index else row.launch(facts)
     if not name:
@@ -311,12 +311,12 @@ def _checksum(text: str) -> str:
     return f"{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
 
 
-def _first_count(sources: list[tuple[str, _Counter]], facts: _Facts) -> tuple[int, str]:
+def _first_count(sources: list[tuple[str, _Counter]], facts: Facts) -> tuple[int, str]:
     counts = ((read(facts, name), name) for name, read in sources)
     return next((found for found in counts if found[0]), (0, ""))
 
 
-def _own_cpus(job: _Row, starters: list[_Row], facts: _Facts) -> tuple[int | None, str]:
+def _own_cpus(job: _Row, starters: list[_Row], facts: Facts) -> tuple[int | None, str]:
     ranks, ranks_source = _first_count([row.local_ranks for row in starters], facts)
     node, node_source = _first_count(list(job.node_cpus), facts)
     if not node and ranks:  # with no allocation, the ranks divide the machine
@@ -328,7 +328,7 @@ def _own_cpus(job: _Row, starters: list[_Row], facts: _Facts) -> tuple[int | Non
     return share or None, node_source
 
 
-def _place_on_host(starters: list[_Row], facts: _Facts) -> tuple[int, int]:
+def _place_on_host(starters: list[_Row], facts: Facts) -> tuple[int, int]:
     for row in starters:
         rank, (ranks, _) = facts.number(row.local_rank), _first_count([row.local_ranks], facts)
         if rank is not None and rank < ranks:
@@ -336,7 +336,7 @@ def _place_on_host(starters: list[_Row], facts: _Facts) -> tuple[int, int]:
     return 0, 1
 
 
-def _end_time(job: _Row, facts: _Facts) -> float | None:
+def _end_time(job: _Row, facts: Facts) -> float | None:
     if end := facts.count(job.end_time):
         return float(end)
     # The job began a little earlier than now, so this errs on the late side.

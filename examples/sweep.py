@@ -1,7 +1,7 @@
 """Magnetisation of the two-dimensional Ising model against temperature, as CSV.
 
 python sweep.py                                 # on this machine's cores
-sbatch --array=1-32 --wrap 'python sweep.py'    # on a cluster
+sbatch --array=1-32 --wrap 'exec python sweep.py'  # on a cluster
 """
 
 import math

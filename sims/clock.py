@@ -40,9 +40,12 @@ class ProcessClock:
         self._parked: list[tuple[float, Callable[..., object], tuple[Any, ...]]] = []
         self._ended = False
 
+    @property
+    def now(self) -> float:
+        return (self._clock.now if self._stopped_at is None else self._stopped_at) - self._lost_s
+
     def after(self, delay_s: float, action: Callable[..., object], *args: Any) -> None:
-        now = self._clock.now if self._stopped_at is None else self._stopped_at
-        due = now - self._lost_s + delay_s
+        due = self.now + delay_s
         self._clock.at(due + self._lost_s, self._fire, due, action, args)
 
     def stop(self) -> None:

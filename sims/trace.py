@@ -81,6 +81,11 @@ class Execution:
     fate: Fate = Fate.RUNNING
     raised: bool = False
     local: bool | None = None  # whether its data was on its host, if it has any
+    saves: int = 0
+    saved_at: float | None = None  # the work before this is kept
+    saved_steps: int = 0
+    advanced: bool = False  # it has saved further than any attempt before it
+    lingers_until: float = 0.0  # after a warning
 
 
 @dataclass(frozen=True, slots=True)

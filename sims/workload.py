@@ -45,6 +45,9 @@ class Workload:
     needs: Needs = NO_NEEDS
     sizes: tuple[Size, ...] = ()  # the jobs have these in turn
     data_hosts: int = 0  # each input lies on DATA_COPIES of so many hosts, and is a job of its own
+    save_s: float | None = None  # calls checkpoint, and stand still for so long at each save
+    steps: int = 10_000  # of such a call; it offers its state after each
+    long_calls: dict[int, float] = field(default_factory=dict)  # these take so many seconds
 
 
 @dataclass
@@ -81,6 +84,8 @@ class Program:
             workload.call_s * rng.lognormvariate(-(sigma**2) / 2, sigma)
             for _ in range(workload.calls)
         ]
+        for call, seconds in workload.long_calls.items():
+            self.seconds[call] = seconds
         count = min(workload.generations, workload.calls)
         edges = [workload.calls * g // count for g in range(count + 1)]
         self.generations = [self._generation(edges[g], edges[g + 1]) for g in range(count)]

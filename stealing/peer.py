@@ -182,7 +182,7 @@ class Peer:
 
     def _sweep_blobs(self) -> None:
         needed = self._client.needed_blobs()
-        needed.update(name for held in self.executor.held() for name in held.job.blobs)
+        needed.update(name for held in self.executor.held() for name in held.blobs)
         if seed := self.election.seed:
             needed |= seed.ledger.needed_blobs()
         self._blobs.sweep(needed)

@@ -99,6 +99,17 @@ class RecoverySettings:
     overdue_every_s = 1.0  # between looks for such calls; the same
 
 
+class CheckpointSettings:
+    first_save_s = 1.0  # and the least interval; a call that is killed early loses more
+    between_losses_s = 3600.0  # until the run has seen a loss; saves are rarer at first
+    forecast_step = 0.1  # the change in that time of which workers are told; they hear it later
+    limit_margin_s = 1.0  # of the save before a time limit; more work follows it, and is lost
+    states_kept = 2  # of each call; more disk, or more of the heirs' memory
+    crashes_to_step_back = 2  # with no progress, until a state is given up; a bad one costs more
+    sent_state_bytes = 8 << 20  # the most with no run directory; more of the heirs' memory
+    outdated_state_bytes = 64 << 20  # that a log takes between two sweeps; the same
+
+
 class HealthSettings:
     outlast_s = 1.0  # by this a call must outlast the failures to end a pause; pauses last longer
     prompt_trials = 2  # with no wait between them; on a sick host each is one more failed call
@@ -143,11 +154,13 @@ class Timing:
     failures_to_pause: float = 3  # in a row, for each worker; a sick host fails more calls
     failures_to_chunk = 64  # in a row, until failing calls are chunked too; more messages
     leader_last_look_s = 1.0  # `last_look_s` for the seed; the next element starts later
+    last_report_s = 0.4  # for a warned call's last save to become safe; the peer leaves later
 
 
 class NetworkTiming(Timing):
     turn_s = 1.0  # two claims at once make two seeds, so each claimant gets time to be heard
     leader_last_look_s = math.inf  # the ledger would leave with the seed and its heir
+    last_report_s = 3.0  # the report holds the state itself, and may wait for a takeover
 
 
 class PrivateTiming(Timing):
@@ -163,5 +176,6 @@ EXECUTION = ExecutionSettings()
 STEALING = StealingSettings()
 DURABILITY = DurabilitySettings()
 RECOVERY = RecoverySettings()
+CHECKPOINTS = CheckpointSettings()
 HEALTH = HealthSettings()
 ELECTION = ElectionSettings()

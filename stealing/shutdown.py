@@ -1,11 +1,15 @@
 """Leaves a run that goes on without this peer.
 
     staying -> handing over   it is evicted, has no work or no time for it, or can start no worker
+    staying -> lingering      it is warned while calls can still save. It gives up its term and all
+                              other calls, but holds these, so that no peer starts them too soon
+    lingering -> handing over they have saved, or their grace is over
     handing over -> gone      all its results are safe, it has no seed, or the time is up
 
 Going means: spill what is not safe, give up the term, say goodbye to the members, and `Exit`.
 
-Invariant: once it is handing over, it is gone within `hand_over_s`, whatever the others do.
+Invariant: whatever the others do, it is gone within `hand_over_s`, or else within its grace and
+`last_report_s`.
 """
 
 import math
@@ -21,13 +25,13 @@ from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.follower.leader_view import LeaderView
 from swimpool.stealing.ledger.entries import Cleared
 from swimpool.stealing.protocol.effects import Exit
-from swimpool.stealing.protocol.events import Evicted
+from swimpool.stealing.protocol.events import DoneLingering, Evicted
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.settings import EXECUTION
 
 
 class Shutdown:
-    Input: TypeAlias = Evicted
+    Input: TypeAlias = Evicted | DoneLingering
 
     def __init__(
         self,
@@ -47,16 +51,26 @@ class Shutdown:
         self._reporter = reporter
         self._election = election
         self._leave_by = math.inf
+        self._lingering: set[int] = set()  # workers
+        self._grace_ends_at: float | None = None  # while it lingers
+        self._has_lingered = False
         self._gone = False
-        self.exit: Exit | None = None  # from when it begins to hand over
+        self.exit: Exit | None = None  # from when it no longer stays
         self.deadline = math.inf
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
-        if not self.exit:
+        if isinstance(event, DoneLingering):
+            self._lingering.discard(event.worker)
+        elif not self.exit:
             self._begin(Exit(ExitReason.EVICTED), event.warned, now)
+            if event.lingering:
+                self._lingering, self._grace_ends_at = set(event.lingering), now + event.grace_s
+                self._reporter.set_leaving(now)
 
     def poll(self, now: float) -> None:
-        if self.exit:
+        if self._grace_ends_at is not None:
+            self._linger(self._grace_ends_at, now)
+        elif self.exit:
             self._hand_over(self.exit, now)
         elif broken := self._executor.broken:
             self._out.say(f"this peer cannot start a worker, and leaves. The last {broken}")
@@ -101,13 +115,37 @@ class Shutdown:
         if seed := self._election.seed:
             seed.begin_leaving(warned)
 
+    def _linger(self, until: float, now: float) -> None:
+        reporter, seed = self._reporter, self._election.seed
+        if now >= until and self._lingering:
+            self._out.say(
+                "the grace is over before every call has saved. Call swimpool.checkpoint more "
+                "often, or raise SWIMPOOL_GRACE if the scheduler waits for longer."
+            )
+            self._lingering.clear()
+        self._executor.hand_back_all(self._lingering, now)
+        reporter.hurry()
+        reporter.poll(now)
+        self.deadline = min(until, reporter.deadline)
+        if seed:
+            seed.poll(now)
+        if not self._lingering:
+            self._grace_ends_at, self._has_lingered, self.deadline = None, True, now
+            self._leave_by = now + self._config.timing.last_report_s
+            reporter.await_safety(now)
+        elif seed and now < self._leave_by and not (reporter.settled and seed.all_safe):
+            self.deadline = min(self.deadline, seed.deadline, self._leave_by)
+        else:
+            self._election.resign(now)  # each time, since a claim may have been under way
+
     def _hand_over(self, exit: Exit, now: float) -> None:
         reporter, seed = self._reporter, self._election.seed
         if self._gone:
             return
         reporter.hurry()
         reporter.poll(now)
-        settled = reporter.settled or not reporter.seed
+        expects_seed = self._has_lingered and self._membership.live
+        settled = reporter.settled or not (reporter.seed or expects_seed)
         self.deadline = self._leave_by
         if seed:
             seed.poll(now)

@@ -9,11 +9,23 @@ from swimpool.script import preamble as _preamble
 if TYPE_CHECKING:
     from swimpool.errors import WorkerLost
     from swimpool.launchers.protocol import Launcher
+    from swimpool.long_calls import checkpoint, restore, workdir
     from swimpool.script.pool import Pool
+    from swimpool.script.rehearsal import check_resume
     from swimpool.store.submissions import JobArray
     from swimpool.views.calls import results
 
-__all__ = ["JobArray", "Launcher", "Pool", "WorkerLost", "results"]
+__all__ = [
+    "JobArray",
+    "Launcher",
+    "Pool",
+    "WorkerLost",
+    "check_resume",
+    "checkpoint",
+    "restore",
+    "results",
+    "workdir",
+]
 
 # Peers and workers import this package too, and must not pay for the script's side.
 _HOMES = {
@@ -21,7 +33,11 @@ _HOMES = {
     "Launcher": "swimpool.launchers.protocol",
     "Pool": "swimpool.script.pool",
     "WorkerLost": "swimpool.errors",
+    "check_resume": "swimpool.script.rehearsal",
+    "checkpoint": "swimpool.long_calls",
+    "restore": "swimpool.long_calls",
     "results": "swimpool.views.calls",
+    "workdir": "swimpool.long_calls",
 }
 
 _watching.watch()

@@ -18,6 +18,8 @@ VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PR
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
 DEFAULT_IDLE_TIMEOUT_S = 600.0
+DEFAULT_GRACE_S = 20.0
+MAX_GRACE_S = 86400.0
 _ON = ("1", "true", "yes", "on")
 _OFF = ("0", "false", "no", "off")
 
@@ -30,6 +32,7 @@ class Settings:
     idle_timeout_s: float
     progress: bool | None
     forward_output: bool
+    grace_s: float
     alone: bool = False  # the run has a directory, but expects no other peer
     restarts: bool = True  # a peer whose files were edited may restart with the launch's script
 
@@ -41,6 +44,7 @@ def read_settings(
     idle_timeout: float | None = None,
     progress: bool | None = None,
     forward_output: bool = False,
+    grace: float | None = None,
 ) -> Settings:
     return Settings(
         _count("max_workers", max_workers, MAX_WORKERS),
@@ -49,6 +53,7 @@ def read_settings(
         _seconds("idle_timeout", idle_timeout) or DEFAULT_IDLE_TIMEOUT_S,
         _switch("progress", progress),
         bool(forward_output),
+        _grace("grace", grace),
     )
 
 
@@ -127,6 +132,13 @@ def _seconds(name: str, given: float | None) -> float | None:
     if not given > 0:
         raise ValueError(f"{name} must be greater than 0; inf means never")
     return float(given) if given < sys.float_info.max else math.inf
+
+
+def _grace(name: str, given: float | None) -> float:
+    is_zero = given == 0 if given is not None else re.fullmatch(r"0+\.?0*s?", _variable(name))
+    if isinstance(given, int | float) and given < 0:
+        raise ValueError(f"{name} must be 0 or more")
+    return 0.0 if is_zero else min(_seconds(name, given) or DEFAULT_GRACE_S, MAX_GRACE_S)
 
 
 def _switch(name: str, given: bool | None) -> bool | None:

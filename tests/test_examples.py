@@ -43,3 +43,10 @@ def test_the_search_finds_the_best_model(farm):
 def test_the_commands_count_primes_in_the_files_order(farm):
     counts = lines_of(farm.command("sh", EXAMPLES / "commands.txt", "-j2"))
     assert counts == ["1000000 78498", "100000 9592", "10000 1229", "1000 168"]
+
+
+def test_annealing_finds_the_circle_and_passes_its_own_check(farm):
+    shortest = 80 * math.sin(math.pi / 40)
+    assert run(farm, "annealing.py") == [f"the shortest tour is {shortest:.4f} long"]
+    checked = farm.spawn(sys.executable, EXAMPLES / "annealing.py", "--check")
+    assert lines_of(checked) == ["a resumed search gives the same result"]

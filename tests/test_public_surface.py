@@ -39,7 +39,8 @@ def members(cls):
 def surface():
     yield from (f"swimpool.{name}" for name in swimpool.__all__)
     yield from parameters("Pool", swimpool.Pool)
-    yield from parameters("results", swimpool.results)
+    for name in ("results", "checkpoint", "restore", "workdir", "check_resume"):
+        yield from parameters(name, getattr(swimpool, name))
     for cls in (swimpool.Pool, swimpool.Launcher, swimpool.JobArray, AsCompleted, Call):
         yield from members(cls)
     yield from (f"Pool.options keyword: {name}" for name in Keywords.__annotations__)

@@ -57,6 +57,7 @@ class RunDirectory:
         self._terms: dict[int, _File] = {}
         self._spills: dict[PeerId, _File] = {}
         self.claims: list[Claim] = []
+        self.states: dict[str, list[int]] = {}  # their steps, by a call's folder
         self.latency_s = 0.002  # of an operation, on average
         self.stale_s = 0.0  # the longest that a new file stays invisible to another host
 

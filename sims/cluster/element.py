@@ -20,6 +20,7 @@ from swimpool.stealing.protocol import effects
 from swimpool.stealing.protocol.client import Overdue
 from swimpool.stealing.protocol.events import Contacts, Event, Evicted
 from swimpool.stealing.protocol.messages import Ack, Grant, Steal
+from swimpool.stealing.settings import CHECKPOINTS
 
 BROWSE_S = 0.12  # the longest that an mDNS responder waits
 QUICK_EXIT_S = 0.02
@@ -51,6 +52,7 @@ class Element:
         self.is_seed = False
         self._clock = env.clock
         self._workers: dict[int, Worker] = {}
+        self._between_losses_s = CHECKPOINTS.between_losses_s
         self._backlog: list[Event] = []
         self._thieves: list[bytes] = []  # whose steals are being answered
         self._timer_at = math.inf
@@ -121,7 +123,14 @@ class Element:
             self.trace.exit_cause = ExitCause.EVICTED if warned else ExitCause.SCRIPT_DIED
             self._script.dead = True
             self.env.trace.on_down(self.trace)
-            self.deliver(Evicted(warned))
+            grace_s = self.env.grace_s * warned
+            lingering = [n for n, worker in self._workers.items() if grace_s and worker.can_linger]
+            for number, worker in self._workers.items() if lingering else ():
+                if number in lingering:
+                    worker.warn(grace_s)
+                else:
+                    worker.abort(Fate.DIED)
+            self.deliver(Evicted(warned, tuple(lingering), grace_s))
 
     def stop(self) -> None:
         if self.alive and not self.stopped:
@@ -227,10 +236,15 @@ class Element:
             case effects.StartWorker():
                 pipe, workers = Pipe(self.time, self.deliver_all), self._workers
                 workers[effect.worker] = Worker(
-                    self.env, self.trace, effect, pipe, workers.values(), self.kill
+                    self.env, self.trace, effect, pipe, workers.values(), self.kill, self._forecast
                 )
             case effects.KillWorker(number):
                 self._workers[number].die("was killed by SIGKILL", Fate.INTERRUPTED)
+            case effects.Forecast():
+                self._between_losses_s = effect.between_losses_s
+            case effects.Discard(folder):
+                self.env.durability.on_discard(int(folder.split()[0]))
+                self.env.directory.states.pop(folder, None)
             case effects.Append() | effects.Spill() | effects.ReadLedger():
                 self.ledger_queue.add(effect)
             case WantContacts() if not self.env.on_disk:
@@ -248,6 +262,9 @@ class Element:
                 self.time.after(QUICK_EXIT_S, self._linger)
             case _:
                 self._script.on_reply(effect)  # type: ignore[arg-type]
+
+    def _forecast(self) -> float:
+        return self._between_losses_s
 
     def _answer_browse(self) -> None:
         """Answers `WantContacts` as mDNS would."""

@@ -8,6 +8,7 @@ from swimpool.sims.cluster.directory import RunDirectory
 from swimpool.sims.cluster.network import Network
 from swimpool.sims.invariants.calls import CallChecks
 from swimpool.sims.invariants.durability import DurabilityChecks
+from swimpool.sims.invariants.saves import SaveChecks
 from swimpool.sims.invariants.terms import TermChecks
 from swimpool.sims.trace import Trace
 from swimpool.sims.workload import CallFault, Program, Workload
@@ -20,6 +21,7 @@ class Environment:
         self.capacities: tuple[Capacity, ...] = ()  # by index, in turn; one worker for each CPU
         self.worker_start_s = 0.1
         self.busy_s = 0.0  # a peer collects events for this long, and then polls once
+        self.grace_s = 20.0
         self.calls_may_kill = True
         self.sick: dict[str, CallFault] = {}  # what every call does on these hosts
         self.failing_s = math.inf  # a call that raises or crashes does so within this time
@@ -31,6 +33,7 @@ class Environment:
         self.call_checks = CallChecks(*observed)
         self.term_checks = TermChecks(*observed)
         self.durability = DurabilityChecks(*observed)
+        self.save_checks = SaveChecks(*observed)
         self.network = Network(self.clock, self.fork_rng())
         self.directory = RunDirectory(
             self.clock, self.fork_rng(), self.term_checks, self.durability

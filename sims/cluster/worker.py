@@ -6,12 +6,15 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 from swimpool.sims.clock import PIPE_S, Pipe
+from swimpool.sims.cluster.attempt import Attempt
 from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.trace import CANNOT_LOAD, Execution, Fate, PeerTrace, pack_tokens
 from swimpool.sims.workload import CallFault
-from swimpool.stealing.ledger.entries import Job, Outcome
+from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.entries import Outcome
 from swimpool.stealing.protocol import events
 from swimpool.stealing.protocol.effects import RunChunk, StartWorker
 from swimpool.stealing.protocol.ranges import Range
@@ -26,6 +29,7 @@ class Worker:
     _pipe: Pipe
     _siblings: Iterable[Worker]  # all of the peer's workers
     _kill_element: Callable[[], None]
+    _forecast: Callable[[], float]
 
     def __post_init__(self) -> None:
         self._number = self.order.worker
@@ -34,6 +38,8 @@ class Worker:
         self._todo: deque[tuple[int, Range] | None] = deque()  # with serials; None ends a chunk
         self._reached = 0  # the serial after the last call that it has begun
         self._finished: list[Execution] = []  # of the range that it is in, and not yet sent
+        self._blobs: dict[BlobId, bytes] = {}
+        self._attempt: Attempt | None = None  # if the call that it is in checkpoints
         self._alive = True
         self.running: Execution | None = None
         self._pipe.time.after(
@@ -42,6 +48,7 @@ class Worker:
 
     def run(self, chunk: RunChunk) -> None:
         serial = chunk.serial
+        self._blobs |= chunk.blobs
         for part in chunk.ranges:
             self._env.call_checks.on_chunk(self._peer, part, chunk.blobs)
             self._todo.append((serial, part))
@@ -55,6 +62,20 @@ class Worker:
         self._loaded = False
         self._flush(Outcome.RETURNED)
         return events.Halted(self._number, self._reached)
+
+    @property
+    def can_linger(self) -> bool:
+        return self.running is not None and self._attempt is not None
+
+    def warn(self, grace_s: float) -> None:
+        """Its call saves after the step that it is in, and then the worker exits."""
+        assert self.running and self._attempt
+        self.running.lingers_until = self._env.clock.now + grace_s
+        self._attempt.warn(self._exit_after_saving)
+
+    def _exit_after_saving(self) -> None:
+        self._tell(events.DoneLingering(self._number))
+        self.abort(Fate.INTERRUPTED)
 
     def die(self, how: str, fate: Fate) -> None:
         self._tell(events.WorkerDied(self._number, self._reached, how))
@@ -86,7 +107,7 @@ class Worker:
             if not self._loaded and part.job.needs and part.job.needs.timeout_s < math.inf:
                 self._tell(events.Loaded(self._number))
             self._loaded = len(part) > 1
-            self._begin(part.job, call, len(part) == 1)
+            self._begin(part.part(part.start, part.start + 1), call, len(part) == 1)
 
     def _refuse(self, call: int) -> None:
         """The error carries a token, so that a check notices if another call fails with it."""
@@ -97,8 +118,9 @@ class Worker:
         self._env.trace.close(execution, Fate.FINISHED)
         self._tell(events.CannotLoad(self._number, 1, False, pack_tokens([execution])))
 
-    def _begin(self, job: Job, call: int, last: bool) -> None:
-        env, self.size = self._env, job.size
+    def _begin(self, part: Range, call: int, last: bool) -> None:
+        env, job = self._env, part.job
+        self.size, self._attempt = job.size, None
         self.running = execution = env.trace.begin(call, self._peer, self._number)
         env.durability.on_execution(job.id, call)
         env.call_checks.on_execution(call)
@@ -111,11 +133,16 @@ class Worker:
         if fault is CallFault.CRASHES_ONCE and len(env.trace.by_call[call]) > 1:
             fault = None
         fault = env.sick.get(self._peer.member.host, fault)
-        if fault is not CallFault.HANGS:
-            seconds = env.program.seconds[call]
-            if fault in (CallFault.RAISES, CallFault.CRASHES):
-                seconds = min(seconds, env.failing_s)
-            self._pipe.time.after(seconds, self._end, execution, fault, last)
+        seconds, end = env.program.seconds[call], partial(self._end, execution, fault, last)
+        if fault is CallFault.HANGS:
+            return
+        if fault in (CallFault.RAISES, CallFault.CRASHES) and env.failing_s < seconds:
+            self._pipe.time.after(env.failing_s, end)
+        elif env.program.workload.save_s is None:
+            self._pipe.time.after(seconds, end)
+        else:
+            self._attempt = Attempt(env, execution, part, self._pipe, self._forecast, end)
+            self._attempt.begin(self._blobs)
 
     def _end(self, execution: Execution, fault: CallFault | None, last: bool) -> None:
         if not self._alive:
@@ -133,20 +160,26 @@ class Worker:
             self.running = None
             if fault is CallFault.RAISES:
                 self._flush(Outcome.RAISED)
+            elif self._attempt and (
+                execution.saves or len(self._env.trace.by_call[execution.call]) > 1
+            ):
+                self._flush(Outcome.RETURNED, self._attempt.folder)
             elif last or not self._todo[0]:
                 self._flush(Outcome.RETURNED)
             self._next()
 
-    def _flush(self, outcome: Outcome) -> None:
+    def _flush(self, outcome: Outcome, folder: str = "") -> None:
         done, self._finished = self._finished, []
         if done:
             seconds = sum(self._env.program.seconds[execution.call] for execution in done)
             if outcome is Outcome.RAISED:
                 seconds = min(seconds, self._env.failing_s)
             self._tell(
-                events.CallsDone(self._number, len(done), outcome, pack_tokens(done), seconds)
+                events.CallsDone(
+                    self._number, len(done), outcome, pack_tokens(done), seconds, folder
+                )
             )
 
-    def _tell(self, event: events.WorkerEvent) -> None:
+    def _tell(self, event: events.WorkerEvent | events.DoneLingering) -> None:
         if self._alive:
             self._pipe.write(event)

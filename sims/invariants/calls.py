@@ -26,7 +26,7 @@ class CallChecks(Check):
     def on_chunk(self, peer: PeerTrace, part: Range, blobs: Collection[bytes]) -> None:
         if not 0 <= part.start < part.stop <= part.job.count:
             self.fail("sound chunks", f"{peer} runs calls {part.start} to {part.stop} of a job")
-        if not all(name in blobs for name in part.job.blobs):
+        if not all(name in blobs for name in part.blobs):
             self.fail("sound chunks", f"{peer} runs a call without its function or arguments")
         if host_key(peer.member.host) in part.avoid_hosts:
             call = self.program.calls(part.job.id, part.start, part.stop)[0]
@@ -105,8 +105,12 @@ class CallChecks(Check):
             seed = trace.by_id[result.peer]
             return not (seed.can_load and seed.capacity.holds(job.size))
         executions = trace.by_call.get(call, [])
-        if sum(each.fate is Fate.CRASHED for each in executions) >= CRASHES_TO_FAIL:
+        # An attempt that has advanced does not count, if the seed is sure to have heard of that.
+        advanced = [] if trace.silences else [e for e in executions if e.advanced]
+        excused = [each for each in advanced if not each.peer.unheard]
+        if sum(e.fate is Fate.CRASHED and e not in excused for e in executions) >= CRASHES_TO_FAIL:
             return True
         peers = {each.peer for each in executions}
         peers.update(peer for peer in trace.peers if call in peer.died_holding)
+        peers -= {each.peer for each in excused if each.fate is Fate.DIED}
         return sum(map(trace.may_seem_dead, peers)) >= DEATHS_TO_FAIL

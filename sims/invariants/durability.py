@@ -66,6 +66,10 @@ class DurabilityChecks(Check):
                     detail = f"{peers[seed]} lets {peers[to]} forget call {call}"
                     self.fail("safe means safe", detail, call)
 
+    def on_discard(self, call: int) -> None:
+        if self.on_disk and call not in self._stored and not self._was_cancelled(call):
+            self.fail("saved work stands", f"call {call} loses its states before it is safe", call)
+
     def _was_cancelled(self, call: int) -> bool:
         return any(call in seed.script.cancelled for seed in self.trace.seeds)
 

@@ -31,13 +31,15 @@ def measure(world: World) -> dict[str, object]:
     began = trace.first_submit_at or 0.0
     ended = trace.ended_at if trace.end else world.now
     last_result = max((at for at, peer, _ in trace.deliveries if peer is finisher), default=ended)
+    sizes = {call: (b.needs or NO_NEEDS).size.cpus for b in program.blocks for call in b.calls}
     useful_s = sum(
-        _seconds(trace.executions[token], program) * (block.needs or NO_NEEDS).size.cpus
-        for block in program.blocks
-        for call in block.calls
+        _seconds(trace.executions[token], program) * cpus
+        for call, cpus in sizes.items()
         if (token := results.get(call)) is not None
     )
     slot_s = sum(peer.workers * _running_s(peer, began, last_result) for peer in trace.peers)
+    working_s = sum(_working_s(each, world) * sizes[each.call] for each in trace.executions)
+    saves = sum(each.saves for each in trace.executions)
     peer_s = sum(_running_s(peer, 0.0, world.now) for peer in trace.peers)
     steals = [transfer for transfer in trace.transfers if transfer.stolen]
     finished = [each.call for each in trace.executions if each.fate is Fate.FINISHED]
@@ -62,6 +64,9 @@ def measure(world: World) -> dict[str, object]:
         "duplicate_results": len(finished) - len(ran),
         "makespan_s": round(ended, 3),
         "efficiency": _ratio(useful_s, slot_s),
+        "waste": _ratio(max(0.0, working_s - useful_s), working_s),
+        "saves": saves,
+        "saving_share": _ratio(saves * (program.workload.save_s or 0.0), working_s),
         "local_share": _ratio(sum(placed), len(placed)),
         "peers_started": len(trace.peers),
         "deaths": len(died),
@@ -87,6 +92,11 @@ def _seconds(execution: Execution, program: Program) -> float:
     if execution.raised and execution.ended_at is not None:
         return min(whole_s, execution.ended_at - execution.began_at)
     return whole_s
+
+
+def _working_s(execution: Execution, world: World) -> float:
+    ended_at = world.now if execution.ended_at is None else execution.ended_at
+    return _running_s(execution.peer, execution.began_at, ended_at)
 
 
 def _running_s(peer: PeerTrace, start: float, stop: float) -> float:

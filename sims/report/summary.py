@@ -15,6 +15,9 @@ def summary(found: Mapping[str, Any]) -> str:
         "calls": f"{found['lost']:,} lost, {found['duplicates']:,} run again, "
         f"{found['given_up']:,} given up" + f", {found['raised']:,} raised" * bool(found["raised"]),
         "efficiency": _share(found["efficiency"]),
+        "waste": f"{_share(found['waste'])} of the working time was repeated"
+        + f" or went into {found['saves']:,} saves ({_share(found['saving_share'])})"
+        * bool(found["saves"]),
         "locality": found["local_share"] and f"{found['local_share']:.1%} ran beside their data",
         "peers": f"{found['peers_started']:,} started, {found['deaths']:,} died, "
         f"{found['false_deaths']:,} wrongly taken for dead",
@@ -61,7 +64,7 @@ def _bars_of(peer: PeerTrace, end_s: float) -> Iterator[Bar]:
 
 
 def _calls(trace: Trace, end_s: float) -> Iterator[Bar]:
-    """Of a call's executions, the first to finish counts as the work."""
+    """Of a call's executions, the first to finish counts as the work, as does what others saved."""
     for executions in trace.by_call.values():
         finished = [each for each in executions if each.fate is Fate.FINISHED]
         first = min(finished, key=lambda each: each.ended_at or 0.0, default=None)
@@ -69,8 +72,12 @@ def _calls(trace: Trace, end_s: float) -> Iterator[Bar]:
             activity = Activity.WORK if each is first else Activity.WASTED
             stop_s = min(end_s, end_s if each.ended_at is None else each.ended_at)
             worker = (each.worker - 1) % each.peer.workers
-            if each.began_at < stop_s:
-                yield Bar(each.peer.index, each.began_at, stop_s, activity, worker)
+            start_s = each.began_at
+            if each is not first and each.advanced and each.saved_at:
+                start_s = min(each.saved_at, stop_s)
+                yield Bar(each.peer.index, each.began_at, start_s, Activity.WORK, worker)
+            if start_s < stop_s:
+                yield Bar(each.peer.index, start_s, stop_s, activity, worker)
 
 
 def _heading(found: Mapping[str, Any]) -> str:

@@ -9,7 +9,6 @@ from swimpool.sims.cluster.element import Element
 from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import host_name
 
-WARNING_S = 2.0  # from the signal to SIGKILL
 VERBS: dict[str, Callable[[Element], None]] = {
     "kill": Element.kill,
     "vanish": Element.vanish,
@@ -61,6 +60,7 @@ class Array:
         self.requeue_s = 2.0  # the mean wait for a replacement
         self.replaces = True
         self.deaths = "mixed"
+        self.warning_s = 2.0  # from the signal to SIGKILL
         self.unable_share = 0.0  # of the elements, which cannot load the function
         self.edited_share = 0.0  # of those that start once a script has submitted calls
         self.harmless = False  # lifetimes and time limits no longer apply
@@ -97,7 +97,7 @@ class Array:
             return
         VERBS[how](element)
         if how == "evict":
-            self._world.clock.after(WARNING_S, element.kill)
+            self._world.clock.after(self.warning_s, element.kill)
 
     def _on_gone(self, element: Element) -> None:
         if self.replaces:

@@ -18,6 +18,7 @@ DEFAULT_CALLS_PER_WORKER = 20
 DEFAULT_CALL_S = 5.0
 DEFAULT_SPREAD = 0.2
 LIFETIME_CALLS = 30
+SLURMS_WARNING_S = 30.0
 CHAOS_PEERS = (3, 50)
 CHAOS_CALL_FAULTS = [f for f in CallFault if f not in (CallFault.HANGS, CallFault.UNLOADABLE)]
 GIB = 1 << 30
@@ -52,6 +53,8 @@ def _array(world: World, spec: Spec, peers: int) -> Array:
     array.lifetime_s = _or(spec.lifetime, math.inf)
     array.time_limit_s = _or(spec.time_limit, math.inf)
     array.deaths = spec.deaths
+    if spec.save_time:
+        array.warning_s = SLURMS_WARNING_S
     return array
 
 
@@ -64,6 +67,7 @@ def _named(spec: Spec) -> Scenario:
         _or(spec.call_time, DEFAULT_CALL_S),
         _or(spec.spread, DEFAULT_SPREAD),
         _or(spec.generations, 1),
+        save_s=spec.save_time,
     )
     if spec.scenario == "mixed-sizes":
         workload = replace(workload, sizes=SIZES, job_calls=max(1, workload.calls // 28))
@@ -134,6 +138,8 @@ def _chaos(spec: Spec) -> Scenario:
     sickness = Random(f"ills {spec.seed}")
     workload = _with_bad_inputs(workload, sickness)
     workload = replace(workload, regroups=Random(f"regroup {spec.seed}").random() < 0.3)
+    saving = Random(f"saves {spec.seed}")
+    workload = _with_checkpoints(workload, spec, saving, faults_for_s)
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
     world.capacities = CAPACITIES if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))
@@ -141,6 +147,8 @@ def _chaos(spec: Spec) -> Scenario:
     world.network.jitter_s = _between(rng, 0.0002, 0.03)
     world.directory.latency_s = _between(rng, 0.0005, 0.1)
     array = _array(world, spec, peers)
+    if workload.save_s:
+        world.grace_s, array.warning_s = (_between(saving, 0.2, 30) for _ in range(2))
     array.hosts = array.hosts[: rng.choice((peers, peers, peers // 2 + 1, 2))]
     array.replaces = rng.random() < 0.7
     array.requeue_s = _between(rng, 0.05, 8)
@@ -222,6 +230,21 @@ def _with_bad_inputs(workload: Workload, rng: Random) -> Workload:
             start, count = rng.randrange(workload.calls), int(_between(rng, 1, 2 * workload.calls))
             call_faults |= dict.fromkeys(range(start, min(start + count, workload.calls)), fault)
     return replace(workload, call_faults=call_faults)
+
+
+def _with_checkpoints(workload: Workload, spec: Spec, rng: Random, span_s: float) -> Workload:
+    """Makes all calls checkpoint, and a few of them long. Some of those are the faulty ones."""
+    is_timed = workload.needs.timeout_s < math.inf or workload.needs.size.duration_s
+    if (rng.random() > 0.25 and not spec.save_time) or is_timed:
+        return workload
+    candidates = [*list(workload.call_faults)[:2], *rng.choices(range(workload.calls), k=3)]
+    long_calls = rng.sample(candidates, rng.randint(1, 3))
+    return replace(
+        workload,
+        save_s=_or(spec.save_time, _between(rng, 0.0001, 0.5)),
+        steps=int(_between(rng, 3, 1000)),
+        long_calls={call: _between(rng, 1.5, span_s) for call in long_calls},
+    )
 
 
 def _plan_sickness(rng: Random, world: World, array: Array, faults: Faults, span_s: float) -> None:

@@ -43,6 +43,7 @@ class Spec:
     time_limit: float | None = None
     throttle: int | None = None
     directory: bool | None = None
+    save_time: float | None = None  # calls checkpoint, at this cost for each save
 
     def __post_init__(self) -> None:
         for name, known in (("scenario", SCENARIOS), ("deaths", DEATHS)):

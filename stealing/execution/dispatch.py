@@ -65,7 +65,7 @@ class Dispatcher:
 
     def run_staged(self, worker: WorkerState, now: float) -> None:
         """Runs a staged chunk once its blobs are here and, if it is a repeat, its start is safe."""
-        if missing := self._blobs.missing(name for r in worker.staged for name in r.job.blobs):
+        if missing := self._blobs.missing(name for r in worker.staged for name in r.blobs):
             self._blobs.fetch(missing, now)
             worker.look_again_at(math.inf)
         elif worker.process is READY:
@@ -133,7 +133,7 @@ class Dispatcher:
         return None
 
     def _is_runnable(self, queued: Range) -> bool:
-        return not self._failures.bars(queued) and not self._blobs.missing(queued.job.blobs)
+        return not self._failures.bars(queued) and not self._blobs.missing(queued.blobs)
 
     def _may_send_ahead(self, queued: Range) -> bool:
         """Whether it can queue in a busy worker, where its start would go unrecorded."""
@@ -141,7 +141,7 @@ class Dispatcher:
 
     def _run(self, worker: WorkerState, chunk: list[Range], now: float) -> None:
         chunker = self._chunker
-        blobs = {name: self._blobs.data[name] for part in chunk for name in part.job.blobs}
+        blobs = {name: self._blobs.data[name] for part in chunk for name in part.blobs}
         quick = not worker.busy and (chunker.is_quick(chunk[0]) or chunker.is_brief(chunk[0]))
         worker.run(chunk, blobs, chunker.expected_s(chunk) if quick else None, now)
 

@@ -10,7 +10,7 @@ at once. A call in a stopped worker is disowned too, and like one on a suspended
 
 import math
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -200,6 +200,19 @@ class Executor:
             if queued.hop == ungranted_hop(self._me.id):
                 self._queue.remove(queued.job.id, queued.start, queued.stop, queued.hop)
 
+    # When this peer is leaving.
+
+    def hand_back_all(self, but: Collection[int], now: float) -> None:
+        """Keeps only the calls of these workers. From then on, it is called in place of `poll`."""
+        self._supervisor.take_back_all(but)
+        if not self._reporter.reports_to(self._me):  # its own seed would grant them again
+            for queued in list(self._queue):
+                for calls in self._queue.remove(queued.job.id, queued.start, queued.stop):
+                    self._reporter.hand_back(calls, now)
+        while self._orders:
+            if isinstance(order := self._orders.popleft(), Ask):
+                self._answer(order, now)
+
     def _on_grant(self, victim: Member, grant: Grant, now: float) -> None:
         taken: list[Range] = []
         for granted in grant.ranges:
@@ -210,7 +223,7 @@ class Executor:
         for granted in taken:
             self._queue.push(granted)
         if taken and victim.id != self._me.id:
-            self._blobs.expect((name for r in taken for name in r.job.blobs), victim, now)
+            self._blobs.expect((name for r in taken for name in r.blobs), victim, now)
             self._reporter.moved([granted.held_by(self._me.id) for granted in taken], now)
 
     def _on_report(self, sender: Member, report: Report) -> None:
@@ -224,7 +237,7 @@ class Executor:
         """Hands back the calls that need these blobs."""
         if lost:
             self._supervisor.take_back_staged()
-            for queued in [r for r in self._queue if not lost.isdisjoint(r.job.blobs)]:
+            for queued in [r for r in self._queue if not lost.isdisjoint(r.blobs)]:
                 self._queue.remove(queued.job.id, queued.start, queued.stop)
                 self._reporter.hand_back(queued, now)
 

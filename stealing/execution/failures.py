@@ -42,6 +42,12 @@ class Failures:
     def held(self) -> Iterator[Range]:
         return (failed for _, failed, _ in self._held)
 
+    def withdraw(self) -> list[Range]:
+        """Drops the reports that are held, and returns their calls."""
+        calls = list(self.held())
+        self._held.clear()
+        return calls
+
     def bars(self, queued: Range) -> bool:
         return queued.is_barred(self.benched, self.breaker.paused)
 

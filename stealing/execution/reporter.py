@@ -2,7 +2,8 @@
 
 States   in session with a seed, or not. A session opens with all that the peer knows
 Inputs   entries and moves, from the executor; the seed's `Ack`
-Outputs  `Report` for the seed; `Spill` for the run directory, of what no seed has taken
+Outputs  `Report` for the seed; `Spill` for the run directory, of what no seed has taken;
+         `Discard` and `Forecast` for the workers of long calls
 
 Invariant: an entry is forgotten only when a seed has said that it is safe.
 """
@@ -15,12 +16,12 @@ from typing import TypeAlias
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.ledger.entries import Cleared, Entry, weight_bytes
-from swimpool.stealing.protocol.effects import Spill
+from swimpool.stealing.protocol.effects import Discard, Forecast, Spill
 from swimpool.stealing.protocol.events import Noted
 from swimpool.stealing.protocol.messages import Ack, Paused, PeerInfo, Report
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move, Range
-from swimpool.stealing.settings import DURABILITY
+from swimpool.stealing.settings import CHECKPOINTS, DURABILITY
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class _Batch:
     moves: list[Move] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     disowned: list[Move] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)  # of the calls whose results it holds
     size: int = 0
     spilled: int = 0  # how many of the entries
     number: int = -1  # of its report in this session
@@ -51,6 +53,8 @@ class Reporter:
         self._answered = 0
         self._paused: tuple[Paused, ...] = ()
         self._stopped = 0
+        self._leaving = False
+        self._between_losses_s = CHECKPOINTS.between_losses_s
         self._sent_at = -math.inf
         self._urgent = self._awaited = False
         self._check_at = math.inf
@@ -63,7 +67,14 @@ class Reporter:
             self._received = max(self._received, event.received)
             self._safe = max(self._safe, event.safe)
             while self._unsafe and self._unsafe[0].number < self._safe:
-                self._unsafe_bytes -= self._unsafe.popleft().size
+                batch = self._unsafe.popleft()
+                self._unsafe_bytes -= batch.size
+                for folder in batch.folders:
+                    self._out.emit(Discard(folder))
+            known_s = self._between_losses_s
+            if abs(event.between_losses_s - known_s) > CHECKPOINTS.forecast_step * known_s:
+                self._between_losses_s = event.between_losses_s
+                self._out.emit(Forecast(event.between_losses_s))
             if self.settled:
                 self._check_at = math.inf
 
@@ -94,6 +105,10 @@ class Reporter:
         batch.size += size
         self._unsafe_bytes += size
 
+    def discard_when_safe(self, folder: str) -> None:
+        """Call it right after adding the result that makes the folder needless."""
+        self._unsent[-1].folders.append(folder)
+
     def add_start(self, calls: Range, now: float) -> None:
         self.add(calls.started_by(self._out.me), now)
 
@@ -115,6 +130,10 @@ class Reporter:
     def set_stopped(self, workers: int, now: float) -> None:
         """Tells the seed how many workers are stopped, so that it sends thieves for their calls."""
         self._stopped = workers
+        self._urgent_batch(now)
+
+    def set_leaving(self, now: float) -> None:
+        self._leaving = True
         self._urgent_batch(now)
 
     def hurry(self) -> None:
@@ -212,6 +231,7 @@ class Reporter:
                 self._awaited or self._unsafe_bytes > DURABILITY.awaited_bytes,
                 self._paused,
                 self._stopped,
+                self._leaving,
             )
             self._out.send(self.seed, report)
             self._sent += 1
@@ -236,6 +256,7 @@ class Reporter:
                     awaited=True,
                     paused=self._paused,
                     stopped=self._stopped,
+                    leaving=self._leaving,
                 )
                 self._out.send(self.seed, probe)
                 self._sent += 1

@@ -105,6 +105,13 @@ class Supervisor:
         for worker in self._pool.workers:
             self._requeue(worker.unstage())
 
+    def take_back_all(self, but: Collection[int]) -> None:
+        """For a peer that is leaving, and listens to no worker. Failures are forgotten."""
+        self._requeue(self._failures.withdraw())
+        for worker in self._pool.workers:
+            if worker.number not in but:
+                self._requeue([*worker.given.pop_from(0), *worker.unstage()])
+
     def kill_if_long(self, spans: Collection[Span], now: float) -> None:
         """Ends running calls, after `take_back`, if they turn out long."""
         for worker in self._pool.workers:
@@ -154,6 +161,8 @@ class Supervisor:
         if returned:
             breaker.on_success(done.job.name, now)
             self._reporter.add(result, now)
+            if event.folder:
+                self._reporter.discard_when_safe(event.folder)
         else:
             self._failures.on_failure(done, result, now - worker.since, now)
         if not worker.given and not self._queue.calls:

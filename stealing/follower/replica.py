@@ -1,6 +1,7 @@
 """An heir's copy of the ledger: all of it, or with a run directory what is not yet on disk."""
 
 from swimpool.stealing.ledger.entries import Entry, Result
+from swimpool.stealing.ledger.saves import StateSweeper
 from swimpool.stealing.protocol.messages import Copied, Copy, Leadership
 
 
@@ -9,6 +10,7 @@ class Replica:
         self.log = 0
         self.base = 0
         self.entries: list[Entry] = []
+        self._sweeper = StateSweeper()
 
     def keep(self, log: int, base: int, entries: list[Entry]) -> None:
         self.log, self.base, self.entries = log, base, entries
@@ -29,5 +31,7 @@ class Replica:
             self.keep(self.log, copy.base, self.entries[copy.base - self.base :])
         length = self.base + len(self.entries)
         if copy.position <= length:
-            self.entries += copy.entries[length - copy.position :]
+            for entry in copy.entries[length - copy.position :]:
+                self.entries.append(entry)
+                self._sweeper.on_added(entry, self.entries)
         return Copied(self.log, copy.number, self.base + len(self.entries))

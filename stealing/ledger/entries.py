@@ -133,6 +133,27 @@ class Retried:
     seconds: float
 
 
+class Occasion(enum.IntEnum):
+    ROUTINE = 0
+    WARNING = 1  # its element has had a warning signal, and the attempt ends here
+    RESUMED = 2  # nothing was saved: an attempt has begun from an earlier one's state or folder
+
+
+@dataclass(frozen=True, slots=True)
+class Saved:
+    """How far a long call has got, in a form that outlives its worker."""
+
+    span: Span
+    peer: PeerId
+    occasion: Occasion
+    steps: int  # the calls of `checkpoint` that are behind its state
+    folder_changed: bool = False  # its `workdir` shows that it has advanced
+    worked_s: float = 0.0  # since this attempt began, or since its last such entry
+    stalled_s: float = 0.0  # the part of that for which the call stood still to be saved
+    unix_s: float = 0.0  # by the worker's clock, for reports only
+    state: Blob | None = None  # if the run has no directory to hold it
+
+
 @dataclass(frozen=True, slots=True)
 class Benched:
     """The peer cannot load a function, or many of the arguments of a job."""
@@ -206,6 +227,7 @@ Entry: TypeAlias = (
     | Cleared
     | Crashed
     | Retried
+    | Saved
     | Benched
     | Refused
     | SetAside
@@ -222,5 +244,7 @@ def weight_bytes(entry: Entry) -> int:
     """Roughly how much room an entry takes."""
     match entry:
         case Result(body=data) | Job(inputs=data) | Blob(data=data) | Recorded(value=data):
+            return _ENTRY_OVERHEAD_BYTES + len(data)
+        case Saved(state=Blob(data=data)):
             return _ENTRY_OVERHEAD_BYTES + len(data)
     return _ENTRY_OVERHEAD_BYTES

@@ -29,6 +29,7 @@ from swimpool.stealing.ledger.entries import (
     Refused,
     Result,
     Retried,
+    Saved,
     SeedLeft,
     SetAside,
     Span,
@@ -38,6 +39,7 @@ from swimpool.stealing.ledger.entries import (
     Withdrawn,
 )
 from swimpool.stealing.ledger.history import Joined
+from swimpool.stealing.ledger.saves import LossRate, Saves
 from swimpool.stealing.ledger.starts import Starts
 
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
@@ -78,6 +80,7 @@ class JobState:
     crashes: tuple[Crashed, ...] = ()
     retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
     refusals: dict[int, tuple[Refused, ...]] = field(default_factory=dict)  # likewise
+    saves: dict[int, Saves] = field(default_factory=dict)  # likewise
 
     def __post_init__(self) -> None:
         self.starts = Starts(self.done)
@@ -85,7 +88,8 @@ class JobState:
     def with_history(self) -> list[Span]:
         """The calls that have been started, or have gone wrong."""
         firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
-        return [entry.span for entries in (self.starts, self.crashes, firsts) for entry in entries]
+        saved = (saves.latest for saves in self.saves.values() if saves.latest)
+        return [entry.span for kind in (self.starts, self.crashes, firsts, saved) for entry in kind]
 
     def forget_start(self, span: Span, peer: PeerId) -> None:
         """The peer has outlived these calls."""
@@ -120,6 +124,7 @@ class Ledger:
         self.answered_calls = 0  # those that this launch has asked for, the failed ones included
         self.failed_calls = 0
         self.script_deaths = 0  # seeds in a row that died with no progress between them
+        self.loss_rate = LossRate()
         self.first_peers: set[PeerId] = set()
         self.longest_life_s = 0.0  # of any peer of this launch
         # Of the calls that have returned, by the function's name.
@@ -178,7 +183,9 @@ class Ledger:
 
     def needed_blobs(self) -> set[BlobId]:
         pending = (state.job for state in self.jobs.values() if state.pending and state.job)
-        return {name for job in pending for name in job.blobs}
+        saves = (each for state in self.jobs.values() for each in state.saves.values())
+        states = {blob.id for each in saves for blob in each.states()}
+        return states | {name for job in pending for name in job.blobs}
 
     def started(self) -> Iterator[tuple[Job, Started]]:
         """Recorded starts of calls that have no result."""
@@ -234,10 +241,13 @@ class Ledger:
                 news = entry.peer not in peers
                 peers[entry.peer] = entry
                 return news
-            case Started(span) | Crashed(span) | Retried(span) | Refused(span) if not self.undone(
-                span.job, span.start, span.stop
+            case Started(span) | Crashed(span) | Retried(span) | Refused(span) | Saved(span) if (
+                not self.undone(span.job, span.start, span.stop)
             ):
                 return False
+            case Saved():
+                self._save(entry)
+                return True
             case Started():
                 return entry.peer not in self._left_warned and self._start(entry)
             case Crashed():
@@ -281,10 +291,11 @@ class Ledger:
             self.answered_calls += _count(state.asked.within(*part))
         self._unwant(state, result.start, result.stop)
         if state.job and state.asked and result.outcome is Outcome.RETURNED:
-            self._time(state.job.name, result)
+            self._time(state.job.name, result, state.saves)
         indices = range(result.start, result.stop)
         state.starts.on_done(indices)
-        for index in indices if state.retries or state.refusals else ():
+        for index in indices if state.retries or state.refusals or state.saves else ():
+            state.saves.pop(index, None)
             state.retries.pop(index, None)
             state.refusals.pop(index, None)
         if not state.starts:
@@ -300,8 +311,10 @@ class Ledger:
             state = self.jobs[job] = JobState()
         return state
 
-    def _time(self, name: str, result: Result) -> None:
+    def _time(self, name: str, result: Result, saves: dict[int, Saves]) -> None:
         longest_s, seconds = self.longest_call_s, result.seconds
+        if saves and result.start in saves:  # the last attempt may have had little left to do
+            seconds = max(seconds, saves[result.start].worked_s)
         if seconds < LONG_RESULT_S:
             seconds /= result.stop - result.start
         if seconds > longest_s.get(name, -1.0):
@@ -361,6 +374,17 @@ class Ledger:
         state.crashes += (crashed,)
         state.starts.discard(Started(crashed.span, crashed.peer, crashed.host))
         return True
+
+    def _save(self, saved: Saved) -> None:
+        """Once a call has advanced, its earlier crashes and deaths no longer count."""
+        state, span = self._state(saved.span.job), saved.span
+        saves = state.saves.setdefault(span.start, Saves())
+        self.loss_rate.add(saved, saves.latest)
+        if saves.add(saved):
+            self._progress()
+            state.crashes = tuple(crash for crash in state.crashes if crash.span != span)
+            for started in [s for s in state.starts if s.span == span and s.peer != saved.peer]:
+                state.starts.discard(started)
 
     def _add_attempt(self, attempt: Retried | Refused) -> bool:
         state, call = self._state(attempt.span.job), attempt.span.start

@@ -45,6 +45,20 @@ class Halt:
     worker: int
 
 
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """Workers should time their saves by this mean time between losses."""
+
+    between_losses_s: float
+
+
+@dataclass(frozen=True, slots=True)
+class Discard:
+    """The result of a call is safe, so the folder of its states and files can go."""
+
+    folder: str
+
+
 # The run directory. Any of these may take minutes, and none fails: the shell tries again.
 
 
@@ -130,6 +144,8 @@ Effect: TypeAlias = (
     | KillWorker
     | RunChunk
     | Halt
+    | Forecast
+    | Discard
     | DiskEffect
     | Reply
     | Role

@@ -40,6 +40,7 @@ class CallsDone:
     outcome: Outcome
     body: bytes
     seconds: float
+    folder: str = ""  # in which the call has left states or files
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,14 +124,23 @@ class Contacts:
 
 @dataclass(frozen=True, slots=True)
 class Evicted:
-    """The peer must leave at once."""
+    """The peer must leave: at once, or within `grace_s` if some workers are `lingering`."""
 
     warned: bool  # by a signal; otherwise the script has died
+    lingering: tuple[int, ...] = ()  # their calls are saving, and they start no other
+    grace_s: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class DoneLingering:
+    """The worker's call has saved what it can, and another peer may go on with it."""
+
+    worker: int
 
 
 @dataclass(frozen=True, slots=True)
 class Noted:
-    """A worker has something for the ledger that is not about one call."""
+    """A worker has something for the ledger that is not the end of a call."""
 
     entry: Entry
 
@@ -159,6 +169,7 @@ Event: TypeAlias = (
     | Request
     | Described
     | Evicted
+    | DoneLingering
     | Congested
     | Noted
 )

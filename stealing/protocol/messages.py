@@ -10,6 +10,7 @@ from swimpool.stealing.ids import BlobId
 from swimpool.stealing.ledger.entries import Blob, Entry, Span
 from swimpool.stealing.protocol.ranges import Demand, Move, Range
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
+from swimpool.stealing.settings import CHECKPOINTS
 
 # Between thief and victim.
 
@@ -113,6 +114,7 @@ class Report:
     awaited: bool = False  # acknowledge it as soon as it is safe
     paused: tuple[Paused, ...] = ()  # all that is paused now
     stopped: int = 0  # of its workers, now
+    leaving: bool = False  # it stays only until its calls have saved, and takes no others
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,6 +122,7 @@ class Ack:
     session: int
     received: int  # how many of its reports have arrived
     safe: int  # and how many the peer may forget
+    between_losses_s: float = CHECKPOINTS.between_losses_s
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.ids import JobId
+from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.ledger.entries import Job, Outcome, Result, Span, Started
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 
@@ -51,6 +51,8 @@ class Range:
     avoid_hosts: tuple[str, ...] = ()  # as `host_key` names them
     trial: bool = False  # it runs even where its function is paused
     last_try: bool = False  # it runs even where its job is benched, and fails if it cannot load
+    states: tuple[BlobId, ...] = ()  # of its one call, if there is no directory; the furthest first
+    distrusted: int = 0  # if not 0, states with so many steps or more have led only to crashes
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -68,7 +70,14 @@ class Range:
             self.avoid_hosts,
             self.trial,
             self.last_try,
+            self.states,
+            self.distrusted,
         )
+
+    @property
+    def blobs(self) -> tuple[BlobId, ...]:
+        """All that a worker needs."""
+        return self.job.blobs + self.states
 
     def is_barred(self, benched: Collection[bytes], paused: Collection[str]) -> bool:
         """Whether a peer leaves these calls to others, given what it has benched and paused."""

@@ -27,6 +27,7 @@ class PeerSummary:
     done: int  # calls, during this term
     held: int  # calls that are queued or running there
     running: tuple[str, ...]  # those that have run for over a second, such as "f(3)"
+    saved_unix_s: tuple[float, ...] = ()  # when each of those last saved, or 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -106,7 +106,7 @@ class Eligibility:
 
     def _capacities(self) -> list[Capacity]:
         followers = self._followers.open.values()
-        capacities = [s.info.capacity for s in followers if s.info and s.lapsed_at is None]
+        capacities = [s.info.capacity for s in followers if s.info and s.takes_calls]
         return capacities or [self._config.capacity]
 
     def _large_enough(self, size: Size, now: float) -> list[Member]:
@@ -117,7 +117,7 @@ class Eligibility:
                 [
                     session.member
                     for session in self._followers.open.values()
-                    if session.info and session.lapsed_at is None
+                    if session.info and session.takes_calls
                     if replace(
                         session.info.capacity, time_s=session.ends_at - now - RECOVERY.time_margin_s
                     ).holds(size)

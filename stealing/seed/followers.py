@@ -31,9 +31,14 @@ class Session:
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
     stopped: int = 0  # of its workers
+    leaving: bool = False
     info: PeerInfo | None = None
     ends_at: float = math.inf  # the peer's time limit
     lapsed_at: float | None = None  # when it was found dead
+
+    @property
+    def takes_calls(self) -> bool:
+        return self.lapsed_at is None and not self.leaving
 
 
 class Followers:
@@ -50,7 +55,7 @@ class Followers:
         self._membership = membership
         self.leadership = leadership
         self.open: dict[PeerId, Session] = {}  # with those that have lapsed a moment ago
-        self.version = 0  # rises when `present` changes
+        self.version = 0  # rises when `present` changes, or a peer begins to leave
         self._counted = 0, 0
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
@@ -127,6 +132,8 @@ class Followers:
         session.received += 1
         session.answered = max(session.answered, report.answered)
         session.stopped = report.stopped
+        self.version += session.leaving != report.leaving
+        session.leaving = report.leaving
         if report.awaited:
             session.awaited = session.received
         if report.info:
@@ -145,7 +152,7 @@ class Followers:
         session.done_calls += done_calls
         self._unsafe.append((length, session, session.received))
 
-    def poll(self, safe: int, now: float) -> None:
+    def poll(self, safe: int, between_losses_s: float, now: float) -> None:
         while self._unsafe and self._unsafe[0][0] <= safe:
             _, session, received = self._unsafe.popleft()
             session.safe = received
@@ -154,7 +161,8 @@ class Followers:
         if self._ack_due:
             for session in self._ack_due.values():
                 session.acked, session.acked_at = session.safe, now
-                self._out.send(session.member, Ack(session.number, session.received, session.safe))
+                ack = Ack(session.number, session.received, session.safe, between_losses_s)
+                self._out.send(session.member, ack)
             self._ack_due.clear()
         if now >= self._call_at:
             self._call_again(now)

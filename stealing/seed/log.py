@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ledger.entries import Entry, Started, weight_bytes
+from swimpool.stealing.ledger.saves import StateSweeper
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import Append
 from swimpool.stealing.protocol.messages import Copied, Copy
@@ -69,6 +70,7 @@ class ReplicatedLog(Log):
         super().__init__(name, ledger)
         self._out = out
         self._heirs: dict[PeerId, _Heir] = {}
+        self._sweeper = StateSweeper()
         self.entries, self.length = inherited, len(inherited)
 
     def appoint(self, heirs: list[Member], now: float) -> None:
@@ -94,6 +96,7 @@ class ReplicatedLog(Log):
     def _keep(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.length += 1
+        self._sweeper.on_added(entry, self.entries)
 
     def _copy(self, base: int, now: float) -> None:
         """Sends each heir what it lacks, one message at a time. `entries` begins at `base`."""

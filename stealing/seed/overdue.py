@@ -1,7 +1,7 @@
 """Finds the running calls that have taken far longer than any other of their function.
 
 An overdue call is reported, and nothing is done about it. The ledger has no start times, so a
-call's age counts from the first look that finds it running.
+call's age counts from the first look that finds it running, or finds that it has saved.
 """
 
 from dataclasses import dataclass
@@ -23,6 +23,7 @@ class _Running:
     started: Started
     since: float
     description: str = ""
+    saved_unix_s: float = 0.0
 
 
 class OverdueCalls:
@@ -51,6 +52,9 @@ class OverdueCalls:
             if not running or running.started is not started:
                 running = _Running(started, now)
             self._running[started] = running
+            saves = self._ledger.jobs[job.id].saves.get(started.span.start)
+            if saves and saves.saved_unix_s != running.saved_unix_s:
+                running.since, running.saved_unix_s = now, saves.saved_unix_s
             if overdue := self._if_overdue(job, running, now - running.since):
                 found.append((started.span, overdue))
         oldest = dict(sorted(found, key=lambda pair: -pair[1].seconds)[:MAX_OVERDUE])

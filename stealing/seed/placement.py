@@ -21,9 +21,11 @@ from random import Random
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
+from swimpool.stealing.execution.blob_cache import BlobCache
 from swimpool.stealing.execution.deque import MAX_GRANT_RANGES
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Crashed, Job, Outcome, Result, Started
+from swimpool.stealing.ledger.saves import Saves
 from swimpool.stealing.ledger.state import JobState, Ledger
 from swimpool.stealing.protocol.messages import Grant
 from swimpool.stealing.protocol.outbox import Outbox
@@ -33,7 +35,7 @@ from swimpool.stealing.seed.eligibility import Eligibility
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.recovery import Recovery
-from swimpool.stealing.settings import HEALTH, RECOVERY
+from swimpool.stealing.settings import CHECKPOINTS, HEALTH, RECOVERY
 
 MAX_DEALT = 32  # peers, for one range
 MAX_AVOIDED_HOSTS = 128
@@ -45,6 +47,7 @@ class Placement:
         out: Outbox,
         config: Config,
         membership: Membership,
+        blobs: BlobCache,
         ledger: Ledger,
         recovery: Recovery,
         followers: Followers,
@@ -53,6 +56,7 @@ class Placement:
     ) -> None:
         self._out = out
         self._membership = membership
+        self._blobs = blobs
         self._ledger = ledger
         self._recovery = recovery
         self._followers = followers
@@ -135,8 +139,13 @@ class Placement:
             and not self._membership.is_live(started.peer)
         ]
         deaths = [s for s in starts if s.span.stop - s.span.start == 1]
-        if len(crashes) >= RECOVERY.crashes_to_fail:
-            self._fail(orphan, Outcome.LOST, _crash_report(crashes).encode())
+        futile = crashes
+        if saves := state.saves.get(orphan.start):  # the attempt that advanced does not count
+            deaths = [death for death in deaths if death.peer != saves.advanced_on]
+            futile = crashes[1:] if crashes and crashes[0].peer == saves.advanced_on else crashes
+            orphan = self._with_states(orphan, saves, len(futile))
+        if len(futile) >= RECOVERY.crashes_to_fail:
+            self._fail(orphan, Outcome.LOST, _crash_report(futile).encode())
         elif len(deaths) >= RECOVERY.deaths_to_fail:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
         elif len(deaths) >= RECOVERY.deaths_to_wait and not few_calls_left:
@@ -159,6 +168,14 @@ class Placement:
                 self._repeat(replace(orphan, strikes=strikes), state, able, bool(deaths), now)
             else:
                 self._deal(orphan, able, now)
+
+    def _with_states(self, orphan: Range, saves: Saves, futile_crashes: int) -> Range:
+        """A state that has led only to crashes gives way to the one before."""
+        distrusted = saves.steps if futile_crashes >= CHECKPOINTS.crashes_to_step_back else 0
+        states = saves.states(distrusted)
+        for blob in states:
+            self._blobs.add(blob)
+        return replace(orphan, states=tuple(blob.id for blob in states), distrusted=distrusted)
 
     def _is_choosy(self, job: Job, state: JobState) -> bool:
         """Whether some peers may not take its calls."""

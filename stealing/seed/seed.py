@@ -71,7 +71,7 @@ class Seed:
         self._recovery = recovery = Recovery(out, membership, ledger, leadership.term)
         self._health = health = HostHealth(out, log, followers, recovery.ownership, rng, now)
         self._placement = Placement(
-            out, config, membership, ledger, recovery, followers, health, rng
+            out, config, membership, blobs, ledger, recovery, followers, health, rng
         )
         self._hints = StealHints(out, ledger, recovery.ownership, followers)
         self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
@@ -141,7 +141,8 @@ class Seed:
         self._overdue.poll(now)
         log.poll(now)
         # While the script is behind, no result is called safe. Peers then pause, and it catches up.
-        followers.poll(-1 if client.congested else log.safe, now)
+        safe = -1 if client.congested else log.safe
+        followers.poll(safe, self.ledger.loss_rate.between_losses_s, now)
         self.deadline = min(
             math.inf if calling_roll else self._health.deadline,
             self._service.deadline if serving else math.inf,

@@ -41,7 +41,8 @@ class Summarizer:
                 session.info.workers,
                 session.done_calls,
                 held[peer],
-                tuple(running.get(peer, ())[:MAX_RUNNING_SHOWN]),
+                tuple(title for title, _ in running.get(peer, ())),
+                tuple(saved_unix_s for _, saved_unix_s in running.get(peer, ())),
             )
             for peer, session in self._followers.open.items()
             if session.info and session.lapsed_at is None
@@ -62,11 +63,14 @@ class Summarizer:
             overdue_calls=overdue.count,
         )
 
-    def _running(self) -> dict[PeerId, list[str]]:
-        found: dict[PeerId, list[str]] = {}
+    def _running(self) -> dict[PeerId, list[tuple[str, float]]]:
+        """Each peer's long calls, and when they last saved."""
+        found: dict[PeerId, list[tuple[str, float]]] = {}
         for job, started in self._ledger.started():
-            if self._ownership.is_running(started):
-                found.setdefault(started.peer, []).append(job.title(started.span.start))
+            shown, call = found.setdefault(started.peer, []), started.span.start
+            if len(shown) < MAX_RUNNING_SHOWN and self._ownership.is_running(started):
+                saves = self._ledger.jobs[job.id].saves.get(call)
+                shown.append((job.title(call), saves.saved_unix_s if saves else 0.0))
         return found
 
     def _rate(self, done: int, now: float) -> float:

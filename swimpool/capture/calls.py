@@ -6,7 +6,7 @@ from typing import Any
 
 from swimpool.capture.bundle import Row, plain_key
 from swimpool.capture.function_blob import FunctionBlob
-from swimpool.capture.inputs import as_column, pack_columns, pack_rows, unpack
+from swimpool.capture.inputs import Inputs, as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
@@ -14,6 +14,7 @@ from swimpool.stealing.ids import BlobId, digest
 
 MAX_SENT_BLOBS = 4096  # one map remembers this many, so as not to count them as new
 ROW_OVERHEAD_BYTES = 8
+LONG_CALL_NAMES = ("checkpoint", "restore", "workdir")
 
 
 # Gives the function under its name, and the rest of what counts in its key, each by its path.
@@ -56,6 +57,12 @@ class Function:
         self._blob = blob
         self._bundle = blob.bundle
         self._subject = subject
+
+    @property
+    def outlives_elements(self) -> bool:
+        """Whether its code, as far as its names tell, checkpoints or has a workdir."""
+        uses = self._blob.state.reach.uses
+        return "swimpool" in uses.modules and not uses.names.isdisjoint(LONG_CALL_NAMES)
 
     def one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
         block = None if kwargs else self.plain_one(args)
@@ -149,6 +156,13 @@ def _take_rows(
                 sent.put(name, True)
                 new_bytes += len(data)
     return rows
+
+
+def call_key(block: Inputs, index: int) -> bytes:
+    """One of `call_keys`."""
+    if block.columns is None:
+        return block.keys[index]
+    return plain_key(block.arguments(index, index + 1)[0])
 
 
 def call_keys(inputs: bytes) -> list[bytes]:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swimpool import process
-from swimpool.capture import stored
+from swimpool.capture import naming, stored
 from swimpool.capture.errors import pack_error
 from swimpool.capture.header import SOURCES_VARIABLE, Header, LaunchFacts, load_bundle
 from swimpool.capture.inputs import Inputs, items, unpack
@@ -72,10 +72,7 @@ class Loader:
         """What to call, and the items to call it on. Make these calls before loading others."""
         try:
             loaded = self.turn_to(function)
-            block = self._inputs.get(inputs)
-            if block is None:
-                block = unpack(inputs)
-                self._inputs.put(inputs, block)
+            block = self.inputs(inputs)
         except (CannotLoad, KeyboardInterrupt):
             raise
         except BaseException as error:  # a module may call sys.exit as it is imported
@@ -95,6 +92,18 @@ class Loader:
             return fn, items(block.columns[0], start, stop)
         return lambda args: fn(*args), block.arguments(start, stop)
 
+    def inputs(self, inputs: bytes) -> Inputs:
+        block = self._inputs.get(inputs)
+        if block is None:
+            self._inputs.put(inputs, block := unpack(inputs))
+        return block
+
+    @property
+    def function(self) -> object:
+        """The one whose calls are being made."""
+        loaded = self._functions.get(self._current or b"")
+        return loaded and loaded.function
+
     def turn_to(self, function: "BlobId") -> _Loaded:
         """Gives the process the state that the script had when it sent this function."""
         loaded = self._functions.get(function)
@@ -102,6 +111,7 @@ class Loader:
             self._current = None
             loaded = loaded or self._load_function(function)
             sys.modules["__main__"] = loaded.scope.module("__main__")
+            naming.in_use = loaded.scope.definitions
             if loaded.setup is not None:
                 loaded.setup.turn_to(loaded.scope)
             kept = loaded.setup.kept if loaded.setup else None

@@ -26,6 +26,7 @@ _numbered: weakref.WeakKeyDictionary[Any, str] = weakref.WeakKeyDictionary()
 _by_number: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
 _counters: defaultdict[str, "itertools.count[int]"] = defaultdict(lambda: itertools.count(1))
 _kept: deque[Any] = deque(maxlen=MAX_KEPT_DEFINITIONS)
+in_use: dict[str, Any] = {}  # in a worker: the copies that the running function refers to
 
 
 def is_local(name: str, path: str) -> bool:
@@ -169,7 +170,9 @@ def resolve(name: str) -> Any:
     base = name.partition("#")[0]
     module, _, qualname = base.partition(":")
     exact = _by_number.get(name) if name != base else None
-    for found in (exact, look_up(module, qualname), _by_number.get(base)):
+    copies = [each for known, each in in_use.items() if known.partition("#")[0] == base]
+    copy = copies[0] if len(copies) == 1 else in_use.get(name)
+    for found in (copy, exact, look_up(module, qualname), _by_number.get(base)):
         if found is not None:
             return found
     raise AttributeError(

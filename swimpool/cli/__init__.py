@@ -4,6 +4,7 @@ import click
 
 from swimpool.cli.launch import launch
 from swimpool.cli.reading import failures, report, results
+from swimpool.cli.resume import resume
 from swimpool.cli.secret import secret
 from swimpool.cli.sh import sh
 from swimpool.cli.sim import sim
@@ -11,7 +12,20 @@ from swimpool.cli.watching import output, status, stop, wait
 
 
 @click.group(
-    commands=[launch, secret, sh, sim, status, wait, output, stop, failures, results, report],
+    commands=[
+        launch,
+        resume,
+        secret,
+        sh,
+        sim,
+        status,
+        wait,
+        output,
+        stop,
+        failures,
+        results,
+        report,
+    ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="swimpool")

@@ -31,6 +31,7 @@ class _SimCommand(click.Command):
 @click.option("--workers", type=int, help="Workers of each peer.  [1]")
 @click.option("--call-time", type=float, metavar="SECONDS", help="The mean time of a call.  [5]")
 @click.option("--spread", type=float, help="Its standard deviation over its mean.  [0.2]")
+@click.option("--save-time", type=float, metavar="SECONDS", help="Calls checkpoint, at this cost.")
 @click.option("--generations", type=int, help="Batches, each waiting for the last.  [1]")
 @click.option("--lifetime", type=float, metavar="SECONDS", help="The mean time to preemption.")
 @click.option("--time-limit", type=float, metavar="SECONDS", help="Of each element.")

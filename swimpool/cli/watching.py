@@ -59,7 +59,7 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 
     if watching:
         return _keep_showing(watch(find_run(run), PATIENCE_S, LOOK_EVERY_S), hosts, as_json)
-    for run_status in _explained(watch(find_run(run), None)):
+    for run_status in explained(watch(find_run(run), None)):
         if run_status.sure:
             break
         if not as_json:  # use the wait for the lease's renewal to import rich
@@ -87,7 +87,7 @@ def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
 
     found, announced = find_run(run), False
     patience_s = PATIENCE_S if patience_s is None else patience_s
-    for run_status in _explained(watch_and_publish(found, patience_s, LOOK_EVERY_S)):
+    for run_status in explained(watch_and_publish(found, patience_s, LOOK_EVERY_S)):
         if run_status.led and not announced:
             announced = True
             say(f"waiting for {one_line(shown_path(found.name))} to end")
@@ -114,7 +114,7 @@ def output(run: str | None, follow: bool) -> int:
             if not printed.catch_up():
                 say("the script has printed nothing so far. `swimpool output -f` waits for it.")
             return 0
-        for run_status in _explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
+        for run_status in explained(watch(found, PATIENCE_S, LOOK_EVERY_S)):  # noqa: B007
             printed.catch_up()
     if run_status.state is not RunState.FINISHED:
         say(one_line(f"{run_status.state.name.lower()}: {run_status.note}"))
@@ -148,7 +148,7 @@ def stop(run: str | None) -> int:
     return 0
 
 
-def _explained(statuses: "Iterable[Status]") -> "Iterator[Status]":
+def explained(statuses: "Iterable[Status]") -> "Iterator[Status]":
     """Says what it is waiting for, once the run has lacked a seed or disk space for a while."""
     from swimpool.store.run_state import RunState
 
@@ -185,7 +185,7 @@ def _keep_showing(statuses: "Iterable[Status]", hosts: tuple[str, ...], as_json:
         return last.state
     every_s = PRINT_JSON_EVERY_S if as_json else PRINT_EVERY_S
     due_at, shown = 0.0, None
-    for last in _explained(statuses):
+    for last in explained(statuses):
         fields = as_fields(last, hosts)
         if last.sure and fields != shown:
             ended = last.state is not RunState.RUNNING

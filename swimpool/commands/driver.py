@@ -13,7 +13,7 @@ from functools import partial
 from swimpool.capture.capturer import WholeKey
 from swimpool.commands import locations, turns
 from swimpool.commands.parsing import STDIN, Line, read_commands
-from swimpool.commands.running import CommandFailed, sh
+from swimpool.commands.running import CommandFailed, all_use_workdir, sh
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element, detect
@@ -138,6 +138,8 @@ def _submit(farm: Farm, work: Work, options: Options) -> Iterator[bytes | BaseEx
     # With `prefer`, each call is a job of its own, and so is recognised whatever its neighbours.
     options = replace(options, return_errors=True, version=WholeKey(work.key), prefer=_anywhere)
     commands = [command for _, command in work.lines]
+    if all_use_workdir(commands):
+        options = options.without_duration()
     return farm.map(partial(sh, work.folder), [commands], options, None, None, farm)
 
 

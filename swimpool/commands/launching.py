@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from swimpool.commands import locations, turns
 from swimpool.commands.parsing import read_commands
+from swimpool.commands.running import all_use_workdir
 from swimpool.launchers.checks import check_file
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.planning import Request, make_plan
@@ -32,6 +33,8 @@ def plan_list(
     if not (lines := read_commands(path)):
         say(f"there are no commands in {path}")
         return None
+    if all_use_workdir(command for _, command in lines):
+        options = options.without_duration()
     _check_fit(options, request.wanted)
     command = _element_command(request.startup, arguments)
     plan = make_plan(request, command, path, locations.run_of_file(path))

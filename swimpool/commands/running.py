@@ -6,13 +6,17 @@ import shutil
 import signal
 import subprocess
 import time
+from collections.abc import Iterable
 
-from swimpool import process
+from swimpool import long_calls, notices, process
 from swimpool.capture.errors import BulkyError
 from swimpool.commands.parsing import as_bytes
 from swimpool.commands.partial_failures import Parts
 from swimpool.process_tree import kill_family
 
+WORKDIR_VARIABLE = "SWIMPOOL_WORKDIR"
+# An empty value would turn a script's `rm -r $SWIMPOOL_WORKDIR/*` on the root folder.
+NO_WORKDIR = f"/dev/null/name-{WORKDIR_VARIABLE}-in-the-command-to-get-one"
 MAX_STDOUT_BYTES = 16 << 20
 STDERR_TAIL_BYTES = 4 << 10
 READ_BYTES = 64 << 10
@@ -37,10 +41,15 @@ class CommandFailed(BulkyError):
         return ": ".join([self.how, *last])
 
 
+def all_use_workdir(commands: Iterable[str]) -> bool:
+    return all(WORKDIR_VARIABLE in command for command in commands)
+
+
 def sh(folder: str | None, command: str) -> bytes:
     """Returns its stdout. Its stderr is passed on as it comes."""
     shell = shutil.which("bash") or "/bin/sh"
     parts = Parts(command, shell)
+    os.putenv(WORKDIR_VARIABLE, _workdir_for(command))
     try:
         child = subprocess.Popen(
             [os.path.basename(shell), "-c", "--", parts.preamble() + as_bytes(command)],
@@ -59,7 +68,9 @@ def sh(folder: str | None, command: str) -> bytes:
         parts.warn(failures, stderr)
         return stdout
     if -status in _EVICTING or status - 128 in _EVICTING:
-        time.sleep(EVICTION_GRACE_S)
+        give_up_at = time.monotonic() + EVICTION_GRACE_S
+        while time.monotonic() < give_up_at and not long_calls.current.is_warned:
+            time.sleep(0.01)
     how = f"exited with status {status}"
     if status < 0:
         how = f"was killed by signal {-status} ({signal.strsignal(-status)})"
@@ -67,6 +78,18 @@ def sh(folder: str | None, command: str) -> bytes:
     if len((tail := stderr.decode(errors="replace").strip()).splitlines()) > 1:
         failure.add_note(f"The end of its stderr:\n{tail}")
     raise failure
+
+
+def _workdir_for(command: str) -> str:
+    if not all_use_workdir([command]):  # one for every command would burden a shared disk
+        return NO_WORKDIR
+    if os.listdir(workdir := long_calls.current.workdir()):
+        notices.warn(
+            "a command goes on from the files in its workdir, and its output is only what this "
+            "attempt prints. If it prints results as it goes, append them to a file there, and "
+            "`cat` that at the end."
+        )
+    return workdir
 
 
 def _collect(child: "subprocess.Popen[bytes]", command: str) -> tuple[bytes, bytes]:

@@ -27,6 +27,7 @@ class Sharing:
     join: tuple[tuple[str, int], ...]
     quiet: bool = False
     outdated_launch: str = ""
+    grace_s: float = 0.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +65,15 @@ class Configure:
 class Evict:
     """The script has had a warning signal."""
 
+    signal: int
+
+
+@dataclass(frozen=True, slots=True)
+class Lingering:
+    """The peer stays so long at most, for calls that are saving. The script must stay too."""
+
+    seconds: float
+
 
 @dataclass(frozen=True, slots=True)
 class Farewell:
@@ -74,7 +84,7 @@ class Farewell:
 
 
 ToPeer: TypeAlias = Configure | Evict | Described | Request
-ToScript: TypeAlias = Reply | Farewell
+ToScript: TypeAlias = Reply | Lingering | Farewell
 
 TO_PEER: Packer[ToPeer] = Packer(ToPeer)
 TO_SCRIPT: Packer[ToScript] = Packer(ToScript)

@@ -1,5 +1,6 @@
 """What a peer and its worker say to each other, and the memory that they share."""
 
+import math
 import mmap
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -13,11 +14,24 @@ NOTES_FD = 5  # a file with the shared cells, and after them faulthandler's trac
 
 REACHED = 0  # the cell with the serial number after that of the call that the worker is in
 HALT = 1  # the cell that the peer sets to keep further calls from starting
-CELLS_BYTES = 16
+WARNED = 2  # the cell with the signal, once the peer waits for this worker's call to save
+BETWEEN_LOSSES_MS = 3  # the cell with the latest `Forecast`
+CELLS_BYTES = 32
 
 
 def shared_cells(fd: int) -> memoryview:
     return memoryview(mmap.mmap(fd, CELLS_BYTES)).cast("q")
+
+
+@dataclass(frozen=True, slots=True)
+class Saving:
+    """A worker's first order: where long calls keep their states, and by when."""
+
+    folder: str  # the run directory, or else a folder on this host
+    secret: bytes = b""  # of the run directory
+    sends_states: bool = False  # to the peer, since no other host sees that folder
+    heeds_warnings: bool = False
+    ends_at: float = math.inf  # the element's time limit, by `time.monotonic`
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,11 +45,25 @@ class Forget:
     blobs: tuple[bytes, ...]
 
 
+# function, inputs, start, stop, and the job's id and function key
+Part: TypeAlias = tuple[bytes, bytes, int, int, bytes, bytes]
+
+
 @dataclass(frozen=True, slots=True)
 class Run:
     serial: int
-    parts: tuple[tuple[bytes, bytes, int, int], ...]  # function, inputs, start, stop
+    parts: tuple[Part, ...]
     timed: bool  # say `Loaded` before each part
+
+
+@dataclass(frozen=True, slots=True)
+class Continue:
+    """What `Range` says of a call that has saved before. It comes before that call's `Run`."""
+
+    job: bytes
+    index: int
+    states: tuple[bytes, ...]
+    distrusted: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +82,27 @@ class Done:
     raised: bool
     body: bytes
     seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Left:
+    """The next `Done` is of one call, which has left states or files in this folder."""
+
+    folder: str
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """The peer makes a `Saved` entry of it."""
+
+    job: bytes
+    index: int
+    occasion: int
+    steps: int
+    folder_changed: bool
+    worked_s: float
+    stalled_s: float
+    state: bytes
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,8 +130,8 @@ class Warned:
     text: str
 
 
-Order: TypeAlias = Keep | Forget | Run
-News: TypeAlias = Ready | Loaded | Done | Skipped | RunOver | Depends | Warned
+Order: TypeAlias = Saving | Keep | Forget | Continue | Run
+News: TypeAlias = Ready | Loaded | Done | Left | Progress | Skipped | RunOver | Depends | Warned
 
 ORDERS: Packer[Order] = Packer(Order)
 NEWS: Packer[News] = Packer(News)

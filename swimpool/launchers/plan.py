@@ -42,6 +42,11 @@ class Plan:
         return self.run != self.directory.path
 
     @property
+    def has_new_run(self) -> bool:
+        """Whether its folder has a default path, which nobody knows yet."""
+        return self.launch in self.directory.path
+
+    @property
     def element_line(self) -> str:
         """What each element runs, as one would type it."""
         startup, run = self.startup, f"SWIMPOOL_RUN={shlex.quote(self.run)}"
@@ -56,6 +61,11 @@ class Plan:
         """Makes the run directory ready for this launch's elements."""
         self.directory.prepare()
         resuming.note(self.directory, self.launch, os.getcwd(), self.again)
+        path, command = self.directory.path, self.command
+        if self.has_new_run and (
+            hint := resuming.unfinished_hint(path, command.target, command.arguments)
+        ):
+            notices.say(hint)
         if self.is_fresh and not self.by_mdns:
             fresh.request(self.directory, self.launch)
         elif self._has_new_steps():

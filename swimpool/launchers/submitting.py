@@ -26,14 +26,13 @@ def describe(plan: Plan, launcher: Launcher, count: int) -> str:
 
 def submit(plan: Plan, launcher: Launcher, count: int, keep: int | None) -> int:
     """With `keep`, it then stays and submits more until the run ends. Returns the exit status."""
-    is_ours_alone = plan.launch in plan.directory.path  # a default path, which nobody knows yet
     plan.prepare()
     progress = LaunchWatcher(plan)
     try:
         record = plan.submit(launcher, 1, count)
     except OSError:
         fresh.withdraw(plan.directory, plan.launch)
-        if is_ours_alone and not os.listdir(plan.directory.logs):
+        if plan.has_new_run and not os.listdir(plan.directory.logs):
             shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
         raise
     _announce(plan, count, record.job)

@@ -10,7 +10,8 @@ from functools import partial
 from swimpool.discovery.rendezvous import Rendezvous, read_lease
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member
-from swimpool.stealing.claims import Claim, Launch
+from swimpool.stealing.claims import Claim, Ending, Launch
+from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import (
     Append,
     ClaimTerm,
@@ -23,6 +24,7 @@ from swimpool.stealing.protocol.effects import (
 from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.settings import ELECTION
+from swimpool.store import call_folders, trees
 from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.ledger_reader import LedgerReader
@@ -120,6 +122,8 @@ class Disk:
             if staging := staging_of(self._directory, claim):
                 sync_outputs(self._directory, staging)
             size = self._terms.claim(claim)
+        if size and claim.end and claim.end.how is Ending.FINISHED:
+            trees.remove(self._directory.calls)
         if size:
             path = self._terms.path(claim.term)
             self._appenders[claim.term] = Appender(self._directory.files, path, size)
@@ -166,9 +170,19 @@ class Disk:
         reader = LedgerReader(self._directory, self._terms, self._launch, request.launch, last)
         ledger, inherited = reader.read()
         self._directory.files.confirm()
+        if request.term:
+            self._prepare_call_folders(ledger)
         self._post(LedgerRead(request.term, ledger))
         if request.term:
             self._appenders[request.term].append([inherited])
+
+    def _prepare_call_folders(self, ledger: Ledger) -> None:
+        def is_inherited(job: bytes, index: int) -> bool:
+            return job in ledger.jobs and index in (ledger.jobs[job].inherited or ())
+
+        self._directory.files.make_folder(self._directory.calls)
+        if not ledger.hosts:  # this is the first seed of its launch
+            call_folders.discard_finished(self._directory.calls, is_inherited)
 
     def _append(self, request: Append) -> None:
         sync = self._appenders[request.term].begin([Stamp(time.time()), *request.entries])

@@ -12,7 +12,7 @@ import trio
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
 from swimpool.ipc.packing import Message
-from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell
+from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell, Lingering
 from swimpool.peer.link import Link
 from swimpool.peer.log import Log
 from swimpool.peer.modes.base import Mode
@@ -23,8 +23,10 @@ from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol.client import Finish, Lead, Overdue, Reply
 from swimpool.stealing.protocol.effects import (
+    Discard,
     Effect,
     Exit,
+    Forecast,
     Halt,
     KillWorker,
     Role,
@@ -34,10 +36,12 @@ from swimpool.stealing.protocol.effects import (
 )
 from swimpool.stealing.protocol.events import Congested, Event, Evicted
 from swimpool.stealing.protocol.summary import Summary
+from swimpool.text import counted
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
+PASS_ON_AFTER_S = 0.1  # a scheduler may signal an element's processes one after another
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
-_WORKER_EFFECTS = (RunChunk, Halt, StartWorker, KillWorker)
+_WORKER_EFFECTS = (RunChunk, Halt, StartWorker, KillWorker, Forecast)
 
 
 class Shell:
@@ -52,16 +56,20 @@ class Shell:
         self._exit: Exit | None = None
         self._unpolled = False
         self._congested = False
+        self._signal = 0  # the warning that this process has had
+        self._evicted = False
         self._workers: Workers
         script.on_drained = lambda: self._set_congested(False)
 
     async def run(self, first_worker: WorkerProcess | None) -> None:
         async with trio.open_nursery() as nursery:
+            self._nursery = nursery
             self._workers = Workers(
                 nursery,
                 self._mode.me,
                 first_worker,
                 self._allowance,
+                self._mode.saving,
                 self._mode.on_prints,
                 self._log.say,
                 self._handle,
@@ -85,8 +93,31 @@ class Shell:
     def _handle(self, event: Event) -> None:
         self._unpolled = True
         if type(event) is Evicted:
+            self._evicted = True
             self._mode.summarize(last=True)  # the core may leave office at once
+        elif self._signal and not self._evicted:  # it may have cut short the call that this is of
+            self._on_warning(self._signal)
         self._peer.handle(event, trio.current_time())
+
+    def _on_warning(self, number: int) -> None:
+        if self._evicted:
+            return
+        grace_s = self._mode.grace_s
+        lingering = self._workers.warn(number) if grace_s else ()
+        self._handle_soon(Evicted(True, lingering, grace_s))
+        if lingering:
+            self._log.say(
+                f"{signal.Signals(number).name}: this peer waits up to {grace_s:g} s for "
+                f"{counted(len(lingering), 'call')} to save, and then leaves"
+            )
+            last_s = self._mode.config.timing.last_report_s
+            self._script.queue(TO_SCRIPT.pack(Lingering(grace_s + last_s)))
+            self._nursery.start_soon(self._pass_on_warning)
+
+    async def _pass_on_warning(self) -> None:
+        await trio.sleep(PASS_ON_AFTER_S)
+        if not self._signal:
+            self._workers.pass_on_warning()
 
     def _handle_soon(self, event: Event) -> None:
         """The core is polled in the event loop's next turn."""
@@ -137,6 +168,8 @@ class Shell:
             self._mode.role = effect
         elif isinstance(effect, Say):
             self._log.say(effect.text)
+        elif isinstance(effect, Discard):
+            self._mode.discard(effect.folder)
         elif isinstance(effect, Exit):
             self._exit = effect
         else:
@@ -146,8 +179,8 @@ class Shell:
         def on_messages(messages: deque[Message]) -> None:
             while messages:
                 match request := TO_PEER.unpack(messages.popleft()):
-                    case Evict():
-                        self._handle(Evicted(warned=True))
+                    case Evict(number):
+                        self._on_warning(number)
                     case Finish():
                         self._mode.on_finish(request)
                     case Configure():
@@ -169,14 +202,19 @@ class Shell:
         heeded = [n for n in self._mode.eviction_signals if signal.getsignal(n) != signal.SIG_IGN]
         for number in set(process.HELD_SIGNALS) - set(heeded):
             process.shrug_off(number)
-        with trio.open_signal_receiver(signal.SIGCHLD, *heeded) as signals:
+        token = trio.lowlevel.current_trio_token()
+
+        def note(number: int, _: object) -> None:  # at once, and so before any worker's next news
+            self._signal = number
+            token.run_sync_soon(self._on_warning, number)
+
+        for warning in heeded:
+            signal.signal(warning, note)
+        with trio.open_signal_receiver(signal.SIGCHLD) as signals:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, process.HELD_SIGNALS)
             task_status.started()
-            async for received in signals:
-                if received == signal.SIGCHLD:
-                    self._workers.reap()
-                else:
-                    self._handle_soon(Evicted(warned=True))
+            async for _ in signals:
+                self._workers.reap()
 
     async def _close(self, exit: Exit) -> None:
         gently = exit.parting is not ExitReason.EVICTED or not self._mode.shared
@@ -184,6 +222,8 @@ class Shell:
             nursery.start_soon(self._workers.close, gently)
             with trio.move_on_after(5 * LAST_WORDS_S if gently else LAST_WORDS_S):
                 await self._mode.close(exit)
+        with trio.move_on_after(5 * LAST_WORDS_S):
+            await self._mode.clean_up()
         stopped = exit.end and exit.end.how not in (Ending.FINISHED, Ending.FAILED)
         cause = "" if exit.end else self._mode.failure or exit.cause
         farewell = Farewell(ExitReason.DISMISSED if stopped else exit.parting, cause)

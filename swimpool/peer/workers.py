@@ -5,6 +5,7 @@ import errno
 import math
 import os
 import signal
+import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,13 +22,14 @@ from swimpool.peer.link import Link
 from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
 from swimpool.peer.suspension import StopDetector
-from swimpool.stealing.ids import BlobId, blob_size
-from swimpool.stealing.ledger.entries import Outcome, Recorded
-from swimpool.stealing.protocol.effects import Halt, KillWorker, RunChunk, StartWorker
+from swimpool.stealing.ids import BlobId, blob_id, blob_size
+from swimpool.stealing.ledger.entries import Blob, Occasion, Outcome, Recorded, Saved, Span
+from swimpool.stealing.protocol.effects import Forecast, Halt, KillWorker, RunChunk, StartWorker
 from swimpool.stealing.protocol.events import (
     CallsDone,
     CannotLoad,
     ChunkEnded,
+    DoneLingering,
     Event,
     Halted,
     Loaded,
@@ -37,6 +39,7 @@ from swimpool.stealing.protocol.events import (
     WorkerReady,
     WorkerStopped,
 )
+from swimpool.stealing.settings import CHECKPOINTS
 
 # These variables index into ROCR_VISIBLE_DEVICES, so inherited values would hide its GPUs.
 INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
@@ -64,6 +67,7 @@ class _Worker:
         self.ready = False
         self.stop_detector = StopDetector(self.pid)
         self.stopped = False
+        self.left_folder = ""  # by the call whose result comes next
         self.scope = trio.CancelScope()
 
     def read_prints(self) -> bool:
@@ -107,6 +111,7 @@ class Workers:
     _me: Member
     _first: WorkerProcess | None
     _allowance: Allowance
+    _saving: wire.Saving
     _on_prints: OnPrints
     _say: Callable[[str], None]
     _handle: Callable[[Event], None]
@@ -117,20 +122,41 @@ class Workers:
         self._fed: list[Link] = []
         self._spare_prints: list[CallPrints] = []  # of dead workers, for their replacements
         self._closing = False
+        self._between_losses_s = CHECKPOINTS.between_losses_s
         self._last_failure = b""
         self._warnings: set[str] = set()
 
-    def carry_out(self, effect: StartWorker | RunChunk | Halt | KillWorker) -> None:
-        if isinstance(effect, StartWorker):
-            self._start(effect)
-            return
-        worker = self._workers[effect.worker]
+    def carry_out(self, effect: RunChunk | Halt | StartWorker | KillWorker | Forecast) -> None:
         if isinstance(effect, RunChunk):
-            self._feed(worker, effect)
+            self._feed(self._workers[effect.worker], effect)
+        elif isinstance(effect, Halt):
+            self._handle(Halted(effect.worker, self._workers[effect.worker].halt()))
+        elif isinstance(effect, StartWorker):
+            self._start(effect)
         elif isinstance(effect, KillWorker):
-            process_tree.kill_family(worker.pid)
+            process_tree.kill_family(self._workers[effect.worker].pid)
         else:
-            self._handle(Halted(worker.number, worker.halt()))
+            self._between_losses_s = effect.between_losses_s
+            for worker in self._workers.values():
+                self._forecast(worker)
+
+    def warn(self, number: int) -> tuple[int, ...]:
+        """Returns the workers whose calls outlive this signal. If there are any, the rest end."""
+        busy = [worker for worker in self._workers.values() if worker.chunks]
+        lingering = [worker for worker in busy if process_tree.catches(worker.pid, number)]
+        for worker in busy if lingering else ():
+            if worker in lingering:
+                worker.cells[wire.WARNED] = number
+                worker.halt()
+            else:
+                process_tree.kill_family(worker.pid)
+        return tuple(worker.number for worker in lingering)
+
+    def pass_on_warning(self) -> None:
+        """For a signal that has reached the script alone."""
+        for worker in self._workers.values():
+            if number := worker.cells[wire.WARNED]:
+                process_tree.signal_family(worker.pid, worker.mark, number)
 
     def push(self) -> None:
         while self._fed:
@@ -195,7 +221,12 @@ class Workers:
                 spare = self._spare_prints
                 prints = spare.pop() if spare else CallPrints(self._on_prints)
             worker = self._workers[number] = _Worker(number, started, prints)
+            worker.link.queue(wire.ORDERS.pack(self._saving))
+            self._forecast(worker)
             self._nursery.start_soon(self._serve, worker)
+
+    def _forecast(self, worker: _Worker) -> None:
+        worker.cells[wire.BETWEEN_LOSSES_MS] = round(1000 * self._between_losses_s)
 
     async def _serve(self, worker: _Worker) -> None:
         def on_messages(messages: deque[Message]) -> None:
@@ -218,11 +249,19 @@ class Workers:
             match wire.NEWS.unpack(messages.popleft()):
                 case wire.Done(count, raised, body, seconds):
                     outcome = Outcome.RAISED if raised else Outcome.RETURNED
-                    self._handle(CallsDone(worker.number, count, outcome, body, seconds))
+                    folder, worker.left_folder = worker.left_folder, ""
+                    self._handle(CallsDone(worker.number, count, outcome, body, seconds, folder))
                 case wire.RunOver():
                     worker.chunks -= 1
                     self._handle(ChunkEnded(worker.number))
+                    if worker.cells[wire.WARNED]:
+                        self._handle(DoneLingering(worker.number))
+                case wire.Left(folder):
+                    worker.left_folder = folder
+                case wire.Progress() as progress:
+                    self._handle(Noted(_as_entry(progress, self._me)))
                 case wire.Skipped(count, function_at_fault, error):
+                    worker.left_folder = ""
                     self._log_failure(error)
                     self._handle(CannotLoad(worker.number, count, function_at_fault, error))
                 case wire.Depends(key, value):
@@ -282,7 +321,15 @@ class Workers:
             link.queue(wire.ORDERS.pack(wire.Forget(surplus)))
             for name in surplus:
                 del has[name]
-        parts = tuple((r.job.function, r.job.inputs, r.start, r.stop) for r in chunk.ranges)
+        for r in chunk.ranges:
+            if r.states or r.distrusted:
+                link.queue(
+                    wire.ORDERS.pack(wire.Continue(r.job.id, r.start, r.states, r.distrusted))
+                )
+        parts = tuple(
+            (r.job.function, r.job.inputs, r.start, r.stop, r.job.id, r.job.function_key)
+            for r in chunk.ranges
+        )
         timed = any(r.job.needs and r.job.needs.timeout_s < math.inf for r in chunk.ranges)
         link.queue(wire.ORDERS.pack(wire.Run(chunk.serial, parts, timed)))
         self._fed.append(link)
@@ -306,6 +353,22 @@ class Workers:
         if not worker.ready and (printed := worker.early_prints.decode(errors="replace").strip()):
             how += f"\nThe last line that it printed: {printed.splitlines()[-1]}"
         self._handle(WorkerDied(worker.number, worker.cells[wire.REACHED], how))
+        if worker.cells[wire.WARNED]:
+            self._handle(DoneLingering(worker.number))
+
+
+def _as_entry(progress: wire.Progress, me: Member) -> Saved:
+    return Saved(
+        Span(progress.job, progress.index, progress.index + 1),
+        me.id,
+        Occasion(progress.occasion),
+        progress.steps,
+        progress.folder_changed,
+        progress.worked_s,
+        progress.stalled_s,
+        time.time(),
+        Blob(blob_id(progress.state), progress.state) if progress.state else None,
+    )
 
 
 def _surplus(spare: list[BlobId]) -> tuple[BlobId, ...]:

@@ -39,6 +39,8 @@ class Farm:
         except Exception as error:
             future.fail(error)
         else:
+            if options.has_duration and self._capturer.function(fn).outlives_elements:
+                needs = options.without_duration().needs_of(args, kwargs)
             future.spans = self.session.submit(self._account, name, block, needs, future, 0)
         return future
 
@@ -55,6 +57,8 @@ class Farm:
         if not iterables:
             return iter(())
         function = self._capturer.function(fn, options.version)
+        if options.has_duration and function.outlives_elements:
+            options = options.without_duration()
         mapping = Mapping(self.session, self._account, function, iterables, options, buffer_calls)
         return mapping.results(deadline, owner)
 

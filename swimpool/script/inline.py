@@ -6,6 +6,7 @@ from concurrent.futures import Future
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
+from swimpool import long_calls
 from swimpool.script.options import Options
 from swimpool.script.outputs import private_output
 
@@ -31,7 +32,8 @@ class Inline:
         future: Future[Any] = Future()
         for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
             try:
-                future.set_result(fn(*args, **kwargs))
+                with long_calls.inner_call():
+                    future.set_result(fn(*args, **kwargs))
                 break
             except BaseException as error:
                 if not retries_left:

@@ -9,6 +9,8 @@ from typing import TypeAlias
 
 from swimpool import notices, process
 from swimpool.capture import start
+from swimpool.discovery.array_request import launch_options
+from swimpool.discovery.schedulers import detect
 from swimpool.script.outputs import flush_open_files
 from swimpool.settings import LAUNCH_FOLDER_VARIABLE, network_secret
 from swimpool.stealing.claims import Claim, Ending, Launch
@@ -161,8 +163,10 @@ def _note_invocation(directory: RunDirectory, launch: Launch, *, greet: bool) ->
     """Notes how this script was started, unless its launch has a note."""
     is_typed = sys.argv[:1] in ([""], ["-"]) or "ipykernel" in sys.modules
     words = () if is_typed else (sys.executable, *sys.orig_argv[1:])
+    element = detect(os.environ)
+    options = launch_options(element, os.environ) if element and element.launch else resuming.HERE
     with contextlib.suppress(OSError):  # the working directory may be gone
-        resuming.note(directory, launch.id, os.path.abspath(start.folder()), words)
+        resuming.note(directory, launch.id, os.path.abspath(start.folder()), words, options)
     if greet:
         line = resuming.command(directory, launch, for_log=True)
         how = f"this resumes it: {line}" if line else "run the same code again with that run"

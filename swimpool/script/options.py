@@ -72,6 +72,14 @@ class Options:
         version = given.get("version", self.version)
         return Options(None if needs == NO_NEEDS else needs, errors == "return", prefer, version)
 
+    @property
+    def has_duration(self) -> bool:
+        return self.needs is not None and self.needs.size.duration_s > 0
+
+    def without_duration(self) -> "Options":
+        """For calls that go on after their element has ended, and so may start on any."""
+        return self.updated({"duration": None})
+
     def needs_of(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Needs | None:
         """The needs of one call, with the hosts that it prefers."""
         found = self.prefer(*args, **kwargs) if self.prefer else None

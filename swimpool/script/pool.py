@@ -67,7 +67,8 @@ class _Calls(Executor):
             cpus: For each call, which gets as many BLAS and OpenMP threads.
             gpus: For each call, which sees no others. By default calls see all of their peer's.
             memory: For each call, such as "4G". It limits how many run at once.
-            duration: How long a call takes. A peer with less time left does not start it.
+            duration: How long a call takes. A peer with less time left does not start it, unless
+                the function checkpoints.
             prefer: A function of a call's arguments that names the hosts that have its data.
             version: Counts as part of the function when results are reused. Change it when a file
                 or a variable that the function reads has changed.
@@ -113,9 +114,11 @@ class Pool(_Calls):
         idle_timeout: Seconds after which a peer with nothing to do leaves. By default 600.
         progress: Whether to show progress on stderr. By default only on a terminal or in a job.
         forward_output: Whether what calls print is also shown on the seed's stderr.
+        grace: Seconds that long calls get to save after a warning signal. By default 20.
 
-    The variables SWIMPOOL_MAX_WORKERS, _RUN, _BIND, _REPLICAS, _IDLE_TIMEOUT and _PROGRESS stand in
-    for arguments that are not given. In a shared run, the first pool's settings hold for the rest.
+    The variables SWIMPOOL_MAX_WORKERS, _RUN, _BIND, _REPLICAS, _IDLE_TIMEOUT, _PROGRESS and _GRACE
+    stand in for arguments that are not given. In a shared run, the first pool's settings hold for
+    the rest.
     """
 
     __module__ = "swimpool"
@@ -132,9 +135,10 @@ class Pool(_Calls):
         idle_timeout: float | None = None,
         progress: bool | None = None,
         forward_output: bool = False,
+        grace: float | None = None,
     ) -> None:
         settings = read_settings(
-            max_workers, bind, replicas, idle_timeout, progress, forward_output
+            max_workers, bind, replicas, idle_timeout, progress, forward_output, grace
         )
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")

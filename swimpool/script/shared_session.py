@@ -22,7 +22,7 @@ from swimpool.discovery.addresses import choose_binding
 from swimpool.discovery.allowance import allowance
 from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
-from swimpool.ipc.script_messages import Configure, Evict, Farewell, Sharing, ToScript
+from swimpool.ipc.script_messages import Configure, Evict, Farewell, Lingering, Sharing, ToScript
 from swimpool.script.channel import Channel
 from swimpool.script.find_run import SharedRun, keep_children_out, time_left_s
 from swimpool.script.modes import DirectoryMode, Mode, NetworkMode
@@ -67,6 +67,7 @@ class SharedSession(Session):
         self._farewell: Farewell | None = None
         self._decided = threading.Event()
         self._warned = False
+        self._lingering_s = 0.0
         self._has_prepared = bool(handover)
         self._planning = threading.RLock()
         self._time_left_s = time_left_s(element)
@@ -116,7 +117,7 @@ class SharedSession(Session):
         return account
 
     def interrupt(self) -> None:
-        self._evict()
+        self._evict(signal.SIGINT)
 
     def catch_up(self) -> None:
         token = self.channel.token()
@@ -193,6 +194,7 @@ class SharedSession(Session):
             run.join,
             settings.alone,
             pinning.outdated_launch() if run.launch is None else "",
+            settings.grace_s,
         )
         launch = Launch(
             run.launch or os.urandom(8).hex(),
@@ -252,6 +254,8 @@ class SharedSession(Session):
             self._decided.set()
         elif isinstance(message, Farewell):
             self._farewell = message
+        elif isinstance(message, Lingering):
+            self._lingering_s = message.seconds
         else:
             super()._on_message(message)
 
@@ -296,7 +300,7 @@ class SharedSession(Session):
 
     def _on_signal(self, previous: Any, number: int, frame: FrameType | None) -> None:
         if not self.forked and not (self._farewell and self._farewell.error):
-            self._evict()
+            self._evict(number)
             if not self._leading:
                 self._leave_without_leading()
         if callable(previous):
@@ -305,11 +309,12 @@ class SharedSession(Session):
             signal.signal(number, signal.SIG_DFL)
             signal.raise_signal(number)
 
-    def _evict(self) -> None:
+    def _evict(self, number: int) -> None:
         self._warned = True
         self._mode.stop_copying()
-        self.channel.send(Evict())
-        self.channel.closed.wait(EVICTION_S)
+        self.channel.send(Evict(number))
+        if not self.channel.closed.wait(EVICTION_S):
+            self.channel.closed.wait(self._lingering_s)  # once we exit, a scheduler kills the rest
 
     def _tell_of_reuse(self) -> None:
         assert self._lead
@@ -328,7 +333,7 @@ class SharedSession(Session):
             return
         error = getattr(sys, "last_value", None)
         if isinstance(error, KeyboardInterrupt):
-            self._evict()
+            self._evict(signal.SIGINT)
             return
         unwritten = ""  # why the output is not whole
         if error is not None:

@@ -28,6 +28,7 @@ class RunDirectory:
         self.spills = self.inner("spills")
         self.summaries = self.inner("summaries")
         self.sources = self.inner("sources")
+        self.calls = self.inner("calls")
 
     def inner(self, *names: str) -> str:
         return os.path.join(self.path, OURS, *names)

@@ -48,7 +48,7 @@ def frame_pieces(payloads: Iterable[list[bytes]], offset: int) -> Iterator[bytes
     for pieces in payloads:
         length = checksum = 0
         for piece in pieces:
-            length, checksum = length + len(piece), _crc32(piece, checksum)
+            length, checksum = length + len(piece), crc32(piece, checksum)
         fields = _FIELDS.pack(MAGIC, length, checksum)
         small += (fields, _seal(offset, fields))
         for piece in pieces:
@@ -69,7 +69,7 @@ def read_record(file: BinaryIO, offset: int) -> Record | None:
         return None
     magic, length, checksum = _FIELDS.unpack(fields)
     payload = file.read(length) if magic == MAGIC else None
-    if payload is None or len(payload) != length or _crc32(payload) != checksum:
+    if payload is None or len(payload) != length or crc32(payload) != checksum:
         return None
     return Record(offset, payload)
 
@@ -88,7 +88,7 @@ def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Re
             start = end
 
 
-def _crc32(data: bytes, so_far: int = 0) -> int:
+def crc32(data: bytes, so_far: int = 0) -> int:
     return (_fast_crc32() if len(data) >= JOIN_BYTES else zlib.crc32)(data, so_far)
 
 

@@ -15,13 +15,15 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from swimpool.stealing.claims import Launch
+from swimpool.stealing.claims import Ending, Launch
 from swimpool.store import notes, submissions
 from swimpool.store.directory import RunDirectory
-from swimpool.store.files import content_of
+from swimpool.store.files import content_of, names_in
 from swimpool.store.terms import Terms
 
 _LAUNCH = ("swimpool", "launch")
+HERE = ("--on", "local", "-n", "1")
+MAX_SIBLINGS = 16  # runs of a script of the same name that are looked at
 _ESCAPED = {"\n": r"\n", "\t": r"\t", "'": r"\'", "\\": r"\\"}
 
 
@@ -30,11 +32,19 @@ class Invocation:
     folder: str  # "" if it is not known
     words: tuple[str, ...]  # `swimpool launch ...`, or `python ...`; none for a notebook
     time: float
+    options: tuple[str, ...] = ()  # of `swimpool launch`, for an array like a plain `python`'s
 
 
-def note(directory: RunDirectory, launch: str, folder: str, words: Iterable[str]) -> None:
+def note(
+    directory: RunDirectory,
+    launch: str,
+    folder: str,
+    words: Iterable[str],
+    options: Iterable[str] = (),
+) -> None:
     """Best effort. The first note of a launch stays."""
-    fields = json.dumps(dataclasses.asdict(Invocation(folder, tuple(words), time.time())))
+    invocation = Invocation(folder, tuple(words), time.time(), tuple(options))
+    fields = json.dumps(dataclasses.asdict(invocation))
     notes.write(directory, _path(directory, launch), fields.encode(), replace=False)
 
 
@@ -64,17 +74,46 @@ def command(
     elif not anew:
         python, *rest = found.words
         line = f"SWIMPOOL_RUN={quote(directory.path)} {join([_short(python), *rest])}"
-    elif script := _script_words(found.words[1:]):
-        python = found.words[0]
-        options = ["--on", "local", "-n", "1", "--run", directory.path]
-        if not _is_beside(python, shutil.which("swimpool")):
-            options += ["--python", python]
-        line = join([*_LAUNCH, *options, *script])
+    elif words := _as_launch(directory, found, HERE):
+        line = join(words)
     else:
         return None
     if not found.folder or (not for_log and _is_same(found.folder, os.curdir)):
         return line
     return f"cd {quote(found.folder)} && {line}"
+
+
+def relaunch(directory: RunDirectory, launch: Launch | None) -> Invocation | None:
+    """The `swimpool launch` that repeats the run's newest launch, however that was started."""
+    found = _newest(directory, launch)
+    if found is None:
+        return None
+    if found.words[:2] == _LAUNCH:
+        words = _aimed_at(directory, found)
+    else:
+        by_hand = launch is not None and launch.by_hand
+        words = _as_launch(directory, found, found.options or HERE * by_hand)
+    return dataclasses.replace(found, words=tuple(words)) if words else None
+
+
+def unfinished_hint(path: str, script: str, arguments: Iterable[str]) -> str | None:
+    """For a new run at a default path, if the last run of the same command is still unfinished."""
+    top, own = os.path.split(path)
+    prefix, wanted = own[: own.index("-") + 1], (os.path.basename(script), *arguments)
+    others = [os.path.join(top, n) for n in names_in(top) if n.startswith(prefix) and n != own]
+    with contextlib.suppress(OSError):
+        for other in sorted(others, key=os.path.getmtime, reverse=True)[:MAX_SIBLINGS]:
+            claim = Terms(RunDirectory(other)).latest()
+            command = claim.launch.command if claim else ()
+            if claim and command and (os.path.basename(command[0]), *command[1:]) == wanted:
+                if claim.end and claim.end.how is Ending.FINISHED:
+                    return None
+                return (
+                    "an earlier run of this script has not finished, and this one does not use "
+                    "its results. To continue it instead: "
+                    f"swimpool stop {quote(path)}; swimpool resume {quote(other)}"
+                )
+    return None
 
 
 def join(words: Iterable[str]) -> str:
@@ -117,6 +156,15 @@ def _aimed_at(directory: RunDirectory, launch: Invocation) -> list[str]:
     return words
 
 
+def _as_launch(directory: RunDirectory, plain: Invocation, options: Iterable[str]) -> list[str]:
+    """Nothing if `swimpool launch` cannot run what was typed."""
+    if not (script := _script_words(plain.words[1:])):
+        return []
+    python = plain.words[0]
+    other_python = [] if _is_beside(python, shutil.which("swimpool")) else ["--python", python]
+    return [*_LAUNCH, *options, "--run", directory.path, *other_python, *script]
+
+
 def _script_words(words: tuple[str, ...]) -> list[str]:
     """What follows Python's own options, as `swimpool launch` takes it. Nothing for -c."""
     rest = list(words)
@@ -154,6 +202,7 @@ def _read(path: str) -> Invocation | None:
     try:
         data = json.loads(content_of(path, submissions.MAX_RECORD_BYTES))
         words = tuple(map(os.fsdecode, data["words"]))
-        return Invocation(os.fsdecode(data["folder"]), words, float(data["time"]))
+        options = tuple(map(os.fsdecode, data.get("options", ())))
+        return Invocation(os.fsdecode(data["folder"]), words, float(data["time"]), options)
     except (ValueError, LookupError, TypeError, RecursionError):
         return None

@@ -8,7 +8,15 @@ from dataclasses import dataclass, replace
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalSet
-from swimpool.stealing.ledger.entries import Crashed, Outcome, Result, Retried, Started
+from swimpool.stealing.ledger.entries import (
+    Crashed,
+    Occasion,
+    Outcome,
+    Result,
+    Retried,
+    Saved,
+    Started,
+)
 from swimpool.stealing.ledger.history import Duplicate
 
 ANNOUNCED_AFTER_S = 1.0  # a call has run this long when its first start is recorded
@@ -16,7 +24,7 @@ JUMP_S = 1.0  # a peer's clock stands still while it is suspended
 JUMP_STAMPS = 3  # so many late reports in a row show a jump; fewer were merely held up
 UNKNOWN_FUNCTION = "(unknown)"
 
-Reported = Result | Duplicate | Started | Crashed | Retried
+Reported = Result | Duplicate | Started | Crashed | Retried | Saved
 _Key = tuple[JobId, PeerId, int, float]  # the same for a result however often it is sent
 
 
@@ -24,7 +32,7 @@ _Key = tuple[JobId, PeerId, int, float]  # the same for a result however often i
 class Attempt:
     function: str
     peer: PeerId
-    calls: int
+    calls: int  # 0 for the saved part of an attempt that did not finish
     start_s: float
     seconds: float
     waste: str | None = None  # why it was in vain, if it was
@@ -54,6 +62,7 @@ class Attempts:
         self._failures: set[Crashed | Retried] = set()
         self._tried: set[tuple[JobId, int, str | None]] = set()
         self._unstamped: list[_Report] = []
+        self.saves: set[Saved] = set()
 
     def on_stamp(self, now_s: float) -> None:
         """Dates the entries of spill files, which have no time, by the next seed's clock."""
@@ -75,6 +84,10 @@ class Attempts:
             )
             if isinstance(entry, Result):
                 first.entry = entry
+        elif isinstance(entry, Saved):
+            if entry not in self.saves and entry.occasion is not Occasion.RESUMED:
+                self._begun[entry.span.job, entry.peer, entry.span.start].append(report)
+            self.saves.add(entry)
         elif entry not in self._failures:
             if not isinstance(entry, Started):
                 self._failures.add(entry)
@@ -142,23 +155,33 @@ class Attempts:
                 stop = entry.stop if isinstance(entry, Result) else start + entry.calls
                 finished[job, peer].add(start, stop)
         for (job, peer, call), reports in self._begun.items():
-            name, since_s = names.get(job, UNKNOWN_FUNCTION), None
+            name = names.get(job, UNKNOWN_FUNCTION)
+            since_s: float | None = None  # when the work began that no save holds
+            saved_s = 0.0  # the work before that
             for report in reports:
-                if isinstance(report.entry, Crashed):
-                    start_s = report.at_s if since_s is None else since_s
-                    yield Attempt(name, peer, 1, start_s, report.at_s - start_s, "worker_crashed")
-                    since_s = None
-                elif isinstance(report.entry, Retried):
-                    seconds = report.entry.seconds
-                    yield Attempt(name, peer, 1, report.at_s - seconds, seconds, "failed")
-                    since_s = None
+                entry = report.entry
+                if isinstance(entry, Saved):
+                    since_s, saved_s = report.at_s, saved_s + entry.worked_s
+                elif isinstance(entry, Crashed | Retried):
+                    start_s, why = report.at_s if since_s is None else since_s, "worker_crashed"
+                    if isinstance(entry, Retried):
+                        start_s, why = report.at_s - max(0.0, entry.seconds - saved_s), "failed"
+                    yield from _cut_short(name, peer, saved_s, start_s, report.at_s, why)
+                    since_s, saved_s = None, 0.0
                 elif since_s is None:  # it is reported again to each new seed
                     since_s = report.at_s - ANNOUNCED_AFTER_S * (not report.retry)
-            stop_s, why = fates.get(peer, (0.0, None))
-            if since_s is not None and why and call not in finished[job, peer]:
-                asked_s = self._asked_s.get((job, reports[0].launch), since_s)
-                since_s = max(since_s, asked_s)
-                yield Attempt(name, peer, 1, since_s, max(0.0, stop_s - since_s), why)
+            stop_s, fate = fates.get(peer, (0.0, None))
+            if since_s is not None and fate and call not in finished[job, peer]:
+                since_s = max(since_s, self._asked_s.get((job, reports[0].launch), since_s))
+                yield from _cut_short(name, peer, saved_s, since_s, stop_s, fate)
+
+
+def _cut_short(
+    name: str, peer: PeerId, saved_s: float, lost_from_s: float, stop_s: float, why: str
+) -> Iterator[Attempt]:
+    if saved_s:
+        yield Attempt(name, peer, 0, lost_from_s - saved_s, saved_s)
+    yield Attempt(name, peer, 1, lost_from_s, max(0.0, stop_s - lost_from_s), why)
 
 
 def _set_clock(reports: list[tuple[float, _Report]]) -> None:

@@ -8,10 +8,12 @@ from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.claims import Claim, End
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import (
+    Cleared,
     Crashed,
     Job,
     Result,
     Retried,
+    Saved,
     SeedLeft,
     Started,
     Wanted,
@@ -53,6 +55,7 @@ class History:
     lives: dict[PeerId, Life]
     attempts: list[Attempt]
     steals: list[tuple[float, Stolen]]
+    saves: set[Saved]
 
 
 def read_history(run: Run) -> History:
@@ -72,6 +75,7 @@ class _Reader:
             term.end = following.end
         self._now_s: dict[str, float] = defaultdict(float)  # by file
         self._lives: dict[PeerId, Life] = {}
+        self._warned: set[PeerId] = set()  # with no seed left, nobody records their goodbyes
         self._attempts = Attempts()
         self._steals: list[tuple[float, Stolen]] = []
         self._names: dict[JobId, str] = {}
@@ -89,10 +93,12 @@ class _Reader:
                 self._attempts.on_asked(stored.id, launch, now_s)
             case Wanted(span):
                 self._attempts.on_asked(span.job, launch, now_s)
-            case Result() | Duplicate() | Started() | Crashed() | Retried():
+            case Result() | Duplicate() | Started() | Crashed() | Retried() | Saved():
                 self._attempts.on_report(stored, launch, now_s)
             case Stolen() if now_s:
                 self._steals.append((now_s, stored))
+            case Cleared(peer, for_good=True):
+                self._warned.add(peer)
             case SeedLeft(warned) if term:
                 term.warned = warned
             case Joined() if term and now_s:
@@ -113,14 +119,15 @@ class _Reader:
                 if term.warned and term.claim.seed.id == life.member.id:
                     life.left = True
                 elif term is not terms[-1] and not term.end:  # the next seed never heard from it
-                    life.left = False
+                    life.left = life.member.id in self._warned
         fates = {peer: (life.stop_s, _fate(life)) for peer, life in self._lives.items()}
         attempts = self._attempts.finish(self._names, fates, terms[-1].stop_s if terms else 0.0)
         for attempt in attempts:  # peers work on while there is no seed
             if doer := self._lives.get(attempt.peer):
                 doer.start_s = min(doer.start_s, attempt.start_s)
                 doer.stop_s = max(doer.stop_s, attempt.stop_s)
-        return History(self._run.name, end, terms, self._lives, attempts, self._steals)
+        saves = self._attempts.saves
+        return History(self._run.name, end, terms, self._lives, attempts, self._steals, saves)
 
     def _last_summary_s(self, term: Term) -> float:
         """During long calls the ledger is silent, but the summary is not."""

@@ -5,6 +5,7 @@ import math
 from collections import defaultdict
 from dataclasses import dataclass
 
+from swimpool.stealing.ledger.entries import Occasion
 from swimpool.text import counted, duration, share
 from swimpool.views.attempts import Attempt
 from swimpool.views.history import History
@@ -67,6 +68,9 @@ class Report:
     functions: list[Function]
     repeated: list[Repeated]
     takeovers: list[Takeover]
+    saves: int
+    saving_s: float  # for which calls stood still; it is part of `computing_s`
+    resumed: int  # attempts that went on from an earlier one's state or workdir
 
 
 def make_report(history: History) -> Report:
@@ -75,10 +79,15 @@ def make_report(history: History) -> Report:
     for attempt in history.attempts:
         group = by_reason[attempt.waste] if attempt.waste else by_function[attempt.function]
         group.append(attempt)
-    functions = [_function(name, attempts) for name, attempts in by_function.items()]
+    functions = [
+        _function(name, attempts)
+        for name, attempts in by_function.items()
+        if any(attempt.calls for attempt in attempts)
+    ]
     functions.sort(key=lambda function: -_total_s(function))
     lives = history.lives.values()
-    computing_s = math.fsum(map(_total_s, functions))
+    computing_s = math.fsum(map(_seconds, by_function.values()))
+    resumed = sum(saved.occasion is Occasion.RESUMED for saved in history.saves)
     worker_s = math.fsum(life.workers * (life.stop_s - life.start_s) for life in lives)
     start_s, stop_s = extent(history)
     return Report(
@@ -102,6 +111,9 @@ def make_report(history: History) -> Report:
             if why in by_reason
         ],
         takeovers=_takeovers(history, start_s),
+        saves=len(history.saves) - resumed,
+        saving_s=math.fsum(saved.stalled_s for saved in history.saves),
+        resumed=resumed,
     )
 
 
@@ -117,12 +129,17 @@ def facts(report: Report) -> dict[str, str]:
     repeated = sum(each.calls for each in report.repeated)
     repeated_s = sum(each.seconds for each in report.repeated)
     nothing = "none on record" if report.peers_lost else "none"  # short calls leave no trace
+    saving = (
+        f"{counted(report.saves, 'save')}, which held calls up for {duration(report.saving_s)}; "
+        f"{counted(report.resumed, 'attempt')} went on from one"
+    )
     return {
         "time": f"{ending} {duration(report.elapsed_s)}",
         "calls": f"{report.done:,} done, {report.failed:,} failed",
         "efficiency": f"{share(report.efficiency)}: {duration(report.computing_s)} of calls in "
         f"{duration(report.worker_s)} of workers' time",
         "repeated": f"{counted(repeated, 'call')}, {duration(repeated_s)}" if repeated else nothing,
+        **({"saving": saving} if report.saves else {}),
         "peers": f"{report.peers:,} on {counted(report.hosts, 'host')}, {report.peers_lost:,} lost",
         "steals": f"{report.steals:,}, which moved {counted(report.stolen_calls, 'call')}",
         "takeovers": f"{len(report.takeovers):,}",

@@ -316,7 +316,9 @@ def watch(
         time.sleep(every_s)
 
 
-def watch_and_publish(run: Run | NetworkRun, patience_s: float, every_s: float) -> Iterator[Status]:
+def watch_and_publish(
+    run: Run | NetworkRun, patience_s: float | None, every_s: float
+) -> Iterator[Status]:
     """Like `watch`, but it completes the output of a run whose last element died too soon."""
     for run_status in watch(run, patience_s, every_s):
         if run_status.state is RunState.INCOMPLETE and isinstance(run, Run):

@@ -1,5 +1,6 @@
 """What `swimpool status` tells, as plain values. The names are those of its JSON."""
 
+import time
 from dataclasses import asdict
 from typing import Any
 
@@ -34,7 +35,7 @@ def as_fields(run_status: Status, hosts: tuple[str, ...]) -> dict[str, Any]:
         "seconds_left": run_status.seconds_left,
         "queued": run_status.queued,
         "resume": run_status.resume,
-        "peers": [_peer_fields(peer) for peer in listed_peers(run_status, hosts)],
+        "peers": [_peer_fields(peer, run_status) for peer in listed_peers(run_status, hosts)],
         "benched": benched(run_status),
         "elements": [
             group.as_fields() for group in idle_elements(run_status.run, run_status.state)
@@ -74,7 +75,14 @@ def benched(run_status: Status) -> list[dict[str, Any]]:
     ]
 
 
-def _peer_fields(peer: PeerSummary) -> dict[str, Any]:
+def saved_ago_s(peer: PeerSummary, run_status: Status) -> list[float | None]:
+    """For each of the peer's running calls, the age of its last save, if it has one."""
+    now_s = (run_status.summary and run_status.summary.unix_s) or time.time()
+    times = peer.saved_unix_s or [0.0] * len(peer.running)
+    return [max(0.0, now_s - saved_s) if saved_s else None for saved_s in times]
+
+
+def _peer_fields(peer: PeerSummary, run_status: Status) -> dict[str, Any]:
     return {
         "id": peer.member.id.hex()[:6],
         "host": peer.member.host,
@@ -85,4 +93,5 @@ def _peer_fields(peer: PeerSummary) -> dict[str, Any]:
         "done": peer.done,
         "held": peer.held,
         "running": list(peer.running),
+        "saved_ago_s": saved_ago_s(peer, run_status),
     }

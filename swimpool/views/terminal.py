@@ -27,7 +27,7 @@ from swimpool.views.idle_elements import Group as Elements
 from swimpool.views.idle_elements import idle_elements
 from swimpool.views.runs import shown_path
 from swimpool.views.status import Status
-from swimpool.views.status_fields import benched, is_on, listed_peers, overdue, waiting
+from swimpool.views.status_fields import benched, is_on, listed_peers, overdue, saved_ago_s, waiting
 
 if TYPE_CHECKING:
     from swimpool.views.failures import Failures
@@ -217,14 +217,19 @@ def _peers(
     if listed:
         shown = listed[:rows]
         yield ""
-        yield _Rows(PEER_COLUMNS, [*map(_peer_row, shown)], FIGURES, DROPPED_FIRST)
+        cells = [_peer_row(peer, saved_ago_s(peer, run_status)) for peer in shown]
+        yield _Rows(PEER_COLUMNS, cells, FIGURES, DROPPED_FIRST)
         if more := len(listed) - len(shown):
             yield Text(f"and {more:,} more, which --host NAME or --json lists", "dim")
     if empty := [name for name in hosts if not any(is_on(peer, name) for peer in listed)]:
         yield _line(f"no live peer is on {', '.join(empty)}", "yellow")
 
 
-def _peer_row(peer: PeerSummary) -> tuple[str | Text, ...]:
+def _peer_row(peer: PeerSummary, ages_s: list[float | None]) -> tuple[str | Text, ...]:
+    running = (
+        call if age_s is None else f"{call} (saved {duration(math.ceil(age_s))} ago)"
+        for call, age_s in zip(peer.running, ages_s, strict=True)
+    )
     return (
         peer.member.host,
         peer.member.label,
@@ -233,7 +238,7 @@ def _peer_row(peer: PeerSummary) -> tuple[str | Text, ...]:
         f"{peer.workers:,}",
         f"{peer.done:,}",
         f"{peer.held:,}",
-        ", ".join(peer.running),
+        ", ".join(running),
     )
 
 

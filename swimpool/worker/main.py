@@ -44,7 +44,7 @@ def main() -> None:
     with socket.socket(fileno=SOCKET_FD) as sock:
         os.register_at_fork(after_in_child=sock.close)
         runner = Runner(sock, shared_cells(NOTES_FD), where)
-        threading.Thread(target=_answer_nudges, args=(runner, shared), daemon=True).start()
+        threading.Thread(target=_answer_nudges, args=(runner,), daemon=True).start()
         runner.serve()
 
 
@@ -53,13 +53,14 @@ def _erase_and_write(write: Callable[[str], int], text: str) -> int:
     return write(text)
 
 
-def _answer_nudges(runner: Runner, shared: bool) -> None:
+def _answer_nudges(runner: Runner) -> None:
     nudges = select.poll()
     nudges.register(NUDGE_FD, select.POLLIN)
     while True:
-        if shared and not nudges.poll(1000 * LOOK_EVERY_S):
+        if not nudges.poll(1000 * LOOK_EVERY_S):
             runner.look()
         elif os.read(NUDGE_FD, 64):
             runner.flush()
+            runner.tend()
         else:
             os._exit(1)  # the peer is dead

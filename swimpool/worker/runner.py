@@ -7,7 +7,7 @@ import threading
 from time import perf_counter
 from typing import Any
 
-from swimpool import notices, process
+from swimpool import long_calls, notices, process
 from swimpool.capture.errors import pack_error
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, seal, value_pieces
@@ -18,18 +18,24 @@ from swimpool.ipc.worker_messages import (
     NEWS,
     ORDERS,
     REACHED,
+    Continue,
     Depends,
     Done,
     Forget,
     Keep,
+    Left,
     Loaded,
     News,
+    Part,
+    Progress,
     Ready,
     Run,
     RunOver,
+    Saving,
     Skipped,
     Warned,
 )
+from swimpool.worker.current_call import CurrentCall
 
 FLUSH_BYTES = 1 << 20
 
@@ -48,6 +54,8 @@ class Runner:
         self._since = 0.0
         self._unsent: list[Message] = []
         self._warnings: list[str] = []  # they may come from any thread, even under the lock
+        self._call = CurrentCall(cells, self._loader, self._blobs, self._report, self._send_notes)
+        long_calls.current = self._call
         self._loader.take_over()
         notices.deliver_by(self._warnings.append)
 
@@ -58,15 +66,20 @@ class Runner:
         while (message := reader.next()) is not None:
             match ORDERS.unpack(message):
                 case Run(serial, parts, timed):
-                    for function, inputs, start, stop in parts:
-                        self._run(serial, function, inputs, start, stop, timed)
-                        serial += stop - start
+                    for part in parts:
+                        self._run(serial, part, timed)
+                        serial += part[3] - part[2]
+                    self._call.continued.clear()
                     process.flush_streams()
                     self._tell(RunOver())
                     self.flush()
                 case Keep(blob, data):
                     self._blobs[blob] = data
                     del data
+                case Continue(job, index) as past:
+                    self._call.continued[job, index] = past
+                case Saving() as saving:
+                    self._call.saving = saving
                 case Forget(blobs):
                     for blob in blobs:
                         del self._blobs[blob]
@@ -85,13 +98,16 @@ class Runner:
         if observer := self._loader.mirror.observer:
             with self._lock:
                 observer.look()
+        self.tend()
 
-    def _run(
-        self, serial: int, function: bytes, inputs: bytes, start: int, stop: int, timed: bool
-    ) -> None:
+    def tend(self) -> None:
+        if attempt := self._call.attempt:
+            attempt.look()
+
+    def _run(self, serial: int, part: Part, timed: bool) -> None:
         # The worker marks a call and then looks at HALT, the peer sets HALT and then looks at the
         # mark. So a call that the peer takes back never starts.
-        cells = self._cells
+        cells, current, (function, inputs, start, stop, _, _) = self._cells, self._call, part
         if cells[HALT]:
             return
         cells[REACHED] = serial + 1
@@ -110,14 +126,14 @@ class Runner:
             self._tell(Loaded())
             self.flush()
         append, plain, size = self._values.append, PLAIN, 0
-        self._since = perf_counter()
+        self._since, current.part = perf_counter(), (serial, part)
         for item in items:
             cells[REACHED] = serial = serial + 1
             if cells[HALT]:
                 break
             try:
                 value = call(item)
-                if type(value) in plain:
+                if type(value) in plain and current.attempt is None:
                     append(value)
                     continue
                 value, weight = seal(value)
@@ -126,17 +142,42 @@ class Runner:
             except BaseException as error:
                 if os.getpid() != self._pid:
                     raise  # the call forked, and this is its child's `sys.exit`
+                current.close(returned=False)
                 body = pack_error(error, self._where)
                 self._tell(Done(1, True, body, perf_counter() - self._since))
             else:
-                append(value)
+                if current.attempt and (folder := current.close(returned=True)):
+                    self._finish_long_call(value, folder)
+                else:
+                    append(value)
                 del value
                 size += weight
                 if size > FLUSH_BYTES:
                     size = 0
                     self.flush()
+        current.part = None
         with self._lock:
             self._pack()
+
+    def _finish_long_call(self, value: object, folder: str) -> None:
+        with self._lock:
+            self._pack()
+            if not self._refusal():  # or else the call goes on elsewhere, from its states
+                self._queue(Left(folder))
+            self._values.append(value)
+            self._pack()
+
+    def _report(self, progress: Progress) -> None:
+        with self._lock:
+            self._queue(progress)
+        self.flush()
+
+    def _send_notes(self) -> bool:
+        """Sends warnings and dependencies now. Returns whether the call's work may count."""
+        with self._lock:
+            refusal = self._refusal()
+        self.flush()
+        return not refusal
 
     def _tell(self, news: News) -> None:
         with self._lock:

@@ -18,7 +18,9 @@ from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.failures import Failures
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.execution.worker_state import GivenCalls
+from swimpool.stealing.ledger.saves import Saves
 from swimpool.stealing.ledger.state import Ledger
+from swimpool.stealing.protocol.effects import Discard
 from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
@@ -216,3 +218,31 @@ def test_the_soak_fails_on_a_violation(monkeypatch, capsys):
     call_results_safe_at_once(monkeypatch)
     assert soak.main(["--seeds", "0:2", "--scenario", "calm", "--jobs", "1"]) == 1
     assert "swimpool sim --scenario calm --seed 1" in capsys.readouterr().out
+
+
+def test_counting_the_deaths_of_a_call_that_advances(monkeypatch):
+    real = Saves.add
+    monkeypatch.setattr(Saves, "add", lambda self, saved: real(self, saved) and False)
+    monkeypatch.setattr(Saves, "advanced_on", property(lambda _: b"", lambda *_: None))
+    sizes = {"calls": 3, "call_time": 200.0, "lifetime": 15.0, "deaths": "kill"}
+    assert caught("preempt", **sizes, save_time=0.1).violation.invariant == "just failures"
+
+
+def test_discarding_states_before_the_result_is_safe(monkeypatch):
+    monkeypatch.setattr(Reporter, "discard_when_safe", lambda self, f: self._out.emit(Discard(f)))
+    assert caught(directory=True).violation.invariant == "saved work stands"
+
+
+def test_handing_a_call_back_while_it_is_saving(monkeypatch):
+    real = Executor.hand_back_all
+    monkeypatch.setattr(Executor, "hand_back_all", lambda self, _, now: real(self, (), now))
+    sizes = {"calls": 2, "call_time": 30.0, "lifetime": 20.0, "deaths": "evict"}
+    assert caught("preempt", **sizes, save_time=1.0).violation.invariant == "saved work stands"
+
+
+def test_resuming_from_the_older_state(monkeypatch):
+    real = Saves.states
+    monkeypatch.setattr(Saves, "states", lambda *arguments: real(*arguments)[::-1])
+    sizes = {"calls": 3, "call_time": 30.0, "lifetime": 20.0, "deaths": "evict"}
+    found = caught("preempt", **sizes, save_time=0.1, directory=False)
+    assert found.violation.invariant == "saved work stands"

@@ -2,7 +2,8 @@
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.execution.deque import RangeDeque
-from swimpool.stealing.ledger.entries import Job, Outcome, Result
+from swimpool.stealing.ids import blob_id
+from swimpool.stealing.ledger.entries import Blob, Job, Occasion, Outcome, Result, Saved, Span
 
 
 def member(number, host=None):
@@ -15,6 +16,12 @@ def job(name, count=100):
 
 def result(of, start, stop, body=b"", outcome=Outcome.RETURNED):
     return Result(of.id, start, stop, outcome, body, member(1).id, 0.1)
+
+
+def saved(of, steps, by=None, occasion=Occasion.ROUTINE, state=b"", **fields):
+    """Of the job's first call."""
+    blob = Blob(blob_id(state), state) if state else None
+    return Saved(Span(of.id, 0, 1), (by or member(1)).id, occasion, steps, state=blob, **fields)
 
 
 def indices(intervals):

@@ -29,7 +29,7 @@ def dump_value(value: object) -> bytes:
     return file.getvalue()
 
 
-def load_value(data: bytes) -> Any:
+def load_value(data: bytes | memoryview) -> Any:
     return pickle.loads(data)
 
 

@@ -1,10 +1,12 @@
 """The mode of a private run, and the base class of the others."""
 
 import contextlib
+import os
 from collections.abc import Callable
 
 import trio
 
+from swimpool.ipc.worker_messages import Saving
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.peer.workers import OnPrints
@@ -13,11 +15,13 @@ from swimpool.stealing.protocol.client import Finish
 from swimpool.stealing.protocol.effects import DiskEffect, Exit, Role
 from swimpool.stealing.protocol.events import Event
 from swimpool.stealing.protocol.summary import Summary
+from swimpool.task_thread import TaskThread
 
 
 class Mode:
     shared = False
     eviction_signals: tuple[int, ...] = ()  # in a private run, the script decides what they mean
+    grace_s = 0.0
     on_prints: OnPrints = None
     role = Role()  # as the core last told it
     failure = ""  # why this peer had to leave
@@ -25,6 +29,11 @@ class Mode:
     def __init__(self, me: Member, config: Config) -> None:
         self.me = me
         self.config = config
+        # For the states and workdirs of a run with no directory. A worker makes it if need be.
+        top = top if os.path.isdir(top := os.environ.get("TMPDIR", "")) else "/tmp"
+        self._scratch = os.path.join(top, f"swimpool-{me.id.hex()}")
+        self._deleter: TaskThread | None = None
+        self.saving = Saving(os.path.abspath(self._scratch))
         # Messages that are sent within this context go out together.
         self.sending: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
 
@@ -40,6 +49,20 @@ class Mode:
 
     def carry_out(self, effect: Send | SendDatagram | WantContacts | DiskEffect) -> None:
         """Takes the core's effects on the network and the run directory."""
+
+    def discard(self, folder: str) -> None:
+        """Deletes a call's folder, which may take long."""
+        from swimpool.store.call_folders import discard
+
+        self._deleter = self._deleter or TaskThread(lambda _: None)
+        self._deleter.add(lambda: discard(folder))
+
+    async def clean_up(self) -> None:
+        """Called last, when the workers have gone."""
+        if os.path.isdir(self._scratch):
+            from swimpool.store.trees import remove
+
+            await trio.to_thread.run_sync(remove, self._scratch, abandon_on_cancel=True)
 
     def tick(self) -> None:
         """Called whenever the shell wakes."""

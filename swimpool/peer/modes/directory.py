@@ -1,6 +1,7 @@
 """The mode of a shared run that has a run directory."""
 
 import time
+from dataclasses import replace
 from functools import partial
 
 import trio
@@ -33,6 +34,7 @@ class DirectoryMode(SharedMode):
         credentials = Credentials(sharing.secret)
         super().__init__(me, configure, sharing, log, credentials, Storage.DIRECTORY)
         self._name = f"the run in {sharing.run}"
+        self.saving = replace(self.saving, folder=sharing.run, secret=sharing.secret)
         self._by_hand = configure.launch.by_hand
         self._stdout = stdout
         self._copy: StdoutCopy | None = None  # while this peer's script leads

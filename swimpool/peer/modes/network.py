@@ -1,5 +1,7 @@
 """The mode of a shared run that has no directory. Its ledger is only in the peers' memory."""
 
+from dataclasses import replace
+
 from swimpool.discovery.network import PeerFinder
 from swimpool.ipc.script_messages import Configure, Sharing
 from swimpool.p2p.credentials import Credentials
@@ -20,6 +22,7 @@ class NetworkMode(SharedMode):
         credentials = Credentials.from_passphrase(sharing.secret.decode(errors="replace"), name)
         super().__init__(me, configure, sharing, log, credentials, Storage.REPLICAS)
         self._name = f"the run {name}"
+        self.saving = replace(self.saving, sends_states=True)
         self._finder = PeerFinder(
             name, sharing.join, self.me, self._transport, log.say, lambda m: self._post(Contacts(m))
         )

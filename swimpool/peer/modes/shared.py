@@ -1,7 +1,9 @@
 """What directory and network runs have in common: the transport, summaries and prints."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeAlias
 
 import trio
@@ -50,6 +52,9 @@ class SharedMode(Mode, ABC):
         me = Member(nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port)
         super().__init__(me, configure.config(storage))
         self.on_prints = self._forward_prints
+        self.grace_s = sharing.grace_s
+        ends_at = time.monotonic() + sharing.time_left_s
+        self.saving = replace(self.saving, heeds_warnings=bool(self.grace_s), ends_at=ends_at)
         self._log = log
         self._forwarding = sharing.forward_output
         self._token = trio.lowlevel.current_trio_token()

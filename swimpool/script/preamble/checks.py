@@ -15,7 +15,7 @@ from swimpool.script.preamble.commandline import CommandLine
 from swimpool.script.preamble.masks import MASK, holds, masked
 from swimpool.script.preamble.open_files import emptied_on_opening
 from swimpool.stealing.ids import digest
-from swimpool.store import elements
+from swimpool.store import elements, resuming
 from swimpool.store.directory import RunDirectory
 
 MAX_NAMED = 3  # files in a warning
@@ -59,6 +59,8 @@ class Checks:
                 self._line = self._describe(route.steps_of(frames), pins)
                 commandline.write(self._directory, launch, self._line)
             self._look_for_twin()
+            if is_first and self._run.is_default:
+                self._mention_unfinished_run()
 
     def at_end(self) -> None:
         """Repeats the warnings, which by now are far up in the log or in another element's."""
@@ -105,6 +107,10 @@ class Checks:
                 "Every element runs that code, so one that starts later empties the file, and what "
                 "was written is lost. Open it below Pool(), best as open(pool.output(name), 'w')."
             )
+
+    def _mention_unfinished_run(self) -> None:
+        if hint := resuming.unfinished_hint(self._run.name, sys.argv[0], sys.argv[1:]):
+            notices.warn(hint)
 
     def _look_for_twin(self) -> None:
         if self._run.is_default and self._element and self._line:

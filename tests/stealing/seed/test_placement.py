@@ -17,7 +17,7 @@ from swimpool.stealing.seed.placement import Placement
 from swimpool.stealing.seed.recovery import Recovery
 from swimpool.stealing.settings import RECOVERY
 from tests.stealing.harness import JOB, ME, OTHER, THIRD, Harness, leadership
-from tests.stealing.parts import job, member, result
+from tests.stealing.parts import job, member, result, saved
 
 CALL = job("g", 1)
 SPAN = Span(CALL.id, 0, 1)
@@ -33,7 +33,7 @@ class Seed(Harness):
         self.followers = followers = Followers(out, membership, leadership(1, ME), config, self.now)
         health = HostHealth(out, Log(1, ledger), followers, recovery.ownership, rng, self.now)
         self.placement = Placement(
-            out, config, membership, ledger, recovery, followers, health, rng
+            out, config, membership, self.blobs, ledger, recovery, followers, health, rng
         )
         for each in (ME, *members):
             self.admit(each)
@@ -140,3 +140,30 @@ def test_a_call_fails_when_it_has_crashed_too_many_workers_or_killed_too_many_pe
     for history in (crashes(RECOVERY.crashes_to_fail), deaths(RECOVERY.deaths_to_fail)):
         assert Seed(OTHER).place(CALL, *history[1:]) == []
         assert [each.outcome for each in Seed(OTHER).place(CALL, *history)] == [Outcome.LOST]
+
+
+def placed_after(*history):
+    """The range that the seed grants, or else the result with which the call fails."""
+    seed = Seed()
+    failed = seed.place(CALL, *history)
+    return failed[0] if failed else seed.sent(Grant)[0][1].ranges[0]
+
+
+def test_the_third_crash_without_progress_fails_a_call_and_the_second_costs_it_a_state():
+    saves = [saved(CALL, steps, ME, state=b"%d" % steps) for steps in (3, 5, 8)]
+    states = [each.state.id for each in saves]
+    # The first of these crashes ends the attempt that made the saves.
+    trusting, wary = (placed_after(*saves, *crashes(count)) for count in (2, 3))
+    assert (trusting.states, trusting.distrusted) == ((states[2], states[1]), 0)
+    assert (wary.states, wary.distrusted) == ((states[1],), 8)
+    assert placed_after(*saves, *crashes(4)).outcome is Outcome.LOST
+
+
+def test_deaths_count_against_a_call_only_since_it_last_advanced():
+    def lives(steps):
+        peers = map(member, range(100, 100 + len(steps)))
+        for peer, reached in zip(peers, steps, strict=True):
+            yield from (Started(SPAN, peer.id, peer.host), saved(CALL, reached, peer))
+
+    assert placed_after(*lives(range(1, 30))).strikes == 1
+    assert placed_after(*lives([7] * 9)).outcome is Outcome.LOST
