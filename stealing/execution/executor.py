@@ -236,7 +236,7 @@ class Executor:
     def _give_up(self, lost: set[BlobId], now: float) -> None:
         """Hands back the calls that need these blobs."""
         if lost:
-            self._supervisor.take_back_staged()
+            self._supervisor.take_back_staged(now)
             for queued in [r for r in self._queue if not lost.isdisjoint(r.blobs)]:
                 self._queue.remove(queued.job.id, queued.start, queued.stop)
                 self._reporter.hand_back(queued, now)
@@ -246,9 +246,9 @@ class Executor:
         while self._orders:
             order = self._orders[0]
             if isinstance(order, Drop):
-                supervisor.take_back(order.spans)
+                supervisor.take_back(order.spans, now)
             elif order.recall:
-                supervisor.take_back([Span(m.job, m.start, m.stop) for m in order.moves])
+                supervisor.take_back([Span(m.job, m.start, m.stop) for m in order.moves], now)
             if supervisor.halts_pending:
                 return
             self._orders.popleft()

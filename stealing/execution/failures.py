@@ -80,6 +80,7 @@ class Failures:
             return
         if event.function_at_fault:
             self._bench(job.function, event.error, now)
+            self._reporter.withdraw_start(skipped, now)
         else:
             refusals = self._refusals[job.id] = self._refusals.get(job.id, 0) + 1
             if refusals >= min(EXECUTION.refusals_to_bench, job.count):

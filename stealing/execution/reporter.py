@@ -112,6 +112,10 @@ class Reporter:
     def add_start(self, calls: Range, now: float) -> None:
         self.add(calls.started_by(self._out.me), now)
 
+    def withdraw_start(self, calls: Range, now: float) -> None:
+        """Or else this peer's death, however much later, would count against these calls."""
+        self.add(Cleared(self._out.me.id, span=calls.span()), now)
+
     def moved(self, moves: Iterable[Move], now: float) -> None:
         self._urgent_batch(now).moves.extend(moves)
 

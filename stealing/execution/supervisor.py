@@ -93,17 +93,17 @@ class Supervisor:
         elif now >= worker.timeout_at and not self.halts_pending:
             worker.kill(timed_out=True)
 
-    def take_back(self, spans: Collection[Span]) -> None:
+    def take_back(self, spans: Collection[Span], now: float) -> None:
         """Moves unstarted calls into the queue. It is done when `halts_pending` is 0."""
         for worker in self._pool.workers:
             if _overlap(worker.staged, spans):
-                self._requeue(worker.unstage())
+                self._unstage(worker, now)
             elif _overlap(worker.given, spans):
                 self.halts_pending += worker.halt()
 
-    def take_back_staged(self) -> None:
+    def take_back_staged(self, now: float) -> None:
         for worker in self._pool.workers:
-            self._requeue(worker.unstage())
+            self._unstage(worker, now)
 
     def take_back_all(self, but: Collection[int]) -> None:
         """For a peer that is leaving, and listens to no worker. Failures are forgotten."""
@@ -146,6 +146,11 @@ class Supervisor:
             return False
         return any(queued.avoid or queued.avoid_hosts for queued in self._queue)
 
+    def _unstage(self, worker: WorkerState, now: float) -> None:
+        for staged in worker.staged if worker.start_mark else ():
+            self._reporter.withdraw_start(staged, now)
+        self._requeue(worker.unstage())
+
     def _requeue(self, ranges: list[Range]) -> None:
         for taken in reversed(ranges):
             self._queue.push(taken, front=True)
@@ -181,7 +186,7 @@ class Supervisor:
 
     def _on_stopped(self, worker: WorkerState, event: WorkerStopped, now: float) -> None:
         """Queues a copy of the calls that it has begun. It keeps them too, since it may wake."""
-        self._requeue(worker.unstage())
+        self._unstage(worker, now)
         self._requeue(worker.given.pop_from(event.reached))
         self._requeue(list(worker.given))
         self._copied.extend(begun.job.id for begun in worker.given)
@@ -198,7 +203,7 @@ class Supervisor:
 
     def _on_death(self, worker: WorkerState, event: WorkerDied, now: float) -> None:
         given, killed, age_s = worker.given, worker.process is KILLED, now - worker.since
-        self._requeue(worker.unstage())
+        self._unstage(worker, now)
         self._requeue(given.pop_from(max(event.reached, given.serial + 1)))
         if given and (not killed or given.last_call() == worker.timed_out):
             (culprit,) = given.pop_from(given.serial + given.calls - 1)

@@ -110,6 +110,7 @@ class Cleared:
 
     peer: PeerId
     for_good: bool = False  # it has left, so this holds too for starts that are read later
+    span: Span | None = None  # if given, only these calls: it has not run them after all
 
 
 @dataclass(frozen=True, slots=True)

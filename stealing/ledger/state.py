@@ -264,6 +264,10 @@ class Ledger:
                 if len(self.first_peers) < PEERS_TO_JUDGE_TIME:
                     self.first_peers.add(entry.member.id)
                 return True
+            case Cleared(peer, span=Span() as span):
+                if known := self.jobs.get(span.job):
+                    known.forget_start(span, peer)
+                return known is not None
             case Cleared(peer, for_good):
                 if for_good:
                     self._left_warned.add(peer)

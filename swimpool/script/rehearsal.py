@@ -70,7 +70,9 @@ def _difference(found: Any, expected: Any, code: Code, where: str = "") -> str:
 def _parts(value: Any) -> dict[str, Any]:
     if isinstance(value, dict):
         return {f"[{key!r}]": item for key, item in islice(value.items(), MAX_PARTS)}
-    if isinstance(value, list | tuple) or (hasattr(value, "tolist") and getattr(value, "shape", None)):
+    if isinstance(value, list | tuple) or (
+        hasattr(value, "tolist") and getattr(value, "shape", None)
+    ):
         return {f"[{at}]": item for at, item in enumerate(islice(value, MAX_PARTS))}
     return {f".{name}": item for name, item in vars(value).items()} if is_dataclass(value) else {}
 

@@ -132,3 +132,16 @@ def test_with_no_directory_a_seed_makes_way_only_if_it_cannot_reach_the_one_larg
     world.partition([large.host], [seed.host] if cut_off else [])
     assert_finishes(world)
     assert (world.trace.finishers == [seed.trace]) is not cut_off
+
+
+def test_the_death_of_a_peer_that_could_not_load_a_call_does_not_count_against_it():
+    world = working(2, calls=2, call_s=1000.0)
+    (first,) = followers(world)
+    unable = world.start()
+    unable.can_load = False
+    world.run(5)
+    first.kill()  # so the start of its call is recorded before it runs again
+    world.run(5)
+    ledger = world.seed.peer.election.seed.ledger
+    assert any(unable.id in peers for peers in ledger.benched.values())
+    assert unable.id not in {started.peer for _, started in ledger.started()}
