@@ -59,12 +59,14 @@ class Loader:
         self._paths: list[str] = []
         self._code: object = (b"", [])
         self._current: BlobId | None = None
+        self._has_taken_over = False
         self.mirror = Mirror()
 
     def take_over(self) -> None:
         """Makes this the loader of its process, whose imports and children it then sees."""
         imports.install(lambda: self.mirror, watches_libraries=True)
         child_processes.describe = self._describe
+        self._has_taken_over = True
 
     def load(
         self, function: "BlobId", inputs: bytes, start: int, stop: int
@@ -111,7 +113,8 @@ class Loader:
             self._current = None
             loaded = loaded or self._load_function(function)
             sys.modules["__main__"] = loaded.scope.module("__main__")
-            naming.in_use = loaded.scope.definitions
+            if self._has_taken_over:
+                naming.in_use = loaded.scope.definitions
             if loaded.setup is not None:
                 loaded.setup.turn_to(loaded.scope)
             kept = loaded.setup.kept if loaded.setup else None

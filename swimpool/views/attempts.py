@@ -163,25 +163,25 @@ class Attempts:
                 if isinstance(entry, Saved):
                     since_s, saved_s = report.at_s, saved_s + entry.worked_s
                 elif isinstance(entry, Crashed | Retried):
-                    start_s, why = report.at_s if since_s is None else since_s, "worker_crashed"
+                    lost_s, why = report.at_s - (since_s or report.at_s), "worker_crashed"
                     if isinstance(entry, Retried):
-                        start_s, why = report.at_s - max(0.0, entry.seconds - saved_s), "failed"
-                    yield from _cut_short(name, peer, saved_s, start_s, report.at_s, why)
+                        lost_s, why = max(0.0, entry.seconds - saved_s), "failed"
+                    yield from _cut_short(name, peer, saved_s, report.at_s - lost_s, lost_s, why)
                     since_s, saved_s = None, 0.0
                 elif since_s is None:  # it is reported again to each new seed
                     since_s = report.at_s - ANNOUNCED_AFTER_S * (not report.retry)
             stop_s, fate = fates.get(peer, (0.0, None))
             if since_s is not None and fate and call not in finished[job, peer]:
                 since_s = max(since_s, self._asked_s.get((job, reports[0].launch), since_s))
-                yield from _cut_short(name, peer, saved_s, since_s, stop_s, fate)
+                yield from _cut_short(name, peer, saved_s, since_s, stop_s - since_s, fate)
 
 
 def _cut_short(
-    name: str, peer: PeerId, saved_s: float, lost_from_s: float, stop_s: float, why: str
+    name: str, peer: PeerId, saved_s: float, lost_from_s: float, lost_s: float, why: str
 ) -> Iterator[Attempt]:
     if saved_s:
         yield Attempt(name, peer, 0, lost_from_s - saved_s, saved_s)
-    yield Attempt(name, peer, 1, lost_from_s, max(0.0, stop_s - lost_from_s), why)
+    yield Attempt(name, peer, 1, lost_from_s, max(0.0, lost_s), why)
 
 
 def _set_clock(reports: list[tuple[float, _Report]]) -> None:

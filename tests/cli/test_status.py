@@ -78,6 +78,7 @@ def test_a_live_run_shows_its_counts_and_the_peers_that_matter_first(live):
         "done": 30,
         "held": 3,
         "running": [],
+        "saved_ago_s": [],
     }
 
 

@@ -77,7 +77,7 @@ def test_a_kill_at_every_step_of_publishing_never_passes_for_a_finish(farm, monk
         else:
             assert ask("stop" if step == 2 else "wait", farm.run).exit_code == 0
         assert (ask("status", farm.run).exit_code, content(farm.run)) == (0, whole)
-    assert (step, content(farm.run)) == (9, whole)
+    assert (step, content(farm.run)) == (10, whole)
     [warning] = ask_json("status", farm.run)["warnings"]
     assert "this launch has not written stale/b" in warning
     assert warning in farm.elements[-1].err
