@@ -53,7 +53,8 @@ def test_stop_empties_the_queue_whether_or_not_an_element_has_started(farm):
     status_when(lambda fields: len(fields["peers"]) == 2, farm.run)
     assert typed(farm, "stop")[0] == 0
     wait_for(lambda: not sh("squeue", "--noheader"), "the queue to empty")
-    assert len(list(farm.run.glob("logs/*"))) == 2
+    # The run is stopped before the scheduler is asked, so an element may start, only to leave.
+    assert sum(" works with " in log.read_text() for log in farm.run.glob("logs/*")) == 2
 
     assert typed(farm, *launch, "--option=--hold", "sweep.py")[0] == 0
     status, shown = typed(farm, "status")
