@@ -27,6 +27,7 @@ class Member:
     label: str  # its array index or rank, for people only
     addresses: tuple[str, ...]  # IP addresses, the most promising first
     port: int  # the same for TCP and UDP
+    zone: str = ""  # names a group of hosts behind tunnels. Only those of one zone reach each other
 
     def __str__(self) -> str:
         element = f" (element {self.label})" if self.label else ""
@@ -61,6 +62,13 @@ class ReceivedDatagram:
 
     sender: PeerId
     message: object
+
+
+@dataclass(frozen=True, slots=True)
+class Heard:
+    """Bytes are coming from this peer, though its messages may be stuck behind a large one."""
+
+    peer: PeerId
 
 
 class Loss(enum.Enum):

@@ -18,12 +18,14 @@ class Storage(enum.Enum):
     NONE = "a private run, which dies with its script"
     DIRECTORY = "it is synced to the run directory"
     REPLICAS = "the seed and all its heirs hold it"
+    REMOTE = "the seed says so. This peer is behind a tunnel, and keeps nothing for the run"
 
 
 _TIMINGS = {
     Storage.NONE: PrivateTiming(),
     Storage.DIRECTORY: Timing(),
     Storage.REPLICAS: NetworkTiming(),
+    Storage.REMOTE: NetworkTiming(),
 }
 
 
@@ -31,7 +33,7 @@ _TIMINGS = {
 class Config:
     storage: Storage
     launch: Launch  # as this peer would start it
-    workers: int
+    workers: int  # with none, it only serves its script
     replicas: int = DEFAULT_REPLICAS  # the seed and its heirs; each costs a copy of the ledger
     time_limit_s: float = math.inf  # from the peer's start
     idle_timeout_s: float = math.inf
@@ -40,9 +42,18 @@ class Config:
     memory_bytes: int = UNLIMITED
     outdated_launch: str = ""  # one whose calls depend on a file that has changed since
     quiet: bool = False  # it does not announce that it has joined, or taken office
+    has_script: bool = True  # without one, it is seed only while no peer with a script is there
+    interactive: bool = False  # its script is a notebook, which is never replayed as a whole
+
+    @property
+    def is_client(self) -> bool:
+        """Whether a person started it to drive the run, so that it is never a late element."""
+        return self.interactive or (self.launch.by_hand and not self.workers)
 
     @property
     def capacity(self) -> Capacity:
+        if not self.workers:
+            return Capacity(0, 0, 0, self.time_limit_s)
         return Capacity(
             max(self.cpus, self.workers), self.gpus, self.memory_bytes, self.time_limit_s
         )

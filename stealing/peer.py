@@ -13,11 +13,11 @@ from typing import Any, Protocol, get_args
 
 from swimpool.p2p.swim import membership as swim
 from swimpool.p2p.swim.messages import SwimMessage
-from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
+from swimpool.p2p.wire import Heard, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.balancing.thief import Thief
 from swimpool.stealing.balancing.victim import Victim
 from swimpool.stealing.config import Config, Storage
-from swimpool.stealing.election.contest import ContestElection
+from swimpool.stealing.election.contest import ContestElection, RemoteElection
 from swimpool.stealing.election.election import Election, PrivateElection
 from swimpool.stealing.election.lease import LeaseElection
 from swimpool.stealing.execution.blob_cache import BlobCache
@@ -29,6 +29,7 @@ from swimpool.stealing.protocol.effects import Effect, Exit, Role
 from swimpool.stealing.protocol.events import Event, Woken, WorkerEvent
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.client import Client
 from swimpool.stealing.seed.seed import Seed
 from swimpool.stealing.settings import EXECUTION
@@ -38,6 +39,7 @@ ELECTIONS: dict[Storage, type[Election]] = {
     Storage.NONE: PrivateElection,
     Storage.DIRECTORY: LeaseElection,
     Storage.REPLICAS: ContestElection,
+    Storage.REMOTE: RemoteElection,
 }
 MAX_ROUNDS = 1000  # of polling, before the shell gets a turn
 
@@ -113,6 +115,8 @@ class Peer:
         elif isinstance(event, StreamLost):
             self._on_swim(members.on_stream_lost(event, now), now)
             self._route(event, self.me, now)
+        elif isinstance(event, Heard):
+            members.on_heard(event.peer)
         # Whatever evicts the peer may be what ends its calls, so their failures do not count.
         elif not (self._shutdown.exit and isinstance(event, WorkerEvent)):
             self._route(event, self.me, now)
@@ -144,6 +148,11 @@ class Peer:
         """How the run stands. Only the seed knows."""
         seed = self.election.seed
         return seed.summarize(now) if seed else None
+
+    def backlog(self, now: float) -> dict[Size, int]:
+        """The calls that more peers could start now. Only the seed knows."""
+        seed = self.election.seed
+        return seed.backlog(now - self._suspended_s) if seed else {}
 
     def _route(self, event: object, sender: Member, now: float) -> None:
         self._machines_due = -math.inf

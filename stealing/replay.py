@@ -59,6 +59,14 @@ def whole_plan(job_id: JobId, name: str, block: Calls, needs: Needs | None) -> P
     return Plan(Order(job, block.blobs), [(job, 0, block.count, 0)])
 
 
+def content_of(block: Calls) -> bytes:
+    return digest(block.function_key, block.inputs_key)
+
+
+def _job_id(content: bytes, repeat: int) -> JobId:
+    return digest(content, repeat.to_bytes(8))
+
+
 class Replay(Generic[B]):
     def __init__(
         self,
@@ -85,7 +93,7 @@ class Replay(Generic[B]):
         """Returns None if it needs a `Lookup` of the block's function. Then `learn`, and retry."""
         key = block.function_key
         if self._unclaimed and self._next_id(block) in self._unclaimed:
-            return self._whole(name, block, needs)
+            return self.whole(name, block, needs)
         if self._unclaimed_per_function[key] and key not in self._calls:
             return None
         matches = self._match(block) if self._calls.get(key) else {}
@@ -93,11 +101,11 @@ class Replay(Generic[B]):
         order = None
         if rest is None:
             self._on_new_calls(name, block, self.unclaimed, self._inputs)
-            return self._whole(name, block, needs)
+            return self.whole(name, block, needs)
         if rest:
             remainder = block.subset(rest)
             self._on_new_calls(name, remainder, self.unclaimed, self._inputs)
-            order = self._whole(name, remainder, needs).order
+            order = self.whole(name, remainder, needs).order
             assert order
             matches.update({at: (order.job, index) for index, at in enumerate(rest)})
         pieces: list[tuple[Job, int, int, int]] = []
@@ -107,6 +115,14 @@ class Replay(Generic[B]):
             else:
                 pieces.append((job, index, index + 1, at))
         return Plan(order, pieces)
+
+    def whole(self, name: str, block: B, needs: Needs | None) -> Plan:
+        """One job for the block, with no matching of single calls."""
+        job_id = self._next_id(block)
+        self._repeats[content_of(block)] += 1
+        if self._claim(job_id):
+            self._taken_whole.add(job_id)
+        return whole_plan(job_id, name, block, needs)
 
     def learn(self, function_key: bytes, found: Answer) -> None:
         if function_key in self._calls:
@@ -119,21 +135,30 @@ class Replay(Generic[B]):
             for index in range(span.start, span.stop):
                 calls.setdefault(keys[index], deque()).append((job, index))
 
+    def repeats(self, content: bytes) -> int:
+        """How many equal blocks there have been, under this script or an earlier one."""
+        number = self._repeats[content]
+        while _job_id(content, number) in self._known:
+            number += 1
+        return number
+
+    def supersede(self, content: bytes, repeats: int) -> None:
+        """No call of the first `repeats` equal blocks will be taken."""
+        for number in range(repeats):
+            if (job_id := _job_id(content, number)) in self._known:
+                self._claim(job_id)
+                self._taken_whole.add(job_id)
+        self._repeats[content] = max(repeats, self._repeats[content])
+
     def _next_id(self, block: B) -> JobId:
         """Equal blocks are numbered. This is the first number whose job is new or unclaimed."""
-        content = digest(block.function_key, block.inputs_key)
+        content = content_of(block)
         while True:
-            job_id = digest(content, self._repeats[content].to_bytes(8))
-            if job_id in self._unclaimed or job_id not in self._known:
+            job_id = _job_id(content, self._repeats[content])
+            known = self._unclaimed.get(job_id)
+            if known.is_whole if known else job_id not in self._known:
                 return job_id
             self._repeats[content] += 1
-
-    def _whole(self, name: str, block: B, needs: Needs | None) -> Plan:
-        job_id = self._next_id(block)
-        self._repeats[digest(block.function_key, block.inputs_key)] += 1
-        if self._claim(job_id):
-            self._taken_whole.add(job_id)
-        return whole_plan(job_id, name, block, needs)
 
     def _claim(self, job_id: JobId) -> bool:
         if known := self._unclaimed.pop(job_id, None):

@@ -25,6 +25,7 @@ class ExecutionSettings:
     refusals_to_bench = 16  # unloadable arguments before a peer benches the job; more tries
     hand_over_s = 0.4  # for results to become safe; it may be killed first (schedulers give 2 s)
     last_look_s = 1.0  # until a peer with no time for any call leaves; it idles for longer
+    uncollected_s = 86400.0  # a peer behind a tunnel keeps results for its client; the same
     suspended_after_s = 0.5  # a poll this late means a suspension; shorter ones go unnoticed
 
 
@@ -138,6 +139,7 @@ class ElectionSettings:
     lapse_s = 20.0  # how long it then lapses; any cut-off peer may take over meanwhile
     disk_patience_s = 120.0  # until a seed with a hung disk resigns; new files may hide for 60 s
     orderly_turns = 6  # that peers wait by rank, beyond the heirs; takeovers are slower
+    scriptless_turns = 18  # more, for a peer with no script; lost calls are requeued later
     knock_s = 2.0  # between asking the seed for a session; a peer joins later after a loss
     listen_s = 2.0  # for a seed, with no directory; every such run starts later
     unknown_seed_s = 5.0  # for a seed that it knows only by hearsay; a dead one is replaced later

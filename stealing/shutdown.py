@@ -18,7 +18,7 @@ from typing import TypeAlias
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import ExitReason
-from swimpool.stealing.config import Config
+from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.election.election import Election
 from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.reporter import Reporter
@@ -86,7 +86,7 @@ class Shutdown:
         self.deadline = min(idle_at, out_of_time_at)
         if now >= self.deadline:
             self._out.say(
-                f"this peer has had nothing to do for {self._config.idle_timeout_s:g} s, and "
+                f"this peer has had nothing to do for {self._patience_s():g} s, and "
                 "leaves. SWIMPOOL_IDLE_TIMEOUT sets how long it waits."
                 if idle_at <= out_of_time_at
                 else "this peer has too little time left for the calls that are waiting, and "
@@ -97,6 +97,10 @@ class Shutdown:
     def _idle_limits(self) -> tuple[float, float]:
         """When an idle peer leaves for lack of calls, and when for lack of time to run them."""
         me, leadership, seed = self._out.me.id, self._view.leadership, self._election.seed
+        if not self._config.has_script:  # the run can always do without it
+            since = self._executor.idle_since
+            out_of_time_at = max(since, self._executor.out_of_time_at) + EXECUTION.last_look_s
+            return since + self._patience_s(), out_of_time_at
         leader_s = self._config.timing.leader_last_look_s
         if leadership is None or me == leadership.seed.id:
             return math.inf, seed.out_of_time_since + leader_s if seed else math.inf
@@ -106,6 +110,11 @@ class Shutdown:
         if me in leadership.heirs[:1]:
             return math.inf, out_of_time_at + leader_s
         return since + self._config.idle_timeout_s, out_of_time_at + EXECUTION.last_look_s
+
+    def _patience_s(self) -> float:
+        """Behind a tunnel, results that the client has not collected would leave with the peer."""
+        uncollected = self._config.storage is Storage.REMOTE and not self._reporter.settled
+        return max(self._config.idle_timeout_s, EXECUTION.uncollected_s * uncollected)
 
     def _begin(self, exit: Exit, warned: bool, now: float) -> None:
         self.exit, self.deadline, self._leave_by = exit, now, now + EXECUTION.hand_over_s

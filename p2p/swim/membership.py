@@ -124,6 +124,10 @@ class Membership:
             out.append(post(sender, Gossip((record,)), by_stream=True))
         return out
 
+    def on_heard(self, id: PeerId) -> None:
+        """Any sign of life is as good as an answer to a probe."""
+        self._prober.cancel(id)
+
     def on_stream_lost(self, event: StreamLost, now: float) -> list[Effect]:
         """Only a reset or a proven absence counts. The other losses are left to the probes."""
         id = event.peer.id

@@ -60,7 +60,7 @@ class Record(_Derived):
         """An upper bound on the encoded size."""
         member = self.member
         size = 12 if self.incarnation < 1 << 16 else 18  # the numbers and arrays
-        for text in (member.host, member.label, *member.addresses):
+        for text in (member.host, member.label, member.zone, *member.addresses):
             length = len(text.encode(errors="surrogatepass"))
             size += length + (1 if length < 24 else 3)
         for id in (member.id, *self.witnesses):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from swimpool.p2p.wire import PEER_ID_BYTES, Member
 from swimpool.sims.cluster.element import Element
@@ -54,14 +54,19 @@ class World(Environment):
         index: int | None = None,
         time_limit_s: float = math.inf,
         edited: bool = False,
+        **settings: Any,
     ) -> Element:
-        """An `edited` element finds other code on disk than the launch began with."""
+        """An `edited` element finds other code on disk than the launch began with.
+
+        `settings` replace fields of its `Config`.
+        """
         number = len(self.elements)
         index = number if index is None else index
         # Ethernet and InfiniBand. Their length decides how much gossip fits into a datagram.
         addresses = tuple(f"{net}.{index // 250}.{index % 250 + 1}" for net in ("10.141", "172.20"))
         name = self.rng.randbytes(PEER_ID_BYTES)
-        member = Member(name, host or host_name(index), str(number), addresses, 40000)
+        zone = "remote" * (settings.get("storage") is Storage.REMOTE)
+        member = Member(name, host or host_name(index), str(number), addresses, 40000, zone)
         storage = Storage.DIRECTORY if self.on_disk else Storage.REPLICAS
         launch = EDITED if edited else LAUNCH
         config = Config(storage, launch, self.workers, self.replicas, time_limit_s)
@@ -70,7 +75,10 @@ class World(Environment):
             config = replace(
                 config, workers=size.cpus, gpus=size.gpus, memory_bytes=size.memory_bytes
             )
-        trace = PeerTrace(number, index, member, launch, config.capacity, config.workers, self.now)
+        config = replace(config, **settings)
+        trace = PeerTrace(
+            number, index, member, config.launch, config.capacity, config.workers, self.now
+        )
         element = Element(self, config, trace, lambda: self.when_gone(element))
         self.elements.append(element)
         return element

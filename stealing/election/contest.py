@@ -46,6 +46,7 @@ class ContestElection(Election):
     def poll(self, now: float) -> None:
         super().poll(now)
         self._resign_if_stuck(now)
+        self._make_way_for_script(now)
         self.deadline = math.inf if self.seed else self._claim_at()
         if now >= self.deadline:
             self._claim(now)
@@ -73,7 +74,7 @@ class ContestElection(Election):
         """When this peer should take office, unless it hears of a seed first."""
         view = self._view
         if view.leadership is None:
-            return self._listen_until + view.turn_s()
+            return self._listen_until + view.turn_s() if self._config.has_script else math.inf
         if view.absent_since is None:
             return math.inf
         unknown = self._membership.state(view.leadership.seed.id) is None
@@ -133,3 +134,10 @@ class ContestElection(Election):
         if self.seed:
             self._follower.replica.keep(self.seed.log.name, 0, self.seed.log.entries)
         super()._leave_office(quietly=quietly)
+
+
+class RemoteElection(ContestElection):
+    """A peer behind a tunnel follows whichever seed it hears of, and is never one itself."""
+
+    def _claim_at(self) -> float:
+        return math.inf

@@ -4,6 +4,9 @@ States   in office, when `seed` is set, or not
 Inputs   what other peers say about who leads
 Outputs  a new `Seed` for each term; `Vacant` and `Ended` for other peers; `Exit` at the run's end
 
+A peer with no script takes office only as a caretaker of the calls that were submitted. It never
+begins a launch, claims after all others, and resigns as soon as a peer with a script can take over.
+
 Invariant: `seed` is set only while the peer's own `LeaderView` names it.
 """
 
@@ -110,11 +113,21 @@ class Election(ABC):
         for member in seed.followers.present() if seed else ():
             self._out.send(member, Vacant(self._last_term))
 
+    def _make_way_for_script(self, now: float) -> None:
+        if self.seed and not self._config.has_script and self.seed.has_successor:
+            self.resign(now)
+
+    @property
+    def _vouches_for_seed(self) -> bool:
+        """Whoever is told of a seed joins its launch. A client's launch must not outlive it so."""
+        view = self._view
+        return view.adopted and (self._config.has_script or view.trouble_since is None)
+
     def _on_roll_call(self, call: RollCall, sender: Member, now: float) -> None:
         known = self._view.leadership
         if self._try_to_follow(call.leadership, sender, now):
             self._follower.on_roll_call(call, now)
-        elif known and self._view.adopted and self._should_tell_of_newer_seed(call.leadership):
+        elif known and self._vouches_for_seed and self._should_tell_of_newer_seed(call.leadership):
             self._out.send(sender, known)
 
     def _should_tell_of_newer_seed(self, leadership: Leadership) -> bool:
@@ -132,25 +145,26 @@ class Election(ABC):
         return False
 
     def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
-        return self._view.offer(leadership, True, now)
+        return False  # a private run has none
 
     def _redirect(self, sender: Member) -> None:
         """Answers a peer that takes this one for the seed, or may do."""
         known = self._view.leadership
         if self._last_term:
             self._out.send(sender, Vacant(self._last_term))
-        if known and self._view.adopted and known.seed.id != self._out.me.id:
+        if known and self._vouches_for_seed and known.seed.id != self._out.me.id:
             self._out.send(sender, known)
 
     def _take_office(self, leadership: Leadership, log: Log, now: float) -> None:
         out, ledger = self._out, log.ledger
-        leadership = replace(leadership, log=log.name)
+        leadership = replace(leadership, log=log.name, has_script=self._config.has_script)
         self._follower.replica.keep(log.name, 0, [])
         self._view.switch(leadership, True, now)
         if self._config.shared and not self._config.quiet:
             done, pending = ledger.done_calls, ledger.pending_calls
             out.say(
                 f"peer {out.me} is the seed (term {leadership.term})"
+                + " until a script comes" * (not leadership.has_script)
                 + f"; the ledger has {done:,} results, and {pending:,} to go"
                 * bool(done or pending)
             )

@@ -86,6 +86,7 @@ class LeaseElection(Election):
                     "the seed. The run goes on as soon as any peer can write there."
                 )
             self.resign(now)
+        self._make_way_for_script(now)
         self.deadline = math.inf if self._busy else self._ask_directory(now)
         if now < self._disk.stuck_at:
             self.deadline = min(self.deadline, self._disk.stuck_at)
@@ -97,7 +98,8 @@ class LeaseElection(Election):
         super().resign(now)
 
     def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
-        follows = super()._try_to_follow_another(leadership, now)
+        adopts = leadership.has_script or self._continues(leadership.launch)
+        follows = self._view.offer(leadership, adopts, now)
         if follows and self._held:
             self._release()
             self._leave_office()
@@ -126,7 +128,7 @@ class LeaseElection(Election):
         if self._held:
             return self._read_at + ELECTION.renew_s
         if view.leadership is None:
-            return now
+            return now if self._config.has_script else self._read_at + ELECTION.read_slowly_s
         if view.doubt_since is None:
             return math.inf
         if self._read_at < view.doubt_since:
@@ -153,7 +155,8 @@ class LeaseElection(Election):
         me, mine = self._out.me, self._config.launch
         claim, claimed, self._claimed, self._busy = read.claim, self._claimed, None, False
         if claim is None:
-            self._claim(Claim(1, me, mine), now)
+            if self._config.has_script:
+                self._claim(Claim(1, me, mine), now)
             return
         if claim == self._held:
             if self.seed:
@@ -217,15 +220,19 @@ class LeaseElection(Election):
 
     def _is_closed(self, claim: Claim) -> bool:
         mine, known = self._config.launch, self._view.leadership
+        if not self._config.has_script:  # it serves one launch after another
+            return claim.end is not None
         joined = known.launch.id if known and self._view.adopted else mine.id
         if mine.id in claim.closed or joined in claim.closed:
             return True
         finished = claim.end is not None and claim.end.how is Ending.FINISHED
-        return finished and self._continues(claim.launch)
+        return finished and self._continues(claim.launch) and not self._config.is_client
 
     def _continues(self, launch: Launch) -> bool:
         """Whether this peer belongs to that launch even if no other peer of it lives."""
         mine = self._config.launch
+        if not self._config.has_script:
+            return True
         if mine.by_hand:
             return mine.python == launch.python and not self._has_other_code(launch)
         return mine.id == launch.id

@@ -88,6 +88,8 @@ class Executor:
                 self._dispatcher.run_staged(worker, now)
             elif worker.given or now >= worker.deadline:
                 self._supervisor.check_timers(worker, now)
+            if worker.is_outdated and worker.idle:
+                self._pool.retire(worker)
         failures.breaker.poll(workers, now)
         if self._reporter.full:  # too many results are not yet safe, so none is started or stolen
             self.spare = None
@@ -179,6 +181,15 @@ class Executor:
 
     def forget_orders(self) -> None:
         self._orders.clear()
+
+    def renew_workers(self) -> None:
+        """Those that have made calls are replaced, each as soon as it is idle."""
+        for worker in self._pool.workers:
+            worker.outdate()
+
+    def drop_queued_calls(self) -> None:
+        for queued in list(self._queue):
+            self._queue.remove(queued.job.id, queued.start, queued.stop)
 
     def take_from_ledger(self, ledger: Ledger) -> None:
         """Takes on the pending calls, while it is not yet known whether their seed is dead."""

@@ -85,6 +85,11 @@ class WorkerPool:
             self._replace(min(idle, key=lambda worker: worker.since), idle)
         return self._start(size.cpus, chosen)
 
+    def retire(self, worker: WorkerState) -> None:
+        """Ends an idle worker. Another takes its place at once."""
+        self._replaced.add(worker.number)
+        worker.kill()
+
     def on_ready(self, worker: WorkerState) -> None:
         worker.on_ready()
         self._failed_starts = 0
@@ -111,8 +116,7 @@ class WorkerPool:
     def _replace(self, worker: WorkerState, idle: list[WorkerState]) -> None:
         if worker in idle:
             idle.remove(worker)
-        self._replaced.add(worker.number)
-        worker.kill()
+        self.retire(worker)
 
     def _start(self, threads: int, gpus: tuple[int, ...] | None) -> WorkerState:
         self._started += 1

@@ -90,6 +90,7 @@ class WorkerState:
         self.had_backlog = False  # when its last chunk ended, more calls were queued
         self.since = 0.0  # when the current chunk began
         self.stopped_at: float | None = None
+        self.is_outdated = False  # it gets no further chunk
         self.unwanted: Range | None = None  # the call that it is in, if that has a result already
         self.timed_out: Range | None = None
         self.deadline = math.inf
@@ -109,7 +110,7 @@ class WorkerState:
     def wants_next(self) -> bool:
         """Whether its next chunk should be waiting behind the one that it runs."""
         running = self.work is RUNNING and self.process is READY
-        return running and self.chunks == 1 and self.pace is QUICK
+        return running and self.chunks == 1 and self.pace is QUICK and not self.is_outdated
 
     @property
     def timeout_at(self) -> float:
@@ -130,6 +131,10 @@ class WorkerState:
         if timed_out:
             self.timed_out = self.given.last_call()
         self._out.emit(KillWorker(self.number))
+
+    def outdate(self) -> None:
+        """What it has loaded so far, if anything, must not meet later calls."""
+        self.is_outdated = self.busy or self._next_serial > 0
 
     def on_stopped(self, now: float) -> None:
         self.stopped_at = now

@@ -50,6 +50,7 @@ class Follower:
         self._ends_at = now + config.time_limit_s
         self._knocked: tuple[Member, float] | None = None
         self._warned_of: str | None = None  # the launch
+        self._served: Leadership | None = None  # the last seed with a script, if this has none
         self.replica = Replica()
         self.deadline = math.inf
 
@@ -72,6 +73,8 @@ class Follower:
         if reporter.seed == leadership.seed and call.session not in (0, reporter.session):
             return
         self._executor.forget_orders()
+        if not self._config.has_script and leadership.has_script:
+            self._turn_to(leadership)
         for result in self.replica.adopt(leadership):
             reporter.add(result, now)
         launch = self._config.launch
@@ -81,6 +84,7 @@ class Follower:
             "" if launch.by_hand else launch.id,
             self._config.workers,
             self._config.capacity,
+            self._config.has_script,
         )
         held = [calls.held_by(self._out.me.id) for calls in self._executor.held()]
         reporter.open_session(leadership.seed, held, self._executor.notes(), info, now)
@@ -108,9 +112,17 @@ class Follower:
             self._out.send(leadership.seed, WhoLeads(reporter.session))
         self.deadline = self._knocked[1]
 
+    def _turn_to(self, leadership: Leadership) -> None:
+        """A peer with no script outlives scripts, and nothing of one may reach the next."""
+        served, self._served = self._served, leadership
+        if not served or served.seed.id != leadership.seed.id:
+            self._executor.renew_workers()
+        if served and served.launch.id != leadership.launch.id:
+            self._executor.drop_queued_calls()
+
     def _warn_of_edits(self, leadership: Leadership) -> None:
-        differences = leadership.launch.differences(self._config.launch)
-        if differences and self._warned_of != leadership.launch.id:
+        if not self.view.has_launchs_code and self._warned_of != leadership.launch.id:
+            differences = leadership.launch.differences(self._config.launch)
             self._warned_of = leadership.launch.id
             self._out.say(
                 f"{' and '.join(differences)} changed since this launch began. This peer works "

@@ -64,7 +64,7 @@ class LeaderView:
     @property
     def has_launchs_code(self) -> bool:
         """If not, its script must start again to lead, so it lets the others go first."""
-        if self.leadership and self.adopted:
+        if self.leadership and self.adopted and self._config.has_script:
             return not self.leadership.launch.differences(self._config.launch)
         return True
 
@@ -94,8 +94,10 @@ class LeaderView:
         """How long after the seed has gone this peer may claim the next term."""
         if self._turn is None or self._turn[:2] != (self._membership.version, self.leadership):
             self._turn = self._membership.version, self.leadership, self._count_turns()
-        late = ELECTION.orderly_turns if self._membership.live and not self.has_launchs_code else 0
-        return (self._turn[2] + late) * self._config.timing.turn_s
+        late = 0 if self.has_launchs_code else ELECTION.orderly_turns
+        if not self._config.has_script:
+            late = ELECTION.scriptless_turns
+        return (self._turn[2] + late * bool(self._membership.live)) * self._config.timing.turn_s
 
     def _count_turns(self) -> float:
         """Heirs go first, a turn each. The rest follow by id, half a turn apart, up to a cap."""

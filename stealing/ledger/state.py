@@ -91,6 +91,10 @@ class JobState:
         saved = (saves.latest for saves in self.saves.values() if saves.latest)
         return [entry.span for kind in (self.starts, self.crashes, firsts, saved) for entry in kind]
 
+    def undelivered_failures(self) -> list[Interval]:
+        failed = (each for each in self.undelivered if each.result.outcome is not Outcome.RETURNED)
+        return [part for each in failed for part in each.parts]
+
     def forget_start(self, span: Span, peer: PeerId) -> None:
         """The peer has outlived these calls."""
         for started in [s for s in self.starts if (s.span, s.peer) == (span, peer)]:

@@ -26,6 +26,8 @@ class Submit:
 
 @dataclass(frozen=True, slots=True)
 class Cancel:
+    """It also takes pending calls that only an earlier script has asked for."""
+
     token: int
     spans: tuple[Span, ...]
 
@@ -68,6 +70,8 @@ class KnownJob:
     name: str
     function_key: bytes
     this_launch: bool  # an earlier seed of this launch asked for it
+    pending: int = 0  # of its calls
+    is_whole: bool = True  # if not, its calls can be taken only one by one
 
 
 @dataclass(frozen=True, slots=True)

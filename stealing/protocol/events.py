@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import Changed, State
-from swimpool.p2p.wire import Member, Received, ReceivedDatagram, StreamLost
+from swimpool.p2p.wire import Heard, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.claims import Claim
 from swimpool.stealing.ledger.entries import Entry, Outcome
 from swimpool.stealing.ledger.state import Ledger
@@ -161,6 +161,7 @@ Event: TypeAlias = (
     Received
     | ReceivedDatagram
     | StreamLost
+    | Heard
     | Contacts
     | WorkerEvent
     | TermRead

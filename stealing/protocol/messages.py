@@ -86,6 +86,7 @@ class PeerInfo:
     launch: str  # the one that started it
     workers: int = 1
     capacity: Capacity = UNLIMITED_CAPACITY  # all that it began with
+    has_script: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +195,7 @@ class Leadership:
     log: int = 0  # names the seed's sequence of entries,
     parent_log: int = 0  # which begins with the first `inherited` entries of this one
     inherited: int = 0
+    has_script: bool = True  # if not, the seed is a caretaker for the calls that were submitted
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,6 +47,7 @@ class Summary:
     reused: Reused | None = None
     overdue: tuple[OverdueCall, ...] = ()  # the oldest
     overdue_calls: int = 0  # all of them
+    has_script: bool = True  # if not, the seed is a caretaker
 
     @property
     def workers(self) -> int:

@@ -23,6 +23,7 @@ from swimpool.stealing.protocol.client import (
     Submit,
 )
 from swimpool.stealing.protocol.events import Congested
+from swimpool.stealing.protocol.messages import Leadership
 
 
 @dataclass(slots=True)
@@ -61,17 +62,27 @@ class Client:
     def needed_blobs(self) -> set[BlobId]:
         return self._pinned.union(*(want.job.blobs for want in self.wants.values()))
 
-    def begin(self, term: int, launch: str, ledger: Ledger) -> Lead:
-        """The script starts. It may reuse the calls that the ledger knows now."""
-        self.began_in = term
+    def begin(self, leadership: Leadership, ledger: Ledger, *, interactive: bool = False) -> Lead:
+        """The script starts. It may reuse the calls that the ledger knows now.
+
+        A replay must see all as it was. A person who runs a cell wants the newest of equal calls,
+        and another try at those that failed.
+        """
+        self.began_in = leadership.term
         jobs = []
-        for job_id, state in ledger.jobs.items():
+        for job_id, state in reversed(ledger.jobs.items()) if interactive else ledger.jobs.items():
             if job := state.job:
-                spans = [Span(job_id, a, b) for a, b in IntervalSet([*state.done, *state.pending])]
+                calls = IntervalSet([*state.done, *state.pending])
+                for start, stop in state.undelivered_failures() if interactive else ():
+                    calls.remove(start, stop)
+                spans = [Span(job_id, start, stop) for start, stop in calls]
                 self._known.setdefault(job.function_key, {})[job_id] = job, spans
                 self._known_by_id[job_id] = job
-                jobs.append(KnownJob(job_id, job.name, job.function_key, bool(state.asked)))
-        return Lead(term, tuple(jobs), tuple(ledger.recorded.values()), launch)
+                is_whole = not interactive or len(calls) == job.count
+                asked, pending = bool(state.asked), len(state.pending)
+                jobs.append(KnownJob(job_id, job.name, job.function_key, asked, pending, is_whole))
+        recorded = tuple(ledger.recorded.values())
+        return Lead(leadership.term, tuple(jobs), recorded, leadership.launch.id)
 
     def look_up(self, lookup: Lookup) -> Answer:
         found = self._known.get(lookup.function_key, {}).values()

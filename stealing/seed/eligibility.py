@@ -15,6 +15,7 @@ from swimpool.stealing.settings import RECOVERY
 
 MAX_REASONS = 16
 MAX_FUNCTIONS = 256
+NO_WORKERS = "no peer has workers. The calls wait for one from pool.launch() or `swimpool join`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +84,9 @@ class Eligibility:
         if self.lacks_only_time(job, now):
             return self._on_too_long(job, now)
         size = job.size
+        if not any(capacity.cpus for capacity in self._capacities()):
+            self._reasons["no workers"] = NO_WORKERS, now  # the script says it, and what is queued
+            return None
         largest = max(self._capacities(), key=lambda c: (c.gpus * bool(size.gpus), c.cpus))
         needs = f"needs {amounts(size.cpus, size.gpus or None, size.memory_bytes)}"
         has = amounts(
@@ -96,7 +100,8 @@ class Eligibility:
         self.explain(
             (job.name, size),
             f"each call of {job.name} {needs}, which no live peer has (the largest has {has}). "
-            "They wait for a larger one; `swimpool launch` takes --cpus, --gpus and --memory.",
+            "They wait for a larger one; `swimpool launch` takes --cpus, --gpus and --memory, and "
+            "pool.launch() the same.",
             now,
         )
         return None
@@ -112,17 +117,8 @@ class Eligibility:
     def _large_enough(self, size: Size, now: float) -> list[Member]:
         key = size, self._followers.version, size.duration_s and now
         if self._large_enough_cache[0] != key:
-            self._large_enough_cache = (
-                key,
-                [
-                    session.member
-                    for session in self._followers.open.values()
-                    if session.info and session.takes_calls
-                    if replace(
-                        session.info.capacity, time_s=session.ends_at - now - RECOVERY.time_margin_s
-                    ).holds(size)
-                ],
-            )
+            sessions = self._followers.open.values()
+            self._large_enough_cache = key, [s.member for s in sessions if s.at_once(size, now)]
         return self._large_enough_cache[1]
 
     def _on_unloadable(self, job: Job, benched: Benched, now: float) -> Failure | None:

@@ -16,6 +16,7 @@ from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.config import Config
 from swimpool.stealing.protocol.messages import Ack, Leadership, PeerInfo, Report, RollCall
 from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.resources import Size
 from swimpool.stealing.settings import DURABILITY, RECOVERY
 
 
@@ -40,6 +41,13 @@ class Session:
     def takes_calls(self) -> bool:
         return self.lapsed_at is None and not self.leaving
 
+    def at_once(self, size: Size, now: float) -> int:
+        """How many calls of this size it could be running."""
+        if not (self.info and self.takes_calls):
+            return 0
+        has = replace(self.info.capacity, time_s=self.ends_at - now - RECOVERY.time_margin_s)
+        return min(self.info.workers, has.at_once(size)) if has.holds(size) else 0
+
 
 class Followers:
     def __init__(
@@ -57,6 +65,7 @@ class Followers:
         self.open: dict[PeerId, Session] = {}  # with those that have lapsed a moment ago
         self.version = 0  # rises when `present` changes, or a peer begins to leave
         self._counted = 0, 0
+        self._with_script: tuple[int, list[PeerId]] = 0, []
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
         self._absent = {member.id for member in (out.me, *membership.live)}
@@ -72,6 +81,17 @@ class Followers:
     def present(self) -> list[Member]:
         """The live peers that report to this seed, itself included."""
         return [s.member for s in self.open.values() if s.info and s.lapsed_at is None]
+
+    def working(self) -> list[Session]:
+        """Those of them that have workers."""
+        return [s for s in self.open.values() if s.info and s.info.workers and s.lapsed_at is None]
+
+    def with_script(self) -> list[PeerId]:
+        """Those of them that could run a script."""
+        if self._with_script[0] != self.version:
+            able = (s for s in self.open.values() if s.info and s.info.has_script and s.takes_calls)
+            self._with_script = self.version, [session.member.id for session in able]
+        return self._with_script[1]
 
     def count_present(self) -> int:
         if self._counted[0] != self.version:

@@ -209,7 +209,7 @@ class HostHealth:
         joined, self._version = self._version != self._followers.version, self._followers.version
         if now < self.deadline and not (joined and self._watched):
             return
-        present = {peer.id: self._followers.open[peer.id] for peer in self._followers.present()}
+        present = {session.member.id: session for session in self._followers.working()}
         self._reported = {p: paused for p, paused in self._reported.items() if p in present}
         self.deadline = math.inf
         for function in list(self._watched.values()):
@@ -299,12 +299,12 @@ class HostHealth:
     def _awaits_second_host(self, function: FunctionTally, now: float) -> bool:
         """The first host to come up may be the sick one, and could fail all calls in a moment."""
         me, followers = self._out.me, self._followers
-        host = function.host(me.host)
+        hosts = [function.host(name) for name in {s.member.host for s in followers.working()}]
         return (
-            host.suspect
-            and not host.returned
+            len(hosts) == 1
+            and hosts[0].suspect
+            and not hosts[0].returned
             and now < followers.wait_ends_at(self._began_at, HEALTH.second_host_s)
-            and all(peer.host == me.host for peer in followers.present())
             and not all(ip_address(address).is_loopback for address in me.addresses)
         )
 

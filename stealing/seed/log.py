@@ -44,6 +44,10 @@ class Log:
     def silent_heirs(self, now: float) -> list[PeerId]:
         return []
 
+    def could_pass_to(self, peer: PeerId) -> bool:
+        """Whether that peer, as the next seed, would have all that is safe."""
+        return True
+
     def on_synced(self, term: int) -> None: ...
 
     def on_copied(self, sender: PeerId, copied: Copied, now: float) -> None: ...
@@ -82,6 +86,10 @@ class ReplicatedLog(Log):
             for peer, heir in self._heirs.items()
             if heir.answer_by is not None and now >= heir.heard_at + DURABILITY.heir_timeout_s
         ]
+
+    def could_pass_to(self, peer: PeerId) -> bool:
+        heir = self._heirs.get(peer)
+        return (heir.length or 0) >= self.safe if heir else not self._heirs
 
     def on_copied(self, sender: PeerId, copied: Copied, now: float) -> None:
         heir = self._heirs.get(sender)
@@ -145,6 +153,9 @@ class DirectoryLog(ReplicatedLog):
         self._appends: deque[tuple[int, float]] = deque()  # the length that each reaches, and when
         self._unwritten_bytes = 0
         self._write_at = -math.inf
+
+    def could_pass_to(self, peer: PeerId) -> bool:
+        return True
 
     def on_synced(self, term: int) -> None:
         if term == self._term:

@@ -6,7 +6,7 @@ The first rule that applies:
     it has killed several peers                                 it waits until few calls are left
     no live peer can run it                                     it is held back, or fails
     it has gone wrong before                                    it goes to another host or peer
-    only some peers can run it                                  it is dealt out among them
+    only some peers can run it, or the seed has no workers      it is dealt out among them
     otherwise                                                   it goes into the seed's own queue
 
 Invariant: each orphan is granted to exactly one peer, or failed, or looked at again soon.
@@ -55,6 +55,7 @@ class Placement:
         rng: Random,
     ) -> None:
         self._out = out
+        self._works_here = config.workers > 0
         self._membership = membership
         self._blobs = blobs
         self._ledger = ledger
@@ -179,7 +180,7 @@ class Placement:
 
     def _is_choosy(self, job: Job, state: JobState) -> bool:
         """Whether some peers may not take its calls."""
-        return bool(
+        return not self._works_here or bool(
             job.needs or state.refusals or self._ledger.benched or self._health.restricts(job.name)
         )
 
@@ -239,6 +240,8 @@ class Placement:
         if me in able and (orphan.job.size == PLAIN or len(able) == self._present):
             self._grant(orphan, me, now)
             return
+        if hosts := orphan.job.needs and orphan.job.needs.hosts:
+            able = [peer for peer in able if host_key(peer.host) in hosts] or able
         holders = self._rng.sample(able, min(len(able), len(orphan), MAX_DEALT))
         edges = [orphan.start + len(orphan) * at // len(holders) for at in range(len(holders) + 1)]
         for holder, (start, stop) in zip(holders, pairwise(edges), strict=True):

@@ -175,11 +175,10 @@ class ScriptService:
         self, span: Span, cancel: _Cancel, recalls: dict[PeerId, list[Move]]
     ) -> bool:
         """Returns whether a holder has yet to answer for a part of the span."""
-        want = self._client.wants.get(span.job)
-        if want is None:
-            return False
+        want, state = self._client.wants.get(span.job), self._ledger.jobs.get(span.job)
+        calls = want.calls if want else state.pending if state else IntervalSet()
         ownership, waiting = self._recovery.ownership, False
-        for low, high in want.calls.within(span.start, span.stop):
+        for low, high in calls.within(span.start, span.stop):
             for start, stop, hold in ownership.within(span.job, low, high):
                 number = cancel.asks.get((hold.peer, span.job, hold.hop))
                 session = self._followers.open.get(hold.peer)
@@ -190,5 +189,6 @@ class ScriptService:
             for start, stop in ownership.unheld(span.job, low, high):
                 cancel.cancelled.append(Span(span.job, start, stop))
                 self._log.record(Withdrawn(cancel.cancelled[-1]))
-                self._remove(want, ((start, stop),))
+                if want:
+                    self._remove(want, ((start, stop),))
         return waiting

@@ -33,6 +33,7 @@ from swimpool.stealing.protocol.events import Synced
 from swimpool.stealing.protocol.messages import Copied, Idle, Leadership, Report, Steal, WhoLeads
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.client import Client
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.heirs import choose_heirs
@@ -83,17 +84,18 @@ class Seed:
 
         for blob in ledger.take_blobs():
             blobs.add(blob)
-        script_starts = not client.began_in
+        script_starts = config.has_script and not client.began_in
         log.record(TermBegan(leadership.term, out.me.id, script_starts))
         self._service = ScriptService(out, client, blobs, log, recovery, followers, health)
-        if script_starts and ledger.script_deaths >= RECOVERY.script_deaths_to_fail:
+        keeps_dying = ledger.script_deaths >= RECOVERY.script_deaths_to_fail
+        if script_starts and keeps_dying and not config.interactive:
             reason = (
                 f"the script died at the same point under {ledger.script_deaths} seeds in a row. "
                 "Does it crash there, or need more memory or time than an element has?"
             )
             self._end = End(Ending.FAILED, reason), log.length
         elif script_starts:
-            out.emit(client.begin(leadership.term, leadership.launch.id, ledger))
+            out.emit(client.begin(leadership, ledger, interactive=config.interactive))
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         match event:
@@ -160,6 +162,9 @@ class Seed:
         waiting, warnings = self._placement.reasons(), self._health.warnings()
         return self._summarizer.summarize(waiting, warnings, self._overdue, now)
 
+    def backlog(self, now: float) -> dict[Size, int]:
+        return self._summarizer.backlog(now)
+
     # For the election and the shutdown.
 
     @property
@@ -174,6 +179,11 @@ class Seed:
     @property
     def all_safe(self) -> bool:
         return self.log.safe == self.log.length
+
+    @property
+    def has_successor(self) -> bool:
+        """Whether a peer with a script could take over now, and miss nothing."""
+        return any(map(self.log.could_pass_to, self.followers.with_script()))
 
     @property
     def stuck_since(self) -> float:
@@ -221,7 +231,8 @@ class Seed:
         session = self.followers.open.get(member.id)
         if session and session.lapsed_at is None:
             fate = "has left" if state is State.LEFT else "is lost"
-            self._out.say(f"peer {member} {fate}; any calls that it held go to the others")
+            if state is not State.LEFT or not self._config.is_client:  # its peers come and go
+                self._out.say(f"peer {member} {fate}; any calls that it held go to the others")
             self.log.record(Parted(member.id, state is State.LEFT))
         self._hints.discard(member.id)
         self.followers.lapse(member.id, now)

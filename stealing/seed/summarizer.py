@@ -1,12 +1,13 @@
 """Sums up what the seed knows, for those who watch the run."""
 
 import itertools
-from collections import deque
+from collections import Counter, deque
 
 from swimpool.p2p.swim.membership import Membership, State
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.summary import MAX_BENCHED, PeerSummary, Summary
+from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.stealing.seed.ownership import Ownership
@@ -61,7 +62,18 @@ class Summarizer:
             reused=ledger.reused,
             overdue=overdue.oldest,
             overdue_calls=overdue.count,
+            has_script=leadership.has_script,
         )
+
+    def backlog(self, now: float) -> dict[Size, int]:
+        """For each size, how many more calls are pending than the live peers can run at once."""
+        calls: Counter[Size] = Counter()
+        for state in self._ledger.jobs.values():
+            if state.pending and state.job:
+                calls[state.job.size] += len(state.pending)
+        for size in calls:
+            calls[size] -= sum(each.at_once(size, now) for each in self._followers.open.values())
+        return +calls
 
     def _running(self) -> dict[PeerId, list[tuple[str, float]]]:
         """Each peer's long calls, and when they last saved."""
