@@ -14,6 +14,7 @@ LAUNCH_VARIABLE = "_SWIMPOOL_LAUNCH"  # set by `swimpool launch`, as are the nex
 LABEL_VARIABLE = "_SWIMPOOL_LABEL"
 TIME_LIMIT_VARIABLE = "_SWIMPOOL_TIME_LIMIT"  # in seconds, from the start of the element
 LAUNCH_FOLDER_VARIABLE = "_SWIMPOOL_LAUNCH_FOLDER"  # has its records if the run has no directory
+FORWARD_VARIABLE = "_SWIMPOOL_FORWARD"  # set by `pool.launch` if its pool has `forward_output`
 VERSIONS = f"Python {sys.version_info[0]}.{sys.version_info[1]} and protocol {PROTOCOL_VERSION}"
 MAX_WORKERS = 4096
 MAX_REPLICAS = 16
@@ -33,6 +34,7 @@ class Settings:
     progress: bool | None
     forward_output: bool
     grace_s: float
+    works_here: bool = True
     alone: bool = False  # the run has a directory, but expects no other peer
     restarts: bool = True  # a peer whose files were edited may restart with the launch's script
 
@@ -45,6 +47,7 @@ def read_settings(
     progress: bool | None = None,
     forward_output: bool = False,
     grace: float | None = None,
+    work_here: bool = True,
 ) -> Settings:
     return Settings(
         _count("max_workers", max_workers, MAX_WORKERS),
@@ -54,6 +57,7 @@ def read_settings(
         _switch("progress", progress),
         bool(forward_output),
         _grace("grace", grace),
+        bool(work_here),
     )
 
 

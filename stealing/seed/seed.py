@@ -22,12 +22,14 @@ from swimpool.stealing.ledger.entries import (
     Benched,
     Crashed,
     Entry,
+    Recorded,
     Result,
     SeedLeft,
     Started,
     TermBegan,
 )
 from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
+from swimpool.stealing.ledger.state import WARNING_KEY
 from swimpool.stealing.protocol.client import Described, Running
 from swimpool.stealing.protocol.events import Synced
 from swimpool.stealing.protocol.messages import Copied, Idle, Leadership, Report, Steal, WhoLeads
@@ -222,7 +224,7 @@ class Seed:
             if type(entry) is Result:
                 self._accept(entry, sender)
             elif self.log.record(entry):
-                self._tell_of(entry)
+                self._tell_of(entry, sender)
         self._health.on_paused(sender, report.paused, now)
         self._recovery.on_disowned(report.disowned)
         self.followers.on_logged(sender.id, self.ledger.done_calls - done_before, self.log.length)
@@ -258,12 +260,15 @@ class Seed:
         for thief, calls in stolen.items():
             self.log.record(Stolen(victim.id, thief, calls))
 
-    def _tell_of(self, entry: Entry) -> None:
+    def _tell_of(self, entry: Entry, sender: Member) -> None:
         match entry:
             case Started(span) if span.stop - span.start == 1 and span.job in self._client.wants:
                 self._out.emit(Running(span))
             case Crashed() if self._config.shared:
                 self._out.say(f"a worker on {entry.host} {entry.how.splitlines()[0]}")
+            case Recorded(key, text) if key.startswith(WARNING_KEY):
+                if self._config.is_client and sender.id != self._out.me.id:  # nobody reads its log
+                    self._out.say(f"warning: {text.decode(errors='replace')}")
             case Benched():
                 self._out.say(
                     f"peer {entry.peer.hex()[:6]} on {entry.host} cannot load a function or its "

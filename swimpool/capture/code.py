@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from swimpool.capture import naming, start
 from swimpool.capture.pickling.bytecode import ANY_MODULE
@@ -26,6 +27,7 @@ class _Module:
     package: str | None = None
     version: bytes = b""  # of an installed package, or the hash of a compiled local module
     members: tuple[str, ...] = ()  # what `from package import *` may load
+    is_installed: bool = False
 
     @functools.cached_property
     def parsed(self) -> syntax.Parsed:
@@ -37,6 +39,14 @@ class _Module:
         return syntax.imports_in(self.source.text, self.package) if self.source else self.members
 
 
+class _Closure(NamedTuple):
+    """Of what importing a module can reach."""
+
+    key: bytes
+    local: frozenset[str]
+    packages: tuple[tuple[str, str], ...]
+
+
 class Code:
     """The sources that `scan` has read. Others are read when a function first needs them."""
 
@@ -45,7 +55,8 @@ class Code:
         self._modules = dict.fromkeys(_WILDCARDS, _Module(version=b"any"))
         self._modules["__main__"] = _Module()  # it counts only by the parts that a function uses
         self._sources: dict[str, Source] = {}
-        self._closures: dict[str, tuple[bytes, frozenset[str]]] = {}
+        self._closures: dict[str, _Closure] = {}
+        self._refreshed = -1  # at this version of the history
         self._reloads = len(history.reloaded)
         self._lock = threading.RLock()
 
@@ -73,13 +84,33 @@ class Code:
 
     def fingerprint(self, module: str) -> bytes:
         """Covers the local code and the package versions that importing it can reach."""
-        return self._closure(module)[0]
+        return self._closure(module).key
 
     def reached(self, module: str) -> frozenset[str]:
         """The local modules that its fingerprint covers, and wildcards for any others."""
-        return self._closure(module)[1]
+        return self._closure(module).local
 
-    def _closure(self, module: str) -> tuple[bytes, frozenset[str]]:
+    def packages(self, module: str) -> tuple[tuple[str, str], ...]:
+        """The installed packages that its fingerprint covers, with their versions."""
+        return self._closure(module).packages
+
+    def refresh(self) -> None:
+        """For a script that is not pinned: takes in what it has imported, or would import now."""
+        with self._lock:
+            history.catch_up()
+            has_imported = self._refreshed != history.version
+            for name, known in list(self._modules.items()):
+                may_differ = has_imported or (known.source and name not in sys.modules)
+                if may_differ and name != "__main__" and name not in _WILDCARDS:
+                    is_library = name in sys.modules and naming.is_library(name)
+                    if not is_library and self._study(name) != known:
+                        history.note_change(name)
+            self._forget_reloaded()
+            if self._refreshed != history.version:
+                self._reach((m.__name__ for m in imports.local_modules()), _Module.imported)
+                self._refreshed = history.version
+
+    def _closure(self, module: str) -> _Closure:
         with self._lock:
             self._forget_reloaded()
             if module not in self._closures:
@@ -87,7 +118,9 @@ class Code:
                 identities = ((n, self._modules[n].parsed.digest + history.key(n)) for n in names)
                 parts = [name.encode() + b" " + known for name, known in identities if known]
                 local = frozenset(n for n in names if n in self._sources or n in _WILDCARDS)
-                self._closures[module] = digest(*parts) if parts else b"", local
+                installed = (n for n in names if self._modules[n].is_installed)
+                packages = tuple((n, self._modules[n].version.decode()) for n in installed)
+                self._closures[module] = _Closure(digest(*parts) if parts else b"", local, packages)
             return self._closures[module]
 
     def _forget_reloaded(self) -> None:
@@ -127,5 +160,6 @@ class Code:
         is_local = spec.has_location and naming.is_local(name, spec.origin or "")
         if is_local and (compiled := imports.read(spec.origin or "")) is not None:
             return _Module(version=blob_id(compiled))
-        installed = not parent and name != "swimpool" and name not in sys.stdlib_module_names
-        return _Module(version=version_of(spec).encode() if installed else b"")
+        if parent or name == "swimpool" or name in sys.stdlib_module_names:
+            return _Module()
+        return _Module(version=version_of(spec).encode(), is_installed=True)

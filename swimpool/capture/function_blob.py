@@ -40,11 +40,13 @@ class Headers:
         """The local modules that are part of a function's key."""
         if self.cache.code is None:
             return frozenset()
-        imported = (
-            n for n in state.uses.modules if n not in sys.modules or not naming.is_script(n)
-        )
-        reached = map(self.cache.code.reached, imported)
+        reached = map(self.cache.code.reached, _imported(state))
         return self.initializer.covered.union(syntax.wildcards(state.uses.names), *reached)
+
+    def _packages(self, state: CapturedState) -> tuple[tuple[str, str], ...]:
+        code = self.cache.code
+        found = {each for name in _imported(state) for each in code.packages(name)} if code else ()
+        return tuple(sorted(found))
 
     def header(
         self, state: CapturedState, key: bytes, classes: dict[str, Bundle]
@@ -77,6 +79,7 @@ class Headers:
             constants=state.constants(),
             registrars=state.reach.registrars,
             preset_read=state.preset_read() if self._facts else (),
+            packages=self._packages(state),
         )
         blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
         for each in classes.values():
@@ -93,6 +96,10 @@ class Headers:
             data = pickle.dumps((pins.as_plain(), self._folder, found), PROTOCOL)
             self._code = code.version, dict([self.cache.name(data)] if pins.sources else [])
         return self._code[1]
+
+
+def _imported(state: CapturedState) -> list[str]:
+    return [n for n in state.uses.modules if n not in sys.modules or not naming.is_script(n)]
 
 
 @dataclass(eq=False, repr=False)

@@ -24,6 +24,8 @@ class LaunchFacts(NamedTuple):
     began_s: float
     preset: dict[str, Any]  # the environment variables that the script has set above `Pool()`
     preset_by: str  # a digest of the code that has set them
+    home: str = ""  # the script's working directory at `Pool()`
+    installation: tuple[str, ...] = ()  # the entries of its sys.path that belong to its Python
 
 
 class Header(NamedTuple):
@@ -39,6 +41,7 @@ class Header(NamedTuple):
     constants: dict[str, dict[str, int]] | None = None  # checksums of what their imports computed
     registrars: tuple[str, ...] = ()  # local modules to import first, since they extend libraries
     preset_read: tuple[str, ...] = ()  # those of the launch's variables that the function may read
+    packages: tuple[tuple[str, str], ...] = ()  # the installed ones in its key, with their versions
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

@@ -132,6 +132,10 @@ class Loader:
         scope = stored.Scope(self._blobs)
         file = io.BytesIO(scope.blob(name))
         header = Header.read(file)
+        if header.launch and not self.mirror.baseline.has_script:
+            from swimpool.capture.state.scriptless import settle_in
+
+            header = settle_in(header, self.mirror.baseline)
         self._install(header, scope)
         covered = self._observe(header)
         setup = None if header.initializer is None else self._initializer(*header.initializer)
@@ -160,7 +164,8 @@ class Loader:
             Pins(tuple(imports.Source(*s[:3], scope.blob(s[3])) for s in header.sources)).install()
             if header.code:
                 pins, home, self.mirror.circumstances = pickle.loads(scope.blob(header.code))
-                Pins.from_plain(pins).also_in(home, self.mirror.baseline.folder).install()
+                if Pins.from_plain(pins).also_in(home, self.mirror.baseline.folder).install():
+                    self._functions.clear()  # they would import this version during their calls
             self._code = header.code, header.sources
 
     def _observe(self, header: Header) -> "Covered | None":
@@ -173,7 +178,8 @@ class Loader:
         launch, mirror = LaunchFacts(*header.launch), self.mirror
         if mirror.observer is None or mirror.observer.launch != launch:
             mirror.baseline.adopt_preset(launch.preset_by, launch.preset)
-            folder = launch.folder and os.path.join(os.environ[SOURCES_VARIABLE], launch.folder)
+            top = os.environ.get(SOURCES_VARIABLE)  # a peer behind a tunnel has none
+            folder = os.path.join(top, launch.folder) if top and launch.folder else None
             files = LaunchFiles(folder, mirror.baseline.folder, launch.arguments)
             project.include(mirror.baseline.folder, *header.paths[:1])
             mirror.observer = mirror.observer or Observer(launch, files)

@@ -33,6 +33,10 @@ class Lru(Generic[K, V]):
         with self._lock:
             self._cache.pop(key, None)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
     def values(self) -> list[V]:
         """Listing them does not count as a use."""
         with self._lock:

@@ -38,6 +38,13 @@ def is_local(name: str, path: str) -> bool:
     )
 
 
+def installation_paths() -> tuple[str, ...]:
+    """The entries of `sys.path` that hold Python's own modules and installed packages."""
+    paths = [os.path.abspath(path) for path in sys.path if isinstance(path, str)]
+    beside = os.path.join(os.path.dirname(_STANDARD_LIBRARY[:-1]), "python")  # its zip file
+    return tuple(p for p in paths if _is_in_installation(p + os.sep) or p.startswith(beside))
+
+
 def _is_in_installation(path: str) -> bool:
     return path.startswith(_STANDARD_LIBRARY) or not _SITE_FOLDERS.isdisjoint(path.split(os.sep))
 

@@ -2,6 +2,7 @@
 
 import click
 
+from swimpool.cli.join import join
 from swimpool.cli.launch import launch
 from swimpool.cli.reading import failures, report, results
 from swimpool.cli.resume import resume
@@ -15,6 +16,7 @@ from swimpool.cli.watching import output, status, stop, wait
     commands=[
         launch,
         resume,
+        join,
         secret,
         sh,
         sim,

@@ -32,4 +32,16 @@ class OtherDirectory:
     path: str  # the seed's
 
 
-CODEC: Codec[object] = Codec(Message | Printed | Inquire | Referral | OtherDirectory | Summary)
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    """A message between two zones, on its way through the client that has the tunnels."""
+
+    sender: Member
+    to: Member
+    is_datagram: bool
+    body: bytes
+
+
+CODEC: Codec[object] = Codec(
+    Message | Printed | Inquire | Referral | OtherDirectory | Summary | Envelope
+)

@@ -8,6 +8,10 @@ from swimpool.ipc.packing import Packer
 from swimpool.stealing.claims import ExitReason, Launch
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.protocol.client import Described, Reply, Request
+from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.resources import Size
+
+TUNNEL_GREETING = b"swimpool tunnel to "
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +32,10 @@ class Sharing:
     quiet: bool = False
     outdated_launch: str = ""
     grace_s: float = 0.0
+    works_here: bool = True
+    has_script: bool = True
+    interactive: bool = False
+    zone: str = ""  # behind a tunnel. `run` is then the path of the socket at which that ends
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +61,9 @@ class Configure:
             return config
         return replace(
             config,
+            workers=config.workers if sharing.works_here else 0,
+            has_script=sharing.has_script,
+            interactive=sharing.interactive,
             replicas=sharing.replicas,
             time_limit_s=sharing.time_left_s,
             idle_timeout_s=sharing.idle_timeout_s,
@@ -83,8 +94,48 @@ class Farewell:
     error: str = ""  # why this peer cannot work, if that is why it leaves
 
 
-ToPeer: TypeAlias = Configure | Evict | Described | Request
-ToScript: TypeAlias = Reply | Lingering | Farewell
+@dataclass(frozen=True, slots=True)
+class Tunnel:
+    """The way to one peer on a host that only ssh reaches."""
+
+    name: str  # of that peer, which outlasts the script
+    host: str
+    command: tuple[str, ...]  # runs the shell script on its input there
+    script: bytes  # starts the far end, which greets with `TUNNEL_GREETING` and its versions
+    order: bytes  # one line, from which the far end starts the peer unless it is there
+
+
+@dataclass(frozen=True, slots=True)
+class OpenTunnels:
+    tunnels: tuple[Tunnel, ...]
+    given_up: tuple[str, ...] = ()  # the names of others, which are not to be tried again
+
+
+@dataclass(frozen=True, slots=True)
+class TunnelState:
+    name: str
+    host: str
+    is_open: bool = False
+    trouble: str = ""  # why the last try failed; none while the first is under way
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """Asks how the run stands. `Standing` answers it."""
+
+    token: int
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    token: int = 0
+    summary: Summary | None = None  # unless another peer is the seed
+    backlog: tuple[tuple[Size, int], ...] = ()  # the calls that more peers could start now
+    tunnels: tuple[TunnelState, ...] = ()
+
+
+ToPeer: TypeAlias = Configure | Evict | OpenTunnels | Survey | Described | Request
+ToScript: TypeAlias = Reply | Standing | Lingering | Farewell
 
 TO_PEER: Packer[ToPeer] = Packer(ToPeer)
 TO_SCRIPT: Packer[ToScript] = Packer(ToScript)

@@ -135,4 +135,6 @@ def _work_is_waiting(directory: RunDirectory) -> bool:
     if claim is None or claim.end:
         return claim is None
     summary = read_summary(directory, claim.term)
-    return bool(summary and summary.pending > summary.workers) or not seed_lives(directory, claim)
+    if summary and (summary.pending > summary.workers or not summary.has_script):
+        return True
+    return not seed_lives(directory, claim)

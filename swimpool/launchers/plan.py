@@ -5,6 +5,7 @@ import dataclasses
 import os
 import shlex
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from swimpool import notices
@@ -36,6 +37,8 @@ class Plan:
     wanted: JobArray  # with no names yet
     work: str = ""  # see `Submission.work`
     is_fresh: bool = False
+    kind: str = ""  # see `Submission.kind`
+    more_variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def by_mdns(self) -> bool:
@@ -81,6 +84,7 @@ class Plan:
         return claim is not None and any(
             record.launch == claim.launch.id and record.steps != self.startup.steps
             for record in submissions.read(self.directory)
+            if not record.kind
         )
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
@@ -97,7 +101,7 @@ class Plan:
 
     def array(self, number: int, count: int) -> JobArray:
         """The launch's `number`th submission."""
-        stem = self.launch if number == 1 else f"{self.launch}.{number}"
+        stem = ".".join(filter(None, (self.launch, self._tag(number))))
         at_once = self.wanted.at_once
         return dataclasses.replace(
             self.wanted,
@@ -108,12 +112,16 @@ class Plan:
             at_once=at_once if at_once and at_once < count else None,
         )
 
+    def _tag(self, number: int) -> str:
+        """Tells the names and the labels of one submission from those of another."""
+        return f"join{number}" if self.kind else str(number) * (number > 1)
+
     def variables(self, scheduler_counts_cpus: bool) -> dict[str, str]:
         """The environment of an element."""
         found = inherited(os.environ)
         if self.by_mdns and self.on == "ec2":  # the account's other users can read user data
             found = {name: value for name, value in found.items() if name.startswith("SWIMPOOL_")}
-        found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch}
+        found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch, **self.more_variables}
         if self.by_mdns:
             found[LAUNCH_FOLDER_VARIABLE] = self.directory.path
         if self.wanted.time_s:
@@ -137,7 +145,7 @@ class Plan:
             self.command,
             self.variables(supervised),
             array.log_prefix,
-            label_prefix=f"{number}." * (number > 1),
+            label_prefix=f"{tag}." if (tag := self._tag(number)) else "",
             enforced_s=array.time_s if unsupervised else None,
             ended_mark=ended_mark if self.by_mdns else None,
             noted_in=None if self.by_mdns else (self.directory, self.launch),
@@ -155,9 +163,7 @@ class Plan:
         return self.record(array, job)
 
     def record(self, array: JobArray, job: str) -> submissions.Submission:
-        folder, steps = os.getcwd(), self.startup.steps
-        record = submissions.Submission(
-            self.launch, self.on, job, time.time(), folder, self.again, array, self.work, steps
-        )
+        what = self.again, array, self.work, self.startup.steps, self.kind
+        record = submissions.Submission(self.launch, self.on, job, time.time(), os.getcwd(), *what)
         submissions.write(self.directory, record)
         return record

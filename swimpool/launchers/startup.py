@@ -113,10 +113,13 @@ class Command:
     arguments: tuple[str, ...] = ()
     is_module: bool = False
     is_program: bool = False  # the name of a console script, which each element looks up
+    is_code: bool = False  # of swimpool's own, which no file in the user's folder may shadow
 
     @property
     def words(self) -> list[str]:
         """Those that follow `python`."""
+        if self.is_code:
+            return ["-P", "-c", self.target, *self.arguments]
         before = ["-m"] if self.is_module else ["--"] * self.target.startswith("-")
         return [*before, self.target, *self.arguments]
 

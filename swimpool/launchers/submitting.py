@@ -47,12 +47,16 @@ def submit(plan: Plan, launcher: Launcher, count: int, keep: int | None) -> int:
         return 128 + signal.SIGINT
 
 
-def _announce(plan: Plan, count: int, job: str) -> None:
-    run, elements = shlex.quote(plan.run), counted(count, "element")
+def announcement(plan: Plan, count: int, job: str) -> str:
     known_as = f" as job {job}" if re.fullmatch(r"\S{1,80}", job) else ""
+    return f"submitted {counted(count, 'element')} to {plan.on}{known_as}"
+
+
+def _announce(plan: Plan, count: int, job: str) -> None:
+    run = shlex.quote(plan.run)
     watch = f"swimpool status {run}"
     if plan.by_mdns:
         watch += f"\nThe output will be in the last seed's log, in {plan.directory.logs}"
     else:
         watch += f"\n  swimpool output -f {run}"
-    say(f"submitted {elements} to {plan.on}{known_as}. To watch the run:\n  {watch}")
+    say(f"{announcement(plan, count, job)}. To watch the run:\n  {watch}")

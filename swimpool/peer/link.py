@@ -26,6 +26,7 @@ class Link:
         self._chunk = memoryview(b"")  # what the socket would not take
         self._blocked = trio.lowlevel.ParkingLot()
         self.on_drained: Callable[[], None] = lambda: None  # after the socket had been full
+        self.reads = 0
 
     @property
     def backlog_bytes(self) -> int:
@@ -72,6 +73,7 @@ class Link:
         """Handles what has come. Returns whether more may."""
         try:
             is_open = self._reader.receive()  # only once, or results would come faster than they go
+            self.reads += 1
         except BlockingIOError:
             is_open = True
         if self._reader.messages:

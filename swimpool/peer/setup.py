@@ -53,6 +53,10 @@ def _choose_mode(me: Member, configure: Configure, stdout: int, log: Log) -> Mod
     """The imports are late, so that a private peer does not load the network stack."""
     if not (sharing := configure.sharing):
         return Mode(me, configure.config(Storage.NONE))
+    if sharing.zone:
+        from swimpool.peer.modes.remote import RemoteMode
+
+        return RemoteMode(me, configure, sharing, log)
     if name := network_name(sharing.run):
         from swimpool.peer.modes.network import NetworkMode
 

@@ -12,7 +12,17 @@ import trio
 from swimpool import process
 from swimpool.discovery.allowance import Allowance
 from swimpool.ipc.packing import Message
-from swimpool.ipc.script_messages import TO_PEER, TO_SCRIPT, Configure, Evict, Farewell, Lingering
+from swimpool.ipc.script_messages import (
+    TO_PEER,
+    TO_SCRIPT,
+    Configure,
+    Evict,
+    Farewell,
+    Lingering,
+    OpenTunnels,
+    Standing,
+    Survey,
+)
 from swimpool.peer.link import Link
 from swimpool.peer.log import Log
 from swimpool.peer.modes.base import Mode
@@ -149,6 +159,12 @@ class Shell:
     def _summarize(self) -> Summary | None:
         return self._peer.summarize(trio.current_time())
 
+    def _standing(self, token: int) -> Standing:
+        self._pump()  # so that it counts what the script has sent before
+        summary = self._summarize()
+        backlog = self._peer.backlog(trio.current_time()) if summary and summary.pending else {}
+        return Standing(token, summary, tuple(backlog.items()), self._mode.tunnel_states())
+
     def _set_congested(self, is_so: bool) -> None:
         if is_so != self._congested:
             self._congested = is_so
@@ -183,6 +199,10 @@ class Shell:
                         self._on_warning(number)
                     case Finish():
                         self._mode.on_finish(request)
+                    case Survey(token):
+                        self._script.queue(TO_SCRIPT.pack(self._standing(token)))
+                    case OpenTunnels():
+                        self._mode.open_tunnels(request)
                     case Configure():
                         raise ValueError("a peer is configured once")
                     case _:
@@ -218,6 +238,8 @@ class Shell:
 
     async def _close(self, exit: Exit) -> None:
         gently = exit.parting is not ExitReason.EVICTED or not self._mode.shared
+        with trio.move_on_after(5 * LAST_WORDS_S if gently else LAST_WORDS_S / 2):
+            await self._mode.close_tunnels(exit)
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._workers.close, gently)
             with trio.move_on_after(5 * LAST_WORDS_S if gently else LAST_WORDS_S):

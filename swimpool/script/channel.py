@@ -17,7 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 from swimpool.ipc.frames import MessageReader
-from swimpool.ipc.script_messages import TO_SCRIPT, ToPeer, ToScript
+from swimpool.ipc.script_messages import TO_SCRIPT, Standing, Survey, ToPeer, ToScript
 from swimpool.script.peer_process import PeerProcess
 from swimpool.script.sender import Sender
 from swimpool.stealing.ledger.entries import Span
@@ -28,7 +28,7 @@ _channels: "weakref.WeakSet[Channel]" = weakref.WeakSet()
 
 
 class _Asker(NamedTuple):
-    answers: queue.SimpleQueue[Answer]
+    answers: queue.SimpleQueue[Answer | Standing]
     in_turn: bool  # it is answered only when all that came before has been delivered
 
 
@@ -80,14 +80,15 @@ class Channel:
 
     def ask(self, token: int, request: Request) -> Answer:
         """Waits for the answer. It is empty if the peer has gone."""
-        in_turn = isinstance(request, Barrier) and not self.in_callback
-        asker = self._waiting[token] = _Asker(queue.SimpleQueue(), in_turn)
-        try:
-            self.send(request)
-            self._asked.put(True)
-            return Answer(token) if self._silent else asker.answers.get()
-        finally:
-            self._waiting.pop(token, None)
+        answer = self._ask(token, request)
+        assert isinstance(answer, Answer)
+        return answer
+
+    def survey(self) -> Standing:
+        """How the run stands. It is empty if the peer has gone."""
+        token = self.token()
+        answer = self._ask(token, Survey(token))
+        return answer if isinstance(answer, Standing) else Standing()
 
     def join(self) -> None:
         """Waits until the peer has exited and all that it sent is delivered."""
@@ -100,6 +101,16 @@ class Channel:
         self._sender.put(None)
         with contextlib.suppress(OSError):
             self._sock.shutdown(socket.SHUT_WR)
+
+    def _ask(self, token: int, request: Request | Survey) -> Answer | Standing:
+        in_turn = isinstance(request, Barrier) and not self.in_callback
+        asker = self._waiting[token] = _Asker(queue.SimpleQueue(), in_turn)
+        try:
+            self.send(request)
+            self._asked.put(True)
+            return Answer(token) if self._silent else asker.answers.get()
+        finally:
+            self._waiting.pop(token, None)
 
     def _write(self) -> None:
         try:
@@ -128,10 +139,11 @@ class Channel:
                 self._fall_silent()
 
     def _route(self, message: ToScript) -> None:
-        if not isinstance(message, Answer):
+        if not isinstance(message, Answer | Standing):
             self._undelivered.put(message)
             return
-        self._on_answer(message)
+        if isinstance(message, Answer):
+            self._on_answer(message)
         if asker := self._waiting.pop(message.token, None):
             if asker.in_turn:
                 self._undelivered.put(partial(asker.answers.put, message))

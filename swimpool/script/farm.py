@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from swimpool import process
 from swimpool.capture.capturer import Capturer
@@ -12,14 +12,26 @@ from swimpool.script.mapping import Mapping
 from swimpool.script.options import Options
 from swimpool.script.session import Account, Session
 
+if TYPE_CHECKING:
+    from swimpool.launchers.joiners import Keywords
+    from swimpool.script.client.fleet import Fleet
+
 QUIET_WAIT_S = 2.0  # after an error, a longer wait for the other calls gets a message
 
 T = TypeVar("T")
 
 
 class Farm:
-    def __init__(self, session: Session, account: Account, capturer: Capturer, width: int) -> None:
+    def __init__(
+        self,
+        session: Session,
+        account: Account,
+        capturer: Capturer,
+        width: int,
+        fleet: "Fleet | None" = None,
+    ) -> None:
         self.session = session
+        self.fleet = fleet  # of a shared run
         self._account = account
         self._capturer = capturer
         self.width = width  # into how many pieces a library should cut its work
@@ -35,13 +47,15 @@ class Farm:
         future: PoolFuture[T] = PoolFuture(self.session, options.return_errors)
         needs = options.needs_of(args, kwargs)
         try:
-            name, block = self._capturer.call(fn, args, kwargs, options.version)
+            function, block = self._capturer.call(fn, args, kwargs, options.version)
         except Exception as error:
             future.fail(error)
         else:
-            if options.has_duration and self._capturer.function(fn).outlives_elements:
+            if options.has_duration and function.outlives_elements:
                 needs = options.without_duration().needs_of(args, kwargs)
-            future.spans = self.session.submit(self._account, name, block, needs, future, 0)
+            future.spans = self.session.submit(
+                self._account, function.name, block, needs, future, 0
+            )
         return future
 
     def map(
@@ -62,11 +76,25 @@ class Farm:
         mapping = Mapping(self.session, self._account, function, iterables, options, buffer_calls)
         return mapping.results(deadline, owner)
 
+    def launch(self, n: int | None, options: "Keywords") -> None:
+        self.session.check(self._account)
+        if self.fleet is None:
+            raise RuntimeError(
+                "a private pool can have no other peers. Make it with a folder for its run, as in "
+                "swimpool.Pool(run='runs/sweep', work_here=False)."
+            )
+        self.fleet.launch(n, options)
+
+    def table(self) -> dict[str, str]:
+        from swimpool.script.client.table import table_of
+
+        return table_of(self.session, self._account, self.fleet)
+
     def close(self) -> None:
         if not self.session.forked:
             self.session.close(self._account)
 
-    def shutdown(self, wait: bool, cancel_futures: bool) -> None:
+    def shutdown(self, wait: bool, cancel_futures: bool, *, after_error: bool = False) -> None:
         session, account = self.session, self._account
         if session.forked:
             return
@@ -85,6 +113,8 @@ class Farm:
                     sink.finish_cancelling()
         if wait and not session.channel.in_callback:
             session.finish(account)
+            if not after_error:
+                session.after_shutdown(cancel_futures)
 
     def leave(self, error: BaseException | None) -> None:
         """The end of a `with` block."""
@@ -106,4 +136,4 @@ class Farm:
         except KeyboardInterrupt:
             self.session.interrupt()
             raise
-        self.shutdown(True, False)
+        self.shutdown(True, False, after_error=error is not None)

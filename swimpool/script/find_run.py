@@ -38,7 +38,9 @@ class SharedRun:
     is_default: bool = False  # it is named after the array, the script and its arguments
 
 
-def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | None:
+def find_shared_run(
+    run: RunArgument, element: Element | None, *, works_here: bool = True
+) -> SharedRun | None:
     if run is False:
         return None
     taken, launch = _taken(), given_launch(element)
@@ -48,6 +50,8 @@ def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | No
     argument = os.fspath(run) if isinstance(run, str | os.PathLike) else None
     if run is None and not forked:
         run = given_run()
+    if run is None and not works_here and not launch:
+        run = default_client_run()
     if run is not None:
         name = _canonical(run)
         return None if name in taken else SharedRun(name, launch, label, join, argument)
@@ -66,6 +70,14 @@ def find_shared_run(run: RunArgument, element: Element | None) -> SharedRun | No
             "them one pool, set SWIMPOOL_RUN to a folder that they share."
         )
     return None
+
+
+def default_client_run() -> str:
+    """The same each time, so that a client that starts again finds its calls."""
+    if script := _script_file():
+        return run_name(".", script, "client", [os.path.abspath(script), *sys.argv[1:]])
+    notebook = os.path.basename(os.environ.get("JPY_SESSION_NAME", "")) or "notebook"
+    return run_name(".", notebook.removesuffix(".ipynb"), "client", [notebook])
 
 
 def given_launch(element: Element | None) -> str | None:

@@ -65,6 +65,12 @@ class Inline:
     def output(self, name: PurePath) -> Path:
         return private_output(name)
 
+    def launch(self, n: int | None, options: object) -> None:
+        raise RuntimeError("a pool inside a call makes its calls on the spot, and launches nothing")
+
+    def table(self) -> dict[str, str]:
+        return {"run": "inside a call"}
+
     def catch_up(self) -> None:
         pass
 

@@ -52,13 +52,18 @@ class Mapping:
         self._began = time.monotonic()
         try:
             self._fill()
-        except BaseException:
-            self._cancel()
+        except BaseException as error:
+            self._abandon(isinstance(error, KeyboardInterrupt))
             raise
+
+    @property
+    def is_buffered(self) -> bool:
+        return self._buffer_calls is not None
 
     def results(self, deadline: float | None, owner: object) -> Iterator[Any]:
         """`owner` is kept alive meanwhile: a pool that is collected shuts down."""
         step = max(1, (self._buffer_calls or 0) // REFILLS_PER_BUFFER)
+        interrupted = False
         try:
             while self._yielded < self._submitted:
                 values, failures = self._next_values(deadline)
@@ -77,8 +82,11 @@ class Mapping:
                     self._yielded += len(values)
                     while values:
                         yield values.pop()
+        except KeyboardInterrupt:
+            interrupted = True
+            raise
         finally:
-            self._cancel()
+            self._abandon(interrupted)
 
     def arrived(self, at: int, arrival: LazyResult, start: int, stop: int) -> None:
         size, waiting = arrival.body_bytes(start, stop), self._arrived_bytes - self._taken_bytes
@@ -145,8 +153,9 @@ class Mapping:
         self._taken_bytes += news[3]
         return arrival.take(news[1], news[2])
 
-    def _cancel(self) -> None:
-        self._session.cancel([span for spans in self._spans.values() for span in spans], wait=False)
+    def _abandon(self, interrupted: bool) -> None:
+        spans = [span for spans in self._spans.values() for span in spans]
+        self._session.abandon(self, spans, interrupted=interrupted)
         self._spans.clear()
         self._early.clear()
         self._blocks = iter(())  # a traceback may keep this mapping, but need not keep its inputs

@@ -10,9 +10,11 @@ from typing import TypeAlias
 from swimpool import notices, process
 from swimpool.capture import start
 from swimpool.discovery.array_request import launch_options
+from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import detect
+from swimpool.script.notebook import is_interactive
 from swimpool.script.outputs import flush_open_files
-from swimpool.settings import LAUNCH_FOLDER_VARIABLE, network_secret
+from swimpool.settings import LAUNCH_FOLDER_VARIABLE, network_secret, run_name
 from swimpool.stealing.claims import Claim, Ending, Launch
 from swimpool.stealing.ledger.entries import Place
 from swimpool.store import fresh, resuming, submissions
@@ -32,13 +34,11 @@ class DirectoryMode:
         # peer's exit breaks no `print`.
         self._printed, self._printing = os.pipe()
         self._real_stdout: int | None = None
-        self._prepared = False
         self._terms = Terms(self.directory)
         self.peer_fds: tuple[int, ...] = (self._printed,)
         self.fds: tuple[int, ...] = (self._printed, self._printing)  # that a restart must keep
 
     def prepare(self) -> bytes:
-        self._prepared = True
         return self.directory.prepare()
 
     def abandon(self) -> None:
@@ -47,14 +47,14 @@ class DirectoryMode:
 
     def begin(self, term: int, first_of_launch: bool) -> None:
         self._term = term
-        if not self._prepared:  # the script was restarted with the launch's code
-            self.prepare()
         claim = self._terms.read(term)
         self.directory.files.confirm()
         if claim is None:
             raise OSError(f"{self._terms.path(term)} is damaged. Start the script again.")
         self._staging = Staging(self.directory, term, claim.seed.id)
         _note_invocation(self.directory, claim.launch, greet=first_of_launch)
+
+    def copy_stdout(self) -> None:
         process.flush_streams()
         with contextlib.suppress(OSError):  # it may have no stdout
             self._real_stdout = os.dup(1)
@@ -62,6 +62,9 @@ class DirectoryMode:
         os.close(self._printing)
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(line_buffering=True)  # so that the copy can be followed
+
+    def launch_records(self, run: str) -> RunDirectory:
+        return self.directory
 
     def fresh_requests(self, launch: str) -> set[str]:
         return fresh.requests(self.directory, launch)
@@ -124,6 +127,16 @@ class NetworkMode:
             process.say("the run has ended")
             os._exit(0)
 
+    def copy_stdout(self) -> None:
+        pass
+
+    def launch_records(self, run: str) -> RunDirectory:
+        """A folder for the logs and the records of `pool.launch`."""
+        self._launch_folder = self._launch_folder or run_name(self._top, run, "joined", [run])
+        directory = RunDirectory(self._launch_folder)
+        directory.prepare()
+        return directory
+
     def fresh_requests(self, launch: str) -> set[str]:
         return set()  # no results outlast a launch
 
@@ -159,9 +172,13 @@ class NetworkMode:
 Mode: TypeAlias = DirectoryMode | NetworkMode
 
 
+def mode_of(run: str) -> Mode:
+    return NetworkMode() if network_name(run) else DirectoryMode(run)
+
+
 def _note_invocation(directory: RunDirectory, launch: Launch, *, greet: bool) -> None:
     """Notes how this script was started, unless its launch has a note."""
-    is_typed = sys.argv[:1] in ([""], ["-"]) or "ipykernel" in sys.modules
+    is_typed = sys.argv[:1] in ([""], ["-"]) or "ipykernel" in sys.modules or is_interactive()
     words = () if is_typed else (sys.executable, *sys.orig_argv[1:])
     element = detect(os.environ)
     options = launch_options(element, os.environ) if element and element.launch else resuming.HERE

@@ -18,14 +18,19 @@ class PeerProcess:
         self.disown: Callable[[], None] = lambda: None  # in a forked child, whose child it is not
 
     @classmethod
-    def start(cls, extra_fds: tuple[int, ...] = (), *, shared: bool = False) -> "PeerProcess":
+    def start(
+        cls, extra_fds: tuple[int, ...] = (), *, shared: bool = False, apart: bool = False
+    ) -> "PeerProcess":
+        """A peer that is `apart` gets none of the signals that are sent to our process group."""
         ours, theirs = socket_pair()
         fds = (theirs.fileno(), *extra_fds)
         arguments = ("shared" if shared else "private", *map(str, fds))
         try:
             with theirs, process.signals_held():
                 command = process.python_command("swimpool.peer.main", *arguments)
-                child = subprocess.Popen(command, stdin=subprocess.DEVNULL, pass_fds=fds)
+                child = subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, pass_fds=fds, start_new_session=apart
+                )
         except BaseException:
             ours.close()
             raise

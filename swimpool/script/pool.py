@@ -18,6 +18,7 @@ from swimpool.script.pools import open_farm
 from swimpool.settings import read_settings
 
 if TYPE_CHECKING:
+    from swimpool.launchers.joiners import Keywords as LaunchKeywords
     from swimpool.script.farm import Farm
     from swimpool.script.futures import AsCompleted
 
@@ -112,9 +113,10 @@ class Pool(_Calls):
         bind: The interfaces, addresses or networks on which peers listen.
         replicas: The seed and its heirs, together. By default 3.
         idle_timeout: Seconds after which a peer with nothing to do leaves. By default 600.
-        progress: Whether to show progress on stderr. By default only on a terminal or in a job.
+        progress: Whether to show progress. By default on a terminal, in a notebook or a job.
         forward_output: Whether what calls print is also shown on the seed's stderr.
         grace: Seconds that long calls get to save after a warning signal. By default 20.
+        work_here: If false, no call runs here. Peers come by `launch`, or by `swimpool join`.
 
     The variables SWIMPOOL_MAX_WORKERS, _RUN, _BIND, _REPLICAS, _IDLE_TIMEOUT, _PROGRESS and _GRACE
     stand in for arguments that are not given. In a shared run, the first pool's settings hold for
@@ -136,9 +138,10 @@ class Pool(_Calls):
         progress: bool | None = None,
         forward_output: bool = False,
         grace: float | None = None,
+        work_here: bool = True,
     ) -> None:
         settings = read_settings(
-            max_workers, bind, replicas, idle_timeout, progress, forward_output, grace
+            max_workers, bind, replicas, idle_timeout, progress, forward_output, grace, work_here
         )
         if initializer is not None and not callable(initializer):
             raise TypeError("initializer must be a callable")
@@ -149,6 +152,28 @@ class Pool(_Calls):
             return
         self._backend = farm = open_farm(run, settings, initializer, tuple(initargs))
         weakref.finalize(self, farm.close).atexit = False
+
+    def launch(self, n: int | None = None, **options: "Unpack[LaunchKeywords]") -> None:
+        """Sees to it that the run has `n` elements of this kind, each a peer with no script.
+
+        Those that are queued or running already count, so it is safe to repeat. Call it with other
+        options for another kind. The options are those of `swimpool launch`.
+
+        Args:
+            n: How many. With `keep`, the most in all. By default, one for each of `hosts`.
+            on: "slurm", "local" or another launcher. By default the scheduler that is found.
+            keep: Submits elements only while calls wait for them, up to this many at once.
+            at_once: The most that the scheduler runs at one time.
+            cpus, gpus, memory, time, queue: For each element, as in memory="4G", time="2h".
+            option: One or a list, for the scheduler or for ssh, as in "--account physics".
+            hosts, hostfile: For ssh, as in hosts=["ada@lab1", "ada@lab2"].
+            tunnel: The hosts share no folder with this machine, which reaches them only by ssh.
+            setup: One or a list of shell commands that each element runs first.
+            wrapper: Put before each element's Python, as in "apptainer exec image.sif".
+            python: The elements' Python.
+            dry_run: Shows what would be submitted.
+        """
+        self._backend.launch(n, options)
 
     def put(self, value: T) -> T:
         """A handle to large data that many calls share. It is captured and hashed once, now.
@@ -189,6 +214,12 @@ class Pool(_Calls):
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._backend.shutdown(wait, cancel_futures)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """How a notebook shows it."""
+        from swimpool.script.client.table import render
+
+        return render(self._backend.table())
 
     def __exit__(
         self,

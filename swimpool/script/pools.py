@@ -10,20 +10,29 @@ from typing import TYPE_CHECKING, Any
 
 from swimpool import notices
 from swimpool.discovery.schedulers import detect
-from swimpool.script.find_run import RunArgument, find_shared_run, same_run
+from swimpool.script.find_run import (
+    RunArgument,
+    find_shared_run,
+    given_launch,
+    given_run,
+    same_run,
+)
+from swimpool.script.notebook import is_interactive
 from swimpool.script.peer_process import PeerProcess
 from swimpool.settings import LABEL_VARIABLE, LAUNCH_VARIABLE, Settings
 
 if TYPE_CHECKING:
+    from swimpool.script.client.fleet import Fleet
     from swimpool.script.farm import Farm
+    from swimpool.script.run_session import RunSession
     from swimpool.script.session import Account, Session
-    from swimpool.script.shared_session import SharedSession
 
 SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
 
 # A session's threads keep it here until its peer has exited, even if its pool is collected.
 _private_accounts: "weakref.WeakKeyDictionary[Session, Account]" = weakref.WeakKeyDictionary()
-_shared: "SharedSession | None" = None
+_of_script: "Fleet | None" = None  # a script can be the seed of one run
+_of_notebook: "dict[str, Fleet]" = {}  # and a notebook of any number, by name
 
 
 def open_farm(
@@ -32,12 +41,26 @@ def open_farm(
     initializer: Callable[..., object] | None,
     initargs: tuple[Any, ...],
 ) -> "Farm":
-    if shared := _shared_session(run, settings):
+    if run is False:
+        fleet = None
+        if LAUNCH_VARIABLE in environ:
+            _report_arrival()
+    elif is_interactive() and not _of_script and not given_launch(detect(environ)):
+        fleet = _notebooks_run(run, settings)
+    else:
+        fleet = _scripts_run(run, settings)
+    if not settings.works_here and (fleet is None or fleet.session.settings.works_here):
+        raise ValueError(
+            "work_here=False needs a shared run whose first pool has it too. Name a folder with "
+            "run=; and if that run is open in a notebook, restart its kernel first."
+        )
+    if fleet:
         from swimpool.capture.capturer import Capturer
         from swimpool.script.farm import Farm
 
+        shared = fleet.session
         capturer = Capturer(initializer, initargs, shared.code, shared.launch)
-        return Farm(shared, shared.open_account(), capturer, SHARED_WIDTH)
+        return Farm(shared, shared.open_account(), capturer, SHARED_WIDTH, fleet)
     peer = PeerProcess.start()  # first, so that it loads during our own imports
     try:
         return _private_farm(peer, settings, initializer, initargs)
@@ -74,27 +97,48 @@ def _private_farm(
     return Farm(session, account, capturer, width)
 
 
-def _shared_session(run: RunArgument, settings: Settings) -> "SharedSession | None":
-    global _shared
-    if _shared and not _shared.forked and run is not False:
-        if not same_run(run, _shared.run.name):
+def _scripts_run(run: RunArgument, settings: Settings) -> "Fleet | None":
+    global _of_script
+    if _of_script and not (session := _of_script.session).forked:
+        if not same_run(run, session.run.name):
             raise ValueError(
-                f"this script is the seed of the run {_shared.run.name}, and cannot join "
+                f"this script is the seed of the run {session.run.name}, and cannot join "
                 f"{run} too. Leave `run` out, or pass run=False for a private pool."
             )
-        return _shared
+        return _of_script
     element = detect(environ)
-    found = find_shared_run(run, element)
+    found = find_shared_run(run, element, works_here=settings.works_here)
     if LAUNCH_VARIABLE in environ:
         _report_arrival()
     if found is None:
         return None
-    from swimpool.script.progress import show_progress
     from swimpool.script.shared_session import SharedSession
 
-    _shared = SharedSession(found, element, settings)
-    show_progress(_shared.tally, settings.progress, in_batch=True)
-    return _shared
+    _of_script = _begin(SharedSession(found, element, settings))
+    return _of_script
+
+
+def _notebooks_run(run: RunArgument, settings: Settings) -> "Fleet | None":
+    for name, fleet in list(_of_notebook.items()):
+        if fleet.session.forked or fleet.session.channel.closed.is_set():
+            del _of_notebook[name]
+    if run is None and settings.works_here and not given_run():
+        return next((f for f in _of_notebook.values() if f.session.settings.works_here), None)
+    element = detect(environ)
+    found = find_shared_run(run, element, works_here=settings.works_here)
+    if found and found.name not in _of_notebook:
+        from swimpool.script.client.interactive import InteractiveSession
+
+        _of_notebook[found.name] = _begin(InteractiveSession(found, element, settings))
+    return _of_notebook[found.name] if found else None
+
+
+def _begin(session: "RunSession") -> "Fleet":
+    from swimpool.script.client.fleet import Fleet
+    from swimpool.script.progress import show_progress
+
+    show_progress(session.tally, session.settings.progress, in_batch=True)
+    return Fleet(session)
 
 
 def _report_arrival() -> None:

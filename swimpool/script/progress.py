@@ -1,16 +1,21 @@
-"""Shows how the script's calls are coming on: as a bar on a terminal, or as lines in a log."""
+"""Shows how the script's calls are coming on: as a bar on a terminal or in a cell, or as lines."""
 
 import atexit
 import contextlib
+import contextvars
 import functools
+import html
 import os
 import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import TextIO
+from dataclasses import dataclass
+from typing import Any, TextIO
 
 from swimpool import process
+from swimpool.script import notebook
+from swimpool.text import counted
 
 BAR_AFTER_S = 1.0
 BAR_EVERY_S = 0.2
@@ -27,9 +32,14 @@ class Tally:
         self.busy = threading.Event()  # set with each submission
         self.overdue = False  # some call is, so the time to go is anybody's guess
         self.closed = False
+        self.holdup = ""  # why calls cannot start
+        self.shows_holdup = False  # so nobody need say it
+        self.on_add: Callable[[], None] | None = None
         self.on_rest: Callable[[], None] = lambda: None
 
     def add(self, calls: int) -> None:
+        if self.on_add:
+            self.on_add()
         self.submitted += calls
         if not self.busy.is_set():
             self.busy.set()
@@ -46,13 +56,18 @@ class Tally:
 
 
 def show_progress(tally: Tally, wanted: bool | None, in_batch: bool) -> None:
-    """By default there is a bar on a terminal, lines in a batch job, and otherwise nothing."""
-    on_terminal = os.isatty(2)
-    if wanted or (wanted is None and (on_terminal or in_batch)):
+    """By default there is a bar on a terminal or in a cell, lines in a batch job, or nothing."""
+    on_terminal, in_cell = os.isatty(2), notebook.is_kernel()
+    if not (wanted or (wanted is None and (on_terminal or in_cell or in_batch))):
+        return
+    watch: Callable[[], None]
+    if in_cell:
+        watch = _CellBar(tally).watch
+    else:
         display = _terminal_bar() if on_terminal else _Lines()
-        tally.on_rest = display.hide
-        with process.signals_held():
-            threading.Thread(target=_watch, args=(tally, display), daemon=True).start()
+        tally.on_rest, watch = display.hide, functools.partial(_watch, tally, display)
+    with process.signals_held():
+        threading.Thread(target=watch, daemon=True).start()
 
 
 def _watch(tally: Tally, display: "_Bar | _Lines") -> None:
@@ -105,6 +120,61 @@ class _Lines:
         if elapsed_s >= self._next_s:
             self._next_s += min(self._next_s, LAST_LINE_S)
             process.say(_figures(done, total, elapsed_s, overdue))
+
+
+@dataclass
+class _Cell:
+    execution: int
+    context: contextvars.Context  # by which the kernel knows where an output belongs
+    base: int  # the calls that were over before it
+    began: float
+    display: Any = None
+    shown: object = None  # the figures of a bar that is at rest
+
+
+class _CellBar:
+    """One bar, in the last cell that has submitted calls. Each cell keeps its bar's last state."""
+
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self._cell: _Cell | None = None
+        tally.on_add, tally.shows_holdup = self._on_add, True
+
+    def watch(self) -> None:
+        tally, cell = self._tally, None
+        while tally.busy.wait() and not tally.closed:
+            tally.busy.clear()
+            at_rest = False
+            while not at_rest and not tally.closed:
+                time.sleep(BAR_EVERY_S)
+                at_rest = tally.over == tally.submitted
+                if cell and cell is not self._cell and cell.display and not cell.shown:
+                    cell.display.update({"text/plain": "", "text/html": ""}, raw=True)
+                if cell := self._cell:
+                    self._draw(cell)
+
+    def _on_add(self) -> None:
+        if not self._cell or self._cell.execution != notebook.execution():
+            context, over = contextvars.copy_context(), self._tally.over
+            self._cell = _Cell(notebook.execution(), context, over, time.monotonic())
+
+    def _draw(self, cell: _Cell) -> None:
+        tally, elapsed_s = self._tally, time.monotonic() - cell.began
+        done, total = tally.over - cell.base, tally.submitted - cell.base
+        if cell.shown == total or (not cell.display and (elapsed_s < BAR_AFTER_S or done == total)):
+            return
+        if done < total:
+            cell.shown, text = None, _figures(done, total, elapsed_s, tally.overdue)
+            text = f"{done:,}/{total:,} calls; {tally.holdup}" if tally.holdup else text
+        else:
+            cell.shown, text = total, f"{counted(total, 'call')} in {_duration(elapsed_s)}"
+        bar = f'<progress value="{done}" max="{total}" style="width: 20em"></progress>'
+        bundle = {"text/plain": text, "text/html": f"<div>{bar} {html.escape(text)}</div>"}
+        if cell.display:
+            cell.display.update(bundle, raw=True)
+        else:
+            show = sys.modules["IPython"].display.display
+            cell.display = cell.context.run(show, bundle, raw=True, display_id=True)
 
 
 class _Bar:

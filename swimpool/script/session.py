@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from swimpool.capture.calls import Block
 from swimpool.capture.describing import describe_call
@@ -25,6 +25,7 @@ from swimpool.stealing.replay import Plan, whole_plan
 from swimpool.stealing.resources import Needs
 
 T = TypeVar("T")
+Piece: TypeAlias = tuple[Job, int, int, int]  # of a `Plan`
 
 
 @dataclass(slots=True, eq=False)
@@ -47,7 +48,7 @@ class _Route:
 
 
 class Session:
-    """The session of a private run, which has one pool. `SharedSession` extends it."""
+    """The session of a private run, which has one pool. `RunSession` extends it."""
 
     failure = ""  # set it to make the run count as failed when the script exits
     exit_code: object = None  # of a SystemExit that passed through a `with`
@@ -86,26 +87,11 @@ class Session:
         self, account: Account, name: str, block: Block, needs: Needs | None, sink: Sink, at: int
     ) -> list[Span]:
         """Sends a block, whose results go to `sink` from index `at` on. Returns its calls."""
-        plan = self._plan(name, block, needs)
-        spans = []
-        with self._lock:
-            self.check(account)
-            account.calls_out += block.count
-            self.tally.add(block.count)
-            for job, start, stop, offset in plan.pieces:
-                known = self._routes.get(job.id)
-                if known is None:
-                    known = self._routes[job.id] = job, IntervalMap()
-                known[1].set(start, stop, _Route(sink, at + offset - start, account))
-                spans.append(Span(job.id, start, stop))
-            for span in spans:
-                if not plan.order or span.job != plan.order.job.id:
-                    self.channel.send(span)
-            if plan.order and account.calls_out == 1:
-                self.channel.send_alone(plan.order)
-            elif plan.order:
-                self.channel.send(plan.order)
-        return spans
+        return self._send(account, self._plan(name, block, needs), block.count, sink, at)
+
+    def abandon(self, sink: Sink, spans: list[Span], *, interrupted: bool) -> None:
+        """Nobody reads the rest of a map."""
+        self.cancel(spans, wait=False)
 
     def cancel(self, spans: Iterable[Span], *, wait: bool) -> None:
         """Withdraws those that have not started. Their sinks are told."""
@@ -146,6 +132,9 @@ class Session:
             self.interrupt()
             raise
 
+    def after_shutdown(self, cancelled: bool) -> None:
+        """A pool has been shut down on purpose, and its calls are over."""
+
     def interrupt(self) -> None:
         """Ctrl-C: ends the running calls too."""
         self._broken = BrokenExecutor("the pool was interrupted")
@@ -170,6 +159,31 @@ class Session:
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         return whole_plan(next(self._numbers).to_bytes(8), name, block, needs)
+
+    def _send(self, account: Account, plan: Plan, calls: int, sink: Sink, at: int) -> list[Span]:
+        with self._lock:
+            self.check(account)
+            account.calls_out += calls
+            self.tally.add(calls)
+            spans = self._add_routes(account, plan.pieces, sink, at)
+            for span in spans:
+                if not plan.order or span.job != plan.order.job.id:
+                    self.channel.send(span)
+            if plan.order and account.calls_out == 1:
+                self.channel.send_alone(plan.order)
+            elif plan.order:
+                self.channel.send(plan.order)
+        return spans
+
+    def _add_routes(self, account: Account, pieces: list[Piece], sink: Sink, at: int) -> list[Span]:
+        spans = []
+        for job, start, stop, offset in pieces:
+            known = self._routes.get(job.id)
+            if known is None:
+                known = self._routes[job.id] = job, IntervalMap()
+            known[1].set(start, stop, _Route(sink, at + offset - start, account))
+            spans.append(Span(job.id, start, stop))
+        return spans
 
     def _read_body(self, place: Place) -> bytes:
         raise AssertionError("a private run keeps nothing on disk")
@@ -206,6 +220,8 @@ class Session:
 
     def _on_answer(self, answer: Answer) -> None:
         for span in () if answer.jobs else answer.spans:
+            if span.job not in self._routes:  # only an earlier script had asked for it
+                continue
             for start, stop, route in self._take_routes(span.job, span.start, span.stop):
                 route.sink.withdrawn(start + route.shift, stop - start)
                 self._settle(route.account, stop - start)

@@ -1,4 +1,4 @@
-"""The session of a shared run. It lasts as long as the script, and is the only one in it."""
+"""A script's session in a shared run. It lasts as long as the script, and is its only one."""
 
 import atexit
 import contextlib
@@ -8,35 +8,30 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from functools import partial
-from pathlib import Path, PurePath
 from types import FrameType
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from swimpool import notices, process
 from swimpool.capture import start
 from swimpool.capture.calls import Block, call_keys
-from swimpool.discovery.addresses import choose_binding
-from swimpool.discovery.allowance import allowance
-from swimpool.discovery.meeting import network_name
 from swimpool.discovery.schedulers import Element
-from swimpool.ipc.script_messages import Configure, Evict, Farewell, Lingering, Sharing, ToScript
+from swimpool.ipc.script_messages import Configure, Evict, Lingering, ToScript
 from swimpool.script.channel import Channel
-from swimpool.script.find_run import SharedRun, keep_children_out, time_left_s
-from swimpool.script.modes import DirectoryMode, Mode, NetworkMode
+from swimpool.script.configuring import Configuration
+from swimpool.script.find_run import SharedRun, keep_children_out
 from swimpool.script.peer_process import PeerProcess
 from swimpool.script.preamble.checks import Checks
 from swimpool.script.replay import leftovers, restart
 from swimpool.script.replay.divergence import Divergence
 from swimpool.script.replay.pinning import Pinning
 from swimpool.script.replay.state import ReplayState
-from swimpool.script.session import Account, Session
-from swimpool.settings import VERSIONS, Settings
-from swimpool.stealing.claims import Ending, ExitReason, Launch
-from swimpool.stealing.ledger.entries import Place
-from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
+from swimpool.script.run_session import RunSession
+from swimpool.script.session import Session
+from swimpool.settings import Settings
+from swimpool.stealing.claims import Ending, ExitReason
+from swimpool.stealing.protocol.client import Barrier, Finish, Lead
 from swimpool.stealing.replay import Plan, Replay
 from swimpool.stealing.resources import Needs
 from swimpool.store import elements
@@ -50,27 +45,19 @@ CANNOT_WORK_STATUS = 1
 LOST_PEER_STATUS = 75  # EX_TEMPFAIL
 MAX_REASON_CHARS = 2000
 
-T = TypeVar("T")
 
-
-class SharedSession(Session):
+class SharedSession(RunSession):
     """The constructor blocks until this peer is the seed. If it never is, the process exits."""
 
     def __init__(self, run: SharedRun, element: Element | None, settings: Settings) -> None:
         handover, restart.pending = restart.pending, None
-        self.run = run = handover.run if handover else run
-        self._mode: Mode = NetworkMode() if network_name(run.name) else DirectoryMode(run.name)
+        super().__init__(run := handover.run if handover else run, settings)
         self._dismissed_status = DISMISSED_ALONE_STATUS if settings.alone else 0
-        self._accounts: list[Account] = []
-        self._lead: Lead | None = None
         self._leading = False
-        self._farewell: Farewell | None = None
-        self._decided = threading.Event()
         self._warned = False
         self._lingering_s = 0.0
         self._has_prepared = bool(handover)
-        self._planning = threading.RLock()
-        self._time_left_s = time_left_s(element)
+        self._configuration = Configuration(run, element, settings)
         self._checks = Checks(run, element, self._mode.directory)
         joined_s = time.time()
         environment = dict(os.environ)
@@ -79,7 +66,7 @@ class SharedSession(Session):
             pinning = Pinning(self._mode.directory)
             self.code, pins = pinning.code, pinning.code.pins()
             self._checks.at_pool(pins)
-            lead = self._take_over(handover) if handover else self._join(element, settings, pinning)
+            lead = self._take_over(handover) if handover else self._join(pinning)
         except BaseException as error:
             if isinstance(error, Exception) and not isinstance(error, RunDirectoryError):
                 self._note_failure("".join(traceback.format_exception_only(error)))
@@ -103,49 +90,28 @@ class SharedSession(Session):
         self.launch = pinning.begin(lead, self._state, restarted=bool(handover))
         self._state.settle_random_states()
         self._mode.begin(lead.term, self._state.first_of_launch and not settings.alone)
-        self._checks.as_seed(lead.launch, pins, is_first=self._state.first_of_launch)
+        self._mode.copy_stdout()
+        if settings.works_here or run.launch:  # no other element runs the script of a client
+            self._checks.as_seed(lead.launch, pins, is_first=self._state.first_of_launch)
         self._forget_old_failures()
         leftovers.watch(self._state, self._mode.last_finish(lead.term), joined_s)
         atexit.register(self._end)
         self._leading = True
 
-    def open_account(self) -> Account:
-        """A new pool begins, so any `SystemExit` that left an earlier one was caught."""
-        account = Account()
-        self._accounts = [*(known for known in self._accounts if not known.settled), account]
-        self.exit_code = None
-        return account
-
     def interrupt(self) -> None:
         self._evict(signal.SIGINT)
 
-    def catch_up(self) -> None:
-        token = self.channel.token()
-        self.channel.ask(token, Barrier(token))
-
-    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
-        return self._state.once(fn, args, kwargs)
-
-    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
-        return self._state.for_launch(key, compute)
-
-    def output(self, name: PurePath) -> Path:
-        return self._mode.output(str(name))
-
-    def _join_peer(self) -> None:
-        pass  # it stays for the next pool
-
-    def _join(self, element: Element | None, settings: Settings, pinning: Pinning) -> Lead:
+    def _join(self, pinning: Pinning) -> Lead:
         """Returns when this peer leads, with the launch's code."""
-        super().__init__(Channel(PeerProcess.start(self._mode.peer_fds, shared=True)))
+        Session.__init__(self, Channel(PeerProcess.start(self._mode.peer_fds, shared=True)))
         try:
-            configure = self._configuration(element, settings, pinning)
+            configure = self._configure(pinning)
         except BaseException:
             self.channel.abandon()
             raise
         self.channel.send(configure)
         lead, peer = self._wait_to_lead(), self.channel.peer
-        if settings.restarts and start.script():
+        if self.settings.restarts and start.script():
             edited, stored, pins = pinning.edits(lead)
             if edited and pins.script:
                 fds = peer.socket.fileno(), *self._mode.fds
@@ -160,7 +126,8 @@ class SharedSession(Session):
         for old, new in zip(inherited, self._mode.fds, strict=True):
             os.dup2(old, new, inheritable=False)
             os.close(old)
-        super().__init__(Channel(PeerProcess.inherited(sock, handover.peer_pid)))
+        Session.__init__(self, Channel(PeerProcess.inherited(sock, handover.peer_pid)))
+        self.secret = self._mode.prepare()
         self._on_message(handover.lead)
         return self._wait_to_lead()
 
@@ -173,38 +140,15 @@ class SharedSession(Session):
             self._leave_without_leading()
         return self._lead
 
-    def _configuration(
-        self, element: Element | None, settings: Settings, pinning: Pinning
-    ) -> Configure:
-        run, binding, secret = self.run, choose_binding(settings.bind), self._mode.prepare()
+    def _configure(self, pinning: Pinning) -> Configure:
+        run, self.secret = self.run, self._mode.prepare()
         self._has_prepared = True
         if self._mode.directory and run.launch:  # it may have failed before it was requeued
             elements.note_arrival(self._mode.directory, run.launch, run.label)
-        sharing = Sharing(
-            run.name,
-            secret,
-            run.label,
-            binding.listen,
-            binding.advertise,
-            binding.port,
-            settings.replicas,
-            self._time_left_s,
-            settings.idle_timeout_s,
-            settings.forward_output,
-            run.join,
-            settings.alone,
-            pinning.outdated_launch() if run.launch is None else "",
-            settings.grace_s,
+        outdated = pinning.outdated_launch() if run.launch is None else ""
+        return self._configuration.message(
+            self.secret, pinning.listing(), quiet=self.settings.alone, outdated_launch=outdated
         )
-        launch = Launch(
-            run.launch or os.urandom(8).hex(),
-            run.launch is None,
-            VERSIONS,
-            tuple(sys.argv),
-            pinning.listing(),
-        )
-        has = allowance(element, os.environ, notices.warn)
-        return Configure(launch, settings.workers, has, sharing)
 
     def _leave_without_leading(self) -> NoReturn:
         """Leaves without unwinding, so that no `finally:` overwrites the answer."""
@@ -232,29 +176,12 @@ class SharedSession(Session):
             elements.forget_others(directory, launch, leftovers.start_of_process_s())
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
-        while True:
-            with self._planning:
-                self._divergence.outline(name, block, self._replay.unclaimed)
-                if plan := self._replay.plan(name, block, needs):
-                    return plan
-            token = self.channel.token()
-            found = self.channel.ask(token, Lookup(token, block.function_key))
-            with self._planning:
-                self._replay.learn(block.function_key, found)
-
-    def _read_body(self, place: Place) -> bytes:
-        return self._mode.read_body(place)
-
-    def _on_settled(self, account: Account) -> None:
-        pass
+        with self._planning:
+            self._divergence.outline(name, block, self._replay.unclaimed)
+        return super()._plan(name, block, needs)
 
     def _on_message(self, message: ToScript) -> None:
-        if isinstance(message, Lead):
-            self._lead = message
-            self._decided.set()
-        elif isinstance(message, Farewell):
-            self._farewell = message
-        elif isinstance(message, Lingering):
+        if isinstance(message, Lingering):
             self._lingering_s = message.seconds
         else:
             super()._on_message(message)
@@ -354,12 +281,7 @@ class SharedSession(Session):
                 finish = Finish(Ending.FAILED, unwritten[:MAX_REASON_CHARS])
         self._tell_of_reuse()
         self._checks.at_end()
-        process.flush_streams()
-        self._mode.stop_copying()
-        self.channel.send(finish)
-        self.channel.closed.wait()
-        parting = self._farewell.parting if self._farewell else None
-        if parting is not ExitReason.ENDED_HERE:
+        if (parting := self._end_run(finish)) is not ExitReason.ENDED_HERE:
             self._leave_if_unable()
             os._exit(0 if parting is ExitReason.DISMISSED else LOST_PEER_STATUS)
         self._mode.after_end(finish.how is Ending.FINISHED)

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -42,13 +43,15 @@ class _File:
 class Spool:
     def __init__(self) -> None:
         self._files: weakref.WeakSet[_File] = weakref.WeakSet()
+        self._lock = threading.Lock()
 
     def keep(self, body: bytes) -> Callable[[], bytes] | None:
         """Returns what reads the body again, or None if there is no room for it."""
-        file = next((file for file in self._files if file.size_bytes < FILE_BYTES), None)
-        try:
-            if file is None and len(self._files) < MAX_FILES:
-                self._files.add(file := _File())
-            return file.add(body) if file else None
-        except OSError:
-            return None
+        with self._lock:
+            file = next((file for file in self._files if file.size_bytes < FILE_BYTES), None)
+            try:
+                if file is None and len(self._files) < MAX_FILES:
+                    self._files.add(file := _File())
+                return file.add(body) if file else None
+            except OSError:
+                return None

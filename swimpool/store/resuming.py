@@ -135,7 +135,8 @@ def _escape(character: str) -> str:
 
 def _newest(directory: RunDirectory, launch: Launch | None) -> Invocation | None:
     """A submission may be newer than the latest claim, since its elements wait in a queue."""
-    known = [Invocation(r.folder, r.command, r.time) for r in submissions.read(directory)[:1]]
+    record = submissions.newest_of_script(directory)
+    known = [Invocation(record.folder, record.command, record.time)] if record else []
     if launch and (noted := _read(_path(directory, launch.id))):
         known.append(noted)
     elif launch and launch.command:  # earlier releases left no note

@@ -61,6 +61,7 @@ class Submission:
     array: JobArray
     work: str = ""  # for `launch --sh`: what `note_work` would be given for its list, in hex
     steps: tuple[str, ...] = ()  # see `Startup.steps`
+    kind: str = ""  # for `pool.launch`, whose elements have no script: a digest of its options
 
 
 def path_of(directory: RunDirectory, name: str = "") -> str:
@@ -91,6 +92,10 @@ def read(directory: RunDirectory) -> list[Submission]:
     names = [name for name in names_in(path_of(directory)) if name.endswith(".json")]
     found = (_load(path_of(directory, name)) for name in names)
     return sorted(filter(None, found), key=lambda record: -record.time)
+
+
+def newest_of_script(directory: RunDirectory) -> Submission | None:
+    return next((record for record in read(directory) if not record.kind), None)
 
 
 def outstanding(directory: RunDirectory) -> list[Submission]:
@@ -186,13 +191,13 @@ def _load(path: str) -> Submission | None:
             data[name] for name in ("launch", "launcher", "job", "folder")
         ]
         command, work = tuple(data["command"]), data.get("work", "")
-        steps = tuple(data.get("steps", ()))
-        if not all(isinstance(text, str) for text in (*texts, *command, work, *steps)):
+        steps, kind = tuple(data.get("steps", ())), data.get("kind", "")
+        if not all(isinstance(text, str) for text in (*texts, *command, work, *steps, kind)):
             return None
         array["options"] = tuple(array["options"])
         time = float(data["time"])
         return Submission(
-            launch, launcher, job, time, folder, command, JobArray(**array), work, steps
+            launch, launcher, job, time, folder, command, JobArray(**array), work, steps, kind
         )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -93,7 +93,7 @@ class Run:
 
     def awaited(self, claim: Claim | None) -> submissions.Submission | None:
         """The newest submission, if no element of its launch has been seed yet."""
-        newest = next(iter(submissions.read(self.directory)), None)
+        newest = submissions.newest_of_script(self.directory)
         if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
             return None
         done = submissions.mark_of(self.directory, newest.array, "done")
@@ -197,7 +197,7 @@ def _launch_folders(name: str) -> list[Run]:
 def _network_run_of(run: Run) -> str:
     for record in () if run.terms.refresh() else submissions.read(run.directory):
         words = [part for word in record.command for part in word.split("=", 1)]
-        if "--run" in words[:-1]:
-            name = words[words.index("--run") + 1]
+        if record.kind or "--run" in words[:-1]:
+            name = words[-1 if record.kind else words.index("--run") + 1]
             return name if name.lower().startswith(MDNS_SCHEME) else ""
     return ""

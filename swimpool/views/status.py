@@ -113,6 +113,7 @@ class Watcher:
         self._touched: int | None = None
         self._touched_at = 0.0
         self._full, self._space_due_at = False, -math.inf
+        self._queue: tuple[float, int | None] = -math.inf, None  # until when the count stands
         self._found_quiet_s = 0.0
         if patience_s is None and last and last.unix_s:
             # Another host's clock. It only shortens the wait, and a renewal always counts.
@@ -133,7 +134,7 @@ class Watcher:
             self._scheduler, busy, counts = _Scheduler(), False, None
         quiet_s = now - self._quiet_since
         if self._seen_alive and quiet_s < HUSH_S:
-            return self._running(claim, led=True)
+            return self._with_queue(self._running(claim, led=True), now)
         if (quiet_s >= ASK_AFTER_S or not in_office) and self._scheduler.is_due(now):
             submitted = submissions.outstanding(self._run.directory)
             if awaited and awaited.launcher != "local" and awaited not in submitted:
@@ -155,6 +156,16 @@ class Watcher:
         if self._run.find_hidden_term():
             return self.look()
         return self._verdict(claim, awaited, counts, unanswered="no answer yet" * busy)
+
+    def _with_queue(self, status: Status, now: float) -> Status:
+        """Adds the elements that are queued, if calls wait for them."""
+        if not (status.led and status.summary and status.summary.waiting):
+            return status
+        if now >= self._queue[0]:
+            self._queue = now + ASK_EVERY_S[1], submissions.queued(self._run.directory)
+        queued = self._queue[1]
+        note = "" if queued is None else f"{counted(queued, 'element')} queued"
+        return replace(status, queued=queued, note=status.note or note)
 
     def _unpublished(self, claim: Claim, now: float) -> Status | None:
         """How it stands between the script's end and the moment when its output is in place."""
@@ -208,6 +219,8 @@ class Watcher:
         current = bool(claim and summary and summary.term == claim.term)
         if led and not current:
             note = "the seed is starting"
+        elif led and summary and not summary.has_script:
+            note = "its script has gone; the peers finish its calls, and then wait for it a while"
         if led and self._is_full():
             note = "the disk is full, and the run cannot finish until you free some space"
         name = self._run.name

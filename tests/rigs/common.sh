@@ -129,6 +129,34 @@ single_node() {
     wait_for eth0 link_is_up eth0
 }
 
+# ssh_keys HOSTS: fresh keys, and settings with which ssh logs in there without a prompt.
+ssh_keys() {
+    mkdir -p /run/sshd
+    for key in server client; do ssh-keygen -q -t ed25519 -C rig -N "" -f "$RIG_DIR/$key"; done
+    echo "$1 $(<"$RIG_DIR/server.pub")" >"$RIG_DIR/known_hosts"
+    unset SSH_AUTH_SOCK
+    export RIG_SSH_CONFIG=$RIG_DIR/ssh_config
+    tee "$RIG_SSH_CONFIG" <<END | overlay /etc/ssh/ssh_config
+BatchMode yes
+IdentitiesOnly yes
+IdentityFile $RIG_DIR/client
+StrictHostKeyChecking yes
+UserKnownHostsFile $RIG_DIR/known_hosts
+# The default exchange is several times slower.
+KexAlgorithms curve25519-sha256
+END
+    cat >"$RIG_DIR/sshd_config" <<END
+PidFile none
+HostKey $RIG_DIR/server
+AuthenticationMethods publickey
+AuthorizedKeysFile $RIG_DIR/client.pub
+# Otherwise sshd distrusts any key below /tmp.
+StrictModes no
+MaxStartups 100
+Subsystem sftp internal-sftp
+END
+}
+
 # Not by exec: pid 1 has to stay, to reap orphans, and signals do not reach it as they do others.
 run() {
     "$@" && exit

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from swimpool.capture.naming import spec_of
 from swimpool.capture.sources import data_files
 from swimpool.capture.sources.data_files import DataFile
 from swimpool.capture.sources.imports import Loader, Source, hook
@@ -44,21 +45,25 @@ class Pins(NamedTuple):
         """The same, for a worker that finds files by relative paths in another folder."""
         return self if old == new else Pins(self.sources, self.files + self.moved(old, new).files)
 
-    def install(self) -> None:
+    def install(self) -> bool:
+        """Returns whether that has replaced another version, as after a reload in the script."""
         new = {source.module: source for source in self.sources}
         for source in new.values():
             show_in_tracebacks(source)
         new.pop("__main__", None)
-        old = hook.pins
-        files = {file.path: file for file in self.files}
-        if any(old.get(name, new[name]).text != new[name].text for name in new) or any(
+        loaders = {
+            name: getattr(spec_of(m), "loader", None) for name, m in sys.modules.copy().items()
+        }
+        loaded = {name: each.source for name, each in loaders.items() if isinstance(each, Loader)}
+        old, files = loaded | hook.pins, {file.path: file for file in self.files}
+        replaces = any(old.get(name, new[name]).text != new[name].text for name in new) or any(
             data_files.pinned.get(path, file).digest != file.digest for path, file in files.items()
-        ):  # the script has reloaded a module
-            for name in old:  # all of them, since they hold references to each other
-                if isinstance(getattr(sys.modules.get(name), "__loader__", None), Loader):
-                    del sys.modules[name]
-        old.update(new)
+        )
+        for name in loaded if replaces else ():  # all, since they hold references to each other
+            del sys.modules[name]
+        hook.pins.update(new)
         data_files.pinned.update(files)
+        return replaces
 
 
 def show_in_tracebacks(source: Source) -> None:

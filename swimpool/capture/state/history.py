@@ -167,6 +167,12 @@ class History:
             else:
                 self._snap([(module, source)])
 
+    def note_change(self, name: str) -> None:
+        """A module would now be imported otherwise than when it was studied."""
+        with self._lock:
+            self.reloaded.append(name)
+            self.version += 1
+
     def after_library(self, name: str) -> None:
         return None
 

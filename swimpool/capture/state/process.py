@@ -26,6 +26,7 @@ MAX_PATH_BYTES = 4096
 _ELEMENTS_OWN = ("TMPDIR", "TMP", "TEMP")
 _ELEMENTS_OWN_ENDS = ("_NUM_THREADS", "_MAXIMUM_THREADS", "_VISIBLE_DEVICES", "_DEVICE_ORDINAL")
 _PRESET = "_SWIMPOOL_PRESET"
+_NO_SCRIPT = "no script"
 _OURS = ("SWIMPOOL_", "_SWIMPOOL_")
 
 
@@ -57,6 +58,11 @@ def note_preset(set_by: str, preset: Values) -> None:
     os.environ[_PRESET] = "=".join([set_by, *(name.removeprefix(VARIABLE) for name in preset)])
 
 
+def note_no_script() -> None:
+    """Tells this peer's workers that nothing here has run the code above `Pool()`."""
+    note_preset(_NO_SCRIPT, {})
+
+
 class Baseline:
     """The environment and the folder with which workers start."""
 
@@ -66,6 +72,7 @@ class Baseline:
         self._raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self._last = self._raw.copy(), self.folder
         self._changes: Values = {}
+        self.has_script = os.environ.get(_PRESET) != _NO_SCRIPT
 
     def read(self) -> Values:
         """The values of this process."""
@@ -88,6 +95,12 @@ class Baseline:
                 key = name.removeprefix(VARIABLE)
                 _set_variable(key, wanted.get(name, self._environment.get(key)))
         settings.apply(wanted, (name for name in names if name[0] != "@"))
+
+    def adopt_folder(self, folder: str) -> None:
+        """The script's working directory replaces this one, if this host has it."""
+        if folder != self.folder and os.access(folder, os.X_OK):
+            os.chdir(folder)
+            self.folder = folder
 
     def adopt_preset(self, set_by: str, preset: Values) -> None:
         """If this element runs edited code, the launch's variables replace its own."""

@@ -7,7 +7,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from swimpool.launchers import jobscript
 from swimpool.launchers.backends.builtin import BuiltIn, native
@@ -26,7 +26,7 @@ _Shell = tuple[str, ...]  # a command that runs, on one host, the shell script o
 class _Direct(BuiltIn):
     """Its id for a job is a JSON list of each host's shell command and its process ids."""
 
-    ignores = ("gpus", "queue")
+    ignores: ClassVar[tuple[str, ...]] = ("gpus", "queue")
     supervised = False
 
     def __init__(self) -> None:
@@ -96,11 +96,9 @@ class Ssh(_Direct):
 
     def places(self, array: JobArray) -> list[tuple[_Shell, str]]:
         """Hosts fill up in proportion to their repeats. Those that have failed come last."""
-        options = [*native(array), "-T", "-oBatchMode=yes", f"-oConnectTimeout={CONNECT_S}"]
         listed: dict[_Shell, list[str]] = defaultdict(list)
         for host in self._hosts:
-            port = ["-p", str(host.port)] if host.port else []
-            listed["ssh", *port, *options, host.login, "/bin/sh"].append(host.bind)
+            listed[ssh_shell(host, native(array))].append(host.bind)
 
         def fill(load: Counter[_Shell], count: int) -> list[tuple[_Shell, str]]:
             chosen = []
@@ -118,6 +116,22 @@ class Ssh(_Direct):
         return max(starting, self._planned[shell])
 
 
+class Here(_Direct):
+    """This machine, for peers that must outlive the client that starts them."""
+
+    ignores = ("gpus", "queue", "option")
+
+    def __init__(self, most_alive: int = 0) -> None:
+        super().__init__()
+        self._most_alive = most_alive
+
+    def places(self, array: JobArray) -> list[tuple[_Shell, str]]:
+        return [(("env", "/bin/sh"), "")] * array.count
+
+    def _peers_on(self, shell: _Shell, starting: int) -> int:
+        return max(starting, self._most_alive)
+
+
 class Scyld(_Direct):
     """The options go to beomap, which chooses the nodes."""
 
@@ -127,6 +141,12 @@ class Scyld(_Direct):
         if not found:
             raise OSError(f"beomap chose no compute nodes. It said: {listing.strip() or 'nothing'}")
         return [(("bpsh", node, "/bin/sh"), "") for node in found[0].split(":")[: array.count]]
+
+
+def ssh_shell(host: Host, options: Sequence[str]) -> _Shell:
+    port = ["-p", str(host.port)] if host.port else []
+    ours = ["-T", "-oBatchMode=yes", f"-oConnectTimeout={CONNECT_S}"]
+    return "ssh", *port, *options, *ours, host.login, "/bin/sh"
 
 
 def _on_each(

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 import trio
 
+from swimpool.ipc.script_messages import OpenTunnels, TunnelState
 from swimpool.ipc.worker_messages import Saving
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, Send, SendDatagram
@@ -30,7 +31,7 @@ class Mode:
         self.me = me
         self.config = config
         # For the states and workdirs of a run with no directory. A worker makes it if need be.
-        top = top if os.path.isdir(top := os.environ.get("TMPDIR", "")) else "/tmp"
+        top = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
         self._scratch = os.path.join(top, f"swimpool-{me.id.hex()}")
         self._deleter: TaskThread | None = None
         self.saving = Saving(os.path.abspath(self._scratch))
@@ -77,6 +78,15 @@ class Mode:
     def on_finish(self, finish: Finish) -> None:
         """The script has ended. The core must get `finish`, now or later."""
         self._handle(finish)
+
+    def open_tunnels(self, request: OpenTunnels) -> None:
+        pass
+
+    def tunnel_states(self) -> tuple[TunnelState, ...]:
+        return ()
+
+    async def close_tunnels(self, exit: Exit) -> None:
+        """Called before anything else is closed, while this peer's children are still alive."""
 
     async def close(self, exit: Exit) -> None:
         pass

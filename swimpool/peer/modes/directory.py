@@ -14,8 +14,9 @@ from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, Received
 from swimpool.peer.disk import Disk
 from swimpool.peer.log import Log
-from swimpool.peer.modes.shared import NetworkEvent, SharedMode
+from swimpool.peer.modes.shared import SharedMode
 from swimpool.peer.prints import StdoutCopy
+from swimpool.peer.router import Arrival
 from swimpool.stealing.config import Storage
 from swimpool.stealing.protocol.client import Finish
 from swimpool.stealing.protocol.effects import ClaimTerm, DiskEffect
@@ -67,13 +68,13 @@ class DirectoryMode(SharedMode):
     def _publish(self, summary: Summary, last: bool) -> None:
         self._disk.summarize(summary, last=last)
 
-    def _on_network(self, event: NetworkEvent) -> None:
+    def _on_network(self, event: Arrival) -> None:
         if isinstance(event, Received):
             sender, message = event.sender, event.message
             is_new = sender.id not in self._checked and not isinstance(message, Printed | Inquire)
             if isinstance(message, OtherDirectory):
                 self._checks.add(partial(self._leave_if_copy, sender, message.path))
-            elif is_new and self.role.is_seed:
+            elif is_new and self.role.is_seed and not sender.zone:
                 self._checked.add(sender.id)
                 self._checks.add(partial(self._check_peer, sender))
         super()._on_network(event)

@@ -8,7 +8,8 @@ from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, StreamLost
 from swimpool.peer.log import Log
-from swimpool.peer.modes.shared import NetworkEvent, SharedMode
+from swimpool.peer.modes.shared import SharedMode
+from swimpool.peer.router import Arrival
 from swimpool.stealing.config import Storage
 from swimpool.stealing.protocol.effects import DiskEffect
 from swimpool.stealing.protocol.events import Contacts
@@ -47,7 +48,7 @@ class NetworkMode(SharedMode):
     def _publish(self, summary: Summary, last: bool) -> None:
         self._finder.announce_again()  # only seeds get here, and two of them should meet soon
 
-    def _on_network(self, event: NetworkEvent) -> None:
+    def _on_network(self, event: Arrival) -> None:
         if isinstance(event, StreamLost):
             self._finder.on_lost(event)
         super()._on_network(event)

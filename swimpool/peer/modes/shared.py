@@ -4,20 +4,21 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeAlias
+from typing import TYPE_CHECKING
 
 import trio
 
-from swimpool.ipc.peer_messages import CODEC, Inquire, OtherDirectory, Printed, Referral
-from swimpool.ipc.script_messages import Configure, Sharing
+from swimpool.ipc.peer_messages import CODEC, Envelope, Inquire, OtherDirectory, Printed, Referral
+from swimpool.ipc.script_messages import Configure, OpenTunnels, Sharing, TunnelState
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.transport.limits import claim_limits
 from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.transport.transport import Transport
-from swimpool.p2p.wire import Member, Received, ReceivedDatagram, Send, SendDatagram, StreamLost
+from swimpool.p2p.wire import Member, Received, Send, SendDatagram
 from swimpool.peer.log import Log
 from swimpool.peer.modes.base import Mode
+from swimpool.peer.router import Arrival, Router
 from swimpool.peer.spawning import FILES_PER_WORKER
 from swimpool.process import EVICTION_SIGNALS
 from swimpool.stealing.claims import Ending, ExitReason
@@ -25,12 +26,15 @@ from swimpool.stealing.config import Storage
 from swimpool.stealing.protocol.client import Finish
 from swimpool.stealing.protocol.effects import DiskEffect, Exit
 from swimpool.stealing.protocol.events import Event
+from swimpool.stealing.protocol.messages import Ended
 from swimpool.stealing.protocol.summary import Summary
+
+if TYPE_CHECKING:
+    from swimpool.peer.tunnels import Tunnels
 
 SUMMARY_EVERY_S = 1.0
 
-NetworkEvent: TypeAlias = Received | ReceivedDatagram | StreamLost
-_NOT_FOR_THE_CORE = (Printed, Inquire, OtherDirectory)
+_NOT_FOR_THE_CORE = (Printed, Inquire, OtherDirectory, Envelope)
 
 
 class SharedMode(Mode, ABC):
@@ -49,7 +53,9 @@ class SharedMode(Mode, ABC):
     ) -> None:
         """Raises OSError if it cannot listen."""
         sockets = listen(sharing.listen, sharing.port)
-        me = Member(nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port)
+        me = Member(
+            nameless.id, nameless.host, sharing.label, sharing.advertise, sockets.port, sharing.zone
+        )
         super().__init__(me, configure.config(storage))
         self.on_prints = self._forward_prints
         self.grace_s = sharing.grace_s
@@ -68,6 +74,11 @@ class SharedMode(Mode, ABC):
             on_batch=self._on_batch,
             limits=claim_limits(reserved_files=FILES_PER_WORKER * self.config.workers),
         )
+        self._router = Router(
+            me, self._transport, lambda: self.role.seed, self._on_network, self._on_batch
+        )
+        self._tunnels: Tunnels | None = None
+        self._has_calls = False  # as of the last summary
         self.sending = self._transport.batch
         workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
@@ -87,9 +98,9 @@ class SharedMode(Mode, ABC):
 
     def carry_out(self, effect: Send | SendDatagram | WantContacts | DiskEffect) -> None:
         if isinstance(effect, Send):
-            self._transport.send(effect.to, effect.message)
+            self._router.send(effect.to, effect.message)
         elif isinstance(effect, SendDatagram):
-            self._transport.send_datagram(effect.to, effect.message)
+            self._router.send_datagram(effect.to, effect.message)
         else:
             self._carry_out(effect)
 
@@ -98,11 +109,28 @@ class SharedMode(Mode, ABC):
             self.summarize()
         if self.role.seed and not self._took_part:  # a late element says nothing
             self._took_part = True
-            if not self.config.quiet:
+            if self.config.workers and not self.config.quiet:
                 self._log.say(self._greeting)
 
     def on_finish(self, finish: Finish) -> None:
         self._post(finish)
+
+    def open_tunnels(self, request: OpenTunnels) -> None:
+        from swimpool.peer.tunnels import Tunnels
+
+        if self._tunnels is None:
+            has_calls = lambda: self._has_calls  # noqa: E731
+            self._tunnels = Tunnels(self._nursery, self._router, has_calls, self._log.say)
+        self._tunnels.open(request)
+
+    def tunnel_states(self) -> tuple[TunnelState, ...]:
+        return tuple(self._tunnels.states.values()) if self._tunnels else ()
+
+    async def close_tunnels(self, exit: Exit) -> None:
+        """The peers behind them cannot read in the run directory that the run has ended."""
+        if self._tunnels:
+            self._tunnels.begin_closing()
+        await self._router.close(Ended("", exit.end) if exit.end and self._tunnels else None)
 
     async def close(self, exit: Exit) -> None:
         end, name = exit.end, self._name
@@ -121,6 +149,7 @@ class SharedMode(Mode, ABC):
     def summarize(self, *, last: bool = False) -> None:
         if summary := self._summary():
             self._summarize_at = trio.current_time() + SUMMARY_EVERY_S
+            self._has_calls = summary.pending > 0
             self._publish(summary, last)
 
     @abstractmethod
@@ -135,12 +164,14 @@ class SharedMode(Mode, ABC):
     @abstractmethod
     async def _close(self) -> None: ...
 
-    def _on_network(self, event: NetworkEvent) -> None:
-        if isinstance(event, StreamLost) or not isinstance(event.message, _NOT_FOR_THE_CORE):
+    def _on_network(self, event: Arrival) -> None:
+        if not isinstance(event, Received) or not isinstance(event.message, _NOT_FOR_THE_CORE):
             self._handle(event)
-        elif isinstance(event, Received) and isinstance(event.message, Printed):
+        elif isinstance(event.message, Envelope):
+            self._router.on_envelope(event.message)
+        elif isinstance(event.message, Printed):
             self._show(event.sender, event.message.lines)
-        elif isinstance(event, Received) and isinstance(event.message, Inquire):
+        elif isinstance(event.message, Inquire):
             self._answer(event.sender, event.message)
 
     def _answer(self, sender: Member, message: Inquire) -> None:
@@ -160,7 +191,7 @@ class SharedMode(Mode, ABC):
             return
         self._log.write(lines)
         if seed:
-            self._transport.send(seed, Printed(lines))
+            self._router.send(seed, Printed(lines))
 
     def _show(self, source: Member, lines: bytes) -> None:
         prefix = f"[{source}] ".encode()

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from swimpool import notices
-from swimpool.capture import start
+from swimpool.capture import naming, start
 from swimpool.capture.capturer import SharedLaunch
 from swimpool.capture.code import Code
 from swimpool.capture.header import SOURCES_VARIABLE, LaunchFacts
@@ -21,7 +21,7 @@ from swimpool.capture.sources.dependencies import Dependency, Kind, LaunchFiles
 from swimpool.capture.sources.pins import Pins
 from swimpool.capture.state import process
 from swimpool.capture.state.history import history
-from swimpool.script.replay.reuse import Reuse
+from swimpool.script.replay.reuse import Reuse, UnpinnedReuse
 from swimpool.script.replay.state import ReplayState
 from swimpool.stealing.ids import BlobId, blob_id, digest
 from swimpool.stealing.protocol.client import Lead
@@ -126,16 +126,30 @@ class Pinning:
         data_files.warn_of_removed(pins.files, used)
         history.adopt(stored.unwatched if restarted and not lost else {}, stored.written)
         self._pins.install()
-        if state.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not state.salt:
-            libraries.keep_first_keys()
+        _settle_keys(lead, state)
         files, edition = self._current_files(lead.launch)
         history.launch_files = files
         reuse = Reuse(lead.recorded, files, state.salt + edition)
         folder = files.folder and os.path.relpath(files.folder, os.environ[SOURCES_VARIABLE])
-        facts = LaunchFacts(
-            folder, start.arguments[1:], stored.began_s, stored.preset, self._preset_by
+        return SharedLaunch(self._baseline, self._facts(folder, stored), reuse.key_for)
+
+    def begin_unpinned(self, lead: Lead, state: ReplayState) -> SharedLaunch:
+        """For a notebook, whose functions get their keys from the code as it is at each submit."""
+        _settle_keys(lead, state)
+        reuse = UnpinnedReuse(lead.recorded, self._files(None), state.salt)
+        facts = self._facts(None, self._own())
+        return SharedLaunch(self._baseline, facts, reuse.key_for, is_pinned=False)
+
+    def _facts(self, folder: str | None, stored: Stored) -> LaunchFacts:
+        return LaunchFacts(
+            folder,
+            start.arguments[1:],
+            stored.began_s,
+            stored.preset,
+            self._preset_by,
+            self._baseline.folder,
+            naming.installation_paths(),
         )
-        return SharedLaunch(self._baseline, facts, reuse.key_for)
 
     def _own(self) -> Stored:
         return Stored(
@@ -180,6 +194,11 @@ def is_outdated(directory: RunDirectory, launch: str, home: str) -> bool:
     """Whether the launch's calls have used a file that has changed, as seen from `home`."""
     files = LaunchFiles(_editions(directory, launch)[-1], home, start.arguments[1:])
     return bool(_changed(files, files.read_all()))
+
+
+def _settle_keys(lead: Lead, state: ReplayState) -> None:
+    if state.for_run(FIRST_KEYS_KEY, lambda: bool(lead.jobs)) and not state.salt:
+        libraries.keep_first_keys()
 
 
 def _digest_of_presetting_code() -> str:

@@ -13,6 +13,7 @@ from swimpool.capture.sources.dependencies import (
     LaunchFiles,
     unpack_record,
 )
+from swimpool.capture.state.history import history
 from swimpool.process import say
 from swimpool.stealing.ids import digest
 from swimpool.stealing.ledger.entries import Recorded
@@ -36,10 +37,10 @@ class Reuse:
             key = digest(key, self._salt)
         changed: list[Dependency] = []
         while needed := self._recorded.get(key):
-            now = [self._as_it_is(each, classes) for each in needed]
-            changed = [each for each in now if Dependency(*each[:3]) not in needed]
+            now = {each: self._as_it_is(each, classes) for each in needed}
+            changed = self._changed(now)
             if not changed:
-                for each in now:  # the calls that are still to come must use the same
+                for each in now.values():  # the calls that are still to come must use the same
                     if each.kind not in (Kind.ARGUMENTS, Kind.CLASS):
                         self._files.settle(each)
                 break
@@ -49,6 +50,10 @@ class Reuse:
             say(f"{', '.join(names)} changed, so the calls that depend on that are computed again")
         return key
 
+    def _changed(self, now: dict[Dependency, Dependency]) -> list[Dependency]:
+        """`now` has the present version of each that was recorded."""
+        return [each for each in now.values() if Dependency(*each[:3]) not in now]
+
     def _as_it_is(self, needed: Dependency, classes: dict[str, bytes]) -> Dependency:
         if needed.kind == Kind.CLASS:
             return needed._replace(digest=classes.get(needed.name, b""))
@@ -56,3 +61,19 @@ class Reuse:
             files = self._files
             self._current[needed[:2]] = files.as_pinned(needed) or files.as_it_is(needed)
         return self._current[needed[:2]]
+
+
+class UnpinnedReuse(Reuse):
+    """In a notebook a file may change between submits, so one key can have seen two versions."""
+
+    def _changed(self, now: dict[Dependency, Dependency]) -> list[Dependency]:
+        return [each for then, each in now.items() if each.digest != then.digest]
+
+    def _as_it_is(self, needed: Dependency, classes: dict[str, bytes]) -> Dependency:
+        if needed.kind == Kind.CLASS:
+            return super()._as_it_is(needed, classes)
+        path = self._files.path(needed)
+        for source in history.pins().sources if needed.kind == Kind.MODULE else ():
+            if source.path == path:  # the notebook runs this text, whatever the file holds
+                return self._files.module(path, source.text)
+        return self._files.as_it_is(needed)

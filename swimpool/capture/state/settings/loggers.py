@@ -12,6 +12,7 @@ from swimpool.capture import naming
 from swimpool.capture.state.settings import handlers
 
 _STANDARD_LEVELS = frozenset(range(0, 60, 10))
+_KERNELS_OWN = "IPKernelApp"  # the logger of a notebook's kernel, which no call uses
 _UNTOUCHED: tuple[Any, ...] = (), logging.NOTSET, (), False
 
 # What `configure` did, by package and logger: its fields before, and what was added to it.
@@ -22,7 +23,7 @@ def describe() -> dict[str, Any]:
     """A description for each package whose loggers are set up. All other loggers are under ""."""
     by_package: dict[str, list[Any]] = {"": []}
     for name, logger in [("", logging.root), *sorted(logging.root.manager.loggerDict.items())]:
-        if isinstance(logger, logging.Logger):
+        if isinstance(logger, logging.Logger) and name != _KERNELS_OWN:
             package = _package_of(name)
             filters = handlers.describe_filters(logger, of_libraries=False)
             outputs = handlers.describe(logger, package)

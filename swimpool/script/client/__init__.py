@@ -1,0 +1,1 @@
+"""A farm behind a client: a notebook's session, and the elements that `pool.launch` adds."""

@@ -1,0 +1,111 @@
+"""What the sessions of a shared run have in common, in a script and in a notebook."""
+
+import threading
+from collections.abc import Callable
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
+
+from swimpool import process
+from swimpool.capture.calls import Block
+from swimpool.capture.capturer import SharedLaunch
+from swimpool.capture.code import Code
+from swimpool.ipc.script_messages import Farewell, ToScript
+from swimpool.script.find_run import SharedRun
+from swimpool.script.modes import mode_of
+from swimpool.script.replay.state import ReplayState
+from swimpool.script.session import Account, Session
+from swimpool.settings import Settings
+from swimpool.stealing.claims import ExitReason
+from swimpool.stealing.ledger.entries import Place
+from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
+from swimpool.stealing.replay import Plan, Replay
+from swimpool.stealing.resources import Needs
+from swimpool.store.directory import RunDirectory
+
+T = TypeVar("T")
+
+
+class RunSession(Session):
+    """It outlasts its pools. A subclass starts the peer, and sets what is declared here."""
+
+    code: Code
+    launch: SharedLaunch
+    secret: bytes
+    _state: ReplayState
+    _replay: Replay[Block]
+
+    def __init__(self, run: SharedRun, settings: Settings) -> None:
+        """`Session.__init__` follows once there is a peer."""
+        self.run = run
+        self.settings = settings
+        self.has_launched = False
+        self._mode = mode_of(run.name)
+        self._accounts: list[Account] = []
+        self._lead: Lead | None = None
+        self._farewell: Farewell | None = None
+        self._decided = threading.Event()
+        self._planning = threading.RLock()
+
+    @property
+    def launch_id(self) -> str:
+        assert self._lead
+        return self._lead.launch
+
+    def open_account(self) -> Account:
+        """A new pool begins, so any `SystemExit` that left an earlier one was caught."""
+        account = Account()
+        self._accounts = [*(known for known in self._accounts if not known.settled), account]
+        self.exit_code = None
+        return account
+
+    def launch_records(self) -> RunDirectory:
+        return self._mode.launch_records(self.run.name)
+
+    def catch_up(self) -> None:
+        token = self.channel.token()
+        self.channel.ask(token, Barrier(token))
+
+    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
+        return self._state.once(fn, args, kwargs)
+
+    def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
+        return self._state.for_launch(key, compute)
+
+    def output(self, name: PurePath) -> Path:
+        return self._mode.output(str(name))
+
+    def _join_peer(self) -> None:
+        pass  # it stays for the next pool
+
+    def _on_settled(self, account: Account) -> None:
+        pass
+
+    def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
+        while True:
+            with self._planning:
+                if plan := self._replay.plan(name, block, needs):
+                    return plan
+            token = self.channel.token()
+            found = self.channel.ask(token, Lookup(token, block.function_key))
+            with self._planning:
+                self._replay.learn(block.function_key, found)
+
+    def _read_body(self, place: Place) -> bytes:
+        return self._mode.read_body(place)
+
+    def _on_message(self, message: ToScript) -> None:
+        if isinstance(message, Lead):
+            self._lead = message
+            self._decided.set()
+        elif isinstance(message, Farewell):
+            self._farewell = message
+        else:
+            super()._on_message(message)
+
+    def _end_run(self, finish: Finish) -> ExitReason | None:
+        """Returns why the peer has left, if it has said so."""
+        process.flush_streams()
+        self._mode.stop_copying()
+        self.channel.send(finish)
+        self.channel.closed.wait()
+        return self._farewell.parting if self._farewell else None
