@@ -9,6 +9,7 @@ import click
 
 import swimpool
 from swimpool.cli import main
+from swimpool.launchers.joiners import Keywords as LaunchKeywords
 from swimpool.script.futures import AsCompleted
 from swimpool.script.options import Keywords
 from swimpool.settings import read_settings
@@ -44,6 +45,7 @@ def surface():
     for cls in (swimpool.Pool, swimpool.Launcher, swimpool.JobArray, AsCompleted, Call):
         yield from members(cls)
     yield from (f"Pool.options keyword: {name}" for name in Keywords.__annotations__)
+    yield from (f"Pool.launch keyword: {name}" for name in LaunchKeywords.__annotations__)
     for name, command in main.commands.items():
         yield f"swimpool {name}"
         for each in command.params:

@@ -1,11 +1,14 @@
 """Pools in a real Jupyter kernel, with their peers on this machine."""
 
+import json
 import os
+import re
 
 import pytest
 
 from tests.client.kernel import processes_of
 from tests.farm import wait_for
+from tests.test_examples import EXAMPLES
 
 OPEN = """
 pool = swimpool.Pool(run="run", work_here=False)
@@ -179,3 +182,10 @@ def test_a_run_that_is_stopped_raises_in_the_cell_and_can_be_opened_again(kernel
     kernel.run(OPEN)
     assert kernel.value(MAP) == SQUARES
     assert [farm.runs()[str(x)] for x in range(4)] == [1] * 4
+
+
+def test_the_example_finds_the_percolation_threshold(kernel):
+    cells = json.loads((EXAMPLES / "farm.ipynb").read_text())["cells"]
+    texts = [kernel.run("".join(c["source"])).text for c in cells if c["cell_type"] == "code"]
+    assert "warning" not in "".join(texts)
+    assert float(re.search(r"density of (\S+) on", texts[-2])[1]) == pytest.approx(0.593, abs=0.01)

@@ -155,9 +155,9 @@ def test_a_script_runs_behind_a_jump_host_and_survives_the_loss_of_the_tunnel_an
             wait_for(lambda: begun() == {"node2", "node3"}, f"both hosts to begin batch {batch}")
 
         both_work_on(0)
-        for child in psutil.Process(client.pid).children(recursive=True):
-            if child.name() == "ssh":
-                child.kill()
+        (peer,) = psutil.Process(client.pid).children()
+        for ssh in peer.children():
+            ssh.kill()
         client.says("was dropped, and is opened again")
         farm.open("0")
         both_work_on(1)
