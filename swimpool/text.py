@@ -1,5 +1,7 @@
 """Formats numbers and times for people, and makes untrusted text safe for a terminal."""
 
+import contextlib
+import os
 import re
 import time
 from typing import TYPE_CHECKING
@@ -18,6 +20,13 @@ def printable(text: str) -> str:
 
 def one_line(text: str) -> str:
     return printable(text).replace("\n", "\\n").replace("\t", "\\t")
+
+
+def shown_path(name: str) -> str:
+    """Relative, if it lies in this folder."""
+    with contextlib.suppress(OSError):
+        return name.removeprefix(os.path.join(os.getcwd(), ""))
+    return name
 
 
 def counted(count: int, noun: str) -> str:

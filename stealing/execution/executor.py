@@ -171,7 +171,7 @@ class Executor:
         for queued in sorted(self._queue, key=lambda each: (each.job.id, each.start) not in edges):
             fits = queued.job.name == lend.function and lend.capacity.holds(queued.job.size)
             if fits and demand.takes(queued) and not (queued.attempts or queued.strikes):
-                call = self._queue.remove(queued.job.id, queued.start, queued.start + 1)[0]
+                call = self._queue.take_first(queued)
                 trial = replace(call, hop=call.hop + 1, trial=True)
                 self._reporter.moved([trial.held_by(lend.to.id)], now)
                 return trial
@@ -249,8 +249,8 @@ class Executor:
         if lost:
             self._supervisor.take_back_staged(now)
             for queued in [r for r in self._queue if not lost.isdisjoint(r.blobs)]:
-                self._queue.remove(queued.job.id, queued.start, queued.stop)
-                self._reporter.hand_back(queued, now)
+                for calls in self._queue.remove(queued.job.id, queued.start, queued.stop):
+                    self._reporter.hand_back(calls, now)
 
     def _obey(self, now: float) -> None:
         supervisor = self._supervisor

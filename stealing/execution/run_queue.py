@@ -34,17 +34,19 @@ class RunQueue:
         return [queued for deque in self._deques.values() for queued in deque.of_job(job)]
 
     def push(self, new: Range, *, front: bool = False) -> None:
-        needs, kind = new.job.needs, None
-        if needs and (needs.hosts or needs.size != PLAIN):
-            kind = needs.size, bool(needs.hosts)
-        deque = self._deques.get(kind)
+        deque = self._deques.get(kind := _kind_of(new.job))
         if deque is None:
             deque = self._deques[kind] = RangeDeque(new.job.size, self._host)
         deque.push(new, front=front)
         if not self._turn and len(self._deques) > 1:
             self.in_turn()
 
+    def take_first(self, queued: Range) -> Range:
+        """Removes the first call of this very range, and no other copy of it."""
+        return self._deques[_kind_of(queued.job)].take(queued, 1)
+
     def remove(self, job: JobId, start: int, stop: int, max_hop: int | None = None) -> list[Range]:
+        """Removes every copy of these calls. The seed may have granted them here more than once."""
         deques = self._deques.values()
         return [part for deque in deques for part in deque.remove(job, start, stop, max_hop)]
 
@@ -89,6 +91,13 @@ class RunQueue:
             if stolen := deque.steal_share(demand, STEALING.remote_shares):
                 return stolen
         return []
+
+
+def _kind_of(job: Job) -> _Kind:
+    needs = job.needs
+    return (
+        (needs.size, bool(needs.hosts)) if needs and (needs.hosts or needs.size != PLAIN) else None
+    )
 
 
 def _rarity(size: Size) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ import click
 
 from swimpool.cli.common import RUN_HELP, json_option, plainly, print_json, run_argument
 from swimpool.process import say
-from swimpool.text import one_line
+from swimpool.text import one_line, shown_path
 
 if TYPE_CHECKING:
     from swimpool.views.status import Status
@@ -82,7 +82,7 @@ def status(run: str | None, watching: bool, hosts: tuple[str, ...], as_json: boo
 @plainly
 def wait(run: str | None, patience_s: float | None, as_json: bool) -> int:
     """Wait until a run ends, and show how it did."""
-    from swimpool.views.runs import find_run, shown_path
+    from swimpool.views.runs import find_run
     from swimpool.views.status import PATIENCE_S, watch_and_publish
 
     found, announced = find_run(run), False
@@ -128,7 +128,7 @@ def output(run: str | None, follow: bool) -> int:
 @plainly
 def stop(run: str | None) -> int:
     """End a run's calls and peers, and cancel its pending elements. It can be resumed."""
-    from swimpool.views.runs import NetworkRun, find_run, shown_path
+    from swimpool.views.runs import NetworkRun, find_run
     from swimpool.views.stopping import stop_network_run, stop_run
 
     found = find_run(run)

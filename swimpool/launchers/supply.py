@@ -51,7 +51,7 @@ class Supply:
         there = self._pending + self._running
         self._left = max(0, self._left - there)
         if there:
-            say(f"{counted(there, 'such element')} on {self._plan.on} from before will do too")
+            say(f"the run has {counted(there, 'such element')} on {self._plan.on} already")
         if self._left and not self.request.keep:
             self._submit(self._left)
 

@@ -134,13 +134,6 @@ def open_directory(given: str | os.PathLike[str] | None) -> Run:
     return run
 
 
-def shown_path(name: str) -> str:
-    """Relative, if it lies in this folder."""
-    with contextlib.suppress(OSError):
-        return name.removeprefix(os.path.join(os.getcwd(), ""))
-    return name
-
-
 @contextlib.contextmanager
 def _said_if_slow(text: str) -> Iterator[None]:
     timer = threading.Timer(SLOW_S, say, [one_line(text)])

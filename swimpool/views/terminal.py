@@ -22,10 +22,10 @@ from swimpool.text import (
     printable,
     rate,
     reuse_line,
+    shown_path,
 )
 from swimpool.views.idle_elements import Group as Elements
 from swimpool.views.idle_elements import idle_elements
-from swimpool.views.runs import shown_path
 from swimpool.views.status import Status
 from swimpool.views.status_fields import benched, is_on, listed_peers, overdue, saved_ago_s, waiting
 

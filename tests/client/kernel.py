@@ -72,7 +72,7 @@ class Kernel:
         return cell
 
     def restart(self, *, now=False):
-        """As Jupyter's button does: an interrupt, and then a request to exit. Or else by SIGKILL."""
+        """As Jupyter's button does: an interrupt, then a request to exit. Or else by SIGKILL."""
         self._manager.restart_kernel(now=now)
         self._begin()
 

@@ -116,7 +116,7 @@ def test_the_work_goes_on_through_a_restart_and_the_cells_return_it(kernel, farm
     kernel.restart(now=by_sigkill)
     farm.open("go")
     farm.wait_for_notes(20)
-    assert "1 such element on local from before" in kernel.run(OPEN + SLOW).text
+    assert "1 such element on local already" in kernel.run(OPEN + SLOW).text
     cell = kernel.run(MAP)
     assert cell.value == SQUARES
     assert "are reused" in cell.text
@@ -126,18 +126,18 @@ def test_the_work_goes_on_through_a_restart_and_the_cells_return_it(kernel, farm
 
 def test_after_a_restart_the_latest_results_count_and_failures_are_tried_again(kernel, farm):
     data = farm.folder / "data"
-    read = "list(pool.options(errors='return').map(lambda name: open(name).read(), ['data', 'more']))[0]"
+    read = "list(pool.options(errors='return').map(lambda x: open(x).read(), ['data', 'more']))"
     kernel.run(OPEN)
     for text in ("old", "new"):
         data.write_text(text)
-        assert kernel.value(read) == text
+        assert kernel.value(f"{read}[0]") == text
     farm.wait_until_synced()
     kernel.restart()
     data.write_text("newest")
     (farm.folder / "more").write_text("mended")
     kernel.run(OPEN)
-    assert kernel.value(read.removesuffix("[0]")) == ["new", "mended"]
-    assert kernel.value(read) == "newest"
+    assert kernel.value(read) == ["new", "mended"]
+    assert kernel.value(read) == ["newest", "mended"]
 
 
 def test_an_edit_after_a_restart_drops_the_old_calls_and_meets_fresh_workers(kernel, farm):

@@ -54,7 +54,7 @@ def test_a_notebook_is_interrupted_edited_and_restarted_and_repeats_no_call(kern
     kernel.restart()
     farm.open("3-1")
     wait_for(lambda: len(calls(3)) == 20, "the calls to go on with no notebook")
-    assert "5 such elements on slurm from before" in kernel.run(OPEN).text
+    assert "5 such elements on slurm already" in kernel.run(OPEN).text
     assert kernel.value(MAP) == [3 * x for x in range(20)]
     assert "2 elements queued on slurm" in kernel.run("pool").result["text/html"]
 

@@ -42,7 +42,7 @@ from swimpool.stealing.replay import Plan, Replay, content_of
 from swimpool.stealing.resources import UNLIMITED, Needs
 from swimpool.store.resuming import quote
 from swimpool.store.terms import Terms
-from swimpool.text import counted
+from swimpool.text import counted, shown_path
 
 RERUN_KEY = b"rerun:"  # then a block's content and number. The value has both.
 MAX_INTERRUPTED_MAPS = 4
@@ -83,7 +83,7 @@ class InteractiveSession(RunSession):
         atexit.register(self._at_exit)
         pending = sum(job.pending for job in lead.jobs)
         process.say(
-            f"the run is in {run.name}"
+            f"the run is in {shown_path(run.name)}"
             + f", and still at work on {counted(pending, 'call')}" * bool(pending)
         )
 
@@ -239,8 +239,7 @@ class InteractiveSession(RunSession):
         if any(job.id in self._inherited for job, *_ in plan.pieces):
             self._tell_once(
                 name,
-                f"calls of {name} that this run has from before are reused. If their data has "
-                "changed, run the cell once more, which computes them anew.",
+                f"earlier calls of {name} are reused. Running the cell again computes them anew.",
             )
         return plan
 

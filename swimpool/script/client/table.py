@@ -6,7 +6,7 @@ from collections import Counter
 from swimpool.script.client.fleet import Fleet
 from swimpool.script.session import Account, Session
 from swimpool.stealing.protocol.summary import Summary
-from swimpool.text import counted, natural, one_line, rate
+from swimpool.text import counted, natural, one_line, rate, shown_path
 
 MAX_HOSTS = 6
 
@@ -14,7 +14,7 @@ _CELL = 'style="text-align: left"'
 
 
 def table_of(session: Session, account: Account, fleet: Fleet | None) -> dict[str, str]:
-    table = {"run": fleet.session.run.name if fleet else "private, on this machine"}
+    table = {"run": shown_path(fleet.session.run.name) if fleet else "private, on this machine"}
     if account.settled or session.forked or session.channel.closed.is_set():
         return table | {"state": "shut down"}
     standing = session.channel.survey()

@@ -76,3 +76,11 @@ def test_it_lends_its_next_call_as_a_trial():
     peer.give(WorkerReady(1))
     peer.give(Lend(JOB.name, OTHER, Capacity()))
     assert peer.sent(Grant) == [(OTHER, Grant((Range(JOB, 1, 2, hop=2, trial=True),)))]
+
+
+def test_lending_an_outdated_copy_of_a_call_keeps_the_copy_that_the_seed_counts_on():
+    peer = holding(2)
+    peer.give(grant(0, 2, hop=1 << 20))
+    peer.give(Lend(JOB.name, OTHER, Capacity()))
+    assert peer.sent(Grant) == [(OTHER, Grant((Range(JOB, 0, 1, hop=2, trial=True),)))]
+    assert Range(JOB, 0, 2, hop=1 << 20) in peer.executor.held()
