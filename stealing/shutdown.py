@@ -97,6 +97,8 @@ class Shutdown:
     def _idle_limits(self) -> tuple[float, float]:
         """When an idle peer leaves for lack of calls, and when for lack of time to run them."""
         me, leadership, seed = self._out.me.id, self._view.leadership, self._election.seed
+        if self._config.is_client:  # it may yet launch the peers that the calls need
+            return math.inf, math.inf
         if not self._config.has_script:  # the run can always do without it
             since = self._executor.idle_since
             out_of_time_at = max(since, self._executor.out_of_time_at) + EXECUTION.last_look_s

@@ -5,7 +5,7 @@ Inputs   what other peers say about who leads
 Outputs  a new `Seed` for each term; `Vacant` and `Ended` for other peers; `Exit` at the run's end
 
 A peer with no script takes office only as a caretaker of the calls that were submitted. It never
-begins a launch, claims after all others, and resigns as soon as a peer with a script can take over.
+begins a launch, and it resigns as soon as a peer with a script can take over.
 
 Invariant: `seed` is set only while the peer's own `LeaderView` names it.
 """
@@ -119,9 +119,8 @@ class Election(ABC):
 
     @property
     def _vouches_for_seed(self) -> bool:
-        """Whoever is told of a seed joins its launch. A client's launch must not outlive it so."""
-        view = self._view
-        return view.adopted and (self._config.has_script or view.trouble_since is None)
+        """Whether to tell others of the seed that this peer follows. They then join its launch."""
+        return self._view.adopted
 
     def _on_roll_call(self, call: RollCall, sender: Member, now: float) -> None:
         known = self._view.leadership

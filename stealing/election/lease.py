@@ -98,12 +98,21 @@ class LeaseElection(Election):
         super().resign(now)
 
     def _try_to_follow_another(self, leadership: Leadership, now: float) -> bool:
-        adopts = leadership.has_script or self._continues(leadership.launch)
+        """A launch whose script is alive is joined, whatever its code, by all but a client."""
+        joins_any = leadership.has_script and not self._config.is_client
+        adopts = joins_any or self._continues(leadership.launch)
         follows = self._view.offer(leadership, adopts, now)
         if follows and self._held:
             self._release()
             self._leave_office()
         return follows
+
+    @property
+    def _vouches_for_seed(self) -> bool:
+        """Peers with no script outlive a launch, and must not draw a new one's elements into it."""
+        view, known = self._view, self._view.leadership
+        is_sure = known is not None and known.log != 0 and view.trouble_since is None
+        return view.adopted and (self._config.has_script or is_sure)
 
     def _release(self) -> None:
         if self._held:

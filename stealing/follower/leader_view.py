@@ -96,7 +96,7 @@ class LeaderView:
             self._turn = self._membership.version, self.leadership, self._count_turns()
         late = 0 if self.has_launchs_code else ELECTION.orderly_turns
         if not self._config.has_script:
-            late = ELECTION.scriptless_turns
+            late = self._config.timing.scriptless_turns
         return (self._turn[2] + late * bool(self._membership.live)) * self._config.timing.turn_s
 
     def _count_turns(self) -> float:

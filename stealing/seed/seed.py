@@ -267,7 +267,8 @@ class Seed:
             case Crashed() if self._config.shared:
                 self._out.say(f"a worker on {entry.host} {entry.how.splitlines()[0]}")
             case Recorded(key, text) if key.startswith(WARNING_KEY):
-                if self._config.is_client and sender.id != self._out.me.id:  # nobody reads its log
+                # A worker's warning is in its own peer's log, which a client's user does not see.
+                if self._config.is_client and sender.id != self._out.me.id:
                     self._out.say(f"warning: {text.decode(errors='replace')}")
             case Benched():
                 self._out.say(

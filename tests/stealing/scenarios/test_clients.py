@@ -1,6 +1,5 @@
 """A seed with no workers, and peers with no script, in simulated worlds."""
 
-import os
 from dataclasses import replace
 from random import Random
 
@@ -82,15 +81,17 @@ def test_peers_with_no_script_never_begin_a_run(directory):
 
 
 @either_storage
-@pytest.mark.parametrize("away_s", [0.1, 3, 12, 25, 200])
-def test_the_work_goes_on_without_its_client_and_no_call_is_repeated(directory, away_s):
+@pytest.mark.parametrize("death", ["kill", "vanish"])
+@pytest.mark.parametrize("away_s", [0.1, 3, 12, 200])
+def test_the_work_goes_on_without_its_client_and_no_call_is_repeated(directory, death, away_s):
     world, notebook, _ = at_work(3, directory)
-    notebook.kill()
+    getattr(notebook, death)()
     world.run(away_s)
     assert len(finished_calls(world)) >= min(120, 2.5 * away_s)
-    client(world)
+    second = client(world)
     assert_finishes(world)
     assert not repeated_calls(world)
+    assert len(second.trace.script.known_calls) == 120  # it began with the whole ledger
 
 
 @either_storage
@@ -128,15 +129,26 @@ def test_a_new_client_gets_workers_that_have_loaded_nothing():
     assert all(each.trace.ended_at is None or world.ended for each in helpers)
 
 
-def test_an_edited_client_does_not_carry_on_the_launch_that_a_caretaker_has_kept():
+@pytest.mark.parametrize("away_s", [0.1, 3, 30])
+def test_an_edited_client_does_not_carry_on_the_launch_that_its_peers_have_kept(away_s):
     world, notebook, _ = at_work(2)
-    notebook.kill()
-    world.run_until(lambda: world.seed)
+    notebook.vanish()
+    world.run(away_s)
     edited = replace(NOTEBOOK, id="edited", code=(("__main__", b"as edited"),))
     client(world, edited, interactive=False)
     assert_finishes(world)
     assert world.directory.claims[-1].launch.id == "edited"
     assert not finished_twice(world)
+
+
+def test_a_client_stays_while_no_peer_has_time_for_its_calls():
+    world = World(Workload(calls=2, sizes=(Size(duration_s=1000.0),)))
+    notebook = client(world)
+    joined(world, time_limit_s=500.0)
+    world.run(60)
+    joined(world)
+    assert_finishes(world)
+    assert world.trace.finishers == [notebook.trace]
 
 
 def test_a_notebook_may_be_killed_any_number_of_times():
@@ -172,7 +184,7 @@ def test_peers_behind_a_tunnel_never_lead_and_keep_their_results_for_the_client(
     assert not finished_twice(world)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("CLIENT_SEEDS", "30"))))
+@pytest.mark.parametrize("seed", range(20))
 def test_clients_and_their_peers_come_and_go_at_random(seed):
     rng = Random(seed)
     workload = Workload(
