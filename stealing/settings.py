@@ -139,6 +139,7 @@ class ElectionSettings:
     lapse_s = 20.0  # how long it then lapses; any cut-off peer may take over meanwhile
     disk_patience_s = 120.0  # until a seed with a hung disk resigns; new files may hide for 60 s
     orderly_turns = 6  # that peers wait by rank, beyond the heirs; takeovers are slower
+    scriptless_turns = 18  # more, for a peer with no script; lost calls are requeued later
     knock_s = 2.0  # between asking the seed for a session; a peer joins later after a loss
     listen_s = 2.0  # for a seed, with no directory; every such run starts later
     unknown_seed_s = 5.0  # for a seed that it knows only by hearsay; a dead one is replaced later
@@ -149,7 +150,6 @@ class Timing:
     """What differs between the kinds of run. These are the numbers of a run with a directory."""
 
     turn_s = 0.4  # between the claims of one peer and the next; a takeover is slower
-    scriptless_turns = 18  # more, for a peer with no script; lost calls are requeued later
     announce_after_s = 1.0  # until a call's start is logged; more calls kill their peer unseen
     brief_s = 0.25  # shorter calls are sent ahead to a busy worker; thieves get fewer
     hold_failure_s = 0.1  # in case it is due to an eviction; failures reach the script later
@@ -161,7 +161,6 @@ class Timing:
 
 class NetworkTiming(Timing):
     turn_s = 1.0  # two claims at once make two seeds, so each claimant gets time to be heard
-    scriptless_turns = 0  # only the heirs have the ledger, so they must come before any newcomer
     leader_last_look_s = math.inf  # the ledger would leave with the seed and its heir
     last_report_s = 3.0  # the report holds the state itself, and may wait for a takeover
 

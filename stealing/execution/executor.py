@@ -34,7 +34,14 @@ from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.events import WorkerEvent
 from swimpool.stealing.protocol.messages import Ask, Drop, Grant, Lend, Pause, Report, Resume, Steal
 from swimpool.stealing.protocol.outbox import Outbox
-from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Demand, Move, Range, ungranted_hop
+from swimpool.stealing.protocol.ranges import (
+    TERM_SHIFT,
+    WATCHED_CHUNKS,
+    Demand,
+    Move,
+    Range,
+    ungranted_hop,
+)
 from swimpool.stealing.resources import Capacity, host_key
 from swimpool.stealing.settings import EXECUTION
 
@@ -58,6 +65,7 @@ class Executor:
         self._supervisor = Supervisor(me, queue, pool, chunker, failures, reporter)
         self._orders: deque[Ask | Drop] = deque()  # each may have to wait for workers to halt
         self._disowned: FIFOCache[tuple[JobId, int], IntervalSet] = FIFOCache(MAX_DISOWNED)
+        self._renewed_in = math.inf if config.has_script else 0  # a term
         self.spare: Capacity | None = None  # what it could start, and has no calls for
         self.idle_since = math.inf  # it has held no call since
         self.deadline = math.inf
@@ -182,8 +190,9 @@ class Executor:
     def forget_orders(self) -> None:
         self._orders.clear()
 
-    def renew_workers(self) -> None:
+    def renew_workers(self, term: int) -> None:
         """Those that have made calls are replaced, each as soon as it is idle."""
+        self._renewed_in = term
         for worker in self._pool.workers:
             worker.outdate()
 
@@ -232,6 +241,10 @@ class Executor:
             else:
                 taken.append(granted)
         for granted in taken:
+            if (
+                term := granted.hop >> TERM_SHIFT
+            ) > self._renewed_in:  # stolen before its roll call
+                self.renew_workers(term)
             self._queue.push(granted)
         if taken and victim.id != self._me.id:
             self._blobs.expect((name for r in taken for name in r.blobs), victim, now)

@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import Membership
 from swimpool.p2p.wire import Member
-from swimpool.stealing.config import Config
+from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.follower.leader_view import LeaderView
@@ -65,7 +65,8 @@ class Follower:
         """Meets a peer that may be alive."""
         if contact.id != self._out.me.id:
             self._out.relay(self._membership.join(contact, now))
-            if not self.view.adopted and not self._membership.is_live(contact.id):
+            is_new = not self.view.adopted and not self._membership.is_live(contact.id)
+            if is_new or self._config.storage is Storage.REMOTE:  # its tunnel has just opened
                 self._out.send(contact, WhoLeads(self._reporter.session))
 
     def on_roll_call(self, call: RollCall, now: float) -> None:
@@ -116,7 +117,7 @@ class Follower:
         """A peer with no script outlives scripts, and nothing of one may reach the next."""
         served, self._served = self._served, leadership
         if not served or served.seed.id != leadership.seed.id:
-            self._executor.renew_workers()
+            self._executor.renew_workers(leadership.term)
         if served and served.launch.id != leadership.launch.id:
             self._executor.drop_queued_calls()
 

@@ -19,7 +19,7 @@ from typing import TypeAlias
 
 from swimpool.p2p.swim.membership import Changed, Membership, State
 from swimpool.p2p.wire import Loss, Member, Received, StreamLost
-from swimpool.stealing.config import Config
+from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.protocol.messages import Leadership, Vacant
 from swimpool.stealing.settings import ELECTION
 
@@ -94,10 +94,16 @@ class LeaderView:
         """How long after the seed has gone this peer may claim the next term."""
         if self._turn is None or self._turn[:2] != (self._membership.version, self.leadership):
             self._turn = self._membership.version, self.leadership, self._count_turns()
-        late = 0 if self.has_launchs_code else ELECTION.orderly_turns
-        if not self._config.has_script:
-            late = self._config.timing.scriptless_turns
-        return (self._turn[2] + late * bool(self._membership.live)) * self._config.timing.turn_s
+        late = self._extra_turns() if self._membership.live else 0
+        return (self._turn[2] + late) * self._config.timing.turn_s
+
+    def _extra_turns(self) -> int:
+        if self._config.has_script:
+            return 0 if self.has_launchs_code else ELECTION.orderly_turns
+        # With no directory only the heirs have the ledger, so they must come before any newcomer.
+        script_follows = self.leadership is not None and self.leadership.script_follows
+        may_wait = script_follows or self._config.storage is Storage.DIRECTORY
+        return ELECTION.scriptless_turns * may_wait
 
     def _count_turns(self) -> float:
         """Heirs go first, a turn each. The rest follow by id, half a turn apart, up to a cap."""

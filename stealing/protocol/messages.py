@@ -196,6 +196,7 @@ class Leadership:
     parent_log: int = 0  # which begins with the first `inherited` entries of this one
     inherited: int = 0
     has_script: bool = True  # if not, the seed is a caretaker for the calls that were submitted
+    script_follows: bool = False  # a follower has a script
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,6 +7,7 @@ from swimpool.stealing.ledger.entries import Benched
 from swimpool.stealing.ledger.state import Reused
 
 MAX_BENCHED = 32
+NO_WORKERS = "no peer has workers. The calls wait for one from pool.launch() or `swimpool join`."
 
 
 @dataclass(frozen=True, slots=True)

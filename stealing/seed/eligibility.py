@@ -9,13 +9,13 @@ from swimpool.stealing.config import Config
 from swimpool.stealing.ledger.entries import Benched, Job, Outcome
 from swimpool.stealing.ledger.state import PEERS_TO_JUDGE_TIME, Ledger
 from swimpool.stealing.protocol.outbox import Outbox
+from swimpool.stealing.protocol.summary import NO_WORKERS
 from swimpool.stealing.resources import Capacity, Size, amounts
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.settings import RECOVERY
 
 MAX_REASONS = 16
 MAX_FUNCTIONS = 256
-NO_WORKERS = "no peer has workers. The calls wait for one from pool.launch() or `swimpool join`."
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,8 @@ class Eligibility:
         if key not in self._reasons:
             if len(self._reasons) == MAX_REASONS:
                 return
-            self._out.say(text)
+            if self._config.workers:  # otherwise the script says it, and what is queued
+                self._out.say(text)
         self._reasons[key] = text, now
 
     def forget_reasons(self, before: float) -> None:
@@ -85,7 +86,7 @@ class Eligibility:
             return self._on_too_long(job, now)
         size = job.size
         if not any(capacity.cpus for capacity in self._capacities()):
-            self._reasons["no workers"] = NO_WORKERS, now  # the script says it, and what is queued
+            self.explain("no workers", NO_WORKERS, now)
             return None
         largest = max(self._capacities(), key=lambda c: (c.gpus * bool(size.gpus), c.cpus))
         needs = f"needs {amounts(size.cpus, size.gpus or None, size.memory_bytes)}"

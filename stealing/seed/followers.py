@@ -68,12 +68,8 @@ class Followers:
         self._with_script: tuple[int, list[PeerId]] = 0, []
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
-        self._absent = {member.id for member in (out.me, *membership.live)}
-        self._roll_earliest_end = now + (RECOVERY.least_roll_call_s if leadership.term > 1 else 0.0)
-        self._roll_latest_end = (
-            now + RECOVERY.roll_call_s + RECOVERY.roll_call_per_peer_s * len(membership.live)
-        )
-        self.calling_roll = True
+        self._has_workers = config.workers > 0
+        self._begin_roll_call(now)
         self._call_at = now + RECOVERY.call_again_s if membership.live else math.inf
         self.deadline = now
         self._call_everyone()
@@ -110,10 +106,19 @@ class Followers:
         self.leadership = replace(self.leadership, term=term)
         self._call_everyone()
 
-    def announce_heirs(self, heirs: tuple[PeerId, ...]) -> None:
-        self.leadership = replace(self.leadership, heirs=heirs)
+    def announce_heirs(self, heirs: tuple[PeerId, ...], script_follows: bool) -> None:
+        self.leadership = replace(self.leadership, heirs=heirs, script_follows=script_follows)
         for member in self.present():
             self._out.send(member, self.leadership)
+
+    def _begin_roll_call(self, now: float) -> None:
+        live, is_first = self._membership.live, self.leadership.term == 1
+        self._absent = {m.id for m in (self._out.me, *live)} - {m.id for m in self.present()}
+        self._roll_earliest_end = now + (0.0 if is_first else RECOVERY.least_roll_call_s)
+        self._roll_latest_end = (
+            now + RECOVERY.roll_call_s + RECOVERY.roll_call_per_peer_s * len(live)
+        )
+        self.calling_roll = True
 
     def _call_everyone(self) -> None:
         for member in (self._out.me, *self._membership.live):
@@ -129,6 +134,8 @@ class Followers:
             self._call_at = min(self._call_at, now + RECOVERY.call_again_s)
             if self.calling_roll:
                 self._absent.add(member.id)
+            elif not self._has_workers and not self.working():
+                self._begin_roll_call(now)  # it may be the first of several that bring results
 
     def lapse(self, peer: PeerId, now: float) -> None:
         """The peer is dead or out of reach. If it returns, it must open a new session."""

@@ -148,10 +148,9 @@ class Seed:
         safe = -1 if client.congested else log.safe
         followers.poll(safe, self.ledger.loss_rate.between_losses_s, now)
         self.deadline = min(
-            math.inf if calling_roll else self._health.deadline,
+            math.inf if calling_roll else min(self._health.deadline, self._placement.deadline),
             self._service.deadline if serving else math.inf,
             self._recovery.deadline,
-            self._placement.deadline,
             self._hints.deadline,
             self._overdue.deadline,
             log.deadline,
@@ -281,6 +280,8 @@ class Seed:
         self._appointed_version = followers.version
         count = self._config.replicas - 1
         heirs = choose_heirs(self._out.me, followers.open.values(), current, count)
-        if (chosen := tuple(heir.id for heir in heirs)) != current:
-            followers.announce_heirs(chosen)
+        chosen = tuple(heir.id for heir in heirs)
+        script_follows = any(peer != self._out.me.id for peer in followers.with_script())
+        if (chosen, script_follows) != (current, self.leadership.script_follows):
+            followers.announce_heirs(chosen, script_follows)
             self.log.appoint(heirs, now)

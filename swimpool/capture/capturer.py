@@ -48,7 +48,7 @@ class SharedLaunch:
     facts: LaunchFacts | None = None
     # Gives the key under which results may be reused, from a function's key and its spare classes'.
     key_for: Callable[[bytes, dict[str, bytes]], bytes] = lambda key, _: key
-    is_pinned: bool = True  # otherwise each capture takes the code as it is by then
+    refresh: Callable[[], None] = lambda: None  # before each capture, if the code is not pinned
 
 
 class _Recent(NamedTuple):
@@ -79,14 +79,14 @@ class Capturer:
 
     def function(self, fn: Callable[..., Any], version: object = None) -> Function:
         """Capture a function, and all that it refers to, as they are now."""
-        self._refresh()
+        self._launch.refresh()
         return self._capture(fn, version, self._state())[0]
 
     def call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], version: object
     ) -> tuple[Function, Block]:
         """The function, and a block of one call."""
-        self._refresh()
+        self._launch.refresh()
         seen = None if kwargs or version is not None else witness(fn)
         known = self._recent.get(id(fn)) if seen else None
         unchanged = seen and known and self._is_unchanged(known, seen)
@@ -101,10 +101,6 @@ class Capturer:
 
     def put(self, value: object) -> Handle:
         return make_handle(value, Catalog(self._catalog), self._cache)
-
-    def _refresh(self) -> None:
-        if not self._launch.is_pinned and self._cache.code:
-            self._cache.code.refresh()
 
     def _state(self) -> CapturedState:
         launch = self._launch.facts

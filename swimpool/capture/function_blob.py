@@ -80,6 +80,7 @@ class Headers:
             registrars=state.reach.registrars,
             preset_read=state.preset_read() if self._facts else (),
             packages=self._packages(state),
+            edition=history.edition,
         )
         blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
         for each in classes.values():

@@ -42,6 +42,7 @@ class Header(NamedTuple):
     registrars: tuple[str, ...] = ()  # local modules to import first, since they extend libraries
     preset_read: tuple[str, ...] = ()  # those of the launch's variables that the function may read
     packages: tuple[tuple[str, str], ...] = ()  # the installed ones in its key, with their versions
+    edition: int = 0  # makes it a new function to peers that could not load it
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

@@ -166,6 +166,8 @@ class Loader:
                 pins, home, self.mirror.circumstances = pickle.loads(scope.blob(header.code))
                 if Pins.from_plain(pins).also_in(home, self.mirror.baseline.folder).install():
                     self._functions.clear()  # they would import this version during their calls
+                    if self.mirror.observer:
+                        self.mirror.observer.forget_modules()
             self._code = header.code, header.sources
 
     def _observe(self, header: Header) -> "Covered | None":

@@ -1,7 +1,7 @@
 """What `pool.launch` asks for: one kind of element, each a peer with no script."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import TypedDict, TypeVar
 
@@ -86,13 +86,11 @@ class Joiners:
             raise ValueError(f"{self.on} has no queue, so use keep= in place of at_once=")
         return launcher
 
-    def plan(
-        self, launch: str, run: str, directory: RunDirectory, variables: Mapping[str, str]
-    ) -> Plan:
+    def plan(self, launch: str, run: str, directory: RunDirectory) -> Plan:
         check_variables(self.on, run)
         again = "swimpool", "join", run
         plan = Plan(launch, self.on, run, directory, self.startup, _JOIN, again, self.wanted)
-        return replace(plan, kind=self.kind, more_variables=variables)
+        return replace(plan, kind=self.kind)
 
 
 def read_request(n: int | None, given: Keywords) -> Joiners:
@@ -108,7 +106,8 @@ def read_request(n: int | None, given: Keywords) -> Joiners:
     on = given.get("on") or ("ssh" if tunnel or "hosts" in given or hosts else registry.detect())
     if (on == "ssh") != bool(hosts) or (tunnel and not hosts):
         raise ValueError(
-            "on='ssh' and tunnel=True need hosts, as in hosts=['ada@lab1'], and only they"
+            "on='ssh' and tunnel=True need hosts, as in hosts=['ada@lab1'], and no other "
+            "launcher takes any"
         )
     keep = _count("keep", given.get("keep"), 1, MAX_ELEMENTS)
     count = _count("n", n, 1, MAX_ELEMENTS) or (MAX_ELEMENTS if keep else len(hosts))

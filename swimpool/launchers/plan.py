@@ -5,7 +5,7 @@ import dataclasses
 import os
 import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from swimpool import notices
@@ -38,7 +38,7 @@ class Plan:
     work: str = ""  # see `Submission.work`
     is_fresh: bool = False
     kind: str = ""  # see `Submission.kind`
-    more_variables: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    more_variables: Callable[[], dict[str, str]] = dict  # as of each submission
 
     @property
     def by_mdns(self) -> bool:
@@ -121,7 +121,7 @@ class Plan:
         found = inherited(os.environ)
         if self.by_mdns and self.on == "ec2":  # the account's other users can read user data
             found = {name: value for name, value in found.items() if name.startswith("SWIMPOOL_")}
-        found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch, **self.more_variables}
+        found |= {"SWIMPOOL_RUN": self.run, LAUNCH_VARIABLE: self.launch, **self.more_variables()}
         if self.by_mdns:
             found[LAUNCH_FOLDER_VARIABLE] = self.directory.path
         if self.wanted.time_s:

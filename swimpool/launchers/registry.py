@@ -39,7 +39,7 @@ def load(name: str) -> Launcher:
     others = entry_points(group=ENTRY_POINTS)
     if name not in others.names:
         names = ", ".join(dict.fromkeys(["local", *BUILT_IN, *sorted(others.names)]))
-        raise ValueError(f"there is no launcher named {name!r}. --on takes one of: {names}.")
+        raise ValueError(f"there is no launcher named {name!r}. Choose one of: {names}.")
     try:
         return cast(Launcher, others[name].load()())
     except Exception as error:

@@ -12,7 +12,7 @@ from swimpool.launchers.joiners import Joiners
 from swimpool.launchers.keeper import FIRST_PAUSE_S, LAST_PAUSE_S, MAX_BARREN_ROUNDS
 from swimpool.launchers.plan import Plan
 from swimpool.process import say
-from swimpool.stealing.protocol.summary import Summary
+from swimpool.stealing.protocol.summary import PeerSummary
 from swimpool.stealing.resources import UNLIMITED, Size
 from swimpool.store import elements, submissions
 from swimpool.store.submissions import WITHOUT_QUEUE, Submission
@@ -29,10 +29,11 @@ class Supply:
         self._plan = plan
         self._launcher = request.launcher()
         self._live: list[Submission] = []
-        self._joined: set[str] = set()  # the tags of those of which a peer has been seen
-        self._pending = self._running = 0
+        self._useful: set[str] = set()  # the tags of those whose peers have had calls
+        self._of_this_wait: set[str] = set()  # and of those for the calls that are waiting now
+        self._pending = self._running = self._peers = 0  # of its elements
         self._left = request.wanted.count
-        self._failures = 0  # submissions in a row that were refused, or brought no peer
+        self._failures = 0  # submissions in a row for this wait that were refused, or of no use
         self._trouble = ""
         self._counted_at = self._needed_at = self._busy_since = -math.inf
         if isinstance(self._launcher, BuiltIn):
@@ -47,7 +48,7 @@ class Supply:
         known = submissions.read(self._plan.directory)
         self._live = [each for each in known if each.kind == kind and each.launch not in over]
         self._count()
-        self._failures, self._trouble = 0, ""
+        self._trouble = ""
         there = self._pending + self._running
         self._left = max(0, self._left - there)
         if there:
@@ -55,16 +56,24 @@ class Supply:
         if self._left and not self.request.keep:
             self._submit(self._left)
 
-    def top_up(self, wanted: int, summary: Summary | None) -> bool:
+    def observe(self, peers: Iterable[PeerSummary]) -> None:
+        """Takes note of the run's live peers."""
+        tags = {_tag(record) for record in self._live}
+        ours = [(tag, p) for p in peers if (tag := p.member.label.partition(".")[0]) in tags]
+        self._peers = len(ours)
+        if useful := {tag for tag, peer in ours if peer.done or peer.held} - self._useful:
+            self._useful |= useful
+            self._failures, self._trouble = 0, ""
+
+    def top_up(self, wanted: int) -> bool:
         """Calls wait for so many more of its peers. Returns whether it has submitted any."""
-        joined = self._peers(summary)
-        if not wanted or not self._left or self._failures >= MAX_BARREN_ROUNDS:
-            return False
-        if joined >= self._most or not self._count_if_due():
+        if not wanted:
+            self._failures, self._of_this_wait = 0, set()
+        if not wanted or self._is_spent or self._peers >= self._most or not self._count_if_due():
             return False
         there = self._pending + self._running
-        count = min(wanted - max(0, there - joined), self._most - there, self._left)
-        if count <= 0 or self._failures >= MAX_BARREN_ROUNDS:
+        count = min(wanted - max(0, there - self._peers), self._most - there, self._left)
+        if count <= 0 or self._is_spent:
             return False
         try:
             self._submit(count)
@@ -73,15 +82,14 @@ class Supply:
             say(str(error))
         return True
 
-    def prospect(self, summary: Summary | None) -> str:
+    def prospect(self) -> str:
         """What can be expected of it, if anything."""
-        joined, on = self._peers(summary), self._plan.on
         self._count_if_due()
-        starting = max(0, self._running - joined)
+        on, starting = self._plan.on, max(0, self._running - self._peers)
         words = [f"{counted(self._pending, 'element')} queued on {on}"] * bool(self._pending)
         words += [f"{counted(starting, 'element')} starting on {on}"] * bool(starting)
         words += [self._trouble] * bool(self._trouble)
-        if self.request.keep and (self._failures >= MAX_BARREN_ROUNDS or not self._left):
+        if self.request.keep and self._is_spent:
             words.append(f"no more go to {on} until pool.launch() is called again")
         return ", ".join(words)
 
@@ -93,21 +101,15 @@ class Supply:
     def _most(self) -> int:
         return self.request.keep or self.request.wanted.count
 
+    @property
+    def _is_spent(self) -> bool:
+        return not self._left or self._failures >= MAX_BARREN_ROUNDS
+
     def _ended_launches(self) -> tuple[str, ...]:
         """Their elements are leaving, or have left."""
         terms = Terms(self._plan.directory)
         claims = filter(None, map(terms.read, range(terms.refresh(), 0, -1)))
         return next((claim.closed for claim in claims if claim.end), ())
-
-    def _peers(self, summary: Summary | None) -> int:
-        """How many of its elements are peers now."""
-        tags = {_tag(record) for record in self._live}
-        labels = (peer.member.label for peer in summary.peers) if summary else ()
-        found = [tag for label in labels if (tag := label.partition(".")[0]) in tags]
-        if not self._joined.issuperset(found):
-            self._joined.update(found)
-            self._failures, self._trouble = 0, ""
-        return len(found)
 
     def _count_if_due(self) -> bool:
         """Everyone shares the scheduler, so it is asked more rarely as a wait goes on."""
@@ -143,19 +145,19 @@ class Supply:
     def _on_gone(self, record: Submission) -> None:
         directory, tag = self._plan.directory, _tag(record)
         self._live.remove(record)
-        if record.launcher not in WITHOUT_QUEUE and tag in self._joined:
+        if tag in self._useful:
+            self._useful.remove(tag)
             submissions.mark(directory, record.array, "done")
+            return
+        self._failures += tag in self._of_this_wait
         labels = [x for x in elements.labels(directory, record.launch) if x.startswith(f"{tag}.")]
         note = elements.read(directory, record.launch, labels[0]) if labels else None
-        if note or (self._plan.by_mdns and tag not in self._joined):
-            self._failures += 1
-            last = note.text.rpartition("\n")[2][-MAX_CAUSE_CHARS:] if note else ""
-            self._trouble = (
-                f"elements on {self._plan.on} have ended without working"
-                + f" ({one_line(last)})" * bool(last)
-                + f", and their logs are in {directory.logs}"
-            )
-        self._joined.discard(tag)
+        last = note.text.rpartition("\n")[2][-MAX_CAUSE_CHARS:] if note else ""
+        self._trouble = (
+            f"elements on {self._plan.on} have ended without working"
+            + f" ({one_line(last)})" * bool(last)
+            + f", and their logs are in {directory.logs}"
+        )
 
     def _submit(self, count: int) -> None:
         plan, launcher = self._plan, self._launcher
@@ -166,6 +168,7 @@ class Supply:
         if isinstance(launcher, BuiltIn):
             count = launcher.accepted(record.array, record.job)
         self._live.append(record)
+        self._of_this_wait.add(_tag(record))
         self._left -= count
         if plan.on in WITHOUT_QUEUE:
             self._running += count

@@ -53,6 +53,10 @@ class Farm:
         else:
             if options.has_duration and function.outlives_elements:
                 needs = options.without_duration().needs_of(args, kwargs)
+            if not options.return_errors:  # whose futures do not tell a failure from a value
+                known = self.session.future_for(function.name, block, needs, future)
+                if known is not future:
+                    return known
             future.spans = self.session.submit(
                 self._account, function.name, block, needs, future, 0
             )

@@ -124,7 +124,7 @@ class _Lines:
 
 @dataclass
 class _Cell:
-    execution: int
+    execution: int | None
     context: contextvars.Context  # by which the kernel knows where an output belongs
     base: int  # the calls that were over before it
     began: float

@@ -4,7 +4,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import BrokenExecutor
+from concurrent.futures import BrokenExecutor, Future
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any, TypeAlias, TypeVar
@@ -88,6 +88,10 @@ class Session:
     ) -> list[Span]:
         """Sends a block, whose results go to `sink` from index `at` on. Returns its calls."""
         return self._send(account, self._plan(name, block, needs), block.count, sink, at)
+
+    def future_for(self, name: str, block: Block, needs: Needs | None, new: Future[T]) -> Future[T]:
+        """`new`, or else an earlier future that stands for this call, and makes it needless."""
+        return new
 
     def abandon(self, sink: Sink, spans: list[Span], *, interrupted: bool) -> None:
         """Nobody reads the rest of a map."""

@@ -105,11 +105,19 @@ def test_keep_starts_peers_only_for_waiting_calls_and_they_leave_when_idle(farm)
     assert len(list(farm.run.glob("logs/*"))) == 3
 
 
-def test_elements_that_cannot_start_are_not_submitted_for_ever_and_their_cause_is_told(farm):
-    farm.write(SWEEP)
-    client = farm.start("pool.launch(keep=1, on='local', setup='echo no licence; exit 3')")
-    client.says("no more go to local")
-    assert "have ended without working (swimpool: the shell ended during --setup" in client.err
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("setup='exit 3'", " (swimpool: the shell ended during --setup"), ("", ", and their logs")],
+    ids=["they cannot start", "the calls do not fit"],
+)
+def test_useless_elements_are_not_submitted_for_ever(farm, options, cause):
+    farm.write(f"""
+        with swimpool.Pool(work_here=False, idle_timeout=0.1) as pool:
+            pool.launch(keep=1, on="local", {options})
+            pool.options(gpus=999).submit(abs, 1).result()
+    """)
+    client = farm.start().says("no more go to local")
+    assert f"have ended without working{cause}" in client.err
     assert client.err.count("submitted 1 element") == 3
 
 

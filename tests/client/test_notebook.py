@@ -3,6 +3,8 @@
 import json
 import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -22,6 +24,7 @@ def slow(x):
         hold("go")
     return x * x
 """
+BELOW = "os.environ['BELOW'] = 'b'\n"
 MAP = "list(pool.map(slow, range(20)))"
 SQUARES = [x * x for x in range(20)]
 
@@ -63,6 +66,11 @@ def test_a_notebook_gets_what_it_would_compute_itself(kernel, farm, pool):
     kernel.run("import importlib; importlib.reload(model)")
     assert kernel.value("pool.submit(model.f, 1).result()") == 4
 
+    edit(model, "K = int(open('k.txt').read())\ndef g(): return K")
+    for k in (5, 6):
+        (farm.folder / "k.txt").write_text(str(k))
+        assert kernel.value("importlib.reload(model); pool.submit(model.g).result()") == k
+
     for k in (1, 2):
         kernel.run(
             f"class Point:\n  def norm(self): return {k}\ndef g(p): return p, p.norm() * {k}"
@@ -94,7 +102,7 @@ def test_a_notebook_gets_what_it_would_compute_itself(kernel, farm, pool):
 
 def test_an_interrupted_map_is_taken_up_again_and_gives_way_to_other_work(kernel, farm):
     kernel.run(OPEN + SLOW)
-    assert "running it again returns them" in kernel.interrupt(begin_map(kernel, farm)).text
+    assert "the map's calls go on" in kernel.interrupt(begin_map(kernel, farm)).text
     kernel.interrupt(begin_map(kernel, farm))
     other = kernel.start("pool.submit(note, 'other').result(), 1")
     kernel.wait(lambda: farm.ledger().pending_calls == 3, "all but the running to be dropped")
@@ -107,6 +115,20 @@ def test_an_interrupted_map_is_taken_up_again_and_gives_way_to_other_work(kernel
     kernel.run(OPEN + SLOW)
     assert kernel.value(MAP) == SQUARES
     assert set(farm.runs().values()) == {1}
+
+
+def test_an_interrupted_cell_of_submits_is_taken_up_again_but_only_once(kernel, farm):
+    kernel.run(OPEN + SLOW)
+    submits = "fs = [pool.submit(slow, x) for x in range(20)]; [f.result() for f in fs]"
+    cell = kernel.start(submits)
+    farm.wait_for_notes(6)
+    kernel.interrupt(cell)
+    kernel.run("pool")
+    farm.open("go")
+    assert kernel.value(submits) == SQUARES
+    assert set(farm.runs().values()) == {1}
+    assert kernel.value(submits) == SQUARES
+    assert set(farm.runs().values()) == {2}
 
 
 @pytest.mark.parametrize("by_sigkill", [False, True])
@@ -127,15 +149,18 @@ def test_the_work_goes_on_through_a_restart_and_the_cells_return_it(kernel, farm
 def test_after_a_restart_the_latest_results_count_and_failures_are_tried_again(kernel, farm):
     data = farm.folder / "data"
     read = "list(pool.options(errors='return').map(lambda x: open(x).read(), ['data', 'more']))"
+    once = "pool.once(lambda: open('data').read())"
     kernel.run(OPEN)
     for text in ("old", "new"):
         data.write_text(text)
+        assert kernel.value(once) == text
         assert kernel.value(f"{read}[0]") == text
     farm.wait_until_synced()
     kernel.restart()
     data.write_text("newest")
     (farm.folder / "more").write_text("mended")
     kernel.run(OPEN)
+    assert kernel.value(once) == "new"
     assert kernel.value(read) == ["new", "mended"]
     assert kernel.value(read) == ["newest", "mended"]
 
@@ -165,12 +190,66 @@ def test_waiting_calls_and_the_pool_are_shown_and_its_shutdown_frees_the_peers(k
     assert "1 done, 0 failed, 0 left" in table
     assert "&lt;b&gt;run" in table
 
+    kernel.run("pool = swimpool.Pool(run='<b>run', work_here=False)")  # `Out` keeps the first
     kernel.run("pool.output('answer').write_text('1'); pool.shutdown()")
     assert (farm.folder / "<b>run/answer").read_text() == "1"
     wait_for(lambda: len(processes_of(farm.folder)) == 1, "all but the kernel to exit")
     assert "shut down" in kernel.run("pool").result["text/plain"]
-    kernel.run("pool = swimpool.Pool(run='<b>run', work_here=False)")
-    assert kernel.value("pool.submit(abs, -1).result()") == 1  # with no peer
+
+
+def test_a_with_block_that_is_run_again_computes_anew(kernel, farm):
+    for text in ("old", "new"):
+        (farm.folder / "data").write_text(text)
+        cell = kernel.run("""
+            with swimpool.Pool(1, run="run", work_here=False) as pool:
+                pool.launch(1, on="local")
+                future = pool.submit(lambda: open("data").read())
+            future.result()
+        """)
+        assert cell.value == text
+
+
+def test_at_a_plain_prompt_the_latest_results_count_too(farm):
+    def typed(*texts):
+        lines = ["import swimpool", "pool = swimpool.Pool(1, run='run')"]
+        for text in texts:
+            lines += [f"_ = open('data', 'w').write({text!r})"]
+            lines += ["print(*pool.map(lambda name: open(name).read(), ['data']))"]
+        command, typing = [sys.executable, "-i"], "\n".join([*lines, ""])
+        done = subprocess.run(
+            command, cwd=farm.folder, input=typing, capture_output=True, text=True
+        )
+        return done.stdout.split()
+
+    assert typed("1", "2") == ["1", "2"]
+    assert typed("3", "4") == ["2", "4"]
+
+
+def test_peers_keep_no_variable_that_the_notebook_has_dropped(kernel):
+    read = "pool.submit(lambda: [os.environ.get(x) for x in ('ABOVE', 'BELOW')]).result()"
+    kernel.run(f"os.environ['ABOVE'] = 'a'{OPEN.replace('pool.launch', BELOW + 'pool.launch')}")
+    assert kernel.value(read) == ["a", "b"]
+    assert kernel.value(f"del os.environ['BELOW']; {read}") == ["a", None]
+    kernel.restart()
+    kernel.run(OPEN)
+    assert kernel.value(read) == [None, None]
+
+
+def test_a_map_that_cannot_start_is_taken_up_with_other_options(kernel):
+    kernel.run(OPEN)
+    cell = kernel.start("list(pool.options(gpus=999).map(abs, [-1]))")
+    kernel.wait(lambda: cell.displays)
+    kernel.interrupt(cell)
+    assert kernel.value("list(pool.map(abs, [-1]))") == [1]
+
+
+def test_a_function_that_no_peer_could_load_is_tried_again_in_the_next_cell(kernel, farm):
+    edit(farm.folder / "needy.py", "import os\nos.stat('installed')\ndef f(): return 1")
+    (farm.folder / "installed").touch()
+    kernel.run("import needy\nos.remove('installed')\npool = swimpool.Pool(1, run='run')")
+    assert "installed" in kernel.finish(kernel.start("pool.submit(needy.f).result()")).error
+    (farm.folder / "installed").touch()
+    assert kernel.value("pool.submit(needy.f).result()") == 1
 
 
 def test_a_run_that_is_stopped_raises_in_the_cell_and_can_be_opened_again(kernel, farm):

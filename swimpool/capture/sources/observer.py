@@ -75,6 +75,10 @@ class Observer:
                 self._unforeseen.add(source.module)
             self.has_news = True
 
+    def forget_modules(self) -> None:
+        """The script has reloaded one, and all are to be imported again."""
+        self._sources, self._read_by, self._unforeseen = {}, {}, set()
+
     def on_arguments_read(self, module: str) -> None:
         if module == "__main__":
             self._on_use(self.files.arguments)

@@ -74,6 +74,7 @@ class History:
         self.reloaded: list[str] = []
         self.unwatched: list[str] = []
         self.version = 0  # grows with each import
+        self.edition = 0
         self.launch_files: LaunchFiles | None = None  # once this script leads a shared run
         self._under_way: list[_Import] = []
         self._looks: dict[str, tuple[Comparison, _Changes]] = {}  # the latest at each module
@@ -171,6 +172,12 @@ class History:
         """A module would now be imported otherwise than when it was studied."""
         with self._lock:
             self.reloaded.append(name)
+            self.version += 1
+
+    def begin_edition(self) -> None:
+        """Peers are to try loading every function again, since their hosts may have changed."""
+        with self._lock:
+            self.edition += 1
             self.version += 1
 
     def after_library(self, name: str) -> None:

@@ -26,6 +26,7 @@ MAX_PATH_BYTES = 4096
 _ELEMENTS_OWN = ("TMPDIR", "TMP", "TEMP")
 _ELEMENTS_OWN_ENDS = ("_NUM_THREADS", "_MAXIMUM_THREADS", "_VISIBLE_DEVICES", "_DEVICE_ORDINAL")
 _PRESET = "_SWIMPOOL_PRESET"
+_ORIGINALS = "_SWIMPOOL_ORIGINALS"  # JSON: what the variables were before a client had set them
 _NO_SCRIPT = "no script"
 _OURS = ("SWIMPOOL_", "_SWIMPOOL_")
 
@@ -42,15 +43,19 @@ def settings_in(values: Values) -> Values:
 
 
 def changed_variables(before: dict[str, str]) -> Values:
+    return {VARIABLE + name: os.environ.get(name) for name in _differing(before)}
+
+
+def _differing(before: dict[str, str]) -> list[str]:
     now = os.environ
-    return {
-        VARIABLE + name: now.get(name)
+    return [
+        name
         for name in sorted(before.keys() | now.keys())
         if before.get(name) != now.get(name)
         and not (
             name in _ELEMENTS_OWN or name.endswith(_ELEMENTS_OWN_ENDS) or name.startswith(_OURS)
         )
-    }
+    ]
 
 
 def note_preset(set_by: str, preset: Values) -> None:
@@ -63,16 +68,32 @@ def note_no_script() -> None:
     note_preset(_NO_SCRIPT, {})
 
 
+def originals(at_start: dict[str, str]) -> dict[str, str]:
+    """A variable for a client's new peers, which inherit its environment and may outlive it.
+
+    What it has set holds while their workers start, as LD_LIBRARY_PATH must. Each worker then takes
+    that back, so that it has only what comes with a function.
+    """
+    import json
+
+    return {_ORIGINALS: json.dumps({name: at_start.get(name) for name in _differing(at_start)})}
+
+
 class Baseline:
     """The environment and the folder with which workers start."""
 
     def __init__(self) -> None:
+        self.has_script = os.environ.get(_PRESET) != _NO_SCRIPT
+        if not self.has_script and (saved := os.environ.pop(_ORIGINALS, None)):
+            import json
+
+            for name, value in json.loads(saved).items():
+                _set_variable(name, value)
         self.folder = _folder()
         self._environment = dict(os.environ)
         self._raw: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
         self._last = self._raw.copy(), self.folder
         self._changes: Values = {}
-        self.has_script = os.environ.get(_PRESET) != _NO_SCRIPT
 
     def read(self) -> Values:
         """The values of this process."""

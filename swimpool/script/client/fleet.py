@@ -2,13 +2,17 @@
 
 import threading
 import time
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from swimpool import process
+from swimpool.capture import start
+from swimpool.capture.state.process import originals
 from swimpool.discovery.meeting import network_name
 from swimpool.ipc.script_messages import OpenTunnels, Standing, TunnelState
 from swimpool.script.run_session import RunSession
 from swimpool.settings import FORWARD_VARIABLE
+from swimpool.stealing.protocol.summary import NO_WORKERS
 from swimpool.store import submissions
 from swimpool.store.resuming import join, quote
 from swimpool.text import counted
@@ -23,14 +27,23 @@ EXPLAIN_AGAIN_S = (30.0, 600.0)  # while nothing changes, at first and at last
 SLOW_TUNNEL_S = 10.0
 
 
+@dataclass
+class _Holdup:
+    """A time in which calls can start on no peer."""
+
+    since: float
+    said: str = ""  # its last explanation, without the counts
+    say_again_at: float = 0.0
+    pause_s: float = EXPLAIN_AGAIN_S[0]
+
+
 class Fleet:
     def __init__(self, session: RunSession) -> None:
         self.session = session
         self._supplies: dict[str, Supply] = {}  # by kind
         self._lock = threading.RLock()
         self._thread: threading.Thread | None = None
-        self._held_up_since: float | None = None
-        self._said = "", 0.0, EXPLAIN_AGAIN_S[0]  # what, until when, and the next pause
+        self._holdup: _Holdup | None = None
         if not session.settings.works_here:
             self._begin_watching()
 
@@ -46,10 +59,17 @@ class Fleet:
             self.session.has_launched = True
             self._begin_watching()
 
+    def survey(self) -> Standing:
+        standing = self.session.channel.survey()
+        with self._lock:
+            for supply in self._supplies.values():
+                supply.observe(standing.summary.peers if standing.summary else ())
+        return standing
+
     def prospects(self, standing: Standing) -> list[str]:
         """The peers that are on their way, and why others will not come."""
         with self._lock:
-            found = [each.prospect(standing.summary) for each in self._supplies.values()]
+            found = [each.prospect() for each in self._supplies.values()]
         found += (_tunnel_text(state) for state in standing.tunnels if not state.is_open)
         return list(filter(None, found))
 
@@ -70,10 +90,11 @@ class Fleet:
         from swimpool.launchers.supply import Supply
 
         session = self.session
-        directory, variables = session.launch_records(), self._variables(request)
-        supply = Supply(
-            request, request.plan(session.launch_id, session.run.name, directory, variables)
+        plan = request.plan(session.launch_id, session.run.name, session.launch_records())
+        plan = replace(
+            plan, more_variables=lambda: self._variables(request) | originals(start.environment())
         )
+        supply = Supply(request, plan)
         if dry_run:
             process.say(f"this would be submitted:\n{supply.describe()}")
             return
@@ -120,7 +141,7 @@ class Fleet:
         tally, channel, has_calls = self.session.tally, self.session.channel, True
         while not channel.closed.wait(LOOK_EVERY_S):
             if has_calls or tally.over < tally.submitted:  # an earlier script may have left some
-                standing = channel.survey()
+                standing = self.survey()
                 has_calls = bool(standing.summary and standing.summary.pending)
                 if self._supplies:
                     self._top_up(standing)
@@ -132,28 +153,32 @@ class Fleet:
         with self._lock:
             supplies = list(self._supplies.values())
             for supply, wanted in share_out(dict(standing.backlog), supplies).items():
-                has_submitted = supply.top_up(wanted, standing.summary)
+                has_submitted = supply.top_up(wanted)
                 if has_submitted and supply.run_has_ended():  # after its elements were cancelled
                     submissions.cancel_pending(self.session.launch_records())
 
     def _explain(self, standing: Standing) -> None:
         tally, summary, now = self.session.tally, standing.summary, time.monotonic()
-        if not (summary and summary.pending and (summary.waiting or not summary.workers)):
-            tally.holdup, self._held_up_since, self._said = "", None, ("", 0.0, EXPLAIN_AGAIN_S[0])
+        reasons = [each for each in summary.waiting if each != NO_WORKERS] if summary else []
+        if not (summary and summary.pending and (reasons or not summary.workers)):
+            tally.holdup, self._holdup = "", None
             return
-        self._held_up_since = self._held_up_since or now
-        if now < self._held_up_since + EXPLAIN_AFTER_S:
+        holdup = self._holdup = self._holdup or _Holdup(now)
+        if now < holdup.since + EXPLAIN_AFTER_S:
             return
         run = quote(self.session.run.name)
         nobody = (
             f"nothing is queued. pool.launch(n) starts peers, and so does `swimpool join {run}`"
         )
-        cause = "no peer can run some of them" if summary.workers else "no peer is there"
-        tally.holdup = f"{cause}: {'; '.join(self.prospects(standing)) or nobody}"
-        said, until, pause_s = self._said
-        gist = "".join(filter(str.isalpha, tally.holdup))  # without its counts
-        if not tally.shows_holdup and (gist != said or now >= until):
-            self._said = gist, now + pause_s, min(2 * pause_s, EXPLAIN_AGAIN_S[1])
+        prospects = "; ".join(self.prospects(standing))
+        if summary.workers:
+            tally.holdup = f"{' '.join(reasons)} ({prospects or 'Nothing is queued.'})"
+        else:
+            tally.holdup = f"no peer is there: {prospects or nobody}"
+        gist = "".join(filter(str.isalpha, tally.holdup))
+        if not tally.shows_holdup and (gist != holdup.said or now >= holdup.say_again_at):
+            holdup.said, holdup.say_again_at = gist, now + holdup.pause_s
+            holdup.pause_s = min(2 * holdup.pause_s, EXPLAIN_AGAIN_S[1])
             process.say(f"waiting with {counted(summary.pending, 'call')}, since {tally.holdup}")
 
 

@@ -17,7 +17,7 @@ def table_of(session: Session, account: Account, fleet: Fleet | None) -> dict[st
     table = {"run": shown_path(fleet.session.run.name) if fleet else "private, on this machine"}
     if account.settled or session.forked or session.channel.closed.is_set():
         return table | {"state": "shut down"}
-    standing = session.channel.survey()
+    standing = fleet.survey() if fleet else session.channel.survey()
     if (summary := standing.summary) is None:
         return table | {"state": "another peer is the seed for now"}
     table["calls"] = f"{summary.done:,} done, {summary.failed:,} failed, {summary.pending:,} left"

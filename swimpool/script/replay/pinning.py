@@ -138,7 +138,7 @@ class Pinning:
         _settle_keys(lead, state)
         reuse = UnpinnedReuse(lead.recorded, self._files(None), state.salt)
         facts = self._facts(None, self._own())
-        return SharedLaunch(self._baseline, facts, reuse.key_for, is_pinned=False)
+        return SharedLaunch(self._baseline, facts, reuse.key_for, self.code.refresh)
 
     def _facts(self, folder: str | None, stored: Stored) -> LaunchFacts:
         return LaunchFacts(

@@ -57,8 +57,10 @@ class ReplayState:
         if of_torch := global_generators().get("torch"):
             set_state(of_torch, self.for_launch(b"torch", lambda: state_of(of_torch)))
 
-    def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
-        return self._once.call(fn, args, kwargs, self.salt)
+    def once(
+        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], salt: bytes = b""
+    ) -> T:
+        return self._once.call(fn, args, kwargs, self.salt + salt)
 
     def for_launch(self, key: bytes, compute: Callable[[], T]) -> T:
         return self._recall(key, compute, lasting=False)

@@ -5,12 +5,16 @@ from random import Random
 
 import pytest
 
+from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import LAUNCH, World
 from swimpool.sims.trace import Fate
 from swimpool.sims.workload import Workload
 from swimpool.stealing.config import Storage
+from swimpool.stealing.protocol.events import Contacts
+from swimpool.stealing.protocol.messages import Grant
+from swimpool.stealing.protocol.ranges import TERM_SHIFT, Range
+from swimpool.stealing.protocol.summary import NO_WORKERS
 from swimpool.stealing.resources import Capacity, Size
-from swimpool.stealing.seed.eligibility import NO_WORKERS
 from tests.sims.worlds import assert_finishes, finished_calls, held_by, repeated_calls
 
 NOTEBOOK = replace(LAUNCH, id="notebook", by_hand=True)
@@ -141,6 +145,23 @@ def test_an_edited_client_does_not_carry_on_the_launch_that_its_peers_have_kept(
     assert not finished_twice(world)
 
 
+@pytest.mark.parametrize("replicas", [1, 3])
+def test_with_no_directory_caretakers_make_way_for_a_script_that_has_been_edited(replicas):
+    world = World(Workload(calls=400), directory=False)
+    world.replicas = replicas
+    first = world.start()
+    world.run(5)
+    for _ in range(4):
+        joined(world)
+    world.run(5)
+    first.kill()
+    world.run(30)
+    edited = world.start(edited=True)
+    world.run_until(lambda: edited.is_seed, within_s=30)
+    assert sum(len(each.trace.terms) for each in world.elements) <= 4
+    assert_finishes(world)
+
+
 def test_a_client_stays_while_no_peer_has_time_for_its_calls():
     world = World(Workload(calls=2, sizes=(Size(duration_s=1000.0),)))
     notebook = client(world)
@@ -182,6 +203,35 @@ def test_peers_behind_a_tunnel_never_lead_and_keep_their_results_for_the_client(
     client(world)
     assert_finishes(world)
     assert not finished_twice(world)
+
+
+def test_tunnels_that_open_one_after_another_repeat_no_call():
+    world, notebook, (early, late) = at_work(2, calls=20, storage=Storage.REMOTE)
+    notebook.kill()
+    world.partition(["login"], [early.host, late.host])
+    world.run(60)
+    second = client(world)
+    world.run(5)
+    world.network.heal()
+    world.partition(["login"], [late.host])
+    early.deliver(Contacts((second.member,)))
+    world.run(1)
+    world.network.heal()
+    late.deliver(Contacts((second.member,)))
+    assert_finishes(world)
+    assert not repeated_calls(world)
+
+
+def test_calls_of_a_new_term_meet_a_fresh_worker_even_before_its_roll_call():
+    world, notebook, (thief, victim) = at_work(2, calls=12)
+    notebook.kill()
+    world.run_until(lambda: not held_by(thief))
+    world.trace.on_fault(silence=True)  # so that a finished call may run again
+    (job,) = world.program.jobs.values()
+    stolen = Range(job, 0, 1, hop=2 << TERM_SHIFT)
+    thief.deliver(Received(victim.member, Grant((stolen,))))
+    world.run(2)
+    assert [each.worker for each in world.trace.by_call[0]] == [1, 2]
 
 
 @pytest.mark.parametrize("seed", range(20))
