@@ -154,7 +154,7 @@ class CapturedState:
         """Whether the function may read this variable. Not all count, as libraries set some."""
         name, names = variable.removeprefix(VARIABLE), self.reach.uses.names
         sources = [history.modules[module].source for module in self.reach.variables]
-        if variable in self.values:
+        if variable in self.values or start.script() is None:
             if not names.isdisjoint(_READS_ANY_VARIABLE):
                 return True
             sources += filter(None, [start.script()])
