@@ -75,6 +75,7 @@ def serve(configure: Configure) -> None:
             signal.signal(number, lambda number, _: channel.send(Evict(number)))
     with process.signals_held():  # our threads must leave them to the main one, to wake it
         channel.start(on_message, lambda _: None, lambda _: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, process.HELD_SIGNALS)  # a thread may have started us
     channel.join()
     if not farewells or farewells[0].error:
         raise OSError(farewells[0].error if farewells else "this element's peer process has died")

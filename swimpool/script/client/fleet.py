@@ -115,9 +115,8 @@ class Fleet:
         names, explain_at = {each.name for each in tunnels}, time.monotonic() + SLOW_TUNNEL_S
         while True:
             states = [state for state in channel.survey().tunnels if state.name in names]
-            if not (
-                slow := [state.host for state in states if not (state.is_open or state.trouble)]
-            ):
+            slow = [state.host for state in states if not (state.is_open or state.trouble)]
+            if not slow:
                 break
             if time.monotonic() >= explain_at:
                 explain_at = float("inf")
@@ -183,6 +182,5 @@ class Fleet:
 
 
 def _tunnel_text(state: TunnelState) -> str:
-    return f"the tunnel to {state.host} is " + (
-        f"closed ({state.trouble})" if state.trouble else "opening"
-    )
+    how = f"closed ({state.trouble})" if state.trouble else "opening"
+    return f"the tunnel to {state.host} is {how}"

@@ -47,8 +47,6 @@ QUIET_WAIT_S = 5.0  # a longer wait at a shutdown gets a message
 
 # Every notebook has this for its code, and so carries on the launch of the last in its folder.
 _NO_CODE = (("__main__", blob_id(b"typed")),)
-
-
 # By run, what this kernel had asked for when it finished that run. See `Cells.asked_in`.
 _asked_of_finished: dict[str, dict[bytes, int | None]] = {}
 
