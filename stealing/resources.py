@@ -27,6 +27,7 @@ class Needs:
     timeout_s: float = math.inf
     retries: int = 0
     hosts: tuple[str, ...] = ()  # that have the data, as `host_key` names them
+    worker_calls: int = 0  # a worker is replaced once it has made so many; 0 is no limit
 
 
 NO_NEEDS = Needs()

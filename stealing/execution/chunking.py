@@ -64,9 +64,14 @@ class Chunker:
     def expected_s(self, ranges: Iterable[Range]) -> float:
         return sum(len(each) * self._call_s.get(each.job.name, 0.0) for each in ranges)
 
-    def cut(self, queue: RangeDeque, first: Range, joins: Callable[[Range], bool]) -> list[Range]:
-        """Takes a chunk that begins with `first`, and goes on while the front range `joins`."""
-        if not self.is_quick(first):
+    def cut(
+        self, queue: RangeDeque, first: Range, joins: Callable[[Range], bool], sent: int = 0
+    ) -> list[Range]:
+        """Takes a chunk that begins with `first`, and goes on while the front range `joins`.
+
+        It is for a worker that has been `sent` so many calls before.
+        """
+        if not self.is_quick(first) or first.job.calls_left(sent) <= 1:
             return [queue.take(first, 1)]
         share = -(-queue.calls // self._workers)
         left_s = min(
@@ -76,12 +81,13 @@ class Chunker:
         chunk: list[Range] = []
         queued = first
         while calls := min(share, int(left_s / self._call_s[queued.job.name])):
-            chunk.append(taken := queue.take(queued, calls))
-            share -= len(taken)
+            chunk.append(taken := queue.take(queued, min(calls, queued.job.calls_left(sent))))
+            sent += len(taken)
+            share = min(share - len(taken), queued.job.calls_left(sent))
             left_s = max(0.0, left_s - len(taken) * self._call_s[queued.job.name])
             if taken is not queued or not queue.calls or len(chunk) == MAX_CHUNK_RANGES:
                 break
             queued = queue.front()
-            if not (self.is_quick(queued) and joins(queued)):
+            if not (self.is_quick(queued) and joins(queued)) or queued.job.calls_left(sent) <= 0:
                 break
         return chunk

@@ -101,7 +101,8 @@ class Dispatcher:
             if first is None:
                 return None if queue.calls else free
             worker = self._pool.worker_for(size, idle)
-            worker.stage(self._chunker.cut(queue, first, self._is_runnable), size)
+            chunk = self._chunker.cut(queue, first, self._is_runnable, worker.calls_sent)
+            worker.stage(chunk, size)
             self.run_staged(worker, now)
             free = free.less(size)
             self.out_of_time_at = ends_at - size.duration_s if size.duration_s else math.inf
@@ -114,7 +115,8 @@ class Dispatcher:
         plenty = queue.calls >= EXECUTION.feed_ahead_calls * self._config.workers
         brief = plenty and worker.had_backlog and chunker.is_brief(front)
         if (brief or chunker.is_quick(front)) and self._may_send_ahead(front):
-            self._run(worker, chunker.cut(queue, front, self._may_send_ahead), now)
+            chunk = chunker.cut(queue, front, self._may_send_ahead, worker.calls_sent)
+            self._run(worker, chunk, now)
 
     def _hand_back_if_too_long(self, queue: RangeDeque, now: float) -> None:
         while queue.calls and now + queue.size.duration_s > self._pool.ends_at:

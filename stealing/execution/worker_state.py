@@ -107,6 +107,10 @@ class WorkerState:
         return self.work is not IDLE
 
     @property
+    def calls_sent(self) -> int:
+        return self._next_serial
+
+    @property
     def wants_next(self) -> bool:
         """Whether its next chunk should be waiting behind the one that it runs."""
         running = self.work is RUNNING and self.process is READY
@@ -179,6 +183,7 @@ class WorkerState:
             self.work, self.pace = RUNNING, SLOW if quick_s is None else QUICK
             self._begin_chunk(quick_s or 0.0, now)
         self._next_serial += sum(map(len, chunk))
+        self.is_outdated |= any(each.job.calls_left(self._next_serial) <= 0 for each in chunk)
 
     def halt(self) -> bool:
         """Returns whether a `Halted` event will follow."""

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.ledger.history import HistoryEntry
-from swimpool.stealing.resources import PLAIN, Needs, Size
+from swimpool.stealing.resources import PLAIN, UNLIMITED, Needs, Size
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +58,10 @@ class Job:
     @property
     def hosts(self) -> tuple[str, ...]:
         return self.needs.hosts if self.needs else ()
+
+    def calls_left(self, sent: int) -> int:
+        """How many more calls it allows a worker that has been sent so many."""
+        return ((self.needs and self.needs.worker_calls) or UNLIMITED) - sent
 
     def title(self, index: int) -> str:
         """Names a call by its number, since a peer never unpickles arguments."""

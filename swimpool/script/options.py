@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from swimpool.stealing.resources import NO_NEEDS, Needs, host_key
+from swimpool.stealing.resources import NO_NEEDS, UNLIMITED, Needs, host_key
 
 MAX_RETRIES = 100
 MAX_DEVICES = 1 << 16
@@ -71,6 +71,13 @@ class Options:
             )
         version = given.get("version", self.version)
         return Options(None if needs == NO_NEEDS else needs, errors == "return", prefer, version)
+
+    @classmethod
+    def of_pool(cls, max_tasks_per_child: int | None) -> "Options":
+        if max_tasks_per_child is None:
+            return cls()
+        calls = _count("max_tasks_per_child", max_tasks_per_child, 1, UNLIMITED)
+        return cls(Needs(worker_calls=calls))
 
     @property
     def has_duration(self) -> bool:

@@ -30,7 +30,7 @@ class _Calls(Executor):
     """`submit` and `map`, for a pool and for each view of it."""
 
     _backend: "Farm | Inline"
-    _options = Options()
+    _options: Options
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Schedules `fn(*args, **kwargs)`. All three are captured as they are now."""
@@ -117,6 +117,7 @@ class Pool(_Calls):
         forward_output: Whether what calls print is also shown on the seed's stderr.
         grace: Seconds that long calls get to save after a warning signal. By default 20.
         work_here: If false, no call runs here. Peers come by `launch`, or by `swimpool join`.
+        max_tasks_per_child: A worker that has made so many calls is replaced, with what it leaked.
 
     The variables SWIMPOOL_MAX_WORKERS, _RUN, _BIND, _REPLICAS, _IDLE_TIMEOUT, _PROGRESS and _GRACE
     stand in for arguments that are not given. In a shared run, the first pool's settings hold for
@@ -139,7 +140,9 @@ class Pool(_Calls):
         forward_output: bool = False,
         grace: float | None = None,
         work_here: bool = True,
+        max_tasks_per_child: int | None = None,
     ) -> None:
+        self._options = Options.of_pool(max_tasks_per_child)
         settings = read_settings(
             max_workers, bind, replicas, idle_timeout, progress, forward_output, grace, work_here
         )

@@ -65,3 +65,9 @@ def test_a_first_worker_that_dies_before_its_peer_has_loaded_is_replaced(farm):
     script = farm.start(SWIMPOOL_RUN=None, PYTHONPATH=farm.folder)
     assert (script.wait(), script.out) == (0, "7\n")
     assert (farm.folder / "died").exists()
+
+
+def test_a_worker_is_replaced_after_max_tasks_per_child_calls():
+    with swimpool.Pool(2, max_tasks_per_child=4) as pool:
+        pids = list(pool.options(retries=1).map(lambda _: os.getpid(), range(18)))
+    assert max(map(pids.count, pids)) == 4

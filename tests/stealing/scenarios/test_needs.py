@@ -1,5 +1,6 @@
 """Sizes, locality, steal hints and idleness, in simulated worlds, which check each peer's means."""
 
+from collections import Counter
 from dataclasses import replace
 
 import pytest
@@ -148,3 +149,12 @@ def test_calls_fail_with_the_reason_when_no_peer_that_fits_can_load_them():
     world.run(1.0)
     world.start().can_load = False
     assert list(answers(world).values()) == [None] * 4
+
+
+@pytest.mark.parametrize(("call_s", "most"), [(1e-4, 1), (1e-4, 7), (1.0, 3)])
+def test_no_worker_makes_more_calls_than_its_jobs_allow(call_s, most):
+    workload = Workload(calls=120, job_calls=10, call_s=call_s, needs=Needs(worker_calls=most))
+    world = started(workload, (Capacity(2, 0),), 3)
+    assert_finishes(world)
+    calls = Counter((id(run.peer), run.worker) for run in world.trace.executions)
+    assert max(calls.values()) == most
