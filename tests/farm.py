@@ -41,6 +41,12 @@ def wait_for(condition, what=None, patience_s=PATIENCE_S):
     return value
 
 
+def _heed_signals():
+    """The tests may run under nohup, or in a shell's background, which ignore these."""
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
 class Element:
     def __init__(self, command, folder, number, environment, cwd):
         self._out = folder / f"element-{number}.out"
@@ -54,7 +60,7 @@ class Element:
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=_heed_signals,
             )
         self.pid = self.process.pid
 

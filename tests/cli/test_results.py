@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -11,6 +12,9 @@ import pytest
 import swimpool
 from tests.cli.asking import SWIMPOOL, Terminal, ask, ask_json
 from tests.farm import Farm
+
+# Some versions of Python pickle an enum's member by its name.
+SOLID = "Phase.SOLID" if signal.SIGINT.__reduce_ex__(5)[0] is getattr else "Phase(1)"
 
 HOSTILE = "=cmd|<img src=x>\x1b]0;owned\x07[red]\r\n\u202e\udc80"
 SWEEP = f"""
@@ -93,7 +97,7 @@ def test_a_notebook_gets_the_data_of_classes_that_it_lacks_and_runs_none_of_them
     point, lattice = first.args
     assert (first.function, point.x, point[1], lattice.size) == ("fit", 1, 2, 8)
     assert (first.result.energy, first.result.tags) == (-1.5, [first.kwargs["phase"], lattice])
-    assert repr(first.result) == "Fit(energy=-1.5, tags=[Phase(1), Lattice(size=8)])"
+    assert repr(first.result) == f"Fit(energy=-1.5, tags=[{SOLID}, Lattice(size=8)])"
     with pytest.raises(AttributeError, match="not its methods"):
         lattice.sweep()
     assert calls[0].result == calls[0].args[0] == HOSTILE
@@ -110,8 +114,8 @@ def test_json_lines_are_strict_and_keep_text_exactly(swept):
     assert rows[0] == {
         "function": "fit",
         "args": [{"x": 1, "y": 2}, {"size": 8}],
-        "kwargs": {"phase": "Phase(1)"},
-        "result": {"energy": -1.5, "tags": ["Phase(1)", {"size": 8}]},
+        "kwargs": {"phase": SOLID},
+        "result": {"energy": -1.5, "tags": [SOLID, {"size": 8}]},
     }
     echoed = [HOSTILE, " @SUM(A1)", "nan", list(range(300_000)), ["..."], {"(1, 2)": "b'x'"}]
     assert [row["result"] for row in rows[1:7]] == echoed
@@ -130,9 +134,9 @@ def test_csv_has_a_column_for_each_field_and_no_formula(swept):
         "arg1.x": "1",
         "arg1.y": "2",
         "arg2.size": "8",
-        "kwarg.phase": "Phase(1)",
+        "kwarg.phase": SOLID,
         "result.energy": "-1.5",
-        "result.tags": '["Phase(1)", {"size": 8}]',
+        "result.tags": json.dumps([SOLID, {"size": 8}]),
     }
     safe = "'=cmd|<img src=x>\\x1b]0;owned\\x07[red]\\r\n\\u202e\\udc80"
     assert filled[1] == {"function": "echo", "arg1": safe, "result": safe}

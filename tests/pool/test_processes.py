@@ -1,9 +1,11 @@
 """However a script ends, no process of it is left, not even one that a call started."""
 
+import os
 import signal
 
 import pytest
 
+import swimpool
 from tests.farm import wait_for
 
 SCRIPT = """

@@ -132,9 +132,9 @@ def test_an_array_that_a_call_submits_is_a_run_of_its_own(farm):
 
 
 OTHER_PYTHON = """
-import swimpool.p2p.transport.transport as transport, swimpool.script.shared_session as shared
+import swimpool.p2p.transport.transport as transport, swimpool.settings as settings
 transport.Transport.__init__.__kwdefaults__["python"] = "3.99"
-shared.VERSIONS = "Python 3.99 and protocol 2"
+settings.VERSIONS = "Python 3.99 and protocol 2"
 """
 OTHER_PROTOCOL = """
 import swimpool.p2p.wire as wire, swimpool.settings as settings

@@ -217,7 +217,11 @@ def enum_class(
 
     indices = {member[0]: index for index, member in enumerate(members)}
     constructors = {"__new__": new, "__init__": init} if members else {}
-    return empty_class(scope, name, meta, bases, body | constructors | indices)
+    cls = empty_class(scope, name, meta, bases, body | constructors | indices)
+    if sys.version_info < (3, 11, 5) and members and "_all_bits_" in vars(cls):
+        # A flag, whose `~` would go by the indices.
+        cls._all_bits_ = 2 ** max(member[1].bit_length() for member in members) - 1
+    return cls
 
 
 def fill_class(scope: Scope, cls: Any, attributes: dict[str, Any], virtual: Any = ()) -> None:
