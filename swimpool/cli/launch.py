@@ -231,7 +231,8 @@ def _plan_list(request: "Request", path: str, words: tuple[str, ...]) -> "Plan |
         ) from None
     if flags["run"] is not None:
         raise click.UsageError("Put --run before --sh.")
-    return plan_list(request, path, arguments, flags["version"], options_of(flags))
+    template, version = flags["template"], flags["version"]
+    return plan_list(request, path, template, arguments, version, options_of(flags))
 
 
 def _launch_here(plan: "Plan", at_once: int, dry_run: bool) -> int:

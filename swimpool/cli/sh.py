@@ -56,6 +56,12 @@ _limit = partial(click.option, callback=_checked)
     default="",
     help="Results are reused only under the same TEXT. Change it when the inputs have changed.",
 )
+@click.option(
+    "--template",
+    metavar="COMMAND",
+    help="FILE is a CSV or TSV table, and each {name} stands for a row's cell in that column. Or "
+    "with {}, each line of FILE stands for it.",
+)
 @click.option("--fresh", is_flag=True, help="Run every command again, and reuse no earlier result.")
 @click.option(
     "--run",
@@ -65,7 +71,13 @@ _limit = partial(click.option, callback=_checked)
 @click.argument("file", required=False)
 @plainly
 def sh(
-    file: str | None, jobs: int | None, version: str, fresh: bool, run: str | None, **limits: Any
+    file: str | None,
+    template: str | None,
+    jobs: int | None,
+    version: str,
+    fresh: bool,
+    run: str | None,
+    **limits: Any,
 ) -> int:
     """Run each line of FILE, or of stdin, as a shell command, and print their output in order.
 
@@ -80,7 +92,7 @@ def sh(
     if file is None and sys.stdin is not None and sys.stdin.isatty():
         raise click.UsageError("Name a file with one command on each line, or pipe them in.")
     path = STDIN if file is None else file
-    return run_commands(path, run, jobs, version, fresh, options_of(limits))
+    return run_commands(path, template, run, jobs, version, fresh, options_of(limits))
 
 
 def options_of(flags: dict[str, Any]) -> "Options":

@@ -41,7 +41,13 @@ class Work:
 
 
 def run_commands(
-    path: str, run: str | None, workers: int | None, version: str, is_fresh: bool, options: Options
+    path: str,
+    template: str | None,
+    run: str | None,
+    workers: int | None,
+    version: str,
+    is_fresh: bool,
+    options: Options,
 ) -> int:
     element = detect(os.environ)
     place = locations.find_place(run, element)
@@ -53,7 +59,7 @@ def run_commands(
     may_resume = place.is_element and run and os.path.isdir(run)
     trouble = None
     try:
-        lines = read_commands(path)
+        lines = read_commands(path, template)
     except (OSError, ValueError) as error:
         if not may_resume:
             raise

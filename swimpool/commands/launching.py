@@ -26,11 +26,16 @@ def _element_command(startup: Startup, arguments: tuple[str, ...]) -> Command:
 
 
 def plan_list(
-    request: Request, path: str, arguments: tuple[str, ...], version: str, options: Options
+    request: Request,
+    path: str,
+    template: str | None,
+    arguments: tuple[str, ...],
+    version: str,
+    options: Options,
 ) -> Plan | None:
     """By default the run is the one that `swimpool sh` keeps for this file. None if it is empty."""
     check_file(path)
-    if not (lines := read_commands(path)):
+    if not (lines := read_commands(path, template)):
         say(f"there are no commands in {path}")
         return None
     if all_use_workdir(command for _, command in lines):
