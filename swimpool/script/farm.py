@@ -62,6 +62,24 @@ class Farm:
             )
         return future
 
+    def submitter(self, fn: Callable[[Any], T], options: Options) -> Callable[[Any], Future[T]]:
+        """Captures `fn` now, for calls of one argument that are submitted later."""
+        function = self._capturer.function(fn, options.version)
+
+        def submit(item: Any) -> Future[T]:
+            future: PoolFuture[T] = PoolFuture(self.session, options.return_errors)
+            try:
+                block = function.one((item,), {})
+            except Exception as error:
+                future.fail(error)
+            else:
+                future.spans = self.session.submit(
+                    self._account, function.name, block, options.needs, future, 0
+                )
+            return future
+
+        return submit
+
     def map(
         self,
         fn: Callable[..., T],
@@ -120,8 +138,8 @@ class Farm:
             if not after_error:
                 session.after_shutdown(cancel_futures)
 
-    def leave(self, error: BaseException | None) -> None:
-        """The end of a `with` block."""
+    def leave(self, error: BaseException | None, *, terminate: bool = False) -> None:
+        """The end of a `with` block. It waits for the pool's calls, unless it is to `terminate`."""
         if self.session.forked:
             return
         self.close()
@@ -130,6 +148,10 @@ class Farm:
             return
         if isinstance(error, SystemExit):
             self.session.exit_code = error.code
+        if terminate and self._account.calls_out:
+            self.shutdown(False, True)
+            self.session.give_up(self._account)
+            return
         try:
             if error is not None and not self.session.wait(self._account, QUIET_WAIT_S):
                 process.say(

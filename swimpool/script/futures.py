@@ -97,6 +97,11 @@ def cancel_all(futures: Iterable[Future[Any]]) -> None:
             future.finish_cancelling()
 
 
+def position_of(future: Future[Any]) -> int:
+    """Where its result stands in the ledger."""
+    return future.position if isinstance(future, PoolFuture) else 0
+
+
 def _complete(setter: Callable[[T], None], value: T) -> None:
     """A callback that calls `sys.exit` must not end the thread that all other futures need."""
     try:
@@ -157,6 +162,5 @@ class AsCompleted(Generic[T]):
 
     def _on_done(self, future: Future[Any], number: int) -> None:
         with self._changed:
-            position = future.position if isinstance(future, PoolFuture) else 0
-            heapq.heappush(self._done, (position, number, future))
+            heapq.heappush(self._done, (position_of(future), number, future))
             self._changed.notify_all()

@@ -7,6 +7,7 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from swimpool import long_calls
+from swimpool.capture.results import Failure
 from swimpool.script.options import Options
 from swimpool.script.outputs import private_output
 
@@ -40,6 +41,9 @@ class Inline:
                     (future.set_result if options.return_errors else future.set_exception)(error)
         return future
 
+    def submitter(self, fn: Callable[[Any], T], options: Options) -> Callable[[Any], Future[T]]:
+        return lambda item: self.submit(fn, (item,), {}, options)
+
     def map(
         self,
         fn: Callable[..., T],
@@ -51,10 +55,15 @@ class Inline:
     ) -> Iterator[T]:
         self._check()
         futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
+
+        def take(future: Future[T]) -> Any:
+            error = future.exception()
+            return Failure(error) if error and options.wrap_errors else future.result()
+
         if buffer_calls:
-            return (future.result() for future in futures)
+            return (take(future) for future in futures)
         done = deque(futures)
-        return (done.popleft().result() for _ in range(len(done)))
+        return (take(done.popleft()) for _ in range(len(done)))
 
     def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         return fn(*args, **kwargs)
@@ -77,7 +86,7 @@ class Inline:
     def shutdown(self, wait: bool, cancel_futures: bool) -> None:
         self._closed = True
 
-    def leave(self, error: BaseException | None) -> None:
+    def leave(self, error: BaseException | None, *, terminate: bool = False) -> None:
         self._closed = True
 
     def _check(self) -> None:

@@ -6,19 +6,19 @@ import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeAlias
 
 from joblib import ParallelBackendBase, parallel_config
 from joblib.parallel import FallbackToBackend
 
-from swimpool import process
 from swimpool.capture.describing import name_of
 from swimpool.capture.pickling.steps import Unkeyed
-from swimpool.capture.state import settings
 from swimpool.discovery.allowance import worker_count
 from swimpool.discovery.schedulers import detect
 from swimpool.script.futures import cancel_all
+from swimpool.script.threads import start_like_caller
 
 Batch: TypeAlias = list[Future[Any]]
 
@@ -71,13 +71,7 @@ class _Dispatcher(JoblibBackend):
         self._aborted = False
         # It holds at most the batches that joblib has dispatched ahead.
         self._due: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        with process.signals_held():
-            threading.Thread(
-                target=_serve,
-                args=(self._due, settings.read()),
-                name="swimpool-joblib",
-                daemon=True,
-            ).start()
+        start_like_caller("joblib", partial(_serve, self._due))
 
     def stop_call(self) -> None:
         self._due.put(None)
@@ -120,12 +114,7 @@ class _Dispatcher(JoblibBackend):
             return failed
 
 
-def _serve(due: "queue.SimpleQueue[Callable[[], None] | None]", callers: settings.Values) -> None:
-    """Later batches are submitted from here, so it takes on the settings of the caller's thread."""
-    own = settings.read()
-    settings.apply(
-        callers, [n for n in own.keys() | callers.keys() if own.get(n) != callers.get(n)]
-    )
+def _serve(due: "queue.SimpleQueue[Callable[[], None] | None]") -> None:
     while callback := due.get():
         callback()
         del callback

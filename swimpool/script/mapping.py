@@ -44,7 +44,7 @@ class Mapping:
         self._early: dict[int, Any] = {}
         self._spool = Spool()
         self._arrived_bytes = self._taken_bytes = 0  # each is counted by one thread
-        self._return_errors = options.return_errors
+        self._return_errors, self._wrap_errors = options.return_errors, options.wrap_errors
         self._room = _Room(buffer_calls)
         self._blocks = _blocks(function, iterables, options, self._room)
         self._more = True
@@ -70,7 +70,7 @@ class Mapping:
                 values.reverse()  # popped one by one, so that none is kept once it is yielded
                 if failures or self._more:
                     while values:
-                        if isinstance(values[-1], Failure):
+                        if isinstance(values[-1], Failure) and not self._wrap_errors:
                             if not self._return_errors:
                                 raise values.pop().error
                             values[-1] = values[-1].error

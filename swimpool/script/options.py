@@ -37,6 +37,7 @@ class Options:
     return_errors: bool = False
     prefer: Prefer | None = None
     version: object = None
+    wrap_errors: bool = False  # a map yields the `Failure` of a call that has raised
 
     def updated(self, given: Keywords) -> "Options":
         if unknown := given.keys() - Keywords.__annotations__.keys():

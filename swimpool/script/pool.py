@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from pathlib import Path, PurePath
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, NoReturn, ParamSpec, TypeVar, Unpack, cast
+from typing import TYPE_CHECKING, Any, Never, NoReturn, ParamSpec, TypeVar, Unpack, cast
 
 from swimpool import process
-from swimpool.script import arguments
+from swimpool.script import arguments, porting
 from swimpool.script.find_run import RunArgument
 from swimpool.script.inline import Inline
 from swimpool.script.options import Keywords, Options
@@ -76,6 +76,13 @@ class _Calls(Executor):
         """
         return _View(self, self._options.updated(options))
 
+    @property
+    def size(self) -> int:
+        """How many calls a library should keep under way. In a shared run it is always 1,024."""
+        return self._backend.width
+
+    _max_workers = size  # as Dask reads it
+
     def joblib(self) -> Any:
         """A backend for `joblib.parallel_config`, and so for scikit-learn. It needs no `n_jobs`."""
         try:
@@ -84,6 +91,11 @@ class _Calls(Executor):
             error.add_note("pool.joblib() needs joblib 1.5 or later: pip install 'joblib>=1.5'")
             raise
         return JoblibBackend(self, self._backend.width)
+
+    if not TYPE_CHECKING:  # or any name would pass for an attribute
+
+        def __getattr__(self, name):
+            raise AttributeError(porting.no_attribute(name), name=name, obj=self)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
@@ -141,7 +153,9 @@ class Pool(_Calls):
         grace: float | None = None,
         work_here: bool = True,
         max_tasks_per_child: int | None = None,
+        **unknown: Never,
     ) -> None:
+        porting.refuse_arguments(unknown)
         self._options = Options.of_pool(max_tasks_per_child)
         settings = read_settings(
             max_workers, bind, replicas, idle_timeout, progress, forward_output, grace, work_here

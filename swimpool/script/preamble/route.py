@@ -46,6 +46,7 @@ def frames_to_pool() -> list[FrameType]:
     if "swimpool.script.pool" not in modules[:-1]:
         return []
     first = modules.index("swimpool.script.pool") + 1
+    first += modules[first] == "swimpool.multiprocessing.pool"
     package = modules[first].partition(".")[0]  # which counts even if it is installed
     return [
         frame
