@@ -87,6 +87,13 @@ def flush_streams() -> None:
             stream.flush()
 
 
+def peak_bytes(pid: int | str = "self") -> int:
+    """The most memory that the process has had, or 0 if that cannot be told."""
+    with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/status", "rb") as file:
+        return int(file.read().split(b"VmHWM:")[1].split(None, 1)[0]) << 10
+    return 0
+
+
 def say(text: str) -> None:
     """One line on stderr. stdout belongs to the script."""
     try:

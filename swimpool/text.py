@@ -33,6 +33,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
+def call_id(job: bytes, index: int) -> str:
+    return f"{job[:4].hex()}-{index}"
+
+
 def duration(seconds: float | None) -> str:
     if seconds is None:
         return "-"
@@ -46,6 +50,14 @@ def duration(seconds: float | None) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s"
     return f"{minutes // 60:,} h {minutes % 60} min"
+
+
+def size(size_bytes: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB", "TiB"):
+        if size_bytes < 999.5 or unit == "TiB":
+            break
+        size_bytes /= 1024
+    return f"{size_bytes:.3g} {unit}"
 
 
 def age(unix_s: float) -> str:

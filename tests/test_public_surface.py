@@ -3,11 +3,13 @@
 import dataclasses
 import inspect
 import re
+import typing
 from pathlib import Path
 
 import click
 
 import swimpool
+from swimpool import multiprocessing
 from swimpool.cli import main
 from swimpool.launchers.joiners import Keywords as LaunchKeywords
 from swimpool.script.futures import AsCompleted
@@ -22,7 +24,7 @@ PROMISED = Path(__file__).with_name("public_surface.txt").read_text().splitlines
 def parameters(name, function):
     yield name
     for at, each in enumerate(inspect.signature(function).parameters.values()):
-        if each.name != "self":
+        if each.name != "self" and each.annotation is not typing.Never:  # which takes nothing
             place = "keyword" if each.kind >= each.KEYWORD_ONLY else at
             bare = each.replace(annotation=each.empty)
             yield f"{name} {place}: {bare}"
@@ -44,6 +46,13 @@ def surface():
         yield from parameters(name, getattr(swimpool, name))
     for cls in (swimpool.Pool, swimpool.Launcher, swimpool.JobArray, AsCompleted, Call):
         yield from members(cls)
+    yield from (f"multiprocessing.{name}" for name in multiprocessing.__all__)
+    ported = (
+        *parameters("Pool", multiprocessing.Pool),
+        *members(multiprocessing.Pool),
+        *members(multiprocessing.AsyncResult),
+    )
+    yield from (f"multiprocessing.{line}" for line in ported)
     yield from (f"Pool.options keyword: {name}" for name in Keywords.__annotations__)
     yield from (f"Pool.launch keyword: {name}" for name in LaunchKeywords.__annotations__)
     for name, command in main.commands.items():

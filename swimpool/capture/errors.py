@@ -16,7 +16,7 @@ MAX_TEXT_CHARS = 32 << 10
 MAX_ERROR_BYTES = 1 << 20
 MAX_ATTRIBUTE_BYTES = 64 << 10  # when the whole exception is too large or cannot be pickled
 
-_OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OUR_FILES = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class RemoteTraceback(Exception):
@@ -91,7 +91,7 @@ def _format(error: BaseException) -> str:
     report = traceback.TracebackException.from_exception(error)
     chain = [report]
     for link in chain:
-        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(_OUR_FILES)]
+        link.stack[:] = [frame for frame in link.stack if not frame.filename.startswith(OUR_FILES)]
         others = (link.__cause__, link.__context__, *(link.exceptions or ()))
         chain += [other for other in others if other is not None]
     return "".join(report.format())

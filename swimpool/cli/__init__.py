@@ -2,6 +2,8 @@
 
 import click
 
+from swimpool.cli.debugging import logs, rerun
+from swimpool.cli.housekeeping import clean, ls
 from swimpool.cli.join import join
 from swimpool.cli.launch import launch
 from swimpool.cli.reading import failures, report, results
@@ -27,6 +29,10 @@ from swimpool.cli.watching import output, status, stop, wait
         failures,
         results,
         report,
+        logs,
+        rerun,
+        ls,
+        clean,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -43,8 +43,9 @@ def failures(run: str | None, everything: bool, as_json: bool) -> int:
 @click.option(
     "--all-launches", is_flag=True, help="Add the calls that only earlier launches asked for."
 )
+@click.option("--ids", is_flag=True, help="Add each call's id, for `logs` and `rerun`.")
 @plainly
-def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool) -> int:
+def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool, ids: bool) -> int:
     """Print the arguments and result of each call that has returned so far."""
     from swimpool.views import exports
     from swimpool.views.calls import Index
@@ -55,10 +56,10 @@ def results(run: str | None, as_csv: bool, as_jsonl: bool, all_launches: bool) -
     index = Index(open_directory(run))
     sys.set_int_max_str_digits(0)  # a result may be a very large number
     if as_csv:
-        exports.write_csv(lambda: index.calls(all_launches), sys.stdout)
+        exports.write_csv(lambda: index.calls(all_launches), sys.stdout, ids=ids)
     else:
         write = exports.write_jsonl if as_jsonl else exports.write_text
-        write(index.calls(all_launches), sys.stdout)
+        write(index.calls(all_launches), sys.stdout, ids=ids)
     sys.stdout.flush()
     earlier = index.count(returned=True, all_launches=True) - index.count(returned=True)
     missing = {
@@ -83,12 +84,13 @@ def report(run: str | None, page: str | None, as_json: bool) -> int:
     from swimpool.views.history import read_history
     from swimpool.views.report import make_report
     from swimpool.views.runs import open_directory
+    from swimpool.views.usage import read_usage
 
     found = open_directory(run)
     if page is not None:
         _check_page(page)
     history = read_history(found)
-    figures = make_report(history)
+    figures = make_report(history, read_usage(found.directory, history))
     if page is not None:
         from swimpool.views.html_report import render
 

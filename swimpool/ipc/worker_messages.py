@@ -1,7 +1,10 @@
 """What a peer and its worker say to each other, and the memory that they share."""
 
+import fcntl
 import math
 import mmap
+import sys
+import termios
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -16,11 +19,17 @@ REACHED = 0  # the cell with the serial number after that of the call that the w
 HALT = 1  # the cell that the peer sets to keep further calls from starting
 WARNED = 2  # the cell with the signal, once the peer waits for this worker's call to save
 BETWEEN_LOSSES_MS = 3  # the cell with the latest `Forecast`
-CELLS_BYTES = 32
+SETTLED = 4  # the cell with the serial number of the first call whose prints may be unread
+READS = 5  # the cell that counts how often the peer has read prints
+CELLS_BYTES = 48
 
 
 def shared_cells(fd: int) -> memoryview:
     return memoryview(mmap.mmap(fd, CELLS_BYTES)).cast("q")
+
+
+def unread_bytes(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,6 +122,15 @@ class Skipped:
 
 
 @dataclass(frozen=True, slots=True)
+class Used:
+    """By the calls since the last such message. It comes before the `RunOver` of the last."""
+
+    seconds: float
+    cpu_s: float
+    peak_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class RunOver:
     pass
 
@@ -131,7 +149,9 @@ class Warned:
 
 
 Order: TypeAlias = Saving | Keep | Forget | Continue | Run
-News: TypeAlias = Ready | Loaded | Done | Left | Progress | Skipped | RunOver | Depends | Warned
+News: TypeAlias = (
+    Ready | Loaded | Done | Left | Progress | Skipped | Used | RunOver | Depends | Warned
+)
 
 ORDERS: Packer[Order] = Packer(Order)
 NEWS: Packer[News] = Packer(News)

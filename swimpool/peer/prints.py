@@ -75,10 +75,10 @@ class CallPrints:
     It goes on to serve the worker's replacement, so that a crash brings no new allowance.
     """
 
-    def __init__(self, write: Callable[[bytes], None]) -> None:
+    def __init__(self, write: Callable[[bytes], None], head_bytes: int = HEAD_BYTES) -> None:
         self._write = write
         self._partial = b""
-        self._allowance = float(HEAD_BYTES)
+        self._allowance = self._head_bytes = float(head_bytes)
         self._counted_at = time.monotonic()
         self._tail = b""
         self._withheld = 0
@@ -91,7 +91,7 @@ class CallPrints:
         lines, self._partial = data[:cut], data[cut:]
         now = time.monotonic()
         refill = (now - self._counted_at) * REFILL_BYTES_PER_S
-        self._allowance, self._counted_at = min(HEAD_BYTES, self._allowance + refill), now
+        self._allowance, self._counted_at = min(self._head_bytes, self._allowance + refill), now
         if not self._withheld and len(lines) <= self._allowance:
             self._allowance -= len(lines)
             self._write(lines)

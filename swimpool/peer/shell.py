@@ -81,6 +81,7 @@ class Shell:
                 self._allowance,
                 self._mode.saving,
                 self._mode.on_prints,
+                self._mode.call_log,
                 self._log.say,
                 self._handle,
                 self._pump,

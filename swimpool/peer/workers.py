@@ -9,7 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import trio
 
@@ -41,6 +41,9 @@ from swimpool.stealing.protocol.events import (
 )
 from swimpool.stealing.settings import CHECKPOINTS
 
+if TYPE_CHECKING:
+    from swimpool.peer.call_log import CallLog, WorkerLog
+
 # These variables index into ROCR_VISIBLE_DEVICES, so inherited values would hide its GPUs.
 INNER_GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
 SPARE_BLOB_BYTES = 256 << 20  # that a worker keeps besides those of its latest chunk
@@ -61,6 +64,7 @@ class _Worker:
         self.nudge, self.notes, self.printed = started.nudge, started.notes, started.printed
         self.link = Link(started.socket)
         self.prints = prints
+        self.log: WorkerLog | None = None
         self.early_prints = b""  # the end of what it printed before it was ready
         self.blobs: dict[BlobId, None] = {}  # that it has, the most recently used last
         self.chunks = 0
@@ -72,8 +76,9 @@ class _Worker:
 
     def read_prints(self) -> bool:
         """Returns whether more may come."""
+        read = self.log.read if self.log else os.read
         with contextlib.suppress(BlockingIOError):
-            if not self.prints or not (data := os.read(self.printed, READ_BYTES)):
+            if not self.prints or not (data := read(self.printed, READ_BYTES)):
                 return False
             self.prints.feed(data)
             if not self.ready:
@@ -94,6 +99,8 @@ class _Worker:
             for _ in range(32):  # a child that it left behind may print for ever
                 self.read_prints()
             self.prints.end_worker(last=last)
+        if self.log:
+            self.log.end_prints()
 
     def close(self) -> None:
         if self.prints:
@@ -113,6 +120,7 @@ class Workers:
     _allowance: Allowance
     _saving: wire.Saving
     _on_prints: OnPrints
+    _call_log: "CallLog | None"
     _say: Callable[[str], None]
     _handle: Callable[[Event], None]
     _pump: Callable[[], None]
@@ -221,6 +229,7 @@ class Workers:
                 spare = self._spare_prints
                 prints = spare.pop() if spare else CallPrints(self._on_prints)
             worker = self._workers[number] = _Worker(number, started, prints)
+            worker.log = self._call_log.of_worker(worker.cells) if self._call_log else None
             worker.link.queue(wire.ORDERS.pack(self._saving))
             self._forecast(worker)
             self._nursery.start_soon(self._serve, worker)
@@ -253,9 +262,13 @@ class Workers:
                     self._handle(CallsDone(worker.number, count, outcome, body, seconds, folder))
                 case wire.RunOver():
                     worker.chunks -= 1
+                    if worker.log:
+                        worker.log.on_chunk_ended()
                     self._handle(ChunkEnded(worker.number))
                     if worker.cells[wire.WARNED]:
                         self._handle(DoneLingering(worker.number))
+                case wire.Used() as used if worker.log:
+                    worker.log.on_used(used)
                 case wire.Left(folder):
                     worker.left_folder = folder
                 case wire.Progress() as progress:
@@ -311,6 +324,8 @@ class Workers:
         if not worker.chunks:
             worker.cells[wire.HALT] = 0
         worker.chunks += 1
+        if worker.log:
+            worker.log.chunks.append(chunk)
         grown = False
         for name, data in chunk.blobs.items():
             if has.pop(name, True):

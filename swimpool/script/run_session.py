@@ -16,11 +16,12 @@ from swimpool.script.replay.state import ReplayState
 from swimpool.script.session import Account, Session
 from swimpool.settings import Settings
 from swimpool.stealing.claims import ExitReason
-from swimpool.stealing.ledger.entries import Place
+from swimpool.stealing.ledger.entries import Job, Place
 from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
 from swimpool.stealing.replay import Plan, Replay
 from swimpool.stealing.resources import Needs
 from swimpool.store.directory import RunDirectory
+from swimpool.text import call_id
 
 T = TypeVar("T")
 
@@ -61,6 +62,9 @@ class RunSession(Session):
     def launch_records(self) -> RunDirectory:
         return self._mode.launch_records(self.run.name)
 
+    def give_up(self, account: Account) -> None:
+        self._accounts = [known for known in self._accounts if known is not account]
+
     def catch_up(self) -> None:
         token = self.channel.token()
         self.channel.ask(token, Barrier(token))
@@ -89,6 +93,10 @@ class RunSession(Session):
             found = self.channel.ask(token, Lookup(token, block.function_key))
             with self._planning:
                 self._replay.learn(block.function_key, found)
+
+    def _describe(self, job: Job, index: int) -> str:
+        text = super()._describe(job, index)
+        return f"{text} [{call_id(job.id, index)}]" if self._mode.directory else text
 
     def _read_body(self, place: Place) -> bytes:
         return self._mode.read_body(place)

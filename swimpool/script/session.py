@@ -145,6 +145,13 @@ class Session:
         self.channel.hang_up()
         self.channel.join()
 
+    def give_up(self, account: Account) -> None:
+        """Nobody waits for the calls of this closed pool that are still running."""
+        self._broken = BrokenExecutor("the pool was terminated")
+        self.channel.hang_up()
+        if not self.channel.in_callback:
+            self.channel.join()
+
     def catch_up(self) -> None:
         """Returns once every result that the ledger has for the calls so far has arrived."""
 
@@ -189,6 +196,9 @@ class Session:
             spans.append(Span(job.id, start, stop))
         return spans
 
+    def _describe(self, job: Job, index: int) -> str:
+        return describe_call(job.name, job.inputs, index)
+
     def _read_body(self, place: Place) -> bytes:
         raise AssertionError("a private run keeps nothing on disk")
 
@@ -209,8 +219,7 @@ class Session:
             self.tally.overdue = bool(message.calls)
             for call in message.calls:
                 if known := self._routes.get(call.job):
-                    text = describe_call(known[0].name, known[0].inputs, call.start)
-                    self.channel.send(Described(call, text))
+                    self.channel.send(Described(call, self._describe(known[0], call.start)))
         elif isinstance(message, Farewell):
             self._cause = message.error
 

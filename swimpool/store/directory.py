@@ -29,6 +29,8 @@ class RunDirectory:
         self.summaries = self.inner("summaries")
         self.sources = self.inner("sources")
         self.calls = self.inner("calls")
+        self.call_logs = self.inner("calllogs")
+        self.kept = self.inner("kept")
 
     def inner(self, *names: str) -> str:
         return os.path.join(self.path, OURS, *names)

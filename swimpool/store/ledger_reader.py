@@ -145,15 +145,20 @@ class LedgerReader:
 
 def read_body(directory: RunDirectory, place: Place) -> bytes:
     """The body of a result or a blob, or the inputs of a job, that was left on disk."""
+    match read_entry(directory, place):
+        case Result(body=body) | Blob(data=body) | Job(inputs=body):
+            return body
+
+
+def read_entry(directory: RunDirectory, place: Place) -> Result | Blob | Job:
     path = directory.inner(place.file)
 
     def read() -> Stored | None:
         with open(path, "rb") as file:
             return decode(read_record(file, place.offset))
 
-    match directory.files.patiently("read", path, read):
-        case Result(body=body) | Blob(data=body) | Job(inputs=body):
-            return body
+    if isinstance(entry := directory.files.patiently("read", path, read), Result | Blob | Job):
+        return entry
     raise OSError(
         f"{path} has changed at offset {place.offset:,} since it was read. Start the script "
         "again: what is damaged will be computed again."

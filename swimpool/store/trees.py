@@ -5,6 +5,7 @@ import errno
 import io
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from typing import TypeAlias
 
@@ -24,6 +25,16 @@ def listing(folder: str) -> Listing:
                 info = os.lstat(path := os.path.join(parent, name))
                 found[path] = info.st_size, info.st_mtime_ns
     return found
+
+
+def size_bytes(path: str) -> int:
+    """Of a file, or of all in a folder. Links are not followed."""
+    with contextlib.suppress(OSError):
+        info = os.lstat(path)
+        if not stat.S_ISDIR(info.st_mode):
+            return info.st_size
+        return sum(size_bytes(os.path.join(path, name)) for name in os.listdir(path))
+    return 0
 
 
 def copy(source: str, draft: str, target: str) -> None:

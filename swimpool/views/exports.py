@@ -22,15 +22,16 @@ _ATOMS = _AS_THEY_ARE | {float}
 _NO_TEXT = _ATOMS - {str}
 
 
-def write_text(calls: Iterable[Call], file: TextIO) -> None:
+def write_text(calls: Iterable[Call], file: TextIO, *, ids: bool = False) -> None:
     def line(call: Call) -> str:
         words = [*map(_shown, call.args), *(f"{k}={_shown(v)}" for k, v in call.kwargs.items())]
-        return one_line(f"{call.function}({', '.join(words)}) = {_shown(call.result)}") + "\n"
+        text = f"{call.function}({', '.join(words)}) = {_shown(call.result)}"
+        return f"{call.id}  " * ids + one_line(text) + "\n"
 
     _write(map(line, calls), file)
 
 
-def write_jsonl(calls: Iterable[Call], file: TextIO) -> None:
+def write_jsonl(calls: Iterable[Call], file: TextIO, *, ids: bool = False) -> None:
     def line(call: Call) -> str:
         row = {
             "function": call.function,
@@ -38,18 +39,19 @@ def write_jsonl(calls: Iterable[Call], file: TextIO) -> None:
             "kwargs": call.kwargs and plain(call.kwargs),
             "result": plain(call.result),
         }
-        return json.dumps(row) + "\n"
+        return json.dumps({"id": call.id, **row} if ids else row) + "\n"
 
     _write(map(line, calls), file)
 
 
-def write_csv(calls: Callable[[], Iterable[Call]], file: TextIO) -> None:
+def write_csv(calls: Callable[[], Iterable[Call]], file: TextIO, *, ids: bool = False) -> None:
     """Goes through the calls twice, the first time for the header."""
     columns, spread = _columns(calls(), spread=True), True
     if columns is None:
         columns, spread = _columns(calls(), spread=False) or [], False
     line = csv.writer(_Echo(), lineterminator="\n").writerow
-    rows = (map(_cells(call, spread).get, columns) for call in calls())
+    columns = ["id"] * ids + columns
+    rows = (map((_cells(call, spread) | {"id": call.id}).get, columns) for call in calls())
     _write((line(map(_cell, row)) for row in itertools.chain([columns], rows)), file)
 
 

@@ -7,10 +7,13 @@ from typing import Any
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import error_summary, error_text
-from swimpool.errors import failure_of
+from swimpool.p2p.wire import PeerId
 from swimpool.stealing.claims import Ending
+from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Job, Outcome, Result, SetAside
-from swimpool.views.calls import Index
+from swimpool.text import call_id
+from swimpool.views.calls import Index, error_line
+from swimpool.views.logs import last_lines
 
 UNKNOWN_HOST = "an unknown host"
 _FRAME = re.compile(r'^[ |]*(File ".*)$', re.MULTILINE)
@@ -22,12 +25,14 @@ class Case:
     what: str  # the call, or the peer
     host: str
     error: str
+    id: str = ""  # of a call
 
 
 @dataclass(slots=True)
 class Group:
     function: str
     traceback: str  # of the first case. The others differ at most in their message.
+    output: str = ""  # the end of what the first case has printed
     count: int = 0
     hosts: Counter[str] = field(default_factory=Counter)
     cases: list[Case] = field(default_factory=list)
@@ -49,12 +54,17 @@ def find_failures(index: Index, max_cases: int | None) -> Failures:
 
 def as_fields(found: Failures) -> dict[str, Any]:
     def fields(group: Group, noun: str) -> dict[str, Any]:
+        is_call = noun == "call"
         return {
             "function": group.function,
             "count": group.count,
             "hosts": dict(group.hosts),
             "traceback": group.traceback,
-            "cases": [{noun: c.what, "host": c.host, "error": c.error} for c in group.cases],
+            **({"output": group.output} if is_call else {}),
+            "cases": [
+                {noun: c.what, "host": c.host, "error": c.error} | ({"id": c.id} if is_call else {})
+                for c in group.cases
+            ],
         }
 
     return {
@@ -68,30 +78,40 @@ def as_fields(found: Failures) -> dict[str, Any]:
 def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
     """The largest group comes first."""
     groups: dict[object, Group] = {}
+    firsts: list[tuple[JobId, int, PeerId | None]] = []  # the first case of each group
     for job in index.jobs():
         pieces = [piece for piece in index.pieces(job) if piece[2].outcome is not Outcome.RETURNED]
         inputs = index.inputs(job) if pieces else b""
         for start, stop, result in pieces:
             body = index.body(result)
+            error = error_line(job, result, body)
             if result.outcome is Outcome.RAISED:
-                error, text = error_summary(body), error_text(body)
-                kind = error.partition(":")[0]
+                text, kind = error_text(body), error.partition(":")[0]
             else:
-                failure = failure_of(job, start, result.outcome, body)
-                text = f"{type(failure).__name__}: the call {body.decode(errors='replace')}"
-                error = text.partition("\n")[0]
+                text = f"{error.partition(':')[0]}: the call {body.decode(errors='replace')}"
                 kind = _HOSTS.sub("", error)
             group = groups.setdefault(
                 (job.name, kind, *_FRAME.findall(text)), Group(job.name, text)
             )
+            if not group.count:  # it is the seed that gives the result of a lost call
+                firsts.append(
+                    (job.id, start, None if result.outcome is Outcome.LOST else result.peer)
+                )
             hosts = _hosts(index, job, result)
             group.count += stop - start
             group.hosts.update(dict.fromkeys(hosts, stop - start))
             room = None if max_cases is None else max_cases - len(group.cases)
             group.cases += [
-                Case(describe_call(job.name, inputs, at), ", ".join(hosts), error)
+                Case(
+                    describe_call(job.name, inputs, at),
+                    ", ".join(hosts),
+                    error,
+                    call_id(job.id, at),
+                )
                 for at in range(start, stop)[:room]
             ]
+    for group, output in zip(groups.values(), last_lines(index, firsts), strict=True):
+        group.output = output
     return sorted(groups.values(), key=lambda group: -group.count)
 
 

@@ -6,9 +6,11 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from swimpool.stealing.ledger.entries import Occasion
-from swimpool.text import counted, duration, share
+from swimpool.store.call_logs import Usage
+from swimpool.text import counted, duration, share, size
 from swimpool.views.attempts import Attempt
 from swimpool.views.history import History
+from swimpool.views.usage import Advice, Used, advise, used_by
 
 MAX_ROWS = 20  # of a table; the JSON has them all
 REASONS = {
@@ -31,6 +33,8 @@ class Function:
     queued_s: float
     computing_s: float
     transit_s: float
+    peak_bytes: int | None  # of a worker with its children, if that is on record
+    cpus: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,16 +75,17 @@ class Report:
     saves: int
     saving_s: float  # for which calls stood still; it is part of `computing_s`
     resumed: int  # attempts that went on from an earlier one's state or workdir
+    next_launch: Advice | None
 
 
-def make_report(history: History) -> Report:
+def make_report(history: History, usage: dict[str, list[Usage]]) -> Report:
     by_function: dict[str, list[Attempt]] = defaultdict(list)
     by_reason: dict[str, list[Attempt]] = defaultdict(list)
     for attempt in history.attempts:
         group = by_reason[attempt.waste] if attempt.waste else by_function[attempt.function]
         group.append(attempt)
     functions = [
-        _function(name, attempts)
+        _function(name, attempts, used_by(usage[name]) if name in usage else None)
         for name, attempts in by_function.items()
         if any(attempt.calls for attempt in attempts)
     ]
@@ -114,6 +119,7 @@ def make_report(history: History) -> Report:
         saves=len(history.saves) - resumed,
         saving_s=math.fsum(saved.stalled_s for saved in history.saves),
         resumed=resumed,
+        next_launch=advise(usage, history),
     )
 
 
@@ -143,6 +149,7 @@ def facts(report: Report) -> dict[str, str]:
         "peers": f"{report.peers:,} on {counted(report.hosts, 'host')}, {report.peers_lost:,} lost",
         "steals": f"{report.steals:,}, which moved {counted(report.stolen_calls, 'call')}",
         "takeovers": f"{len(report.takeovers):,}",
+        **({"next launch": report.next_launch.text} if report.next_launch else {}),
     }
 
 
@@ -154,6 +161,14 @@ def tables(report: Report) -> dict[str, list[tuple[str, ...]]]:
             *(
                 (f.name, f"{f.done:,}", f"{f.failed:,}", *map(duration, _times(f)))
                 for f in report.functions
+            ),
+        ],
+        "What a call uses": [
+            ("function", "peak memory", "CPUs"),
+            *(
+                (f.name, size(f.peak_bytes), f"{f.cpus:.2f}")
+                for f in report.functions
+                if f.peak_bytes is not None
             ),
         ],
         "Work repeated or lost": [
@@ -190,7 +205,7 @@ def _total_s(function: Function) -> float:
     return function.computing_s * (function.done + function.failed)
 
 
-def _function(name: str, attempts: list[Attempt]) -> Function:
+def _function(name: str, attempts: list[Attempt], used: Used | None) -> Function:
     calls = sum(attempt.calls for attempt in attempts)
     failed = sum(attempt.calls for attempt in attempts if attempt.failed)
     return Function(
@@ -200,6 +215,8 @@ def _function(name: str, attempts: list[Attempt]) -> Function:
         math.fsum(attempt.queued_s * attempt.calls for attempt in attempts) / calls,
         _seconds(attempts) / calls,
         math.fsum(attempt.transit_s * attempt.calls for attempt in attempts) / calls,
+        used.peak_bytes if used else None,
+        used.cpus if used else None,
     )
 
 

@@ -145,7 +145,8 @@ def _said_if_slow(text: str) -> Iterator[None]:
         timer.cancel()
 
 
-def _candidates() -> list[str]:
+def runs_here() -> list[str]:
+    """In this folder and in its `.swimpool`."""
     found = ["."]
     for folder in (".", DEFAULT_FOLDER):
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
@@ -161,15 +162,16 @@ def _is_our_run(path: str) -> bool:
         return False
 
 
-def _newest() -> str:
-    def last_begun(path: str) -> float:
-        times = [0.0]
-        for name in ("format", "terms", "launches"):
-            with contextlib.suppress(OSError):
-                times.append(os.stat(os.path.join(path, OURS, name)).st_mtime)
-        return max(times)
+def last_begun(path: str) -> float:
+    times = [0.0]
+    for name in ("format", "terms", "launches"):
+        with contextlib.suppress(OSError):
+            times.append(os.stat(os.path.join(path, OURS, name)).st_mtime)
+    return max(times)
 
-    if found := _candidates():
+
+def _newest() -> str:
+    if found := runs_here():
         return max(found, key=last_begun)
     raise RunDirectoryError(
         f"there is no run in {os.getcwd()} or its {DEFAULT_FOLDER} folder. Name a run directory. "
@@ -179,7 +181,7 @@ def _newest() -> str:
 
 def _launch_folders(name: str) -> list[Run]:
     folders = []
-    for path in _candidates():
+    for path in runs_here():
         with contextlib.suppress(OSError):
             run = Run(os.path.abspath(path))
             if network_name(_network_run_of(run)) == network_name(name):

@@ -329,6 +329,11 @@ def watch(
         time.sleep(every_s)
 
 
+def settled_status(run: Run) -> Status:
+    """It may take some seconds to be sure that a run has no seed."""
+    return next(each for each in watch(run, None) if each.sure)
+
+
 def watch_and_publish(
     run: Run | NetworkRun, patience_s: float | None, every_s: float
 ) -> Iterator[Status]:

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from rich.text import Text
 from swimpool.stealing.protocol.summary import PeerSummary, Summary
 from swimpool.store.run_state import RunState
 from swimpool.text import (
+    age,
     counted,
     duration,
     natural,
@@ -23,6 +25,7 @@ from swimpool.text import (
     rate,
     reuse_line,
     shown_path,
+    size,
 )
 from swimpool.views.idle_elements import Group as Elements
 from swimpool.views.idle_elements import idle_elements
@@ -31,6 +34,7 @@ from swimpool.views.status_fields import benched, is_on, listed_peers, overdue, 
 
 if TYPE_CHECKING:
     from swimpool.views.failures import Failures
+    from swimpool.views.listing import Listed
     from swimpool.views.report import Report
 
 MAX_PEERS = 24  # rows, unless hosts are named
@@ -129,10 +133,20 @@ def failures(found: "Failures", idle: Sequence[Elements] = ()) -> RenderableType
             varied = len({case.error for case in group.cases}) > 1
             for case in group.cases:
                 rest = f" on {case.host}" * bool(case.host) + f": {case.error}" * varied
-                parts.append(Text.assemble("  ", _line(case.what, "bold"), _line(rest)))
+                name = Text(f"{case.id}  " * bool(case.id), "dim")
+                parts.append(Text.assemble("  ", name, _line(case.what, "bold"), _line(rest)))
             if more := group.count - len(group.cases):
                 parts.append(Text(f"  and {more:,} more, which --all lists", "dim"))
             parts += ["", _traceback(group.traceback), ""]
+            if group.output:
+                heading = _line(f"  The last that {group.cases[0].what} printed:", "dim")
+                parts += [heading, _traceback(textwrap.indent(group.output, "  ")), ""]
+    if found.calls:
+        first = found.calls[0].cases[0].id
+        parts += [
+            _Unbroken(f"`swimpool rerun {first} --pdb` runs that call here, in a debugger."),
+            "",
+        ]
     return Group(*parts[:-1] or [Text("No call has failed, and no peer is benched.")])
 
 
@@ -148,6 +162,22 @@ def report(figures: "Report") -> RenderableType:
     for title, (header, *rows) in tables(figures).items():
         parts += ["", Text(title, "bold"), _Rows(header, rows, figures=set(header[1:]))]
     return Group(*parts)
+
+
+def runs(listed: "Sequence[Listed]") -> RenderableType:
+    header = "run", "state", "age", "size", "done", "failed", "left"
+    rows: list[tuple[str | Text, ...]] = [
+        (
+            shown_path(each.run),
+            Text(each.state, COLOURS[RunState[each.state.upper()]]),
+            age(each.begun_unix_s),
+            size(each.size_bytes),
+            *("-" if n is None else f"{n:,}" for n in (each.done, each.failed, each.left)),
+        )
+        for each in listed
+    ]
+    notes = (_line(f"{shown_path(each.run)}: {each.note}", "dim") for each in listed if each.note)
+    return Group(_Rows(header, rows, set(header[2:]), header[:3:-1]), *notes)
 
 
 def _console() -> Console:

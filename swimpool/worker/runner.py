@@ -36,6 +36,8 @@ from swimpool.ipc.worker_messages import (
     Warned,
 )
 from swimpool.worker.current_call import CurrentCall
+from swimpool.worker.meter import Meter
+from swimpool.worker.print_fence import PrintFence
 
 FLUSH_BYTES = 1 << 20
 
@@ -55,6 +57,8 @@ class Runner:
         self._unsent: list[Message] = []
         self._warnings: list[str] = []  # they may come from any thread, even under the lock
         self._call = CurrentCall(cells, self._loader, self._blobs, self._report, self._send_notes)
+        self._fence: PrintFence | None = None  # this and the meter need a run directory
+        self._meter: Meter | None = None
         long_calls.current = self._call
         self._loader.take_over()
         notices.deliver_by(self._warnings.append)
@@ -66,13 +70,7 @@ class Runner:
         while (message := reader.next()) is not None:
             match ORDERS.unpack(message):
                 case Run(serial, parts, timed):
-                    for part in parts:
-                        self._run(serial, part, timed)
-                        serial += part[3] - part[2]
-                    self._call.continued.clear()
-                    process.flush_streams()
-                    self._tell(RunOver())
-                    self.flush()
+                    self._run_chunk(serial, parts, timed)
                 case Keep(blob, data):
                     self._blobs[blob] = data
                     del data
@@ -80,6 +78,8 @@ class Runner:
                     self._call.continued[job, index] = past
                 case Saving() as saving:
                     self._call.saving = saving
+                    if saving.secret:
+                        self._fence, self._meter = PrintFence(self._cells), Meter()
                 case Forget(blobs):
                     for blob in blobs:
                         del self._blobs[blob]
@@ -104,6 +104,22 @@ class Runner:
         if attempt := self._call.attempt:
             attempt.look()
 
+    def _run_chunk(self, serial: int, parts: tuple[Part, ...], timed: bool) -> None:
+        fence, meter = self._fence, self._meter
+        if meter:
+            meter.begin()
+        for part in parts:
+            self._run(serial, part, timed)
+            serial += part[3] - part[2]
+            if fence:
+                fence.settle()
+        self._call.continued.clear()
+        process.flush_streams()
+        if meter and (used := meter.end()):
+            self._tell(used)
+        self._tell(RunOver())
+        self.flush()
+
     def _run(self, serial: int, part: Part, timed: bool) -> None:
         # The worker marks a call and then looks at HALT, the peer sets HALT and then looks at the
         # mark. So a call that the peer takes back never starts.
@@ -127,7 +143,7 @@ class Runner:
             self.flush()
         append, plain, size = self._values.append, PLAIN, 0
         self._since, current.part = perf_counter(), (serial, part)
-        for item in items:
+        for item in self._fence.between(items) if self._fence else items:
             cells[REACHED] = serial = serial + 1
             if cells[HALT]:
                 break

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.cli.test_debugging import ask
 from tests.clusters.hosts import sh
 from tests.farm import PRELUDE, wait_for
 from tests.rigs.harness import in_rig
@@ -137,3 +138,33 @@ def test_an_edit_while_elements_are_queued_does_not_strand_the_run(farm, edit):
     assert outputs(farm) == ["", ANSWER, ""]
     assert farm.runs() == ONCE_EACH | {"0": 2}
     assert ("changed after this launch" in (farm.folder / "1.err").read_text()) == ("=" in edit)
+
+
+ONE_BAD_CALL = """
+def prepare(x):
+    note("prepare")
+    return x - 417
+
+def solve(gap):
+    note("solve")
+    print("the gap is", gap)
+    return 1 // gap
+
+with swimpool.Pool() as pool:
+    print(len(list(pool.map(solve, pool.map(prepare, range(1000))))))
+"""
+
+
+def test_one_bad_call_of_a_thousand_is_debugged_mended_and_resumed_with_no_log(farm):
+    farm.write(ONE_BAD_CALL)
+    assert farm.command("launch", "-n", 2, "sweep.py").wait() == 0
+    assert farm.command("wait").wait() == 1
+    shown = ask(farm, "failures").stdout
+    assert "solve(0)" in shown and "the gap is 0" in shown
+    advice = shown.rpartition("`swimpool ")[2].partition("`")[0]
+    assert "(Pdb) 0\n" in ask(farm, *advice.split(), typed="p gap\nquit\n").stdout
+    wait_for(queue_is_empty, "the array to end")
+    (farm.folder / "calls.log").unlink()
+    farm.write(ONE_BAD_CALL.replace("// gap", "// (gap or 1)"))
+    assert [farm.command(name).wait() for name in ("resume", "wait")] == [0, 0]
+    assert (published(farm), farm.runs().keys()) == ("1000\n", {"solve"})

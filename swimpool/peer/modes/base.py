@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import trio
 
@@ -18,12 +19,18 @@ from swimpool.stealing.protocol.events import Event
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.task_thread import TaskThread
 
+if TYPE_CHECKING:
+    from swimpool.peer.call_log import CallLog
+
+LAST_LOG_S = 0.3  # a slow disk must not hold up a peer that has been told to leave
+
 
 class Mode:
     shared = False
     eviction_signals: tuple[int, ...] = ()  # in a private run, the script decides what they mean
     grace_s = 0.0
     on_prints: OnPrints = None
+    call_log: "CallLog | None" = None
     role = Role()  # as the core last told it
     failure = ""  # why this peer had to leave
 
@@ -60,6 +67,9 @@ class Mode:
 
     async def clean_up(self) -> None:
         """Called last, when the workers have gone."""
+        if self.call_log:
+            with trio.move_on_after(LAST_LOG_S):
+                await self.call_log.close()
         if os.path.isdir(self._scratch):
             from swimpool.store.trees import remove
 

@@ -12,6 +12,7 @@ from swimpool.ipc.script_messages import Configure, Sharing
 from swimpool.p2p.credentials import Credentials
 from swimpool.p2p.swim.effects import WantContacts
 from swimpool.p2p.wire import Member, Received
+from swimpool.peer.call_log import CallLog
 from swimpool.peer.disk import Disk
 from swimpool.peer.log import Log
 from swimpool.peer.modes.shared import SharedMode
@@ -23,6 +24,7 @@ from swimpool.stealing.protocol.effects import ClaimTerm, DiskEffect
 from swimpool.stealing.protocol.events import Evicted
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.settings import ELECTION
+from swimpool.store.call_logs import CallLogFile
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files, RunDirectoryError
 from swimpool.task_thread import TaskThread
@@ -41,6 +43,9 @@ class DirectoryMode(SharedMode):
         self._copy: StdoutCopy | None = None  # while this peer's script leads
         self._directory = RunDirectory(sharing.run, Files(log.say, persistent=True))
         self._directory.bind(sharing.secret)
+        quietly = RunDirectory(sharing.run, Files(lambda _: None))  # the ledger tells of trouble
+        quietly.bind(sharing.secret)
+        self.call_log = CallLog(CallLogFile(quietly, me.id), log.say)
         self._closed = False
         self._checked = {me.id}
         self._checks = TaskThread(self._on_error)
