@@ -16,20 +16,22 @@ MAX_TITLE_ROWS = 20  # above the header
 MAX_NAMED = 30
 
 Row = tuple[int, list[str]]  # the line on which it begins, and its cells
+Used = tuple[int, dict[str, str]]  # the same, with the template's cells by their columns
 
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
+_NUMBER = re.compile(r"[-+]?\.?\d")
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*\d,\d+([eE][-+]?\d+)?")
 
 
 def read_table(
     text: str, name: str, columns: Sequence[str], variables: Collection[str]
-) -> Iterator[tuple[int, dict[str, str]]]:
+) -> list[Used]:
     """The cells of those columns. The header is the first row that has them all."""
     if bad := _NOT_UTF8.search(text):
         line = len(text[: bad.end()].splitlines())
         raise ValueError(f"line {line} of {name} is not UTF-8. Save it as CSV UTF-8.")
     if not text.strip(BLANKS + "\r\n"):
-        return
+        return []
     delimiter, skipped = _find_header(text, name, columns)
     rows = itertools.islice(_rows(text, delimiter, name), skipped, None)
     line, header = next(rows)
@@ -39,7 +41,7 @@ def read_table(
         say(f"the header of {one_line(name)} is on line {line}; what is above it is left out")
     places = {column: names.index(_normal(column)) for column in columns}
     width = max(at for at, each in enumerate(names, 1) if each)
-    has_warned = False
+    found: list[Used] = []
     for line, cells in rows:
         where = f"line {line} of {name}"
         if len(cells) < width or any(cells[width:]):
@@ -49,14 +51,26 @@ def read_table(
             )
         if cells[:width] == header[:width]:
             raise ValueError(f"{where} repeats the header. Delete it.")
-        used = {column: cells[at] for column, at in places.items()}
-        if not has_warned and (number := next(filter(_DECIMAL_COMMA.fullmatch, used.values()), "")):
-            has_warned = True
-            say(
-                f"warning: {one_line(where)} has {number}, which the command gets with its comma. "
-                "If that is a number, most programs need it with a decimal point and no commas."
-            )
-        yield line, used
+        found.append((line, {column: cells[at] for column, at in places.items()}))
+    for line, doubt in _doubts(found, columns):
+        say(one_line(f"warning: line {line} of {name} has {doubt}"))
+    return found
+
+
+def _doubts(rows: list[Used], columns: Sequence[str]) -> Iterator[tuple[int, str]]:
+    """The first case of each kind of cell that was probably not meant as it stands."""
+    cells = [(line, column, row[column]) for line, row in rows for column in columns]
+    for line, column, _ in itertools.islice((c for c in cells if not c[2]), 1):
+        yield line, f"nothing in the column {column}, so its command gets an empty word."
+    for line, _, cell in itertools.islice((c for c in cells if _DECIMAL_COMMA.fullmatch(c[2])), 1):
+        advice = "If that is a number, most programs need it with a decimal point and no commas."
+        yield line, f"{cell}, which the command gets with its comma. {advice}"
+    for column in columns if len(rows) > 2 else ():
+        odd = [(line, row[column]) for line, row in rows if not _NUMBER.match(row[column])]
+        if len(odd) == 1 and odd[0][1] and odd[0][0] in (rows[0][0], rows[-1][0]):
+            advice = "If it is a row of units or totals, delete it."
+            yield odd[0][0], f"{odd[0][1][:40]!r} among the numbers of {column}. {advice}"
+            break
 
 
 def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int]:

@@ -72,9 +72,18 @@ def test_a_table_is_read_as_spreadsheets_save_it(saved):
     assert commands("f {T} {name}", saved) == [f"f '{t}' '{name}'" for t, name in ROWS]
 
 
-def test_blanks_inside_quotes_are_kept_and_a_decimal_comma_gets_a_warning(capfd):
-    assert commands("f {a} {b}", 'a;b\n" x ";1,5') == ["f ' x ' '1,5'"]
-    assert "line 2 of t.csv has 1,5" in capfd.readouterr().err
+@pytest.mark.parametrize(
+    ("saved", "last", "warning"),
+    [
+        ('a;b\n" x ";1,5', "f ' x ' '1,5'", "line 2 of t.csv has 1,5"),
+        ("a,b\n1,2\n,3", "f '' '3'", "line 3 of t.csv has nothing in the column a"),
+        ("a,b\nx,K\ny,1\nz,.2", "f 'z' '.2'", "line 2 of t.csv has 'K' among the numbers of b"),
+        ("a,b\n1,1\n2,2\nTotal,3", "f 'Total' '3'", "line 4 of t.csv has 'Total'"),
+    ],
+)
+def test_a_doubtful_cell_stays_as_it_is_and_gets_a_warning(capfd, saved, last, warning):
+    assert commands("f {a} {b}", saved)[-1] == last
+    assert warning in capfd.readouterr().err
 
 
 @pytest.mark.parametrize(
