@@ -223,7 +223,8 @@ class Loader:
 
                 broken = BrokenExecutor(f"the pool's initializer raised {type(error).__name__}")
                 broken.__cause__ = error
-                setup = pack_error(broken, self._where)
+                self._setups.put(pool, body := pack_error(broken, self._where))
+                raise CannotLoad(body) from None
             self._setups.put(pool, setup)
         if isinstance(setup, bytes):
             raise CannotLoad(setup)

@@ -47,7 +47,7 @@ def clean(run: str | None, dry_run: bool) -> int:
             "`swimpool stop`."
         )
     if not cleaning.has_finished:
-        print(f"No launch of {name} has finished, so any of its results may yet be used.")
+        print(f"No script has finished in {name}, so any of its results may yet be used.")
     elif not (freed_bytes := cleaning.freed_bytes()):
         print(f"{name} has nothing to drop.")
     elif dry_run:

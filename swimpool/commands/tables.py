@@ -81,9 +81,16 @@ def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int
         for at, (_, cells) in enumerate(_first_rows(text, delimiter, name))
     ]
     wanted = set(map(_normal, columns))
-    delimiter, at, names = max(
-        tops, key=lambda top: (len(wanted & {*top[2]}), -top[1], len(top[2])), default=("", 0, [])
-    )
+    lower = {column.lower() for column in wanted}
+
+    def likeness(top: tuple[str, int, list[str]]) -> tuple[int, ...]:
+        """Near misses count, so that an error lists the header and not a title."""
+        _, at, names = top
+        near = len(lower & {each.lower() for each in names})
+        is_wide = not near and sum(map(bool, names)) > 1
+        return len(wanted & {*names}), near, is_wide, -at, len(names)
+
+    delimiter, at, names = max(tops, key=likeness, default=("", 0, []))
     for column in columns:
         if _normal(column) not in names:
             listed = ", ".join(repr(each[:40]) for each in names[:MAX_NAMED])

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 _NAME = r"""(?!\d+\.\.)(?:[^\s{}$,;"'`\\](?:[^{}$,;"'`\\\n]*[^\s{}$,;"'`\\])?)?"""
 _TOKEN = re.compile(
     rf"""\{{(?P<literal>\{{{_NAME}\}})\}}|\$\{{(?P<variable>\w+)\}}|\{{(?P<name>{_NAME})\}}"""
-    r"|\$?\(\(|\$[({']|<<<?|\bcase\b|(?<![^\s;|&(])#|.",
+    r"|\$?\(\(|\$[({'[]|\[\[|\]\]|>&\s*(?![-\d\s])|<<<?|\bcase\b|(?<![^\s;|&(])#|.",
     re.DOTALL,
 )
 _CLOSERS = {
@@ -20,7 +20,11 @@ _CLOSERS = {
     "${": "}",
     "$'": "'",
     "#": "\n",
+    "$[": "]",
+    "[": "]",
+    "[[": "]]",
 }
+_OF_PARALLEL = re.compile(r"\d*(\.|//?|/\.|#|%)|\d+")
 _SAFE = {"'", '"', "(", "$("}
 
 
@@ -33,6 +37,11 @@ class Template:
         if not names:
             raise ValueError(
                 "the template has no placeholder. Write {} for each line, or {name} for a column."
+            )
+        if theirs := sorted(filter(_OF_PARALLEL.fullmatch, names)):
+            raise ValueError(
+                f"{{{theirs[0]}}} is GNU parallel's. Write {{}} for a line, or a column's name. "
+                'Cut names in the shell, as in: f={}; gzip < "$f" > "${f%.*}.gz"'
             )
         if self.columns and "" in names:
             raise ValueError(
@@ -56,11 +65,16 @@ class Template:
                 if within := unclear or next((o for o in opened if o not in _SAFE), ""):
                     raise ValueError(
                         f"{token} comes after {within} in the template, where a cell cannot be "
-                        f"kept from running as code. Begin the template with x={token}; and use $x."
+                        "kept from running as code. Make it a plain argument, as in "
+                        f"$(expr {token} + 1) or [ {token} -gt 3 ], and write &> for >&."
                     )
                 yield found["name"], inside if inside in ("'", '"') else ""
                 at = found.end()
                 continue
+            if token == "]]" and inside != "[[":
+                token = "]"
+            elif text.startswith("[ ", at):  # the command `test`
+                token = "[ "
             if inside == "'" and token[0] == "$" and not found["variable"]:
                 token = "$"  # so that it does not swallow the closing quote
             elif token == "\\" and inside not in ("'", "#"):
@@ -75,15 +89,17 @@ class Template:
                 token = "$"
             elif token == "$((" or (token == "((" and inside != '"'):
                 opened += ["((", "("]
-            elif token in ("$(", "${", "`") or (token in _CLOSERS and inside != '"'):
+            elif token in ("$(", "${", "$[", "`") or (token in _CLOSERS and inside != '"'):
                 opened.append(token)
             elif inside == '"' or "((" in opened:
                 pass
+            elif token.startswith(">&"):
+                unclear = ">&"
             elif token == "<<" or (token == "case" and "$(" in opened):
                 unclear = token
             yield found["literal"] or token
             at += len(token)
-        if opened and opened != ["#"] and not unclear:
+        if opened and opened[-1] not in ("#", "[") and not unclear:
             raise ValueError(f"the template opens {opened[-1]} and does not close it.")
 
 

@@ -19,6 +19,8 @@ from swimpool.multiprocessing.results import AsyncResult, gather, outcome_of, un
 from swimpool.script import pool as executors
 from swimpool.script.threads import start_like_caller
 
+LOOK_EVERY_S = 0.05
+
 T = TypeVar("T")
 OnValue: TypeAlias = Callable[[Any], object] | None
 OnError: TypeAlias = Callable[[BaseException], object] | None
@@ -212,7 +214,11 @@ class Pool:
 
     def _new_result(self, callback: OnValue, error_callback: OnError) -> AsyncResult[Any]:
         def on_end(outcome: object) -> None:
-            with self._calling_back:
+            # The callback that holds the lock may be in `terminate`, which waits for this thread.
+            while not self._calling_back.acquire(timeout=LOOK_EVERY_S):
+                if self._phase is State.TERMINATED:
+                    return
+            try:
                 if self._phase is State.TERMINATED:
                     return
                 if isinstance(outcome, Failure):
@@ -220,6 +226,8 @@ class Pool:
                         error_callback(outcome.error)
                 elif callback:
                     callback(outcome)
+            finally:
+                self._calling_back.release()
 
         return AsyncResult(self, on_end)
 

@@ -75,6 +75,8 @@ def unwrap(outcome: T | Failure) -> T:
 
 def _failure(error: BaseException) -> Failure:
     """Ported code looks for the worker's traceback in `error.__cause__.tb`."""
+    if isinstance(error, multiprocessing.AuthenticationError):
+        error.add_note("swimpool: a Manager's objects cannot reach the workers. Return values.")
     if isinstance(cause := error.__cause__, RemoteTraceback):
         theirs: Any = multiprocessing.pool
         BaseException.__setattr__(error, "__cause__", theirs.RemoteTraceback(str(cause)))

@@ -120,9 +120,10 @@ class WorkerLog:
         cells = self._cells
         in_call = cells[wire.REACHED] - 1
         size = wire.unread_bytes(pipe)
-        span = self._calls(max(self._first, cells[wire.SETTLED]), cells[wire.REACHED])
+        first, stop = max(self._first, cells[wire.SETTLED]), cells[wire.REACHED]
         cells[wire.READS] += 1
         data = os.read(pipe, size or most_bytes)
+        span = self._calls(first, stop if size else cells[wire.REACHED])
         self._first = in_call
         if span != self._span:
             self.end_prints()

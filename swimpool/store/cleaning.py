@@ -11,6 +11,7 @@ result, but cannot get a wrong one.
 import contextlib
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ from swimpool.stealing.ledger.entries import (
     Entry,
     Job,
     Outcome,
+    Place,
     Recorded,
     Result,
     Wanted,
@@ -33,7 +35,7 @@ from swimpool.store.appender import Appender
 from swimpool.store.call_logs import Output, read_call_logs
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import RunDirectoryError, content_of, names_in
-from swimpool.store.ledger_reader import Found, Walk
+from swimpool.store.ledger_reader import Found, Walk, read_entry
 from swimpool.store.record_types import CODEC, Inherited, SpillOf, Stamp, Stored
 from swimpool.store.records import HEADER_BYTES, frame
 from swimpool.store.terms import Terms
@@ -50,15 +52,31 @@ class _Uses:
     calls: dict[JobId, IntervalSet] = field(default_factory=dict)
     blobs: set[BlobId] = field(default_factory=set)
     peers: set[bytes] = field(default_factory=set)
+    files: set[str] = field(default_factory=set)
+    old_files: set[str] = field(default_factory=set)  # a spill file may be among both
 
     def has(self, job: JobId, start: int, stop: int) -> bool:
         return job in self.calls and bool(self.calls[job].within(start, stop))
 
+    def key_of(self, stored: Stored) -> object:
+        """Equal for equal entries, and None for one that is not used."""
+        match stored:
+            case Job() if stored.id in self.calls:
+                return Job, digest(CODEC.encode(stored))
+            case Blob() if stored.id in self.blobs:
+                return Blob, stored.id
+            case Result(job, start, stop, Outcome.RETURNED) if self.has(job, start, stop):
+                return Result, job, start, stop
+            case Recorded(lasting=True):
+                return Recorded, stored.key
+        return None
+
 
 class Cleaning:
-    """The last launch that has finished stays whole, and so do all later ones.
+    """The last launch of a script that has finished stays whole, and so do all later ones.
 
-    A launch that has failed may not have come to ask for what it needs.
+    A launch that has failed may not have come to ask for what it needs, and a notebook may be
+    closed after any of its cells.
     """
 
     def __init__(self, directory: RunDirectory) -> None:
@@ -66,16 +84,16 @@ class Cleaning:
         self._directory, self._terms = directory, Terms(directory)
         self._last = self._terms.refresh()
         self._head = self._read_head()
-        claims = [self._claim(term) for term in range(1, self._last + 1)]
-        finished = [claim for claim in claims if claim.end and claim.end.how is Ending.FINISHED]
-        launch = finished[-1].launch.id if finished else None
+        self._claims = claims = [self._claim(term) for term in range(1, self._last + 1)]
+        launch = next((each.launch.id for each in claims[::-1] if _finishes_a_script(each)), None)
         first = next((claim.term for claim in claims if claim.launch.id == launch), 1)
-        self.has_finished = bool(finished)
-        self._claims = claims
+        self.has_finished = launch is not None
         self._old = claims[: first - 1]
+        self._old_terms = {f"terms/{claim.term}" for claim in self._old}
         self._launches = {claim.launch.id for claim in claims[first - 1 :]}
-        self._old_files = {f"terms/{claim.term}" for claim in self._old}
         self._uses = self._find_uses()
+        if not self._uses.calls:  # as when the script has only printed its help
+            self._old = []
         self._unused = list(self._unused_paths()) if self._old else []
 
     def freed_bytes(self) -> int:
@@ -117,15 +135,20 @@ class Cleaning:
         mine = self._claims[-1].launch
         return iter(Walk(self._directory, self._terms, mine, self._last, tails_matter=False))
 
+    def _is_old(self, found: Found) -> bool:
+        return found.launch not in self._launches or found.place.file in self._old_terms
+
     def _find_uses(self) -> _Uses:
         uses = _Uses()
         blobs_of: dict[JobId, set[BlobId]] = {}
-        for stored, place, launch in self._walk() if self._old else ():
-            if isinstance(stored, Job):
+        for found in self._walk() if self._old else ():
+            if isinstance(stored := found.stored, Job):
                 blobs_of[stored.id] = {*stored.blobs, *blobs_of.get(stored.id, ())}
-            if launch not in self._launches:
-                self._old_files.add(place.file)
-            elif isinstance(stored, Job):
+            if self._is_old(found):
+                uses.old_files.add(found.place.file)
+                continue
+            uses.files.add(found.place.file)
+            if isinstance(stored, Job):
                 uses.calls.setdefault(stored.id, IntervalSet()).add(0, stored.count)
             elif isinstance(stored, Wanted):
                 span = stored.span
@@ -137,33 +160,44 @@ class Cleaning:
 
     def _kept(self) -> Iterator[Stored]:
         """In their order, which decides which result of a call counts, and how a replay sees it."""
-        uses, stamp = self._uses, None
+        stamp = None
         seen: set[object] = set()  # an interrupted cleaning leaves two of each
         yield SpillOf("")  # of no launch, so that none takes these jobs for its own
-        for stored, place, _ in self._walk():
-            key: object = None
-            match stored:
-                case _ if place.file not in self._old_files:
-                    continue
-                case Stamp():
-                    stamp = stored
-                case Job() if stored.id in uses.calls:
-                    key = Job, digest(CODEC.encode(stored))
-                case Blob() if stored.id in uses.blobs:
-                    key = Blob, stored.id
-                case Result(job, start, stop, Outcome.RETURNED) if uses.has(job, start, stop):
-                    key = Result, job, start, stop
-                case Recorded(lasting=True):
-                    key = Recorded, stored.key
-            if key and key not in seen:
+        for stored in self._old_entries():
+            if isinstance(stored, Stamp):
+                stamp = stored
+            elif (key := self._uses.key_of(stored)) and key not in seen:
                 seen.add(key)
                 yield from filter(None, (stamp, stored))
                 stamp = None
 
+    def _old_entries(self) -> Iterator[Stored]:
+        """An old launch's peer may have written on after a newer launch had its own result.
+
+        What is kept will be read first, so that newer result comes with it, and stays ahead.
+        """
+        newer: dict[JobId, list[tuple[int, int, Place]]] = defaultdict(list)
+        newer_keys = set()
+        for found in self._walk():
+            match stored := found.stored:
+                case Result(job, start, stop, Outcome.RETURNED) if not self._is_old(found):
+                    newer[job].append((start, stop, found.place))
+                case Recorded(key) if not self._is_old(found):
+                    newer_keys.add(key)
+                case Recorded(key) if key in newer_keys:
+                    pass
+                case Result(job, start, stop) if self._is_old(found):
+                    ahead = (place for a, b, place in newer.get(job, ()) if a < stop and start < b)
+                    yield from (read_entry(self._directory, place) for place in ahead)
+                    yield stored
+                case _ if self._is_old(found):
+                    yield stored
+
     def _unused_paths(self) -> Iterator[str]:
         """Only names that swimpool has given, inside its own folder."""
         directory, uses = self._directory, self._uses
-        yield from (directory.inner(name) for name in self._old_files if name.startswith("spills/"))
+        spills = (name for name in uses.old_files - uses.files if name.startswith("spills/"))
+        yield from map(directory.inner, spills)
         printers = {
             peer
             for peer, item in read_call_logs(directory)
@@ -181,8 +215,6 @@ class Cleaning:
             yield from (os.path.join(folder, name) for name in ours if name not in names)
         drafts = (name for name in names_in(directory.terms) if name.startswith(DRAFT))
         yield from (os.path.join(directory.terms, name) for name in drafts)
-        for launch in {claim.launch.id for claim in self._old} - self._launches:
-            yield os.path.join(directory.sources, digest(os.fsencode(launch)).hex())
         yield from (os.path.join(directory.summaries, str(claim.term)) for claim in self._old)
 
     def _copy(self, path: str) -> None:
@@ -214,6 +246,11 @@ class Cleaning:
                 "a peer has begun to work on this run, so cleaning has stopped. Nothing that the "
                 "run uses is lost. Clean it again when it has ended."
             )
+
+
+def _finishes_a_script(claim: Claim) -> bool:
+    is_notebook = claim.launch.command[:1] == ("",)
+    return claim.end is not None and claim.end.how is Ending.FINISHED and not is_notebook
 
 
 def _new_name() -> str:

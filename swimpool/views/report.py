@@ -135,6 +135,7 @@ def facts(report: Report) -> dict[str, str]:
     repeated = sum(each.calls for each in report.repeated)
     repeated_s = sum(each.seconds for each in report.repeated)
     nothing = "none on record" if report.peers_lost else "none"  # short calls leave no trace
+    so_far = ", for only the calls that have ended" * (report.end != "finished")
     saving = (
         f"{counted(report.saves, 'save')}, which held calls up for {duration(report.saving_s)}; "
         f"{counted(report.resumed, 'attempt')} went on from one"
@@ -149,7 +150,7 @@ def facts(report: Report) -> dict[str, str]:
         "peers": f"{report.peers:,} on {counted(report.hosts, 'host')}, {report.peers_lost:,} lost",
         "steals": f"{report.steals:,}, which moved {counted(report.stolen_calls, 'call')}",
         "takeovers": f"{len(report.takeovers):,}",
-        **({"next launch": report.next_launch.text} if report.next_launch else {}),
+        **({"next launch": report.next_launch.text + so_far} if report.next_launch else {}),
     }
 
 

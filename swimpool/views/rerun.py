@@ -35,7 +35,11 @@ def rerun(run: Run, call_id: str, *, debug: bool) -> int:
         value = _load(index, job, inputs, at)()
     except CannotLoad as error:
         sys.stderr.write(error_text(error.body))
-        raise OSError("this call cannot be loaded here. Use the run's environment.") from None
+        if debug and error.__context__:
+            pdb.post_mortem(_users_frames(error.__context__.__traceback__))
+        raise OSError(
+            "this call cannot be loaded. If it could in the run, use the run's environment."
+        ) from None
     except MissingBlob as error:
         raise OSError(f"this call cannot be loaded: {error}") from None
     except bdb.BdbQuit:

@@ -142,11 +142,10 @@ def failures(found: "Failures", idle: Sequence[Elements] = ()) -> RenderableType
                 heading = _line(f"  The last that {group.cases[0].what} printed:", "dim")
                 parts += [heading, _traceback(textwrap.indent(group.output, "  ")), ""]
     if found.calls:
-        first = found.calls[0].cases[0].id
-        parts += [
-            _Unbroken(f"`swimpool rerun {first} --pdb` runs that call here, in a debugger."),
-            "",
-        ]
+        first = found.calls[0]
+        flag, how = ("", "") if first.function == "sh" else (" --pdb", ", in a debugger")
+        hint = f"`swimpool rerun {first.cases[0].id}{flag}` runs that call here{how}."
+        parts += [_Unbroken(hint), ""]
     return Group(*parts[:-1] or [Text("No call has failed, and no peer is benched.")])
 
 

@@ -58,7 +58,7 @@ def advise(usage: dict[str, list[Usage]], history: History) -> Advice | None:
     calls = [records for function, records in usage.items() if function]
     launch_of = {peer: life.last_term.claim.launch.id for peer, life in history.lives.items()}
     attempts = [a for a in history.attempts if a.peer in launch_of and not a.waste]
-    if not calls or not attempts:
+    if not calls or all(attempt.failed for attempt in attempts):
         return None
     launch = launch_of[max(attempts, key=lambda attempt: attempt.stop_s).peer]
     attempts = [attempt for attempt in attempts if launch_of[attempt.peer] == launch]

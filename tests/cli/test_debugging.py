@@ -102,6 +102,15 @@ def test_a_breakpoint_fails_in_a_worker_and_stops_in_a_rerun(farm):
     assert "(Pdb) 6\n(Pdb) 5\n" in ask(farm, "rerun", call.id, typed="p x + 1\nc\n").stdout
 
 
+def test_the_debugger_stops_in_an_initializer_that_raises(farm):
+    farm.write(
+        "def init(n):\n    1 / n\n\nswimpool.Pool(initializer=init, initargs=[0]).submit(int)"
+    )
+    farm.finish([farm.start()])
+    [call] = swimpool.results(farm.run, failed=True)
+    assert "(Pdb) 0\n" in ask(farm, "rerun", call.id, "--pdb", typed="p n\nquit\n").stdout
+
+
 async def test_a_flood_keeps_its_head_and_tail_until_the_peer_has_had_enough(monkeypatch):
     monkeypatch.setattr(call_log, "CALL_HEAD_BYTES", 10_000)
     monkeypatch.setattr(call_log, "HEADS_BYTES", 10_000)

@@ -3,13 +3,22 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 
 import swimpool
+from swimpool.capture.results import seal, value_pieces
+from swimpool.stealing.ledger.entries import Outcome, Recorded, Result
 from swimpool.store import cleaning, trees
+from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import RunDirectoryError
+from swimpool.store.record_types import SpillOf
+from swimpool.store.terms import Terms
+from swimpool.views.calls import Index
+from swimpool.views.runs import Run
 from tests.cli.test_debugging import ask
 
 SWEEP = """
@@ -90,6 +99,30 @@ def test_neither_a_live_run_nor_what_a_failed_launch_did_not_reach_is_cleaned(fa
     farm.close("fail")
     calls = len(farm.notes())
     assert launch(farm, 1).endswith("{1}\n") and len(farm.notes()) == calls
+
+
+def test_what_an_old_peer_wrote_late_does_not_come_to_count(farm):
+    reopened(farm, 2)
+    before, directory = results(farm.run), RunDirectory(str(farm.run))
+    recorded = farm.ledger().recorded
+    index = Index(Run(str(farm.run)))
+    job = list(index.jobs())[-1]
+    body = b"".join(value_pieces([seal("late")[0]] * job.count))
+    late = [
+        SpillOf(Terms(directory).read(1).launch.id),
+        Result(job.id, 0, job.count, Outcome.RETURNED, body, b"old", 1.0),
+        *(Recorded(key, b"late", True) for key in recorded),
+    ]
+    Appender(directory.files, directory.inner("spills", "0" * 32)).append(late)
+    cleaning.Cleaning(directory).carry_out()
+    assert (results(farm.run), farm.ledger().recorded) == (before, recorded)
+
+
+def test_a_notebook_that_was_closed_early_is_no_reason_to_drop_anything(farm):
+    reopened(farm, 1)
+    typed = f"import swimpool; swimpool.Pool(run={str(farm.run)!r}).submit(abs, 1).result()"
+    subprocess.run([sys.executable, "-i"], input=typed, text=True, cwd=farm.folder, check=True)
+    assert "nothing to drop" in ask(farm, "clean").stdout
 
 
 def test_a_kill_at_any_step_of_cleaning_loses_nothing_and_two_at_once_do_not_meet(

@@ -1,8 +1,12 @@
 """`swimpool.multiprocessing.Pool`, where it has more to do than CPython's tests ask."""
 
 import itertools
+import multiprocessing as standard
+import operator
 import threading
+import time
 
+import numpy as np
 import pytest
 
 import swimpool
@@ -61,6 +65,13 @@ def test_join_waits_for_an_imap_that_nobody_reads(monkeypatch, tmp_path):
     assert len(list(tmp_path.iterdir())) == 20
 
 
+def test_the_callback_of_a_map_may_terminate_the_pool():
+    pool = multiprocessing.Pool(2)
+    pool.apply_async(time.sleep, (PATIENCE_S,))
+    assert pool.map_async(abs, [-1], callback=lambda _: pool.terminate()).get(PATIENCE_S) == [1]
+    pool.join()
+
+
 def test_a_pool_inside_a_call_makes_its_calls_on_the_spot(pool):
     def outer(x):
         with multiprocessing.Pool(4) as inner:
@@ -69,6 +80,19 @@ def test_a_pool_inside_a_call_makes_its_calls_on_the_spot(pool):
             return inner.map(abs, [x]), list(inner.imap(abs, [x])), error.successful()
 
     assert pool.apply(outer, (-1,)) == ([1], [1], False)
+
+
+def test_a_view_of_shared_memory_can_be_read_and_refuses_writes(pool):
+    for shared in (standard.RawArray("d", [1, 2]), standard.Array("d", [1, 2]).get_obj()):
+        for view in (np.frombuffer(shared), np.ctypeslib.as_array(shared)[:2]):
+            assert pool.map(view.__getitem__, [0, 1]) == [1, 2]
+            with pytest.raises(ValueError, match="return their data"):
+                pool.apply(operator.setitem, (view, 0, 5))
+
+
+def test_a_lock_among_the_initializers_arguments_is_named():
+    with pytest.raises(RuntimeError, match=r"argument 1 of the initializer(.|\n)*share no memory"):
+        multiprocessing.Pool(1, print, (standard.Lock(),))
 
 
 def test_the_other_pool_points_here(pool):

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import marshal
 import pickle
+import re
 import types
 from collections import Counter
 from collections.abc import Mapping
@@ -28,6 +29,8 @@ Outline: TypeAlias = dict[bytes, bytes]
 
 _NO_REUSE = "so no result that depends on it is reused, and each new seed starts from nothing."
 _ADVICE = "Make it inside the function or in the pool's initializer"
+_NOT_SHARED = "Calls share no memory and no locks with the script. Have them return their data."
+_FOR_SHARING = re.compile(r"^multiprocessing\.|through inheritance")
 _checks: Counter[str] = Counter()
 
 
@@ -54,9 +57,13 @@ def explain_unpicklable(
             # From Python 3.14 on, pickle has added a path of its own, through our internals.
             notes = getattr(error, "__notes__", [])
             notes[:] = [note for note in notes if not note.startswith("when serializing")]
+            is_shared = _FOR_SHARING.search(f"{type(node.value).__module__} {error}")
+            advice = (
+                _NOT_SHARED if is_shared else f"{_ADVICE}, or keep it out of what the call uses."
+            )
             error.add_note(
                 f"{node} cannot be pickled, so it cannot reach the workers "
-                f"({_type_of(node)}). {_ADVICE}, or keep it out of what the call uses."
+                f"({_type_of(node)}). {advice}"
             )
             return
 
@@ -168,6 +175,8 @@ def _roots(root: Any, name: str | None) -> dict[str, object]:
         return {name or name_of(root): root}
     of = f" of {name}" if name else ""
     kwargs, *args = root
+    if callable(kwargs):  # this is no row, but an initializer and its arguments
+        return {name_of(kwargs): kwargs, **_roots((None, *args[0]), "the initializer")}
     given = {**dict(enumerate(args, 1)), **(kwargs or {})}
     return {f"argument {key}{of}": value for key, value in given.items()}
 

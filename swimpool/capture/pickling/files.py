@@ -71,15 +71,25 @@ def note_shared_pool() -> None:
 
 
 def stands_for_file(array: Any) -> bool:
-    """Whether it is a view of a `numpy.memmap`, and a copy of it may not do."""
-    base = array.base
-    while base is not None and type(base).__name__ != "mmap":
-        base = getattr(base, "base", None)
-    if base is None or not array.size:
+    """Whether it is a view of a `numpy.memmap` or of shared memory, and a copy may not do."""
+    if array.base is None or _map_under(array) is None or not array.size:
         return False
     if type(array) is array_type():
         return bool(array.flags.writeable or array.nbytes > MAX_VALUE_BYTES)
     return type(array).__name__ in ("memmap", "recarray")
+
+
+def is_multiprocessing_array(array: Any) -> bool:
+    """Whether it is a view of `multiprocessing.Array` or `RawArray`."""
+    return hasattr(_map_under(array), "_wrapper")
+
+
+def _map_under(view: Any) -> object:
+    while view is not None and type(view).__name__ != "mmap":
+        if type(getattr(view, "_wrapper", None)).__module__ == "multiprocessing.heap":
+            break
+        view = view.obj if type(view) is memoryview else getattr(view, "base", None)
+    return view
 
 
 def version(path: str) -> object:

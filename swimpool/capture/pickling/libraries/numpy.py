@@ -35,6 +35,9 @@ def _as_file(array: Any) -> Any:
         return NotImplemented
     if not array.flags.writeable and array.nbytes < MIN_FILE_BYTES:
         return NotImplemented
+    if files.is_multiprocessing_array(array):
+        reason = "it is multiprocessing's shared memory, which workers do not share"
+        return _copy(array, reason, "Have the calls return their data")
     address = array.__array_interface__["data"][0]
     mapping = next((each for each in files.mappings() if each.start <= address < each.stop), None)
     if mapping is None and _mode(array) != "c" and not files.knows_mappings():
@@ -80,7 +83,7 @@ def _copy(array: Any, reason: str, advice: str = "") -> Any:
         )
     if not (advice and array.flags.writeable):
         return NotImplemented
-    message = f"what a call writes to this memmap would be lost, since {reason}. {advice}."
+    message = f"what a call writes to this array would be lost, since {reason}. {advice}."
     return rebuild.refusing_copy, (numpy.array(array), message)
 
 
