@@ -22,7 +22,7 @@ def f(x):
         logging.info("logged \\x1b[2J")
         subprocess.run(["echo", "by a child"])
         ctypes.CDLL(None).printf(b"by C")
-    if x == 80:
+    if x == 200:
         print("before the crash", flush=True)
         os.abort()
     gap = x - 70
@@ -40,6 +40,7 @@ def rare(x):
 
 with swimpool.Pool() as pool:
     list(pool.options(errors="return").map(f, range(200)))
+    pool.submit(f, 200).exception()  # by itself, or the calls of its chunk would print twice
     list(pool.map(rare, range(50_000)))
     pool.submit(hungry, 0).result()
 """
@@ -58,23 +59,22 @@ def test_a_failed_call_is_found_read_and_run_again_with_the_code_that_it_had(far
     farm.write("raise SystemExit('edited')", "helper.py", prelude="")
 
     raised, lost = json.loads(ask(farm, "failures", "--json").stdout)["calls"]
-    raised, lost = sorted([raised, lost], key=lambda group: group["cases"][0]["call"])
     assert raised["output"] == PRINTED
-    assert lost["output"].endswith("printed 80\nbefore the crash\n")
+    assert lost["output"].endswith("printed 200\nbefore the crash\n")
     name = raised["cases"][0]["id"]
     assert f"{name}  f(70)" in (shown := ask(farm, "failures").stdout) and "by a child" in shown
 
     assert ask(farm, "logs", "--call", name).stdout.split("\n", 1)[1] == PRINTED
     everything = ask(farm, "logs").stdout
     pairs = re.findall(r"^== f\((\d+)\) .*\nprinted (\d+)$", everything, re.MULTILINE)
-    assert set(pairs) == {(str(x), str(x)) for x in range(200)}
+    assert set(pairs) == {(str(x), str(x)) for x in range(201)}
     title = re.search(r"^== (.*rare.*)\nonce$", everything, re.MULTILINE)[1]
     assert title.startswith(("one of the calls of rare from", "rare(40000)"))
 
     calls = [call for call in swimpool.results(farm.run, failed=True) if call.function == "f"]
-    assert [call.args for call in calls] == [(x,) for x in range(200)]
+    assert [call.args for call in calls] == [(x,) for x in range(201)]
     assert (calls[70].id, calls[70].error) == (name, "ZeroDivisionError: division by zero")
-    assert calls[80].error.startswith("WorkerLost") and calls[71].error is None
+    assert calls[200].error.startswith("WorkerLost") and calls[71].error is None
     assert f"{calls[71].id}  f(71) = 6.0\n" in ask(farm, "results", "--ids").stdout
 
     debugged = ask(farm, "rerun", name, "--pdb", typed="p a, b\nup\np gap\nquit\n")
@@ -82,7 +82,7 @@ def test_a_failed_call_is_found_read_and_run_again_with_the_code_that_it_had(far
     assert "-> return a / b" in debugged.stdout
     assert "(Pdb) (6, 0)" in debugged.stdout and "(Pdb) 0\n" in debugged.stdout
     assert ask(farm, "rerun", calls[73].id).stdout == "printed 73\n2.0\n"
-    assert ask(farm, "rerun", calls[80].id).returncode == -signal.SIGABRT
+    assert ask(farm, "rerun", calls[200].id).returncode == -signal.SIGABRT
     for wrong, cause in (("70", "is no id"), ("00000000-1", "has no call")):
         refused = ask(farm, "rerun", wrong)
         assert refused.returncode == 2 and cause in refused.stderr
@@ -104,10 +104,16 @@ def test_a_breakpoint_fails_in_a_worker_and_stops_in_a_rerun(farm):
 
 def test_the_debugger_stops_in_an_initializer_that_raises(farm):
     farm.write(
-        "def init(n):\n    1 / n\n\nswimpool.Pool(initializer=init, initargs=[0]).submit(int)"
+        """
+        def init(n):
+            assert not is_open("broken")
+
+        swimpool.Pool(initializer=init, initargs=[0]).submit(int)
+        """
     )
     farm.finish([farm.start()])
-    [call] = swimpool.results(farm.run, failed=True)
+    farm.open("broken")
+    [call] = swimpool.results(farm.run)
     assert "(Pdb) 0\n" in ask(farm, "rerun", call.id, "--pdb", typed="p n\nquit\n").stdout
 
 

@@ -76,6 +76,8 @@ def test_the_times_of_a_calm_run_add_up(written):
             "queued_s": pytest.approx((0 + 4 + 0 + 2 + 4) / 5),
             "computing_s": pytest.approx(15 / 5),
             "transit_s": pytest.approx((2 + 3) / 5),
+            "peak_bytes": None,
+            "cpus": None,
         }
     ]
     assert (fields["end"], fields["elapsed_s"], fields["efficiency"]) == ("finished", 10, 0.75)

@@ -1,10 +1,10 @@
 """`results` and `failures` on one real run, away from its script."""
 
 import csv
+import enum
 import io
 import json
 import shutil
-import signal
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from tests.cli.asking import SWIMPOOL, Terminal, ask, ask_json
 from tests.farm import Farm
 
 # Some versions of Python pickle an enum's member by its name.
-SOLID = "Phase.SOLID" if signal.SIGINT.__reduce_ex__(5)[0] is getattr else "Phase(1)"
+SOLID = "Phase.SOLID" if enum.Enum("E", "A").A.__reduce_ex__(5)[0] is getattr else "Phase(1)"
 
 HOSTILE = "=cmd|<img src=x>\x1b]0;owned\x07[red]\r\n\u202e\udc80"
 SWEEP = f"""

@@ -59,7 +59,8 @@ def worker_of_first_call(farm):
 def test_a_hung_call_is_named_and_no_time_to_go_is_given(farm, start, shared):
     farm.write(ONE_HANGS)
     peer = start(SWIMPOOL_RUN=farm.run if shared else None).says("overdue: ")
-    named = rf"overdue: f\('hung\\x1b'\) has run for \d+ s on {os.uname().nodename}, while the"
+    call = r"f\('hung\\x1b'\)" + r" \[[0-9a-f]{8}-2\]" * shared
+    named = rf"overdue: {call} has run for \d+ s on {os.uname().nodename}, while the"
     assert re.search(named, peer.err)
     peer.says("2/3 calls, at least one overdue\n")
     if shared:

@@ -83,7 +83,8 @@ def test_results(old):
 def test_failures(old):
     error = "ValueError: no equilibrium at T=40"
     [group] = json.loads(ask(old, "failures", "--json"))["calls"]
-    assert group["cases"] == [{"call": "anneal(40)", "host": "node1", "error": error}]
+    case = {"call": "anneal(40)", "host": "node1", "error": error, "id": "6ee9deca-0"}
+    assert group["cases"] == [case]
     assert group["traceback"].splitlines() == [
         "Traceback (most recent call last):",
         '  File "/tmp/sweep/sweep.py", line 41, in anneal',
