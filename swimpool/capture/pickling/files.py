@@ -17,6 +17,7 @@ MAX_DEVICES = 64
 MAX_HASHES = 256
 PROC = "/proc/self"
 
+MAX_VIEWS = 32  # of one another. An array of Cython's is its own base
 THIS_PROCESS = os.urandom(16)  # in a fingerprint, it keeps other processes from reusing results
 
 mapped_before_pool: set[str] = set()
@@ -85,11 +86,14 @@ def is_multiprocessing_array(array: Any) -> bool:
 
 
 def _map_under(view: Any) -> object:
-    while view is not None and type(view).__name__ != "mmap":
-        if type(getattr(view, "_wrapper", None)).__module__ == "multiprocessing.heap":
-            break
+    for _ in range(MAX_VIEWS):
+        wrapper = getattr(view, "_wrapper", None)
+        if type(view).__name__ == "mmap" or type(wrapper).__module__ == "multiprocessing.heap":
+            return view
         view = view.obj if type(view) is memoryview else getattr(view, "base", None)
-    return view
+        if view is None:
+            break
+    return None
 
 
 def version(path: str) -> object:
