@@ -142,6 +142,15 @@ def test_an_htcondor_job_that_inherits_a_larger_slot_uses_all_of_it(probe):
     sh("condor_submit", "first.sub")
     wait_until(Path("began").exists, "the job that takes both CPUs")
     condor_submit(probe, "request_cpus = 1", "queue")
+    # The schedd hands a slot on only to a job that it has already tried to match.
+    refused = (
+        "condor_q",
+        "-af",
+        "LastRejMatchTime",
+        "-constraint",
+        "LastRejMatchTime > 0 && RequestCpus == 1",
+    )
+    wait_until(lambda: sh(*refused).strip(), "the second job to find no slot")
     Path("go").touch()
     assert probe.take(1, "cpus") == [(2,)]
 
