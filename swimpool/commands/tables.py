@@ -32,8 +32,9 @@ def read_table(
         raise ValueError(f"line {line} of {name} is not UTF-8. Save it as CSV UTF-8.")
     if not text.strip(BLANKS + "\r\n"):
         return []
-    delimiter, skipped = _find_header(text, name, columns)
-    rows = itertools.islice(_rows(text, delimiter, name), skipped, None)
+    lines = io.StringIO(text, newline=None).readlines()
+    delimiter, skipped = _find_header(lines, name, columns)
+    rows = itertools.islice(_rows(lines, delimiter, name), skipped, None)
     line, header = next(rows)
     names = list(map(_normal, header))
     _check_header(names, name, columns, variables)
@@ -73,12 +74,12 @@ def _doubts(rows: list[Used], columns: Sequence[str]) -> Iterator[tuple[int, str
             break
 
 
-def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int]:
+def _find_header(lines: list[str], name: str, columns: Sequence[str]) -> tuple[str, int]:
     """The delimiter, and how many rows are above the header."""
     tops = [
         (delimiter, at, list(map(_normal, cells)))
         for delimiter in DELIMITERS
-        for at, (_, cells) in enumerate(_first_rows(text, delimiter, name))
+        for at, (_, cells) in enumerate(_first_rows(lines, delimiter, name))
     ]
     wanted = set(map(_normal, columns))
     lower = {column.lower() for column in wanted}
@@ -101,8 +102,8 @@ def _find_header(text: str, name: str, columns: Sequence[str]) -> tuple[str, int
     return delimiter, at
 
 
-def _first_rows(text: str, delimiter: str, name: str) -> list[Row]:
-    rows = _rows(text, delimiter, name, strict=False)
+def _first_rows(lines: list[str], delimiter: str, name: str) -> list[Row]:
+    rows = _rows(lines, delimiter, name, strict=False)
     return list(itertools.islice(rows, MAX_TITLE_ROWS + 1))
 
 
@@ -119,9 +120,8 @@ def _check_header(
         )
 
 
-def _rows(text: str, delimiter: str, name: str, *, strict: bool = True) -> Iterator[Row]:
+def _rows(lines: list[str], delimiter: str, name: str, *, strict: bool = True) -> Iterator[Row]:
     """Without the empty ones. Blanks around a cell count only inside its quotes."""
-    lines = io.StringIO(text, newline=None).readlines()
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
     done = 0
     try:

@@ -50,9 +50,13 @@ def write_csv(calls: Callable[[], Iterable[Call]], file: TextIO, *, ids: bool = 
     if columns is None:
         columns, spread = _columns(calls(), spread=False) or [], False
     line = csv.writer(_Echo(), lineterminator="\n").writerow
-    columns = ["id"] * ids + columns
-    rows = (map((_cells(call, spread) | {"id": call.id}).get, columns) for call in calls())
-    _write((line(map(_cell, row)) for row in itertools.chain([columns], rows)), file)
+
+    def row_of(call: Call) -> Iterable[Any]:
+        cells = map(_cells(call, spread).get, columns)
+        return (call.id, *cells) if ids else cells
+
+    rows = itertools.chain([["id"] * ids + columns], map(row_of, calls()))
+    _write((line(map(_cell, row)) for row in rows), file)
 
 
 class _Echo:
