@@ -275,7 +275,8 @@ class Element:
         self.deliver(Contacts(tuple(env.rng.sample(heard, min(CONTACTS, len(heard))))))
 
     def _linger(self) -> None:
-        sending = any(end.held for end in self.port.ends)
+        """Like the shell, it stays until what it has sent has reached the other hosts."""
+        sending = any(end.held or end.arrives_at > self._clock.now for end in self.port.ends)
         busy = sending or self.lease_queue or self.ledger_queue
         self.time.after(LINGER_S - QUICK_EXIT_S if busy else 0.0, self._close, False)
 

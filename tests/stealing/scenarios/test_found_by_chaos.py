@@ -6,6 +6,7 @@ from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.protocol.events import LedgerRead
+from swimpool.stealing.protocol.messages import Ended, Wake
 from swimpool.stealing.resources import Capacity, Needs, Size
 from tests.sims.worlds import answers, assert_finishes, followers, working
 
@@ -145,3 +146,20 @@ def test_the_death_of_a_peer_that_could_not_load_a_call_does_not_count_against_i
     ledger = world.seed.peer.election.seed.ledger
     assert any(unable.id in peers for peers in ledger.benched.values())
     assert unable.id not in {started.peer for _, started in ledger.started()}
+
+
+def test_with_no_directory_a_slow_word_of_the_end_arrives_before_the_seed_has_gone():
+    world = working(2, calls=2, directory=False)
+    (follower,) = followers(world)
+    seed = world.seed
+
+    def delay_the_end(sender, receiver, message):
+        if type(message) is Ended:  # what the follower sends meanwhile must not reset the stream
+            world.clock.after(0.1, world.network.send, follower, seed, Wake())
+        return 0.2 * (type(message) is Ended)
+
+    world.network.interceptor = delay_the_end
+    world.finish()
+    world.run(1)
+    assert not follower.alive
+    assert world.trace.seeds == [seed.trace]
