@@ -2,6 +2,7 @@
 # htcondor.sh COMMAND...: an HTCondor pool of one node, node1. Needs x86-64.
 # HTCondor refuses root's jobs, so the pool and COMMAND run as "rig", who can write to $HOME.
 #   RIG_CPUS=16          the CPUs that HTCondor believes the node has
+#   RIG_SLOT_CPUS=1      a job's slot has a multiple of so many CPUs
 #   RIG_KILL_WAIT=5      seconds between SIGTERM and SIGKILL
 #   RIG_PYTHON=python3   an interpreter that rig can use, like this checkout, wherever it lies
 source "$(dirname "$0")/common.sh"
@@ -75,6 +76,7 @@ DAEMON_LIST = MASTER COLLECTOR NEGOTIATOR SCHEDD STARTD
 CONDOR_HOST = node1
 NETWORK_INTERFACE = 10.77.0.1
 NUM_CPUS = ${RIG_CPUS:-16}
+MODIFY_REQUEST_EXPR_REQUESTCPUS = quantize(RequestCpus, {${RIG_SLOT_CPUS:-1}})
 MEMORY = 65536
 MachineMaxVacateTime = ${RIG_KILL_WAIT:-5}
 

@@ -134,24 +134,9 @@ def test_htcondor_clusters_and_single_jobs_are_told_apart(probe):
         assert probe.take(2, *fields) == [("htcondor", job, index, 2) for index in "01"], option
 
 
-@in_rig("htcondor", RIG_CPUS="2")
-def test_an_htcondor_job_that_inherits_a_larger_slot_uses_all_of_it(probe):
-    first = ["executable = /bin/sh", "transfer_executable = false", "request_cpus = 2"]
-    first += ["arguments = \"-c 'touch began; until test -e go; do sleep 0.1; done'\"", "queue"]
-    Path("first.sub").write_text("\n".join(first))
-    sh("condor_submit", "first.sub")
-    wait_until(Path("began").exists, "the job that takes both CPUs")
+@in_rig("htcondor", RIG_SLOT_CPUS="2")
+def test_an_htcondor_job_that_gets_a_larger_slot_than_it_asked_for_uses_all_of_it(probe):
     condor_submit(probe, "request_cpus = 1", "queue")
-    # The schedd hands a slot on only to a job that it has already tried to match.
-    refused = (
-        "condor_q",
-        "-af",
-        "LastRejMatchTime",
-        "-constraint",
-        "LastRejMatchTime > 0 && RequestCpus == 1",
-    )
-    wait_until(lambda: sh(*refused).strip(), "the second job to find no slot")
-    Path("go").touch()
     assert probe.take(1, "cpus") == [(2,)]
 
 

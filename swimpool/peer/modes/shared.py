@@ -78,7 +78,6 @@ class SharedMode(Mode, ABC):
             me, self._transport, lambda: self.role.seed, self._on_network, self._on_batch
         )
         self._tunnels: Tunnels | None = None
-        self._has_calls = False  # as of the last summary
         self.sending = self._transport.batch
         workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
@@ -119,8 +118,7 @@ class SharedMode(Mode, ABC):
         from swimpool.peer.tunnels import Tunnels
 
         if self._tunnels is None:
-            has_calls = lambda: self._has_calls  # noqa: E731
-            self._tunnels = Tunnels(self._nursery, self._router, has_calls, self._log.say)
+            self._tunnels = Tunnels(self._nursery, self._router, self._has_calls, self._log.say)
         self._tunnels.open(request)
 
     def tunnel_states(self) -> tuple[TunnelState, ...]:
@@ -149,7 +147,6 @@ class SharedMode(Mode, ABC):
     def summarize(self, *, last: bool = False) -> None:
         if summary := self._summary():
             self._summarize_at = trio.current_time() + SUMMARY_EVERY_S
-            self._has_calls = summary.pending > 0
             self._publish(summary, last)
 
     @abstractmethod
@@ -163,6 +160,10 @@ class SharedMode(Mode, ABC):
 
     @abstractmethod
     async def _close(self) -> None: ...
+
+    def _has_calls(self) -> bool:
+        summary = self._summary()
+        return summary is not None and summary.pending > 0
 
     def _on_network(self, event: Arrival) -> None:
         if not isinstance(event, Received) or not isinstance(event.message, _NOT_FOR_THE_CORE):
