@@ -86,6 +86,8 @@ class Execution:
     saved_steps: int = 0
     advanced: bool = False  # it has saved further than any attempt before it
     lingers_until: float = 0.0  # after a warning
+    waited_s: float = 0.0  # for its children
+    children: dict[int, int | None] = field(default_factory=dict)  # the token that it got of each
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +114,7 @@ class Trace:
         self.silences = 0  # faults after which a live peer may be taken for dead
         self.executions: list[Execution] = []
         self.by_call: dict[int, list[Execution]] = {}
+        self.needless_since: dict[int, float] = {}  # calls that were aborted, and ended parents
         self.transfers: list[Transfer] = []
         self.deliveries: list[tuple[float, PeerTrace, Sequence[int]]] = []
         self.first_submit_at: float | None = None

@@ -190,8 +190,7 @@ class Peer:
         return [seed, *self._machines] if seed else self._machines
 
     def _sweep_blobs(self) -> None:
-        needed = self._client.needed_blobs()
-        needed.update(name for held in self.executor.held() for name in held.blobs)
+        needed = self._client.needed_blobs() | self.executor.needed_blobs()
         if seed := self.election.seed:
             needed |= seed.ledger.needed_blobs()
         self._blobs.sweep(needed)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, Self, TypeVar
 
 from swimpool.stealing.ids import BlobId, JobId, digest
-from swimpool.stealing.ledger.entries import Job
+from swimpool.stealing.ledger.entries import Job, Origin, Span
 from swimpool.stealing.protocol.client import Answer, KnownJob
 from swimpool.stealing.resources import Needs
 
@@ -28,6 +28,8 @@ class Calls(Protocol):
     blobs: dict[BlobId, bytes]
     function_key: bytes
     inputs_key: bytes
+    origin: Origin | None
+    by_reference: bool
 
     def subset(self, indices: Sequence[int]) -> Self: ...
 
@@ -52,9 +54,17 @@ class Plan:
 
 
 def whole_plan(job_id: JobId, name: str, block: Calls, needs: Needs | None) -> Plan:
-    blobs = tuple(block.blobs)
     job = Job(
-        job_id, name, block.count, block.function, block.inputs, blobs, block.function_key, needs
+        job_id,
+        name,
+        block.count,
+        block.function,
+        block.inputs,
+        tuple(block.blobs),
+        block.function_key,
+        needs,
+        block.origin,
+        block.by_reference,
     )
     return Plan(Order(job, block.blobs), [(job, 0, block.count, 0)])
 
@@ -65,6 +75,38 @@ def content_of(block: Calls) -> bytes:
 
 def _job_id(content: bytes, repeat: int) -> JobId:
     return digest(content, repeat.to_bytes(8))
+
+
+class Lineages:
+    """Names what one script, or one attempt at a call, submits. No attempt counts in a name.
+
+    A lineage leaves out all code. So the children of an edited parent are the same jobs as before.
+    """
+
+    def __init__(self, parent: Span | None = None, lineage: bytes = b"", depth: int = -1) -> None:
+        """The arguments are the parent's call, and the lineage and depth of its job."""
+        self._parent, self._depth = parent, depth + 1
+        self._stem = digest(lineage, parent.start.to_bytes(8)) if parent else b""
+        self._step = 0
+        self._repeats: Counter[bytes] = Counter()
+
+    def name(self, *parts: bytes, step: int = 0) -> bytes:
+        """`step` counts the parent's checkpoints, since its next attempt may begin at any."""
+        if step != self._step:
+            self._step, self._repeats = step, Counter()
+        content = digest(self._stem, step.to_bytes(8), *parts)
+        self._repeats[content] += 1
+        return digest(content, self._repeats[content].to_bytes(8))
+
+    def origin(self, name: str, block: Calls, step: int = 0) -> Origin:
+        title, inputs = name.encode(errors="replace"), block.inputs_key or block.inputs
+        return Origin(self.name(title, inputs, step=step), self._parent, self._depth)
+
+    def plan_child(self, name: str, block: Calls, needs: Needs | None, step: int = 0) -> Plan:
+        """A private run has no fingerprints, and goes by the pickles."""
+        block.origin = origin = self.origin(name, block, step)
+        job_id = digest(origin.lineage, block.function_key or block.function)
+        return whole_plan(job_id, name, block, needs)
 
 
 class Replay(Generic[B]):

@@ -29,6 +29,15 @@ class ExecutionSettings:
     suspended_after_s = 0.5  # a poll this late means a suspension; shorter ones go unnoticed
 
 
+class NestingSettings:
+    max_depth = 100  # of a call below the script's; runaway recursion takes more memory first
+    calls_in_worker = 24  # that wait, one inside the other; Python's recursion limit comes nearer
+    spare_worker_s = 10.0  # one that was started beside waiting calls idles so long; more memory
+    await_again_s = 10.0  # until the seed is asked for children's results; a lost one costs more
+    make_room_s = 0.5  # until a waiting call is ended to free memory or GPUs; children start later
+    kept_bytes = 1 << 30  # of children's results, for their parents' next attempts; more memory
+
+
 class StealingSettings:
     answer_timeout_s = 0.3  # for a victim's grant; a thief waits longer for a dead one
     prompt_hints = 4  # that a thief asks for with no pause; it follows more stale ones
@@ -150,6 +159,7 @@ class Timing:
     """What differs between the kinds of run. These are the numbers of a run with a directory."""
 
     turn_s = 0.4  # between the claims of one peer and the next; a takeover is slower
+    no_room_s = 60.0  # for a thief to take a child that its parents leave no room; it fails later
     announce_after_s = 1.0  # until a call's start is logged; more calls kill their peer unseen
     brief_s = 0.25  # shorter calls are sent ahead to a busy worker; thieves get fewer
     hold_failure_s = 0.1  # in case it is due to an eviction; failures reach the script later
@@ -169,12 +179,14 @@ class PrivateTiming(Timing):
     announce_after_s = 0.04  # `Future.running()` depends on it, and it costs next to nothing
     brief_s = 0.0  # or `Future.running()` would turn true late
     hold_failure_s = 0.0
+    no_room_s = 0.0
     failures_to_pause = math.inf  # there is no other host
     failures_to_chunk = 0
     leader_last_look_s = math.inf
 
 
 EXECUTION = ExecutionSettings()
+NESTING = NestingSettings()
 STEALING = StealingSettings()
 DURABILITY = DurabilitySettings()
 RECOVERY = RecoverySettings()

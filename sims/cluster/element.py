@@ -18,8 +18,8 @@ from swimpool.stealing.config import Config
 from swimpool.stealing.peer import Peer
 from swimpool.stealing.protocol import effects
 from swimpool.stealing.protocol.client import Overdue
-from swimpool.stealing.protocol.events import Contacts, Event, Evicted
-from swimpool.stealing.protocol.messages import Ack, Grant, Steal
+from swimpool.stealing.protocol.events import ChunkEnded, Contacts, Event, Evicted
+from swimpool.stealing.protocol.messages import Ack, Copy, Grant, Steal
 from swimpool.stealing.settings import CHECKPOINTS
 
 BROWSE_S = 0.12  # the longest that an mDNS responder waits
@@ -83,6 +83,10 @@ class Element:
     @property
     def busy_workers(self) -> list[Worker]:
         return [worker for worker in self._workers.values() if worker.running]
+
+    @property
+    def processes(self) -> int:
+        return sum(worker.alive for worker in self._workers.values())
 
     def deliver(self, event: Event) -> None:
         peer = self.peer
@@ -168,6 +172,8 @@ class Element:
             if type(event.message) is Steal:
                 self._thieves.append(event.sender.id)
             self.env.durability.on_received(self.id, event)
+        elif type(event) is ChunkEnded:
+            self._workers[event.worker].on_chunk_ended()
         peer.handle(event, self._clock.now)
 
     def _arm(self, when: float) -> None:
@@ -221,6 +227,8 @@ class Element:
             env.trace.membership_messages += 1
         elif type(message) is Ack:
             env.durability.on_ack(self.id, to, message)
+        elif type(message) is Copy:
+            env.durability.on_logged(message.entries)
         elif type(message) is Grant and message.ranges:
             calls = tuple(env.program.calls(r.job.id, r.start, r.stop) for r in message.ranges)
             taker, stolen = env.trace.by_id[to], to in self._thieves
@@ -238,6 +246,7 @@ class Element:
                 workers[effect.worker] = Worker(
                     self.env, self.trace, effect, pipe, workers.values(), self.kill, self._forecast
                 )
+                self.env.tree_checks.check_processes(self.trace, self.processes)
             case effects.KillWorker(number):
                 self._workers[number].die("was killed by SIGKILL", Fate.INTERRUPTED)
             case effects.Forecast():
@@ -245,7 +254,10 @@ class Element:
             case effects.Discard(folder):
                 self.env.durability.on_discard(int(folder.split()[0]))
                 self.env.directory.states.pop(folder, None)
-            case effects.Append() | effects.Spill() | effects.ReadLedger():
+            case effects.Append():
+                self.env.durability.on_logged(effect.entries)
+                self.ledger_queue.add(effect)
+            case effects.Spill() | effects.ReadLedger():
                 self.ledger_queue.add(effect)
             case WantContacts() if not self.env.on_disk:
                 self.time.after(BROWSE_S * self.env.rng.random(), self._answer_browse)

@@ -10,6 +10,7 @@ from swimpool.sims.invariants.calls import CallChecks
 from swimpool.sims.invariants.durability import DurabilityChecks
 from swimpool.sims.invariants.saves import SaveChecks
 from swimpool.sims.invariants.terms import TermChecks
+from swimpool.sims.invariants.trees import TreeChecks
 from swimpool.sims.trace import Trace
 from swimpool.sims.workload import CallFault, Program, Workload
 from swimpool.stealing.resources import Capacity
@@ -34,6 +35,7 @@ class Environment:
         self.term_checks = TermChecks(*observed)
         self.durability = DurabilityChecks(*observed)
         self.save_checks = SaveChecks(*observed)
+        self.tree_checks = TreeChecks(*observed)
         self.network = Network(self.clock, self.fork_rng())
         self.directory = RunDirectory(
             self.clock, self.fork_rng(), self.term_checks, self.durability

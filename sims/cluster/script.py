@@ -1,10 +1,12 @@
 """The user's script: it waits to be seed, submits its generations in turn, and finishes.
 
-Like a real script, it leaves it to the production `Replay` to say which jobs hold its calls.
+Like a real script, it leaves it to the production `Replay` to say which jobs hold its calls. A
+call of a pipeline is submitted once its inputs have come, under a key that depends on their values.
 """
 
 import math
 from collections import deque
+from dataclasses import replace
 from random import Random
 
 from swimpool.sims.clock import Pipe
@@ -12,11 +14,11 @@ from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.trace import PeerTrace, result_tokens
 from swimpool.sims.workload import Block, call_keys
 from swimpool.stealing.claims import Ending
-from swimpool.stealing.ids import BlobId, JobId
-from swimpool.stealing.ledger.entries import Blob, Span
+from swimpool.stealing.ids import BlobId, JobId, digest
+from swimpool.stealing.ledger.entries import Blob, Result, Span
 from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol import client
-from swimpool.stealing.replay import Plan, Replay
+from swimpool.stealing.replay import Lineages, Plan, Replay
 
 LOOKUP_TOKEN = 0  # that of a `Cancel` is its generation, from 1
 
@@ -29,6 +31,8 @@ class Script:
         self._pipe = pipe
         self._generation = 0
         self._unsent: deque[Block] = deque()  # of this generation
+        self._deferred: list[Block] = []  # until their inputs have come
+        self._lineages = Lineages()
         self._routes: dict[JobId, dict[int, int]] = {}  # the call that each index of a job answers
         self._sent_blobs: set[BlobId] = set()
         self._cancelling = False
@@ -49,6 +53,7 @@ class Script:
             case client.Deliver():
                 for accepted in reply.results:
                     self._take(accepted)
+                self._release_deferred()
             case client.Answer() if reply.token == LOOKUP_TOKEN:
                 self._replay.learn(self._unsent[0].function_key, reply)
                 self._submit_unsent()
@@ -59,6 +64,7 @@ class Script:
                         env.call_checks.on_cancelled(self._peer, call)
                         state.waiting.remove(call)
                         state.cancelled.add(call)
+                        env.tree_checks.on_needless([call])
             case _:
                 return
         if not state.waiting and not self._cancelling:
@@ -74,8 +80,31 @@ class Script:
             env.trace.deliveries.append((env.clock.now, self._peer, calls))
             for call, token in zip(calls, result_tokens(result, *part), strict=True):
                 env.call_checks.on_result(self._peer, call, result, token)
-                self._state.waiting.remove(call)
-                self._state.results[call] = token
+                is_first = token is not None and env.trace.by_call[call][0].token == token
+                if token is not None and is_first and call in env.program.workload.lost_bodies:
+                    env.call_checks.on_lost_body(self._peer, call, token)
+                    self._ask_again(call, result)
+                else:
+                    self._state.waiting.remove(call)
+                    self._state.results[call] = token
+
+    def _ask_again(self, call: int, lost: Result) -> None:
+        self._env.trace.on_fault()
+        blobs = self._env.program.blocks[call].blobs
+        self._ask(lost.voided())
+        job = self._env.program.jobs[lost.job]
+        self._ask(client.Submit((job,), (), tuple(Blob(*item) for item in blobs.items())))
+
+    def _release_deferred(self) -> None:
+        results, is_looking_up = self._state.results, bool(self._unsent)
+        for block in self._deferred[:]:
+            inputs = self._env.program.inputs_of(block.calls[0])
+            if all(call in results for call in inputs):
+                self._deferred.remove(block)
+                self._unsent.append(ready := replace(block))
+                ready.function_key = digest(repr([results[call] for call in inputs]).encode())
+        if self._unsent and not is_looking_up:
+            self._submit_unsent()
 
     def _go_on(self) -> None:
         program = self._env.program
@@ -86,9 +115,19 @@ class Script:
         self._env.trace.on_submit()
         for block in program.generations[self._generation]:
             self._state.waiting.update(block.calls)
-            self._unsent += self._regroup(block) if program.workload.regroups else [block]
+            if program.inputs_of(block.calls[0]):
+                self._deferred.append(block)
+            elif program.workload.regroups:
+                self._unsent += map(self._named, self._regroup(block))
+            else:
+                self._unsent.append(self._named(block))
         self._generation += 1
         self._submit_unsent()
+
+    def _named(self, block: Block) -> Block:
+        if self._env.program.rounds:
+            return replace(block, origin=self._lineages.origin("f", block))
+        return block
 
     def _regroup(self, block: Block) -> list[Block]:
         """Cuts a block in two, or shuffles it first, in a way that differs between scripts."""
@@ -129,7 +168,8 @@ class Script:
             half = block.count // 2
             spans = (Span(job.id, a + max(0, half - at), b) for job, a, b, at in plan.pieces)
             self._cancelling = True
-            self._ask(client.Cancel(generation, tuple(s for s in spans if s.start < s.stop)))
+            request = client.Abort if self._env.program.workload.aborts else client.Cancel
+            self._ask(request(generation, tuple(s for s in spans if s.start < s.stop)))
 
     def _ask(self, request: client.Request) -> None:
         if not self.dead:

@@ -35,8 +35,15 @@ class DurabilityChecks(Check):
 
     def on_execution(self, job: JobId, call: int) -> None:
         safe_since = self._safe_since.get((job, call), math.inf)
-        if not self.trace.silences and self.clock.now > safe_since + DROP_S:
+        is_late = not self.trace.silences and self.clock.now > safe_since + DROP_S
+        if is_late and not self._may_be_forgotten(call):
             self.fail("safe results stand", f"call {call} runs again after deaths alone", call)
+
+    def on_logged(self, entries: Iterable[Entry]) -> None:
+        """A seed sends these to its disk or its heirs. Some parents end by its verdict alone."""
+        for call in self._calls_with_results(entries) if self.program.rounds else ():
+            if call in self.program.rounds:
+                self.trace.needless_since.setdefault(call, self.clock.now)
 
     def on_stored(self, entries: Iterable[Entry], *, by_seed: bool) -> None:
         for result in (entry for entry in entries if type(entry) is Result):
@@ -62,16 +69,22 @@ class DurabilityChecks(Check):
         while reports and reports[0].number < ack.safe:
             report = reports.popleft()
             for call in report.calls:
-                if not self._is_safe(call, seed, report) and not self._was_cancelled(call):
+                if not self._is_safe(call, seed, report) and not self._may_be_forgotten(call):
                     detail = f"{peers[seed]} lets {peers[to]} forget call {call}"
                     self.fail("safe means safe", detail, call)
 
     def on_discard(self, call: int) -> None:
-        if self.on_disk and call not in self._stored and not self._was_cancelled(call):
+        if self.on_disk and call not in self._stored and not self._may_be_forgotten(call):
             self.fail("saved work stands", f"call {call} loses its states before it is safe", call)
 
-    def _was_cancelled(self, call: int) -> bool:
-        return any(call in seed.script.cancelled for seed in self.trace.seeds)
+    def _may_be_forgotten(self, call: int) -> bool:
+        """Whether it was cancelled or voided, or one of its ancestors has ended or was aborted."""
+        trace, lost = self.trace, self.program.workload.lost_bodies
+        ancestors = list(self.program.ancestors(call))
+        cancelled = (seed.script.cancelled for seed in trace.seeds)
+        if call in lost or any(not each.isdisjoint([call, *ancestors]) for each in cancelled):
+            return True
+        return any(each in trace.needless_since for each in ancestors)
 
     def _is_safe(self, call: int, seed: PeerId, report: _Unsafe) -> bool:
         if self.on_disk:

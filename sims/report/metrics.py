@@ -32,11 +32,10 @@ def measure(world: World) -> dict[str, object]:
     ended = trace.ended_at if trace.end else world.now
     last_result = max((at for at, peer, _ in trace.deliveries if peer is finisher), default=ended)
     sizes = {call: (b.needs or NO_NEEDS).size.cpus for b in program.blocks for call in b.calls}
-    useful_s = sum(
-        _seconds(trace.executions[token], program) * cpus
-        for call, cpus in sizes.items()
-        if (token := results.get(call)) is not None
-    )
+    useful = [trace.executions[token] for token in results.values() if token is not None]
+    for parent in useful:
+        useful += (trace.executions[t] for t in parent.children.values() if t is not None)
+    useful_s = sum(_seconds(each, program) * sizes[each.call] for each in useful)
     slot_s = sum(peer.workers * _running_s(peer, began, last_result) for peer in trace.peers)
     working_s = sum(_working_s(each, world) * sizes[each.call] for each in trace.executions)
     saves = sum(each.saves for each in trace.executions)
@@ -52,7 +51,7 @@ def measure(world: World) -> dict[str, object]:
     return {
         "directory": world.on_disk,
         "peers": len({peer.index for peer in trace.peers}),
-        "calls": program.workload.calls,
+        "calls": len(program.seconds),
         "finished": script is not None,
         "failure": trace.end.reason if trace.end and not script else None,
         "outputs": len(trace.finishers),
@@ -96,7 +95,7 @@ def _seconds(execution: Execution, program: Program) -> float:
 
 def _working_s(execution: Execution, world: World) -> float:
     ended_at = world.now if execution.ended_at is None else execution.ended_at
-    return _running_s(execution.peer, execution.began_at, ended_at)
+    return max(0.0, _running_s(execution.peer, execution.began_at, ended_at) - execution.waited_s)
 
 
 def _running_s(peer: PeerTrace, start: float, stop: float) -> float:

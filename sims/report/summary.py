@@ -70,7 +70,7 @@ def _calls(trace: Trace, end_s: float) -> Iterator[Bar]:
         first = min(finished, key=lambda each: each.ended_at or 0.0, default=None)
         for each in executions:
             activity = Activity.WORK if each is first else Activity.WASTED
-            stop_s = min(end_s, end_s if each.ended_at is None else each.ended_at)
+            stop_s = min(end_s, end_s if each.ended_at is None else each.ended_at - each.waited_s)
             worker = (each.worker - 1) % each.peer.workers
             start_s = each.began_at
             if each is not first and each.advanced and each.saved_at:

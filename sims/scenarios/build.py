@@ -73,6 +73,10 @@ def _named(spec: Spec) -> Scenario:
         workload = replace(workload, sizes=SIZES, job_calls=max(1, workload.calls // 28))
     elif spec.scenario == "locality":
         workload = replace(workload, data_hosts=peers)
+    elif spec.scenario == "tree":
+        workload = replace(workload, calls=1, descendants=workload.calls - 1)
+    elif spec.scenario == "pipeline":
+        workload = replace(workload, stage_calls=peers * workers, generations=1)
     elif spec.scenario == "bad-inputs":
         raising = dict.fromkeys(range(2 * workload.calls // 3, workload.calls), CallFault.RAISES)
         workload = replace(workload, call_faults={**raising, 0: CallFault.UNLOADABLE})
@@ -81,7 +85,9 @@ def _named(spec: Spec) -> Scenario:
     array = _array(world, spec, peers)
     faults = Faults(world, array)
     call_s = workload.call_s
-    rounds = max(workload.calls / (array.size * workers), len(world.program.generations))
+    rounds = max(
+        len(world.program.seconds) / (array.size * workers), len(world.program.generations)
+    )
     ideal_s = max(rounds * call_s, 1.0)
     faults.outage_s = max(20.0, ideal_s / 5)
     start_over_s = 0.0
@@ -140,6 +146,7 @@ def _chaos(spec: Spec) -> Scenario:
     workload = replace(workload, regroups=Random(f"regroup {spec.seed}").random() < 0.3)
     saving = Random(f"saves {spec.seed}")
     workload = _with_checkpoints(workload, spec, saving, faults_for_s)
+    workload = _with_trees_or_stages(workload, Random(f"trees {spec.seed}"))
     world = World(workload, seed=spec.seed, directory=directory, workers=workers)
     world.capacities = CAPACITIES if workload.sizes else ()
     world.replicas = rng.choice((1, 2, 3, 3, 3))
@@ -244,6 +251,33 @@ def _with_checkpoints(workload: Workload, spec: Spec, rng: Random, span_s: float
         save_s=_or(spec.save_time, _between(rng, 0.0001, 0.5)),
         steps=int(_between(rng, 3, 1000)),
         long_calls={call: _between(rng, 1.5, span_s) for call in long_calls},
+    )
+
+
+def _with_trees_or_stages(workload: Workload, rng: Random) -> Workload:
+    """The same calls, but most are submitted by other calls, or need the results of others."""
+    calls, draw = workload.calls, rng.random()
+    workload = replace(workload, aborts=rng.random() < 0.5)
+    if draw < 0.1:
+        return replace(
+            workload,
+            stage_calls=-(-calls // rng.randint(2, 6)),
+            lost_bodies=frozenset(rng.choices(range(calls), k=rng.randrange(4))),
+            generations=1,
+            regroups=False,
+            cancel_after_s=math.inf,
+        )
+    # A tree that outlasts every element needs their time limits, which the liveness phase lifts.
+    if draw > 0.4 or calls == 1 or workload.needs.size.duration_s:
+        return workload
+    roots = int(_between(rng, 1, calls / 2))
+    return replace(
+        workload,
+        calls=roots,
+        descendants=calls - roots,
+        fanout=rng.choice((1, 2, 4)),
+        parent_s=rng.choice((0.0001, 0.001, workload.call_s)),
+        races=rng.choice((0.0, 0.01, 0.3)),
     )
 
 

@@ -21,6 +21,8 @@ SCENARIOS = {
     "locality": "each input lies on three hosts",
     "sick-host": "two thirds of the peers share a host on which every call fails at once",
     "bad-inputs": "a third of the calls raise wherever they run, and one cannot be loaded",
+    "tree": "one call submits calls, which submit others, in an unbalanced tree",
+    "pipeline": "each call needs the results of two in the stage before",
     "chaos": "a mix of all these, drawn from the seed",
 }
 DEATHS = ("mixed", "kill", "vanish", "evict")

@@ -58,6 +58,7 @@ class Thief:
         self._executor = executor
         self._reporter = reporter
         self._resumes = 0  # of the executor's, that it knows of
+        self._least_depth = 0  # with which it last looked
         self._looking = False
         self._capacity = UNLIMITED_CAPACITY  # for which it last looked
         self._last_resort: Member | None = None  # it has calls whose data is elsewhere
@@ -84,7 +85,8 @@ class Thief:
         elif isinstance(event, StealHint):
             self._on_wake(event.victim, now)
             demand = self._executor.demand(self._capacity)
-            if not demand.benched and not demand.paused:  # or the same hint would come for ever
+            is_choosy = demand.benched or demand.paused or demand.least_depth
+            if not is_choosy:  # or the same hint would come for ever
                 self._restart_pauses(now)
                 self._wants_hint = True
         elif lost := lost_peer(event):
@@ -94,13 +96,15 @@ class Thief:
 
     def poll(self, now: float) -> None:
         executor, seed = self._executor, self._reporter.seed
-        if self._resumes != executor.resumes:  # it now takes calls that it has been turning down
-            self._resumes, self._looking = executor.resumes, False
-            self._registered.clear()
         capacity = executor.spare
         if capacity is None:
             self._looking, self.deadline = False, math.inf
             return
+        least_depth = executor.least_depth()
+        if self._resumes != executor.resumes or least_depth < self._least_depth:
+            self._looking = False  # it now takes calls that it has been turning down
+            self._registered.clear()
+        self._resumes, self._least_depth = executor.resumes, least_depth
         if not self._looking:
             self._looking, self._asked, self._capacity = True, None, capacity
             self._last_resort, self._seed_asked = None, False

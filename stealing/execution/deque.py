@@ -1,4 +1,4 @@
-"""Calls that need the same resources. Workers take from the front, thieves from the back."""
+"""Calls of one depth and size. Workers take from the front, thieves from the back."""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
@@ -19,8 +19,9 @@ class RangeDeque:
     come first in their job, since they show whether that host is sick.
     """
 
-    def __init__(self, size: Size = PLAIN, host: str = "") -> None:
+    def __init__(self, size: Size = PLAIN, host: str = "", depth: int = 0) -> None:
         self.size = size
+        self.depth = depth
         self._host = host
         self._by_job: OrderedDict[JobId, list[Range]] = OrderedDict()
         self._hosts: dict[JobId, tuple[str, ...]] = {}  # of the jobs that prefer some
@@ -65,7 +66,7 @@ class RangeDeque:
         return queued.part(queued.start, cut)
 
     def has_work_for(self, demand: Demand) -> bool:
-        return demand.capacity.holds(self.size) and any(map(demand.takes, self))
+        return self._suits(demand) and any(map(demand.takes, self))
 
     def steal_share(self, demand: Demand, shares: int = 2) -> list[Range]:
         """Removes 1/`shares` of the calls from the back, rounded up, and raises their hop."""
@@ -75,7 +76,7 @@ class RangeDeque:
         """Removes calls from the front instead, but at most half of all."""
         front = self.front()
         calls = min(calls_per_cpu * demand.capacity.cpus, len(front), -(-self.calls // 2))
-        if not calls or not demand.capacity.holds(self.size) or not demand.takes(front):
+        if not calls or not self._suits(demand) or not demand.takes(front):
             return []
         cut = front.start + calls
         self._swap(front, [front.part(cut, front.stop)] if cut < front.stop else [])
@@ -87,8 +88,11 @@ class RangeDeque:
         calls = sum(len(queued) for ranges in jobs for queued in ranges)
         return self._steal(demand, jobs, -(-calls // shares))
 
+    def _suits(self, demand: Demand) -> bool:
+        return demand.capacity.holds(self.size) and self.depth >= demand.least_depth
+
     def _steal(self, demand: Demand, jobs: Iterable[list[Range]], left: int) -> list[Range]:
-        if not demand.capacity.holds(self.size):
+        if not self._suits(demand):
             return []
         chosen: list[tuple[Range, int]] = []
         size = 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
 from swimpool.stealing.config import Config
@@ -15,7 +16,7 @@ from swimpool.stealing.execution.worker_pool import WorkerPool
 from swimpool.stealing.execution.worker_state import READY, WorkerState
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import Capacity
-from swimpool.stealing.settings import EXECUTION
+from swimpool.stealing.settings import EXECUTION, NESTING
 
 
 class Dispatcher:
@@ -43,24 +44,29 @@ class Dispatcher:
         """Starts what fits. Returns the capacity for which more calls should be stolen."""
         if not self._config.shared and not self._queue.calls:  # the quick way; nothing is stolen
             return None
-        workers = self._pool.workers
+        pool, workers = self._pool, self._pool.workers
+        for worker in pool.with_waiting_calls:
+            if worker.only_waits:
+                self._run_child_in(worker, now)
         idle = [worker for worker in workers if worker.idle]
-        free = self._pool.free(now) if idle else None
+        free = pool.free(now) if idle and not pool.is_full else None
         deques = self._queue.in_turn()
         for queue in deques:
             if queue.size.duration_s:
                 self._hand_back_if_too_long(queue, now)
             free = free and self._fill(queue, free, idle, now)
         first = deques[0] if deques else None
-        spare = free if idle and free and free.cpus else None
+        spare = free if idle and free and free.cpus and not pool.is_full else None
         self.looks_ahead = not spare
         for worker in workers:
-            if worker.wants_next and first and first.calls and first.size == worker.size:
+            if not worker.wants_next:
+                continue
+            if first and first.calls and (first.size, first.depth) == (worker.size, worker.depth):
                 self._feed_ahead(worker, first, now)
-            runs_out = worker.wants_next and not spare and not self._queue.calls
+            runs_out = worker.wants_next and not (spare or self._queue.calls or pool.least_depth())
             if runs_out and all(map(self._chunker.is_quick, worker.given)):
                 # A worker that is about to run out counts as free, so that stealing starts early.
-                spare = self._pool.free(now).less(worker.size, -1)
+                spare = pool.free(now).less(worker.size, -1)
         return spare
 
     def run_staged(self, worker: WorkerState, now: float) -> None:
@@ -79,35 +85,49 @@ class Dispatcher:
         return chain(self._pool.held(), self._failures.held())
 
     def _record_starts(self, worker: WorkerState, now: float) -> None:
-        """If these calls kill the peer at once, the next seed must know whom to suspect."""
-        reporter = self._reporter
         if repeats := [staged for staged in worker.staged if staged.watch or staged.strikes]:
-            for repeat in repeats:
-                reporter.add_start(repeat, now)
-            wait_s = EXECUTION.record_start_s if reporter.seed else EXECUTION.spill_start_s
-            worker.await_start(reporter.mark(), now + wait_s)
-            if reporter.seed:
-                reporter.await_safety(now)
-            else:
-                reporter.spill()
+            worker.await_start(*self._reporter.record_starts(repeats, now))
+
+    def _run_child_in(self, worker: WorkerState, now: float) -> None:
+        """Lets a waiting call's worker make the calls that it waits for, if they suit it."""
+        parent = worker.waiting[-1]
+        if not (parent.lends_worker and parent.awaited) or parent.can_go_on or worker.is_outdated:
+            return
+        job = parent.missing[parent.awaited.job][0]
+        queue, needs = self._queue.deque_of(job), job.needs
+        if queue is None or not (queued := queue.of_job(job.id)):
+            return
+        # Whatever ends the worker would take its waiting calls along.
+        is_risky = queued[0].strikes or (
+            needs and (needs.timeout_s < math.inf or needs.worker_calls)
+        )
+        if is_risky or len(worker.waiting) >= NESTING.calls_in_worker or self._pool.is_full:
+            return
+        has_room = self._pool.free(now).holds(replace(job.size, gpus=0) if needs else job.size)
+        if has_room and worker.is_made_for(job.size) and not self._failures.bars(queued[0]):
+            worker.stage(self._chunker.cut(queue, queued[0], lambda _: False), job.size)
+            self.run_staged(worker, now)
 
     def _fill(
         self, queue: RangeDeque, free: Capacity, idle: list[WorkerState], now: float
     ) -> Capacity | None:
         """Gives idle workers calls of one deque. Returns the capacity that later deques may use."""
-        size, ends_at = queue.size, self._pool.ends_at
+        pool, size, ends_at = self._pool, queue.size, self._pool.ends_at
         while queue.calls and idle and free.holds(size):
+            if pool.is_full or queue.depth < pool.least_depth():
+                return free
             first = self._next_range(queue, now)
             if first is None:
                 return None if queue.calls else free
-            worker = self._pool.worker_for(size, idle)
+            worker = pool.worker_for(first.job, idle)
             chunk = self._chunker.cut(queue, first, self._is_runnable, worker.calls_sent)
             worker.stage(chunk, size)
             self.run_staged(worker, now)
             free = free.less(size)
             self.out_of_time_at = ends_at - size.duration_s if size.duration_s else math.inf
         # Small calls must not take each CPU that comes free while a large one waits for several.
-        return free.less(size) if queue.calls and not self._pool.is_running(size) else free
+        is_blocked = queue.calls and not pool.is_running(size) and queue.depth >= pool.least_depth()
+        return free.less(size) if is_blocked else free
 
     def _feed_ahead(self, worker: WorkerState, queue: RangeDeque, now: float) -> None:
         """Lets a chunk wait in a busy worker, unless thieves may want its few calls."""
@@ -127,12 +147,16 @@ class Dispatcher:
         """Only one call that may kill its peer runs here at a time, so an innocent one can end."""
         while queue.calls:
             first: Range | None = queue.front()
-            if first and _may_kill(first) and any(map(_may_kill, self.in_hand())):
+            if first and _may_kill(first) and any(map(_may_kill, self._under_way())):
                 first = next((queued for queued in queue if not _may_kill(queued)), None)
             if not first or not self._failures.bars(first):
                 return first
             self._reporter.hand_back(queue.take(first, len(first)), now)
         return None
+
+    def _under_way(self) -> Iterator[Range]:
+        waiting = {id(each.call) for w in self._pool.with_waiting_calls for each in w.waiting}
+        return (held for held in self.in_hand() if id(held) not in waiting)
 
     def _is_runnable(self, queued: Range) -> bool:
         return not self._failures.bars(queued) and not self._blobs.missing(queued.blobs)

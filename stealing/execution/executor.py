@@ -1,7 +1,7 @@
 """Owns the calls that this peer holds, from their grant until they are reported or stolen.
 
 State    the queue and the workers
-Inputs   grants; the seed's `Ask`, `Drop`, `Pause` and `Resume`; what workers report
+Inputs   grants; the seed's `Ask`, `Drop`, `Pause`, `Resume` and `ChildResults`; workers' news
 Outputs  orders to workers; results and holdings, to the `Reporter`; `demand`, for the thief
 
 Invariant: once it has disowned calls, it ignores a late grant of them, so the seed can requeue them
@@ -16,23 +16,35 @@ from typing import TypeAlias
 
 from cachetools import FIFOCache
 
-from swimpool.p2p.wire import Member
+from swimpool.p2p.wire import Member, StreamLost
 from swimpool.stealing.config import Config
 from swimpool.stealing.execution.blob_cache import BlobCache
+from swimpool.stealing.execution.children import Children
 from swimpool.stealing.execution.chunking import Chunker
+from swimpool.stealing.execution.deadlocks import Deadlocks
 from swimpool.stealing.execution.dispatch import Dispatcher
 from swimpool.stealing.execution.failures import Failures
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.execution.run_queue import RunQueue
 from swimpool.stealing.execution.supervisor import Supervisor
 from swimpool.stealing.execution.worker_pool import WorkerPool
-from swimpool.stealing.execution.worker_state import ANNOUNCED, STAGED
+from swimpool.stealing.execution.worker_state import ANNOUNCED, KILLED, STAGED
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.ledger.entries import Entry, Result, Span
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.events import WorkerEvent
-from swimpool.stealing.protocol.messages import Ask, Drop, Grant, Lend, Pause, Report, Resume, Steal
+from swimpool.stealing.protocol.messages import (
+    Ask,
+    ChildResults,
+    Drop,
+    Grant,
+    Lend,
+    Pause,
+    Report,
+    Resume,
+    Steal,
+)
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import (
     TERM_SHIFT,
@@ -49,7 +61,9 @@ MAX_DISOWNED = 4096  # forgetting one can cost a duplicate, never a call
 
 
 class Executor:
-    Input: TypeAlias = WorkerEvent | Grant | Report | Ask | Drop | Pause | Resume
+    Input: TypeAlias = (
+        WorkerEvent | Grant | Report | Ask | Drop | Pause | Resume | ChildResults | StreamLost
+    )
 
     def __init__(
         self, out: Outbox, config: Config, blobs: BlobCache, reporter: Reporter, now: float
@@ -62,7 +76,11 @@ class Executor:
         self._chunker = chunker = Chunker(config.workers, config.timing.brief_s)
         self._failures = failures = Failures(me, config, reporter)
         self._dispatcher = Dispatcher(config, queue, pool, chunker, blobs, failures, reporter)
-        self._supervisor = Supervisor(me, queue, pool, chunker, failures, reporter)
+        self._children = children = Children(out, config, queue, pool, blobs, reporter)
+        self._deadlocks = Deadlocks(me, config, queue, pool, reporter)
+        self._supervisor = Supervisor(me, queue, pool, chunker, children, failures, reporter)
+        self._workers_wanted = config.workers
+        self._tells_of_waiting = config.shared
         self._orders: deque[Ask | Drop] = deque()  # each may have to wait for workers to halt
         self._disowned: FIFOCache[tuple[JobId, int], IntervalSet] = FIFOCache(MAX_DISOWNED)
         self._renewed_in = math.inf if config.has_script else 0  # a term
@@ -72,15 +90,20 @@ class Executor:
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         if isinstance(event, WorkerEvent):
-            if copied := self._supervisor.handle(event, now):
-                self._orders.append(Drop((copied,)))  # the seed sends none to the finisher
+            if needless := self._supervisor.handle(event, now):
+                self._orders.append(Drop(tuple(needless)))
         elif isinstance(event, Grant):
             self._on_grant(sender, event, now)
         elif isinstance(event, Report):
             self._on_report(sender, event)
+        elif isinstance(event, StreamLost):
+            if self._reporter.reports_to(event.peer):
+                self._children.on_seed_lost(now)
         elif self._reporter.reports_to(sender):
             if isinstance(event, Ask | Drop):
                 self._orders.append(event)
+            elif isinstance(event, ChildResults):
+                self._children.on_results(event, now)
             else:
                 self._failures.breaker.on_order(event, now)
 
@@ -99,6 +122,8 @@ class Executor:
             if worker.is_outdated and worker.idle:
                 self._pool.retire(worker)
         failures.breaker.poll(workers, now)
+        if has_waiting_calls := bool(self._pool.with_waiting_calls):
+            self._children.poll(now)
         if self._reporter.full:  # too many results are not yet safe, so none is started or stolen
             self.spare = None
         elif not self._orders:  # one that waits for a halt would take the calls back again
@@ -107,6 +132,15 @@ class Executor:
         self._pool.top_up(queued)
         deadline = failures.deadline
         busy = deadline < math.inf or queued > 0
+        if has_waiting_calls or self._deadlocks.deadline < math.inf:
+            self._deadlocks.poll(now)
+            deadline = min(deadline, self._deadlocks.deadline)
+        if has_waiting_calls:
+            deadline = min(deadline, self._children.deadline)
+        if len(workers) > self._workers_wanted:
+            deadline = min(deadline, self._pool.trim(now))
+        if self._tells_of_waiting:
+            self._reporter.set_waiting(has_waiting_calls and self._pool.waiting_calls, now)
         for worker in workers:
             busy = busy or not worker.idle
             if worker.deadline < deadline:
@@ -129,6 +163,12 @@ class Executor:
 
     def held(self) -> list[Range]:
         return [*self._queue, *self.in_hand()]
+
+    def needed_blobs(self) -> set[BlobId]:
+        return {
+            *(name for held in self.held() for name in held.blobs),
+            *self._children.needed_blobs(),
+        }
 
     def notes(self) -> list[Entry]:
         """What a new seed must be told again: what it cannot load, and its long calls."""
@@ -156,10 +196,13 @@ class Executor:
     def resumes(self) -> int:
         return self._failures.breaker.resumes
 
+    def least_depth(self) -> int:
+        return self._pool.least_depth()
+
     def demand(self, capacity: Capacity) -> Demand:
         me, failures = self._me, self._failures
         benched, paused = tuple(failures.benched), tuple(failures.breaker.paused)
-        return Demand(me.id, benched, capacity, host_key(me.host), paused)
+        return Demand(me.id, benched, capacity, host_key(me.host), paused, self.least_depth())
 
     # For the victim.
 
@@ -196,9 +239,13 @@ class Executor:
         for worker in self._pool.workers:
             worker.outdate()
 
-    def drop_queued_calls(self) -> None:
+    def drop_old_calls(self) -> None:
+        """Those that are queued, and those that would go on submitting others."""
         for queued in list(self._queue):
             self._queue.remove(queued.job.id, queued.start, queued.stop)
+        for worker in self._pool.workers:
+            if worker.all_parents() and worker.process is not KILLED:
+                worker.kill()
 
     def take_from_ledger(self, ledger: Ledger) -> None:
         """Takes on the pending calls, while it is not yet known whether their seed is dead."""
@@ -213,7 +260,8 @@ class Executor:
                 for span in state.with_history():  # these are for a seed to judge
                     calls.remove(span.start, span.stop)
                 for start, stop in calls:
-                    self._queue.push(Range(state.job, start, stop, hop, WATCHED_CHUNKS))
+                    taken = Range(state.job, start, stop, hop, WATCHED_CHUNKS, has_children=True)
+                    self._queue.push(taken)
 
     def drop_ungranted_calls(self) -> None:
         for queued in list(self._queue):
@@ -279,8 +327,9 @@ class Executor:
             if isinstance(order, Ask):
                 self._answer(order, now)
             else:
-                for span in order.spans:
-                    self._queue.remove(span.job, span.start, span.stop)
+                for span in order.spans:  # an aborted call may be wanted again by now
+                    for dropped in self._queue.remove(span.job, span.start, span.stop):
+                        self._reporter.hand_back(dropped, now)
                 supervisor.kill_if_long(order.spans, now)
 
     def _answer(self, ask: Ask, now: float) -> None:

@@ -15,13 +15,14 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from swimpool.p2p.wire import Member
+from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Cleared, Entry, weight_bytes
 from swimpool.stealing.protocol.effects import Discard, Forecast, Spill
 from swimpool.stealing.protocol.events import Noted
 from swimpool.stealing.protocol.messages import Ack, Paused, PeerInfo, Report
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move, Range
-from swimpool.stealing.settings import CHECKPOINTS, DURABILITY
+from swimpool.stealing.settings import CHECKPOINTS, DURABILITY, EXECUTION
 
 
 @dataclass(slots=True)
@@ -32,6 +33,7 @@ class _Batch:
     moves: list[Move] = field(default_factory=list)
     entries: list[Entry] = field(default_factory=list)
     disowned: list[Move] = field(default_factory=list)
+    spawned: list[JobId] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)  # of the calls whose results it holds
     size: int = 0
     spilled: int = 0  # how many of the entries
@@ -52,7 +54,7 @@ class Reporter:
         self._sent = self._received = self._safe = 0
         self._answered = 0
         self._paused: tuple[Paused, ...] = ()
-        self._stopped = 0
+        self._stopped = self._waiting = 0
         self._leaving = False
         self._between_losses_s = CHECKPOINTS.between_losses_s
         self._sent_at = -math.inf
@@ -109,6 +111,25 @@ class Reporter:
         """Call it right after adding the result that makes the folder needless."""
         self._unsent[-1].folders.append(folder)
 
+    def hold_child(self, job: JobId) -> None:
+        """Call it right after adding a job that this peer has put into its own queue."""
+        if self.seed:
+            self._unsent[-1].spawned.append(job)
+
+    def record_starts(self, repeats: list[Range], now: float) -> tuple[tuple[int, int], float]:
+        """If these calls kill the peer at once, the next seed must know whom to suspect.
+
+        Returns the mark to wait for, and until when.
+        """
+        for repeat in repeats:
+            self.add_start(repeat, now)
+        mark = self.mark()
+        if self.seed:
+            self.await_safety(now)
+            return mark, now + EXECUTION.record_start_s
+        self.spill()
+        return mark, now + EXECUTION.spill_start_s
+
     def add_start(self, calls: Range, now: float) -> None:
         self.add(calls.started_by(self._out.me), now)
 
@@ -135,6 +156,13 @@ class Reporter:
         """Tells the seed how many workers are stopped, so that it sends thieves for their calls."""
         self._stopped = workers
         self._urgent_batch(now)
+
+    def set_waiting(self, calls: int, now: float) -> None:
+        """Likewise for calls that wait for their children, so that it takes none for queued."""
+        if calls != self._waiting:
+            self._waiting = calls
+            if self.seed:
+                self._open_batch(now)
 
     def set_leaving(self, now: float) -> None:
         self._leaving = True
@@ -170,6 +198,7 @@ class Reporter:
         self._unsafe.clear()
         for batch in self._unsent:
             batch.disowned.clear()  # the next session does not claim them
+            batch.spawned.clear()
             # What is still true of these comes with the next session's last report.
             batch.moves = [move for move in batch.moves if move.holder != self._out.me.id]
         self._check_at = -math.inf
@@ -236,6 +265,8 @@ class Reporter:
                 self._paused,
                 self._stopped,
                 self._leaving,
+                tuple(batch.spawned),
+                self._waiting,
             )
             self._out.send(self.seed, report)
             self._sent += 1
@@ -261,6 +292,7 @@ class Reporter:
                     paused=self._paused,
                     stopped=self._stopped,
                     leaving=self._leaving,
+                    waiting=self._waiting,
                 )
                 self._out.send(self.seed, probe)
                 self._sent += 1

@@ -1,4 +1,8 @@
-"""All the calls that wait on a peer: one deque for each size, so that no size hides another."""
+"""All the calls that are queued on a peer: one deque for each size and depth.
+
+So no size hides another. Workers take the deepest calls, which finishes what has been begun, and
+thieves the shallowest, which are likely to hold the most work.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -10,7 +14,7 @@ from swimpool.stealing.protocol.ranges import Demand, Range
 from swimpool.stealing.resources import PLAIN, Size
 from swimpool.stealing.settings import STEALING
 
-_Kind: TypeAlias = tuple[Size, bool] | None  # and whether hosts are preferred; None if plain
+_Kind: TypeAlias = tuple[Size, bool, int] | None  # whether hosts are preferred, and the depth
 
 
 class RunQueue:
@@ -36,10 +40,13 @@ class RunQueue:
     def push(self, new: Range, *, front: bool = False) -> None:
         deque = self._deques.get(kind := _kind_of(new.job))
         if deque is None:
-            deque = self._deques[kind] = RangeDeque(new.job.size, self._host)
+            deque = self._deques[kind] = RangeDeque(new.job.size, self._host, new.job.depth)
         deque.push(new, front=front)
         if not self._turn and len(self._deques) > 1:
             self.in_turn()
+
+    def deque_of(self, job: Job) -> RangeDeque | None:
+        return self._deques.get(_kind_of(job))
 
     def take_first(self, queued: Range) -> Range:
         """Removes the first call of this very range, and no other copy of it."""
@@ -65,8 +72,8 @@ class RunQueue:
                 first = next(iter(self._deques.values()))
             if not self._turn or self._turn[0] is not first:
                 self._turn = first, first.taken + first.calls
-        else:
-            self._turn = None
+            return sorted(self._deques.values(), key=lambda deque: -deque.depth)
+        self._turn = None
         return list(self._deques.values())
 
     def has_work_for(self, demand: Demand) -> bool:
@@ -77,7 +84,7 @@ class RunQueue:
     ) -> list[Range]:
         """Calls that prefer the thief's host, or else no host, or else (if `anywhere`) any."""
         # What the fewest peers can run goes first.
-        deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1].size), reverse=True)
+        deques = sorted(self._deques.items(), key=lambda item: _rarity(item[1]), reverse=True)
         host_bound = [deque for kind, deque in deques if kind and kind[1]]
         for deque in host_bound:
             if stolen := deque.steal_local(demand, STEALING.local_shares):
@@ -95,10 +102,11 @@ class RunQueue:
 
 def _kind_of(job: Job) -> _Kind:
     needs = job.needs
-    return (
-        (needs.size, bool(needs.hosts)) if needs and (needs.hosts or needs.size != PLAIN) else None
-    )
+    if (needs and (needs.hosts or needs.size != PLAIN)) or (job.origin and job.origin.depth):
+        return job.size, bool(job.hosts), job.depth
+    return None
 
 
-def _rarity(size: Size) -> tuple[float, ...]:
-    return size.gpus or 0, size.cpus, size.memory_bytes, size.duration_s
+def _rarity(deque: RangeDeque) -> tuple[float, ...]:
+    size = deque.size
+    return size.gpus or 0, size.cpus, size.memory_bytes, size.duration_s, -deque.depth

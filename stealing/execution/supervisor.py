@@ -3,7 +3,8 @@
 Inputs   what workers report, and their timers
 Outputs  results and starts, to the `Reporter`; failures, to `Failures`; halts and kills
 
-Invariant: a call that leaves a worker has a result, or is a failure, or is queued again.
+Invariant: a call that leaves a worker has a result, or is a failure, or is queued again. One that
+has children is handed back instead, since only the seed knows what its next attempt must find.
 """
 
 import math
@@ -11,12 +12,13 @@ from collections import deque
 from collections.abc import Collection, Iterable
 
 from swimpool.p2p.wire import Member
+from swimpool.stealing.execution.children import Children
 from swimpool.stealing.execution.chunking import Chunker
 from swimpool.stealing.execution.failures import Failures
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.execution.run_queue import RunQueue
 from swimpool.stealing.execution.worker_pool import WorkerPool
-from swimpool.stealing.execution.worker_state import HALTED, KILLED, QUICK, WorkerState
+from swimpool.stealing.execution.worker_state import ANNOUNCED, HALTED, KILLED, QUICK, WorkerState
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Job, Outcome, Span
 from swimpool.stealing.protocol.events import (
@@ -24,7 +26,11 @@ from swimpool.stealing.protocol.events import (
     CannotLoad,
     ChunkEnded,
     Halted,
+    Impatient,
     Loaded,
+    Spawned,
+    Unwanted,
+    Waiting,
     WorkerContinued,
     WorkerDied,
     WorkerEvent,
@@ -44,6 +50,7 @@ class Supervisor:
         queue: RunQueue,
         pool: WorkerPool,
         chunker: Chunker,
+        children: Children,
         failures: Failures,
         reporter: Reporter,
     ) -> None:
@@ -51,14 +58,15 @@ class Supervisor:
         self._queue = queue
         self._pool = pool
         self._chunker = chunker
+        self._children = children
         self._failures = failures
         self._reporter = reporter
         self._copied: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)  # from a stopped worker
         self._handed_back: deque[JobId] = deque(maxlen=MAX_REMEMBERED_JOBS)
         self.halts_pending = 0  # how many `Halted` events are on their way
 
-    def handle(self, event: WorkerEvent, now: float) -> Span | None:
-        """Returns calls that have a result now, if this peer may have a second copy of them."""
+    def handle(self, event: WorkerEvent, now: float) -> Collection[Span]:
+        """Returns calls that nobody needs from now on, if this peer may have them."""
         worker = self._pool[event.worker]
         match event:
             case CallsDone():
@@ -66,6 +74,15 @@ class Supervisor:
             case ChunkEnded():
                 expected_s = self._chunker.expected_s(worker.given)
                 self._requeue(worker.on_chunk_ended(expected_s, bool(self._queue.calls), now))
+            case Spawned():
+                self._children.on_spawned(worker, event, now)
+            case Waiting():
+                self._on_waiting(worker, event, now)
+            case Impatient():
+                worker.parent_in(event.parent).is_impatient = True
+            case Unwanted():
+                self._children.on_unwanted(worker, event, now)
+                return event.children
             case Halted():
                 self.halts_pending -= 1
                 given = worker.given
@@ -77,7 +94,9 @@ class Supervisor:
             case WorkerReady():
                 self._pool.on_ready(worker)
             case CannotLoad():
-                self._failures.on_cannot_load(worker.given.pop_front(event.count), event, now)
+                skipped = worker.given.pop_front(event.count)
+                self._end_parent(worker, skipped)
+                self._failures.on_cannot_load(skipped, event, now)
             case WorkerDied():
                 self._pool.on_death(event)
                 self._on_death(worker, event, now)
@@ -85,13 +104,13 @@ class Supervisor:
                 self._on_stopped(worker, event, now)
             case WorkerContinued():
                 self._on_continued(worker, now)
-        return None
+        return ()
 
     def check_timers(self, worker: WorkerState, now: float) -> None:
         if now >= worker.deadline:
             self._on_deadline(worker, now)
         elif now >= worker.timeout_at and not self.halts_pending:
-            worker.kill(timed_out=True)
+            worker.kill(timed_out=worker.given.last_call())
 
     def take_back(self, spans: Collection[Span], now: float) -> None:
         """Moves unstarted calls into the queue. It is done when `halts_pending` is 0."""
@@ -109,14 +128,18 @@ class Supervisor:
         """For a peer that is leaving, and listens to no worker. Failures are forgotten."""
         self._requeue(self._failures.withdraw())
         for worker in self._pool.workers:
+            self._requeue([parent.call for parent in self._pool.take_waiting_calls(worker)])
             if worker.number not in but:
                 self._requeue([*worker.given.pop_from(0), *worker.unstage()])
 
     def kill_if_long(self, spans: Collection[Span], now: float) -> None:
-        """Ends running calls, after `take_back`, if they turn out long."""
+        """After `take_back`, ends waiting calls at once, and running ones if they turn out long."""
         for worker in self._pool.workers:
             given = worker.given
-            if worker.work is HALTED and given and _overlap([given.last_call()], spans):
+            if worker.waiting and _overlap([parent.call for parent in worker.waiting], spans):
+                if worker.process is not KILLED:
+                    worker.kill()
+            elif worker.work is HALTED and given and _overlap([given.last_call()], spans):
                 worker.on_unwanted(now)
 
     def _on_deadline(self, worker: WorkerState, now: float) -> None:
@@ -124,7 +147,7 @@ class Supervisor:
         if worker.process is KILLED:
             return
         if worker.stopped_at is not None:
-            if self._has_stranded_calls():
+            if worker.waiting or self._has_stranded_calls():
                 worker.kill()
             else:
                 worker.look_again_at(now + EXECUTION.replace_stopped_s)
@@ -155,12 +178,31 @@ class Supervisor:
         for taken in reversed(ranges):
             self._queue.push(taken, front=True)
 
-    def _on_done(self, worker: WorkerState, event: CallsDone, now: float) -> Span | None:
+    def _on_waiting(self, worker: WorkerState, event: Waiting, now: float) -> None:
+        """A call that only waits cannot be what kills this peer."""
+        self._requeue(self._pool.wait(worker, now))
+        parent = worker.waiting[-1]
+        parent.awaited, parent.lends_worker = event.child, event.lends_worker
+        if worker.pace is ANNOUNCED or parent.call.watch or parent.call.strikes:
+            self._reporter.withdraw_start(parent.call, now)
+        if worker.unwanted and worker.process is not KILLED:
+            worker.kill()
+
+    def _end_parent(self, worker: WorkerState, calls: Range) -> list[Span]:
+        """Returns the children that are left unfinished, if one of these calls has any."""
+        parent = worker.end_parent(calls)
+        return self._children.forget(parent) if parent else []
+
+    def _hand_back_copy(self, call: Range, now: float) -> None:
+        for copy in self._queue.remove(call.job.id, call.start, call.stop, call.hop):
+            self._reporter.hand_back(copy, now)
+
+    def _on_done(self, worker: WorkerState, event: CallsDone, now: float) -> list[Span]:
         done, breaker = worker.given.pop_front(event.count), self._failures.breaker
         returned = event.outcome is Outcome.RETURNED
         if returned or breaker.expects_failures(done.job.name):
             self._chunker.measure(done.job, event.count, event.seconds, len(event.body))
-        if portion := self._chunker.portion(done.job):
+        if (portion := self._chunker.portion(done.job)) and not done.job.parent:
             self._hand_back_bulk(done.job, portion * self._pool.capacity.cpus, now)
         result = done.result(event.outcome, event.body, self._me.id, event.seconds, now)
         if returned:
@@ -168,11 +210,16 @@ class Supervisor:
             self._reporter.add(result, now)
             if event.folder:
                 self._reporter.discard_when_safe(event.folder)
+            if done.job.origin and done.job.parent:
+                self._children.on_returned(done.job, result)
         else:
             self._failures.on_failure(done, result, now - worker.since, now)
-        if not worker.given and not self._queue.calls:
+        if not (worker.given or worker.waiting or self._queue.calls):
             self._reporter.hurry()  # the script may be waiting for just this
-        return done.span() if returned and done.job.id in self._copied else None
+        needless = self._end_parent(worker, done) if worker.parent else []
+        if done.job.id in self._copied:
+            needless.append(done.span())
+        return needless if returned else []
 
     def _hand_back_bulk(self, job: Job, portion: int, now: float) -> None:
         """Hands the seed the rest of a job that was stolen before it was known to be bulky."""
@@ -189,6 +236,8 @@ class Supervisor:
         self._unstage(worker, now)
         self._requeue(worker.given.pop_from(event.reached))
         self._requeue(list(worker.given))
+        if worker.parent:
+            self._hand_back_copy(worker.parent.call, now)
         self._copied.extend(begun.job.id for begun in worker.given)
         worker.on_stopped(now)
         self._reporter.set_stopped(self._pool.stopped, now)
@@ -205,6 +254,15 @@ class Supervisor:
         given, killed, age_s = worker.given, worker.process is KILLED, now - worker.since
         self._unstage(worker, now)
         self._requeue(given.pop_from(max(event.reached, given.serial + 1)))
+        waiting = self._pool.take_waiting_calls(worker)
+        for parent in waiting:
+            self._children.forget(parent)
+            if parent.call == worker.timed_out:
+                self._failures.on_timeout(parent.call, age_s, now)
+            elif not (killed or given) and parent is waiting[-1]:
+                self._failures.on_crash(parent.call, event.how, age_s, now)
+            else:
+                self._reporter.hand_back(parent.call, now)
         if given and (not killed or given.last_call() == worker.timed_out):
             (culprit,) = given.pop_from(given.serial + given.calls - 1)
             if killed:
@@ -212,8 +270,11 @@ class Supervisor:
             else:
                 self._failures.on_crash(culprit, event.how, age_s, now)
         self._requeue(given.pop_from(0))
-        if unwanted := worker.unwanted:
-            self._queue.remove(unwanted.job.id, unwanted.start, unwanted.stop)
+        if worker.parent:
+            self._children.forget(worker.parent)
+            self._hand_back_copy(worker.parent.call, now)
+        if worker.unwanted:
+            self._hand_back_copy(worker.unwanted, now)
 
 
 def _overlap(ranges: Iterable[Range], spans: Collection[Span]) -> bool:

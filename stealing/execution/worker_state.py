@@ -18,6 +18,9 @@ Three things change independently: the process, its work, and the pace of that w
 
 A worker may also be stopped by a signal at any time, and continued.
 
+A call that waits for its children leaves `given` for `waiting`, and its chunk ends. The worker then
+runs only those children, which may wait in turn. The call goes on as a chunk of its own.
+
 Invariant: `given` holds exactly the calls that the worker has been sent and has neither finished
 nor given up. Once it is halted or slow, it is in the last of them.
 """
@@ -26,7 +29,10 @@ import enum
 import math
 from collections import deque
 
+from swimpool.stealing.execution.parent import Parent
 from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.effects import Halt, KillWorker, RunChunk, StartWorker
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Range
@@ -83,6 +89,9 @@ class WorkerState:
         self.number, self.threads, self.gpus = start.worker, start.threads, start.gpus
         self.process, self.work, self.pace = STARTING, IDLE, SLOW
         self.size = PLAIN  # of the calls that it has, or last had
+        self.depth = 0  # likewise, but of the outermost while calls wait in it
+        self.waiting: list[Parent] = []  # the innermost last
+        self.parent: Parent | None = None  # the call that it is in, once that has children
         self.staged: list[Range] = []
         self.start_mark: tuple[int, int] | None = None  # of the report that has their start
         self.given = GivenCalls()
@@ -91,7 +100,7 @@ class WorkerState:
         self.since = 0.0  # when the current chunk began
         self.stopped_at: float | None = None
         self.is_outdated = False  # it gets no further chunk
-        self.unwanted: Range | None = None  # the call that it is in, if that has a result already
+        self.unwanted: Range | None = None  # the call that it is in, if nobody needs that
         self.timed_out: Range | None = None
         self.deadline = math.inf
         self._next_serial = 0
@@ -100,11 +109,19 @@ class WorkerState:
 
     @property
     def idle(self) -> bool:
-        return self.work is IDLE and self.process is READY
+        return self.work is IDLE and self.process is READY and not self.waiting
+
+    @property
+    def only_waits(self) -> bool:
+        return self.work is IDLE and self.process is READY and bool(self.waiting)
 
     @property
     def busy(self) -> bool:
         return self.work is not IDLE
+
+    def is_made_for(self, size: Size) -> bool:
+        gpus = None if self.gpus is None else len(self.gpus)
+        return (self.threads, gpus) == (size.cpus, size.gpus)
 
     @property
     def calls_sent(self) -> int:
@@ -114,6 +131,7 @@ class WorkerState:
     def wants_next(self) -> bool:
         """Whether its next chunk should be waiting behind the one that it runs."""
         running = self.work is RUNNING and self.process is READY
+        running = running and not (self.waiting or self.parent)
         return running and self.chunks == 1 and self.pace is QUICK and not self.is_outdated
 
     @property
@@ -130,10 +148,8 @@ class WorkerState:
         if self.process is STARTING:
             self.process = READY
 
-    def kill(self, *, timed_out: bool = False) -> None:
-        self.process = KILLED
-        if timed_out:
-            self.timed_out = self.given.last_call()
+    def kill(self, *, timed_out: Range | None = None) -> None:
+        self.process, self.timed_out = KILLED, timed_out or self.timed_out
         self._out.emit(KillWorker(self.number))
 
     def outdate(self) -> None:
@@ -149,6 +165,8 @@ class WorkerState:
     def on_continued(self, now: float) -> None:
         assert self.stopped_at is not None
         self._timed_from += now - self.stopped_at
+        for parent in self.waiting:
+            parent.timed_from += now - self.stopped_at
         self.stopped_at, self.deadline = None, now
 
     def look_again_at(self, deadline: float) -> None:
@@ -159,6 +177,8 @@ class WorkerState:
     def stage(self, chunk: list[Range], size: Size) -> None:
         assert self.work is IDLE
         self.work, self.staged, self.size = STAGED, chunk, size
+        if not self.waiting:
+            self.depth = chunk[0].job.depth
 
     def await_start(self, mark: tuple[int, int], deadline: float) -> None:
         assert self.work is STAGED
@@ -171,11 +191,16 @@ class WorkerState:
         return staged
 
     def run(
-        self, chunk: list[Range], blobs: dict[BlobId, bytes], quick_s: float | None, now: float
+        self,
+        chunk: list[Range],
+        blobs: dict[BlobId, bytes],
+        quick_s: float | None,
+        now: float,
+        results: tuple[Accepted, ...] | None = None,
     ) -> None:
         """`quick_s` is how long a quick chunk should take, and None for a slow one."""
         assert self.work in (IDLE, RUNNING)
-        self._out.emit(RunChunk(self.number, self._next_serial, tuple(chunk), blobs))
+        self._out.emit(RunChunk(self.number, self._next_serial, tuple(chunk), blobs, results))
         self.given += chunk
         self.chunks += 1
         if self.work is IDLE:
@@ -207,9 +232,46 @@ class WorkerState:
         self._timed_from = now
 
     def on_unwanted(self, now: float) -> None:
-        """Its call has a result from elsewhere. It is killed unless the call ends soon."""
+        """Nobody needs its call any longer. It is killed unless the call ends soon."""
         self.unwanted = self.given.last_call()
         self.deadline = max(now, self.since + EXECUTION.least_kill_s)
+
+    # Its calls that have children.
+
+    def all_parents(self) -> list[Parent]:
+        return [*self.waiting, self.parent] if self.parent else self.waiting
+
+    def parent_in(self, call: Span) -> Parent:
+        """The call is the one that it runs, or else the innermost that waits."""
+        if self.waiting and self.waiting[-1].call.span() == call:
+            return self.waiting[-1]
+        self.parent = self.parent or Parent(self.given[0].part(call.start, call.stop))
+        return self.parent
+
+    def wait(self, now: float) -> list[Range]:
+        """Its first call waits. Returns the others, which it will not make."""
+        others, call = self.given.pop_from(self.given.serial + 1), self.given.pop_front(1)
+        parent, self.parent = self.parent or Parent(call), None
+        parent.timed_from = max(self._timed_from, now) if self.pace is QUICK else self._timed_from
+        parent.is_impatient, parent.start_mark = False, None
+        self.waiting.append(parent)
+        self.work = HALTED
+        return others
+
+    def resume(self, now: float) -> None:
+        parent = self.parent = self.waiting.pop()
+        results, parent.arrived = tuple(parent.arrived), []
+        self.size = parent.call.job.size
+        self.run([parent.call], {}, None, now, results)
+        self._timed_from = parent.timed_from
+
+    def end_parent(self, calls: Range) -> Parent | None:
+        """These calls are over. Returns the one among them that had children."""
+        parent, call = self.parent, self.parent and self.parent.call
+        if call and call.job.id == calls.job.id and calls.start <= call.start < calls.stop:
+            self.parent = None
+            return parent
+        return None
 
     # Its pace.
 

@@ -119,7 +119,7 @@ class Follower:
         if not served or served.seed.id != leadership.seed.id:
             self._executor.renew_workers(leadership.term)
         if served and served.launch.id != leadership.launch.id:
-            self._executor.drop_queued_calls()
+            self._executor.drop_old_calls()
 
     def _warn_of_edits(self, leadership: Leadership) -> None:
         if not self.view.has_launchs_code and self._warned_of != leadership.launch.id:

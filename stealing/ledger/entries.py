@@ -5,11 +5,12 @@ added at the end, with a default. Nothing may be renamed, reordered or removed.
 """
 
 import enum
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.wire import PeerId
-from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ids import BlobId, JobId, digest
 from swimpool.stealing.ledger.history import HistoryEntry
 from swimpool.stealing.resources import PLAIN, UNLIMITED, Needs, Size
 
@@ -39,6 +40,19 @@ class Blob:
 
 
 @dataclass(frozen=True, slots=True)
+class Origin:
+    """Where a job stands in a tree of calls."""
+
+    lineage: bytes  # names the job as its id does, but leaves out its code and its ancestors'
+    parent: Span | None = None  # the call that has submitted it, unless the script has
+    depth: int = 0
+
+    def of_subset(self, indices: Sequence[int]) -> "Origin":
+        """For a job of only some of the calls, which have other indices there."""
+        return Origin(digest(self.lineage, repr([*indices]).encode()), self.parent, self.depth)
+
+
+@dataclass(frozen=True, slots=True)
 class Job:
     """A block of calls to one function. As an entry, it also says that all of them are wanted."""
 
@@ -50,6 +64,20 @@ class Job:
     blobs: tuple[BlobId, ...]  # all that a worker needs, the function included
     function_key: bytes = b""
     needs: Needs | None = None
+    origin: Origin | None = None
+    by_reference: bool = False  # a large result stays where its worker writes it
+
+    @property
+    def parent(self) -> Span | None:
+        return self.origin.parent if self.origin else None
+
+    @property
+    def depth(self) -> int:
+        return self.origin.depth if self.origin else 0
+
+    @property
+    def lineage(self) -> bytes:
+        return self.origin.lineage if self.origin else self.id
 
     @property
     def size(self) -> Size:
@@ -78,6 +106,13 @@ class Withdrawn:
     span: Span
 
 
+@dataclass(frozen=True, slots=True)
+class Aborted:
+    """These calls are not wanted, and must end even if they are running."""
+
+    span: Span
+
+
 class Outcome(enum.IntEnum):
     RETURNED = 0  # the body holds one value for each call
     RAISED = 1  # the body holds one exception for all of them
@@ -96,7 +131,20 @@ class Result:
     peer: PeerId
     seconds: float
     place: Place | None = None
-    ended_s: float = 0.0  # by the peer's own clock, for reports only
+    ended_s: float = 0.0  # by the peer's own clock. It tells two results of one peer apart
+
+    def voided(self) -> "Voided":
+        return Voided(Span(self.job, self.start, self.stop), self.peer, self.ended_s, self.outcome)
+
+
+@dataclass(frozen=True, slots=True)
+class Voided:
+    """This result no longer counts, since its body, or that of one of its inputs, is lost."""
+
+    span: Span
+    peer: PeerId
+    ended_s: float
+    outcome: Outcome
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,6 +259,15 @@ class Recorded:
 
 
 @dataclass(frozen=True, slots=True)
+class Remembered:
+    """A value that the next attempt at this one call must see again."""
+
+    span: Span
+    key: bytes
+    value: bytes
+
+
+@dataclass(frozen=True, slots=True)
 class TermBegan:
     term: int
     seed: PeerId
@@ -227,7 +284,9 @@ Entry: TypeAlias = (
     | Job
     | Wanted
     | Withdrawn
+    | Aborted
     | Result
+    | Voided
     | Started
     | Cleared
     | Crashed
@@ -237,6 +296,7 @@ Entry: TypeAlias = (
     | Refused
     | SetAside
     | Recorded
+    | Remembered
     | TermBegan
     | SeedLeft
     | HistoryEntry
@@ -250,6 +310,6 @@ def weight_bytes(entry: Entry) -> int:
     match entry:
         case Result(body=data) | Job(inputs=data) | Blob(data=data) | Recorded(value=data):
             return _ENTRY_OVERHEAD_BYTES + len(data)
-        case Saved(state=Blob(data=data)):
+        case Saved(state=Blob(data=data)) | Remembered(value=data):
             return _ENTRY_OVERHEAD_BYTES + len(data)
     return _ENTRY_OVERHEAD_BYTES

@@ -17,6 +17,7 @@ from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.intervals import Interval, IntervalSet
 from swimpool.stealing.ledger.entries import (
+    Aborted,
     Benched,
     Blob,
     Cleared,
@@ -27,6 +28,7 @@ from swimpool.stealing.ledger.entries import (
     Place,
     Recorded,
     Refused,
+    Remembered,
     Result,
     Retried,
     Saved,
@@ -35,8 +37,10 @@ from swimpool.stealing.ledger.entries import (
     Span,
     Started,
     TermBegan,
+    Voided,
     Wanted,
     Withdrawn,
+    weight_bytes,
 )
 from swimpool.stealing.ledger.history import Joined
 from swimpool.stealing.ledger.saves import LossRate, Saves
@@ -67,6 +71,19 @@ class Accepted:
     remark: str = ""  # on a failure whose host may be the cause
 
 
+def in_batches(results: list[Accepted], most_bytes: int) -> Iterator[tuple[Accepted, ...]]:
+    """A larger result is a batch by itself."""
+    start = size = 0
+    for at, accepted in enumerate(results):
+        weight = weight_bytes(accepted.result)
+        if size and size + weight > most_bytes:
+            yield tuple(results[start:at])
+            start, size = at, 0
+        size += weight
+    if size:
+        yield tuple(results[start:])
+
+
 @dataclass(slots=True)
 class JobState:
     job: Job | None = None
@@ -81,15 +98,20 @@ class JobState:
     retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
     refusals: dict[int, tuple[Refused, ...]] = field(default_factory=dict)  # likewise
     saves: dict[int, Saves] = field(default_factory=dict)  # likewise
+    remembered: dict[int, dict[bytes, Remembered]] | None = None  # by call and key
+    aborted: IntervalSet | None = None
+    voided: tuple[Voided, ...] = ()
 
     def __post_init__(self) -> None:
         self.starts = Starts(self.done)
 
     def with_history(self) -> list[Span]:
-        """The calls that have been started, or have gone wrong."""
+        """The calls that have been started, have left something behind, or have gone wrong."""
         firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
         saved = (saves.latest for saves in self.saves.values() if saves.latest)
-        return [entry.span for kind in (self.starts, self.crashes, firsts, saved) for entry in kind]
+        remembered = (next(iter(each.values())) for each in (self.remembered or {}).values())
+        kinds = self.starts, self.crashes, firsts, saved, remembered
+        return [entry.span for kind in kinds for entry in kind]
 
     def undelivered_failures(self) -> list[Interval]:
         failed = (each for each in self.undelivered if each.result.outcome is not Outcome.RETURNED)
@@ -155,7 +177,7 @@ class Ledger:
                     self._state(entry.id).job = entry
                 case Result(outcome=Outcome.RETURNED):
                     self._inherit(entry, unix_s)
-                case Blob() | Recorded(lasting=True):
+                case Blob() | Recorded(lasting=True) | Remembered() | Voided():
                     self.apply(entry)
 
     def load_blobs(self, read: Callable[[Place], bytes]) -> None:
@@ -202,8 +224,15 @@ class Ledger:
             return state.done.gaps(start, stop)
         return [] if self._forgetful or job in self._retired else [(start, stop)]
 
+    def needed(self, job: JobId, start: int, stop: int) -> list[Interval]:
+        """The calls that are neither done nor aborted."""
+        undone, state = self.undone(job, start, stop), self.jobs.get(job)
+        if state and state.aborted:
+            return [part for each in undone for part in state.aborted.gaps(*each)]
+        return undone
+
     def retire(self, job: JobId) -> None:
-        """The script has had all that it will ever want of this job."""
+        """The script, or the job's parent, has had all that it will ever want of it."""
         self.pending_calls -= len(self.jobs.pop(job).pending)
         self._with_starts.pop(job, None)
         if not self._forgetful:
@@ -223,6 +252,12 @@ class Ledger:
                 return self._want(self._state(span.job), span.start, span.stop)
             case Withdrawn(span):
                 return self._unwant(self._state(span.job), span.start, span.stop)
+            case Aborted(span):
+                return self._abort(span)
+            case Voided():
+                return self._void(entry)
+            case Remembered():
+                return self._remember(entry)
             case Blob():
                 if news := entry.id not in self._blob_names:
                     self._blob_names.add(entry.id)
@@ -291,6 +326,8 @@ class Ledger:
         if not parts:
             return None
         state = self._state(result.job)
+        if state.voided and result.voided() in state.voided:
+            return None
         state.done.add(result.start, result.stop)
         calls = _count(parts)
         self.done_calls += calls
@@ -306,12 +343,53 @@ class Ledger:
             state.saves.pop(index, None)
             state.retries.pop(index, None)
             state.refusals.pop(index, None)
+        for index in indices if state.remembered else ():
+            (state.remembered or {}).pop(index, None)
         if not state.starts:
             self._with_starts.pop(result.job, None)
         self._accepted += 1
         self._progress()
         state.undelivered.append(Accepted(self._accepted, result, tuple(parts)))
         return state.undelivered[-1]
+
+    def _void(self, voided: Voided) -> bool:
+        """The calls are undone, but pending only once they are asked for again."""
+        span = voided.span
+        was_retired = span.job in self._retired and span.job not in self.jobs
+        state = self._state(span.job)
+        if voided in state.voided:
+            return False
+        state.voided += (voided,)
+        state.undelivered = [each for each in state.undelivered if each.result.voided() != voided]
+        others = IntervalSet(part for each in state.undelivered for part in each.parts)
+        for start, stop in others.gaps(span.start, span.stop):
+            for done in [(start, stop)] if was_retired else state.done.within(start, stop):
+                calls = done[1] - done[0]
+                self.done_calls -= calls
+                self.failed_calls -= calls * (voided.outcome is not Outcome.RETURNED)
+                self.answered_calls -= calls if was_retired else _count(state.asked.within(*done))
+            state.done.remove(start, stop)
+            if state.inherited:
+                state.inherited.remove(start, stop)
+        return True
+
+    def _abort(self, span: Span) -> bool:
+        state = self.jobs.get(span.job)
+        if state is None:
+            return False
+        state.aborted = state.aborted or IntervalSet()
+        for part in state.pending.within(span.start, span.stop):
+            state.aborted.add(*part)
+        return self._unwant(state, span.start, span.stop)
+
+    def _remember(self, entry: Remembered) -> bool:
+        """The first value under a key wins."""
+        span = entry.span
+        if not self.undone(span.job, span.start, span.stop):
+            return False
+        state = self._state(span.job)
+        state.remembered = state.remembered or {}
+        return state.remembered.setdefault(span.start, {}).setdefault(entry.key, entry) is entry
 
     def _state(self, job: JobId) -> JobState:
         state = self.jobs.get(job)
@@ -352,6 +430,8 @@ class Ledger:
             if state.inherited:
                 self._reuse(state, _count(state.inherited.within(*part)))
         state.asked.add(start, stop)
+        if state.aborted:
+            state.aborted.remove(start, stop)
         news = bool(unasked)
         for low, high in state.done.gaps(start, stop):
             for a, b in state.pending.gaps(low, high):

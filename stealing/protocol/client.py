@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ids import BlobId, JobId
-from swimpool.stealing.ledger.entries import Blob, Job, Recorded, Span
+from swimpool.stealing.ledger.entries import Blob, Job, Recorded, Span, Voided
 from swimpool.stealing.ledger.state import Accepted, Reused
 
 # From the script.
@@ -27,6 +27,14 @@ class Submit:
 @dataclass(frozen=True, slots=True)
 class Cancel:
     """It also takes pending calls that only an earlier script has asked for."""
+
+    token: int
+    spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Abort:
+    """Ends calls whether or not they have started, and their descendants."""
 
     token: int
     spans: tuple[Span, ...]
@@ -59,7 +67,7 @@ class Described:
     text: str  # with its arguments, which only the script unpickles
 
 
-Request: TypeAlias = Submit | Cancel | Lookup | Barrier | Recorded | Finish
+Request: TypeAlias = Submit | Cancel | Abort | Lookup | Barrier | Recorded | Voided | Finish
 
 # To the script.
 
@@ -96,7 +104,7 @@ class Running:
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    """For `Cancel`, the calls that will never run; for `Lookup`, the jobs and their calls."""
+    """For `Cancel` and `Abort`, the calls that get no result; for `Lookup`, jobs and calls."""
 
     token: int
     spans: tuple[Span, ...] = ()

@@ -8,6 +8,7 @@ from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.stealing.claims import Claim, End, ExitReason
 from swimpool.stealing.ids import BlobId
 from swimpool.stealing.ledger.entries import Entry
+from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.client import Reply
 from swimpool.stealing.protocol.ranges import Range
 
@@ -30,12 +31,17 @@ class KillWorker:
 
 @dataclass(frozen=True, slots=True)
 class RunChunk:
-    """Run these after what the worker already has. `ChunkEnded` follows, unless it dies."""
+    """Run these after what the worker already has. `ChunkEnded` follows, unless it dies.
+
+    With `results`, the one call is the worker's innermost waiting one. It goes on, and counts as
+    begun at once.
+    """
 
     worker: int
     serial: int  # of the first call
     ranges: tuple[Range, ...]
     blobs: dict[BlobId, bytes]
+    results: tuple[Accepted, ...] | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from swimpool.p2p.swim.membership import Changed, State
 from swimpool.p2p.wire import Heard, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.claims import Claim
-from swimpool.stealing.ledger.entries import Entry, Outcome
+from swimpool.stealing.ledger.entries import Blob, Entry, Job, Outcome, Span, Voided
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.client import Described, Request
 
@@ -78,6 +78,43 @@ class WorkerContinued:
     worker: int
 
 
+@dataclass(frozen=True, slots=True)
+class Spawned:
+    """A call has submitted a job. It may have had a result of that job, whose body is lost."""
+
+    worker: int
+    job: Job
+    blobs: tuple[Blob, ...]  # but for those of the call's previous child
+    voided: Voided | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Unwanted:
+    """A call aborts some of its children."""
+
+    worker: int
+    parent: Span
+    children: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    """The worker's next call waits for a child, or else for any. The worker has halted itself."""
+
+    worker: int
+    child: Span | None
+    lends_worker: bool = False  # that child's job may run in the same process meanwhile
+
+
+@dataclass(frozen=True, slots=True)
+class Impatient:
+    """A waiting call must go on now, with or without results."""
+
+    worker: int
+    parent: Span
+
+
+FamilyEvent: TypeAlias = Spawned | Unwanted | Waiting | Impatient
 WorkerEvent: TypeAlias = (
     WorkerReady
     | Halted
@@ -88,6 +125,7 @@ WorkerEvent: TypeAlias = (
     | WorkerDied
     | WorkerStopped
     | WorkerContinued
+    | FamilyEvent
 )
 
 

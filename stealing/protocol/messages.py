@@ -6,8 +6,9 @@ from typing import TypeAlias
 from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.claims import End, Launch
-from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.ledger.entries import Blob, Entry, Span
+from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.ranges import Demand, Move, Range
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 from swimpool.stealing.settings import CHECKPOINTS
@@ -116,6 +117,8 @@ class Report:
     paused: tuple[Paused, ...] = ()  # all that is paused now
     stopped: int = 0  # of its workers, now
     leaving: bool = False  # it stays only until its calls have saved, and takes no others
+    spawned: tuple[JobId, ...] = ()  # those children among the entries that it has queued itself
+    waiting: int = 0  # of its calls, now, for their children
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,9 +140,25 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Drop:
-    """These calls have a result already."""
+    """These calls have a result already, or are aborted."""
 
     spans: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Await:
+    """To the seed, in case something was lost: this call still lacks these children's results."""
+
+    parent: Span
+    children: tuple[Span, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ChildResults:
+    """From the seed, to a peer that has reported these jobs or awaits them."""
+
+    results: tuple[Accepted, ...]
+    unknown: tuple[JobId, ...] = ()  # that it must report again
 
 
 @dataclass(frozen=True, slots=True)
@@ -259,6 +278,8 @@ WorkMessage: TypeAlias = (
     | Ack
     | Ask
     | Drop
+    | Await
+    | ChildResults
     | Pause
     | Resume
     | Lend

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ids import BlobId, JobId
-from swimpool.stealing.ledger.entries import Job, Outcome, Result, Span, Started
+from swimpool.stealing.ledger.entries import Job, Outcome, Remembered, Result, Span, Started
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 
 WATCHED_CHUNKS = 8  # a call that killed its peer is among the first that were left undone
@@ -23,6 +23,11 @@ def generation(hop: int) -> int:
 def ungranted_hop(taker: PeerId) -> int:
     """For calls that a peer takes from the ledger: its own generation, below any seed's."""
     return int.from_bytes(taker[:3]) << TRANSFER_BITS
+
+
+def spawned_hop(spawner: PeerId) -> int:
+    """Likewise for children that a peer queues for itself."""
+    return ungranted_hop(spawner) | 1 << TERM_SHIFT - 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +58,8 @@ class Range:
     last_try: bool = False  # it runs even where its job is benched, and fails if it cannot load
     states: tuple[BlobId, ...] = ()  # of its one call, if there is no directory; the furthest first
     distrusted: int = 0  # if not 0, states with so many steps or more have led only to crashes
+    has_children: bool = False  # the ledger may have some, so the seed must place those submitted
+    remembered: tuple[Remembered, ...] = ()  # by earlier attempts at its one call
 
     def __len__(self) -> int:
         return self.stop - self.start
@@ -72,6 +79,8 @@ class Range:
             self.last_try,
             self.states,
             self.distrusted,
+            self.has_children,
+            self.remembered,
         )
 
     @property
@@ -112,9 +121,10 @@ class Demand:
     capacity: Capacity = UNLIMITED_CAPACITY
     host: str = ""
     paused: tuple[str, ...] = ()  # functions whose calls keep failing there
+    least_depth: int = 0  # it has no process for a shallower call
 
     def takes(self, offered: Range) -> bool:
-        """Whether the thief may run these calls, apart from their size."""
+        """Whether the thief may run these calls, apart from their size and depth."""
         return not (
             offered.is_barred(self.benched, self.paused)
             or self.thief in offered.avoid

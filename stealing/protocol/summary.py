@@ -49,6 +49,8 @@ class Summary:
     overdue: tuple[OverdueCall, ...] = ()  # the oldest
     overdue_calls: int = 0  # all of them
     has_script: bool = True  # if not, the seed is a caretaker
+    parents: int = 0  # pending calls that have pending children
+    depth: int = 0  # of the deepest pending call
 
     @property
     def workers(self) -> int:

@@ -71,7 +71,7 @@ class Client:
         self.began_in = leadership.term
         jobs = []
         for job_id, state in reversed(ledger.jobs.items()) if interactive else ledger.jobs.items():
-            if job := state.job:
+            if (job := state.job) and not job.parent:
                 calls = IntervalSet([*state.done, *state.pending])
                 for start, stop in state.undelivered_failures() if interactive else ():
                     calls.remove(start, stop)

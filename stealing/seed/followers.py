@@ -32,6 +32,7 @@ class Session:
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
     stopped: int = 0  # of its workers
+    waiting: int = 0  # of its calls, for their children
     leaving: bool = False
     info: PeerInfo | None = None
     ends_at: float = math.inf  # the peer's time limit
@@ -158,7 +159,7 @@ class Followers:
             return False
         session.received += 1
         session.answered = max(session.answered, report.answered)
-        session.stopped = report.stopped
+        session.stopped, session.waiting = report.stopped, report.waiting
         self.version += session.leaving != report.leaving
         session.leaving = report.leaving
         if report.awaited:

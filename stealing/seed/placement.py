@@ -3,11 +3,12 @@
 The first rule that applies:
 
     it has crashed too many workers, or killed too many peers   it fails
-    it has killed several peers                                 it waits until few calls are left
+    it has killed several peers, and is no call's child         it waits until few calls are left
     no live peer can run it                                     it is held back, or fails
     it has gone wrong before                                    it goes to another host or peer
     only some peers can run it, or the seed has no workers      it is dealt out among them
-    otherwise                                                   it goes into the seed's own queue
+    otherwise                                                   it goes into the seed's own queue,
+                                                                or that of its parent's peer
 
 Invariant: each orphan is granted to exactly one peer, or failed, or looked at again soon.
 """
@@ -32,6 +33,7 @@ from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Range
 from swimpool.stealing.resources import PLAIN, host_key
 from swimpool.stealing.seed.eligibility import Eligibility
+from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.recovery import Recovery
@@ -52,6 +54,7 @@ class Placement:
         recovery: Recovery,
         followers: Followers,
         health: HostHealth,
+        families: Families,
         rng: Random,
     ) -> None:
         self._out = out
@@ -62,6 +65,7 @@ class Placement:
         self._recovery = recovery
         self._followers = followers
         self._health = health
+        self._families = families
         self._rng = rng
         self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
         self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
@@ -70,7 +74,7 @@ class Placement:
         self._present = 0
         self._eligibility = Eligibility(out, config, ledger, followers)
         self.out_of_time_since = math.inf  # no live peer has had time for any pending call
-        self.stuck_since = math.inf  # every pending call has been held back
+        self.stuck_since = math.inf  # every pending call has been held back, or some child has
         self._grants: dict[Member, list[Range]] = {}
         self._failed: list[Result] = []
         self.deadline = math.inf
@@ -97,10 +101,10 @@ class Placement:
                 if after_death:
                     self._watched.add(job_id)
                 watch = WATCHED_CHUNKS if job_id in self._watched else 0
+                has_children = bool(watch) or self._families.has_children(state.job)
                 for start, stop in self._orphans(job_id, state):
-                    self._place(
-                        Range(state.job, start, stop, hop, watch), state, few_calls_left, now
-                    )
+                    orphan = Range(state.job, start, stop, hop, watch, has_children=has_children)
+                    self._place(orphan, state, few_calls_left, now)
         if len(self._watched) > 2 * len(self._ledger.jobs):
             self._watched &= self._ledger.jobs.keys()
         if looks_again:
@@ -111,6 +115,7 @@ class Placement:
         all_late = 0 < late == self._ledger.pending_calls
         self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
         stuck = 0 < sum(self._waiting.values()) == self._ledger.pending_calls
+        stuck = stuck or any(map(self._holds_up_parent, self._waiting))
         self.stuck_since = min(self.stuck_since, now) if stuck else math.inf
         for holder, ranges in self._grants.items():
             for at in range(0, len(ranges), MAX_GRANT_RANGES):
@@ -122,6 +127,16 @@ class Placement:
     def reasons(self) -> list[str]:
         """Why calls are held back."""
         return self._eligibility.reasons()
+
+    def _holds_up_parent(self, job: JobId) -> bool:
+        return any(self._families.peers_waiting_for(job))
+
+    def _home(self, job: Job) -> Member:
+        """The peer that queues its calls, unless something speaks against that."""
+        for peer in self._families.peers_waiting_for(job.id) if job.origin else ():
+            if (session := self._followers.open.get(peer.id)) and session.takes_calls:
+                return peer
+        return self._out.me
 
     def _orphans(self, job_id: JobId, state: JobState) -> Iterator[tuple[int, int]]:
         """The job's orphans, cut so that the calls of each piece have the same history."""
@@ -140,6 +155,8 @@ class Placement:
             and not self._membership.is_live(started.peer)
         ]
         deaths = [s for s in starts if s.span.stop - s.span.start == 1]
+        if state.remembered and (remembered := state.remembered.get(orphan.start)):
+            orphan = replace(orphan, remembered=tuple(remembered.values()))
         futile = crashes
         if saves := state.saves.get(orphan.start):  # the attempt that advanced does not count
             deaths = [death for death in deaths if death.peer != saves.advanced_on]
@@ -149,10 +166,10 @@ class Placement:
             self._fail(orphan, Outcome.LOST, _crash_report(futile).encode())
         elif len(deaths) >= RECOVERY.deaths_to_fail:
             self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
-        elif len(deaths) >= RECOVERY.deaths_to_wait and not few_calls_left:
+        elif self._must_wait(job, len(deaths), few_calls_left):
             self._hold_back(orphan)
         elif not (crashes or starts or self._is_choosy(job, state)):
-            self._grant(orphan, self._out.me, now)
+            self._grant(orphan, self._home(job), now)
         elif not (able := self._eligibility.able(job, now)):
             if failure := self._eligibility.verdict(job, now):
                 self._fail(orphan, failure.outcome, failure.body)
@@ -169,6 +186,11 @@ class Placement:
                 self._repeat(replace(orphan, strikes=strikes), state, able, bool(deaths), now)
             else:
                 self._deal(orphan, able, now)
+
+    def _must_wait(self, job: Job, deaths: int, few_calls_left: bool) -> bool:
+        if job.parent:  # its parent's peer is asked for those that this seed lacks
+            return bool(self._blobs.missing(job.blobs))
+        return deaths >= RECOVERY.deaths_to_wait and not few_calls_left
 
     def _with_states(self, orphan: Range, saves: Saves, futile_crashes: int) -> Range:
         """A state that has led only to crashes gives way to the one before."""
@@ -236,9 +258,9 @@ class Placement:
 
     def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
         """Splits the calls among the peers that can run them, which thieves might never find."""
-        me = self._out.me
-        if me in able and (orphan.job.size == PLAIN or len(able) == self._present):
-            self._grant(orphan, me, now)
+        home = self._home(orphan.job)
+        if home in able and (orphan.job.size == PLAIN or len(able) == self._present):
+            self._grant(orphan, home, now)
             return
         if hosts := orphan.job.needs and orphan.job.needs.hosts:
             able = [peer for peer in able if host_key(peer.host) in hosts] or able

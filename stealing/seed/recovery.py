@@ -74,7 +74,7 @@ class Recovery:
         recalls: dict[PeerId, list[Move]] = {}
         for move in moves:
             own = move.holder == sender
-            undone = self._ledger.undone(move.job, move.start, move.stop)
+            undone = self._ledger.needed(move.job, move.start, move.stop)
             at = move.start
             for start, stop in [*undone, (move.stop, move.stop)]:
                 if own and at < start:
@@ -105,6 +105,17 @@ class Recovery:
         for peer, start, stop in copies:
             if peer != sender:
                 self._drops.setdefault(peer, []).append(Span(result.job, start, stop))
+
+    def drop(self, span: Span) -> None:
+        """Tells whoever has these aborted calls."""
+        for *_, hold in self.ownership.clear(span.job, span.start, span.stop):
+            self.drop_from(hold.peer, span)
+        for copy in self._stale.get(span.job, ()):
+            self.drop_from(copy.holder, span)
+
+    def drop_from(self, peer: PeerId, span: Span) -> None:
+        self._drops.setdefault(peer, []).append(span)
+        self.deadline = -math.inf
 
     def on_disowned(self, moves: tuple[Move, ...]) -> None:
         for move in moves:

@@ -20,15 +20,24 @@ from swimpool.stealing.ledger.entries import (
     Outcome,
     Recorded,
     Span,
+    Voided,
     Wanted,
     Withdrawn,
-    weight_bytes,
 )
-from swimpool.stealing.ledger.state import Accepted
-from swimpool.stealing.protocol.client import Answer, Barrier, Cancel, Deliver, Lookup, Submit
+from swimpool.stealing.ledger.state import Accepted, in_batches
+from swimpool.stealing.protocol.client import (
+    Abort,
+    Answer,
+    Barrier,
+    Cancel,
+    Deliver,
+    Lookup,
+    Submit,
+)
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move
 from swimpool.stealing.seed.client import Client, Want
+from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.log import Log
@@ -55,6 +64,7 @@ class ScriptService:
         recovery: Recovery,
         followers: Followers,
         health: HostHealth,
+        families: Families,
     ) -> None:
         self._out = out
         self._client = client
@@ -64,6 +74,7 @@ class ScriptService:
         self._recovery = recovery
         self._followers = followers
         self._health = health
+        self._families = families
         self._deliveries: list[Accepted] = []
         self._cancels: list[_Cancel] = []
         self.deadline = math.inf
@@ -81,12 +92,14 @@ class ScriptService:
                 case Cancel():
                     deadline = now + RECOVERY.cancel_timeout_s
                     self._cancels.append(_Cancel(request.token, list(request.spans), deadline))
+                case Abort():
+                    self._abort(request)
                 case Lookup():
                     self._out.emit(self._client.look_up(request))
                 case Barrier():
                     self.flush()
                     self._out.emit(Answer(request.token, reused=self._ledger.reused))
-                case Recorded():
+                case Recorded() | Voided():
                     self._log.record(request)
         if self._cancels:
             self._cancels = [
@@ -111,15 +124,9 @@ class ScriptService:
         return whole
 
     def flush(self) -> None:
-        start = size = 0
-        for at, accepted in enumerate(self._deliveries):
-            weight = weight_bytes(accepted.result)
-            if size and size + weight > DURABILITY.message_bytes:
-                self._out.emit(Deliver(tuple(self._deliveries[start:at])))
-                start, size = at, 0
-            size += weight
-        if size:
-            self._out.emit(Deliver(tuple(self._deliveries[start:])))
+        if self._deliveries:
+            for batch in in_batches(self._deliveries, DURABILITY.message_bytes):
+                self._out.emit(Deliver(batch))
             self._deliveries.clear()
 
     def dismiss(self) -> None:
@@ -155,6 +162,17 @@ class ScriptService:
         if self._client.remove(want, parts):
             self._ledger.retire(want.job.id)
 
+    def _abort(self, abort: Abort) -> None:
+        aborted = []
+        for span in abort.spans:
+            if want := self._client.wants.get(span.job):
+                for start, stop in want.calls.within(span.start, span.stop):
+                    aborted.append(Span(span.job, start, stop))
+                    self._families.abort(aborted[-1])
+                    self._remove(want, ((start, stop),))
+        self.flush()
+        self._out.emit(Answer(abort.token, tuple(aborted)))
+
     def _advance_cancel(self, cancel: _Cancel, now: float) -> bool:
         """Cancels what nobody holds and recalls the rest. Returns whether that is over."""
         if not self._followers.calling_roll:
@@ -189,6 +207,7 @@ class ScriptService:
             for start, stop in ownership.unheld(span.job, low, high):
                 cancel.cancelled.append(Span(span.job, start, stop))
                 self._log.record(Withdrawn(cancel.cancelled[-1]))
+                self._families.release(cancel.cancelled[-1])  # of an attempt that was lost
                 if want:
                     self._remove(want, ((start, stop),))
         return waiting

@@ -10,6 +10,7 @@ Invariant: the run ends only when all that the script has seen is safe.
 
 import math
 from collections import Counter
+from dataclasses import replace
 from random import Random
 from typing import TypeAlias
 
@@ -19,9 +20,12 @@ from swimpool.stealing.claims import End, Ending
 from swimpool.stealing.config import Config
 from swimpool.stealing.execution.blob_cache import BlobCache
 from swimpool.stealing.ledger.entries import (
+    Aborted,
     Benched,
+    Blob,
     Crashed,
     Entry,
+    Job,
     Recorded,
     Result,
     SeedLeft,
@@ -32,11 +36,20 @@ from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
 from swimpool.stealing.ledger.state import WARNING_KEY
 from swimpool.stealing.protocol.client import Described, Running
 from swimpool.stealing.protocol.events import Synced
-from swimpool.stealing.protocol.messages import Copied, Idle, Leadership, Report, Steal, WhoLeads
+from swimpool.stealing.protocol.messages import (
+    Await,
+    Copied,
+    Idle,
+    Leadership,
+    Report,
+    Steal,
+    WhoLeads,
+)
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.client import Client
+from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.heirs import choose_heirs
 from swimpool.stealing.seed.host_health import HostHealth
@@ -51,7 +64,9 @@ from swimpool.stealing.settings import RECOVERY
 
 
 class Seed:
-    Input: TypeAlias = Report | Synced | Copied | Idle | Steal | WhoLeads | Changed | Described
+    Input: TypeAlias = (
+        Report | Await | Synced | Copied | Idle | Steal | WhoLeads | Changed | Described
+    )
 
     def __init__(
         self,
@@ -73,8 +88,9 @@ class Seed:
         self.followers = followers = Followers(out, membership, leadership, config, now)
         self._recovery = recovery = Recovery(out, membership, ledger, leadership.term)
         self._health = health = HostHealth(out, log, followers, recovery.ownership, rng, now)
+        self._families = families = Families(out, blobs, log, recovery)
         self._placement = Placement(
-            out, config, membership, blobs, ledger, recovery, followers, health, rng
+            out, config, membership, blobs, ledger, recovery, followers, health, families, rng
         )
         self._hints = StealHints(out, ledger, recovery.ownership, followers)
         self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
@@ -88,7 +104,9 @@ class Seed:
             blobs.add(blob)
         script_starts = config.has_script and not client.began_in
         log.record(TermBegan(leadership.term, out.me.id, script_starts))
-        self._service = ScriptService(out, client, blobs, log, recovery, followers, health)
+        self._service = ScriptService(
+            out, client, blobs, log, recovery, followers, health, families
+        )
         keeps_dying = ledger.script_deaths >= RECOVERY.script_deaths_to_fail
         if script_starts and keeps_dying and not config.interactive:
             reason = (
@@ -103,6 +121,8 @@ class Seed:
         match event:
             case Report():
                 self._on_report(sender, event, now)
+            case Await():
+                self._families.on_await(event, sender, now)
             case Synced():
                 self.log.on_synced(event.term)
             case Copied():
@@ -136,6 +156,7 @@ class Seed:
                 self._accept(result, self._out.me)
         if serving:
             self._service.flush()
+        self._families.flush()
         if now >= log.deadline:
             for heir in log.silent_heirs(now):
                 followers.lapse(heir, now)
@@ -161,7 +182,9 @@ class Seed:
 
     def summarize(self, now: float) -> Summary:
         waiting, warnings = self._placement.reasons(), self._health.warnings()
-        return self._summarizer.summarize(waiting, warnings, self._overdue, now)
+        summary = self._summarizer.summarize(waiting, warnings, self._overdue, now)
+        parents, depth = self._families.shape()
+        return replace(summary, parents=parents, depth=depth)
 
     def backlog(self, now: float) -> dict[Size, int]:
         return self._summarizer.backlog(now)
@@ -216,12 +239,18 @@ class Seed:
         elif report.moves:
             self._record_steals(sender, report)
         self._recovery.on_report(sender.id, report.moves, now)
-        done_before = self.ledger.done_calls
+        done_before, spawned = self.ledger.done_calls, frozenset(report.spawned)
         for entry in report.entries:
             if self._config.shared:
                 self._health.on_entry(entry, now)
             if type(entry) is Result:
                 self._accept(entry, sender)
+            elif type(entry) is Job:
+                self._families.on_job(entry, sender, entry.id in spawned, now)
+            elif type(entry) is Blob:
+                self._families.on_blob(entry)
+            elif type(entry) is Aborted:
+                self._families.abort(entry.span)
             elif self.log.record(entry):
                 self._tell_of(entry, sender)
         self._health.on_paused(sender, report.paused, now)
@@ -243,6 +272,7 @@ class Seed:
         ledger, calls = self.ledger, result.stop - result.start
         done_before = ledger.done_calls
         if self.log.record(result):
+            self._families.on_accepted(ledger.jobs[result.job], sender)
             ledger.take_results(result.job, self._service.offer, start=-1)
         if repeated := calls - (ledger.done_calls - done_before):
             seconds = result.seconds * repeated / calls

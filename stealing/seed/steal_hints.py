@@ -89,9 +89,10 @@ class StealHints:
     def _victims(self, size: Size, calls_by_peer: Counter[PeerId]) -> list[Member]:
         """Lists victims by the size of the steal, largest first, each once for every steal."""
         steals: list[tuple[float, Member]] = []
-        for peer, calls in calls_by_peer.items():
+        for peer, held in calls_by_peer.items():
             session = self._followers.open.get(peer)
             if session and session.info and session.lapsed_at is None:
+                calls = held - session.waiting
                 at_once = min(session.info.workers, session.info.capacity.at_once(size))
                 spare = calls - max(0, at_once - session.stopped)
                 if calls >= session.info.workers or (

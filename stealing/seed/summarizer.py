@@ -71,6 +71,10 @@ class Summarizer:
         for state in self._ledger.jobs.values():
             if state.pending and state.job:
                 calls[state.job.size] += len(state.pending)
+        parents = {s.job.parent for s in self._ledger.jobs.values() if s.pending and s.job}
+        for parent in filter(None, parents):  # they need no CPU while they wait
+            if (known := self._ledger.jobs.get(parent.job)) and known.job:
+                calls[known.job.size] -= 1
         for size in calls:
             calls[size] -= sum(each.at_once(size, now) for each in self._followers.open.values())
         return +calls

@@ -91,7 +91,7 @@ class _Progress:
     def __call__(self, world: "World") -> None:
         if time.monotonic() >= self._shown_at + PROGRESS_EVERY_S:
             self._shown_at = time.monotonic()
-            begun, calls = len(world.trace.by_call), world.program.workload.calls
+            begun, calls = len(world.trace.by_call), len(world.program.seconds)
             click.echo(
                 f"swimpool: {world.now:,.0f} s simulated, {begun:,} of {calls:,} calls begun, "
                 f"{len(world.living):,} peers alive",
