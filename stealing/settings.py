@@ -31,7 +31,6 @@ class ExecutionSettings:
 
 class NestingSettings:
     max_depth = 100  # of a call below the script's; runaway recursion takes more memory first
-    calls_in_worker = 24  # that wait, one inside the other; Python's recursion limit comes nearer
     spare_worker_s = 10.0  # one that was started beside waiting calls idles so long; more memory
     await_again_s = 10.0  # until the seed is asked for children's results; a lost one costs more
     make_room_s = 0.5  # until a waiting call is ended to free memory or GPUs; children start later

@@ -36,6 +36,12 @@ class Call(Protocol):
 
     def workdir(self) -> str: ...
 
+    def expect_children(self) -> None:
+        """The script's pool has arrived in this process."""
+
+    def backend(self) -> Any:
+        """What that pool submits to, or None if it must make its calls on the spot."""
+
 
 class Serial:
     """For a function that the script calls itself. Nothing is saved."""
@@ -51,6 +57,12 @@ class Serial:
 
     def restore(self, default: Any) -> Any:
         return default
+
+    def expect_children(self) -> None:
+        pass
+
+    def backend(self) -> None:
+        return None
 
     def workdir(self) -> str:
         """Nothing marks the end of such a call. It lasts as long as the function that asked."""

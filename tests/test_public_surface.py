@@ -12,7 +12,7 @@ import swimpool
 from swimpool import multiprocessing
 from swimpool.cli import main
 from swimpool.launchers.joiners import Keywords as LaunchKeywords
-from swimpool.script.futures import AsCompleted
+from swimpool.script.as_completed import AsCompleted
 from swimpool.script.options import Keywords
 from swimpool.settings import read_settings
 from swimpool.views.calls import Call

@@ -16,7 +16,7 @@ from swimpool.stealing.execution.worker_pool import WorkerPool
 from swimpool.stealing.execution.worker_state import READY, WorkerState
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.resources import Capacity
-from swimpool.stealing.settings import EXECUTION, NESTING
+from swimpool.stealing.settings import EXECUTION
 
 
 class Dispatcher:
@@ -101,7 +101,7 @@ class Dispatcher:
         is_risky = queued[0].strikes or (
             needs and (needs.timeout_s < math.inf or needs.worker_calls)
         )
-        if is_risky or len(worker.waiting) >= NESTING.calls_in_worker or self._pool.is_full:
+        if is_risky or self._pool.is_full:
             return
         has_room = self._pool.free(now).holds(replace(job.size, gpus=0) if needs else job.size)
         if has_room and worker.is_made_for(job.size) and not self._failures.bars(queued[0]):

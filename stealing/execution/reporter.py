@@ -113,8 +113,7 @@ class Reporter:
 
     def hold_child(self, job: JobId) -> None:
         """Call it right after adding a job that this peer has put into its own queue."""
-        if self.seed:
-            self._unsent[-1].spawned.append(job)
+        self._unsent[-1].spawned.append(job)
 
     def record_starts(self, repeats: list[Range], now: float) -> tuple[tuple[int, int], float]:
         """If these calls kill the peer at once, the next seed must know whom to suspect.
@@ -198,7 +197,6 @@ class Reporter:
         self._unsafe.clear()
         for batch in self._unsent:
             batch.disowned.clear()  # the next session does not claim them
-            batch.spawned.clear()
             # What is still true of these comes with the next session's last report.
             batch.moves = [move for move in batch.moves if move.holder != self._out.me.id]
         self._check_at = -math.inf

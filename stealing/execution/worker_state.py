@@ -242,9 +242,10 @@ class WorkerState:
         return [*self.waiting, self.parent] if self.parent else self.waiting
 
     def parent_in(self, call: Span) -> Parent:
-        """The call is the one that it runs, or else the innermost that waits."""
-        if self.waiting and self.waiting[-1].call.span() == call:
-            return self.waiting[-1]
+        """The call is one that waits here, or else the one that it runs."""
+        for parent in self.waiting:
+            if parent.call.job.id == call.job and parent.call.start == call.start:
+                return parent
         self.parent = self.parent or Parent(self.given[0].part(call.start, call.stop))
         return self.parent
 

@@ -41,6 +41,7 @@ class Row(NamedTuple):
     data: bytes
     key: bytes
     blobs: dict[BlobId, bytes]
+    futures: tuple[Any, ...] = ()  # it holds their numbers, and their values are still to be added
 
 
 class Cache:
@@ -90,20 +91,34 @@ class Bundle:
         if self._state_key:
             self.key, self._root_state_key = digest(self.key, self._state_key), self._state_key
 
+    @property
+    def state_key(self) -> bytes:
+        return self._root_state_key
+
+    @property
+    def has_pool(self) -> bool:
+        return self._catalog.has_pool
+
+    @property
+    def pickler(self) -> Cutter:
+        return self._pickler
+
     def blobs(self) -> dict[BlobId, bytes]:
         return self._pickler.blobs()
 
     def row(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Row:
         # The tuple is made anew, so that it is never the same object as anything in it.
-        row = (kwargs or None, *args)
+        row, futures = (kwargs or None, *args), dict[Any, int]()
         try:
-            cutter = self.shelf.dump(row, by_name=True)
+            with self._numbering(futures):
+                cutter = self.shelf.dump(row, by_name=True)
             things = [
                 each for name, each in cutter.needs.items() if name not in self._pickler.needs
             ]
             self._add(things)
         except Exception as error:
-            explain_unpicklable(error, row, self._catalog)
+            with self._numbering(futures):
+                explain_unpicklable(error, row, self._catalog)
             raise
         self._cache.passed.check(cutter)
         if self._state and not self._state.is_plain:
@@ -114,10 +129,18 @@ class Bundle:
             reference = Cutter(self.shelf, (), by_name=True)
             reference.dump(Step(stored.large_value, SCOPE, name))
             data = reference.file.getvalue()
-        key = b"" if self._cache.code is None else self._row_key(args, kwargs, cutter.parts)
+        with self._numbering(futures):
+            key = b"" if self._cache.code is None else self._row_key(args, kwargs, cutter.parts)
         if self._state_key != self._root_state_key and (kwargs or not are_plain(args)):
             key = digest(key, self._state_key)
-        return Row(data, key, blobs)
+        return Row(data, key, blobs, tuple(futures))
+
+    def add_changes(self, changes: list[Any]) -> None:
+        """For a bundle that has no state. They are no part of its key."""
+        self._add({CHANGES: changes} if changes else [])
+
+    def _numbering(self, futures: dict[Any, int]) -> "_Numbering":
+        return _Numbering(self._catalog, self.shelf, futures)
 
     def _follow(self, state: CapturedState, cutters: list[Cutter]) -> None:
         """Adds the changes that come into reach with these pickles, and with those in turn."""
@@ -218,6 +241,22 @@ class Bundle:
                 waiting += self._things[name].needs
         parts = [digest(name.encode(), data) for name, data in sorted(found.items()) if data]
         return b"".join(parts) and digest(*parts)
+
+
+class _Numbering(NamedTuple):
+    """Within this context futures can be pickled, as their numbers in one row."""
+
+    catalog: Catalog
+    shelf: Shelf
+    futures: dict[Any, int]
+
+    def __enter__(self) -> None:
+        self.catalog.futures = self.futures
+
+    def __exit__(self, *_: object) -> None:
+        self.catalog.futures = None
+        if self.futures:  # the next row must not take over a part that holds some
+            self.shelf.forget()
 
 
 def make_handle(value: object, catalog: Catalog, cache: Cache) -> Handle:

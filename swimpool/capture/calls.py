@@ -1,16 +1,18 @@
 """The script's side: a captured function, and its arguments, become blocks of calls."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
-from swimpool.capture.bundle import Row, plain_key
-from swimpool.capture.function_blob import FunctionBlob
+from swimpool.capture.bundle import Bundle, Row, plain_key
 from swimpool.capture.inputs import Inputs, as_column, pack_columns, pack_rows, unpack
 from swimpool.capture.iterables import IteratorFeed, SequenceFeed, feed
 from swimpool.capture.limits import BLOCK_BLOB_BYTES, BLOCK_CALLS, LARGE_BYTES, MAX_INPUTS_BYTES
 from swimpool.capture.lru import Lru
+from swimpool.capture.state.reach import Reach
 from swimpool.stealing.ids import BlobId, digest
+from swimpool.stealing.ledger.entries import Origin
 
 MAX_SENT_BLOBS = 4096  # one map remembers this many, so as not to count them as new
 ROW_OVERHEAD_BYTES = 8
@@ -19,6 +21,18 @@ LONG_CALL_NAMES = ("checkpoint", "restore", "workdir")
 
 # Gives the function under its name, and the rest of what counts in its key, each by its path.
 Subject = Callable[[], dict[str, object]]
+
+
+class Captured(Protocol):
+    """A function's blob, as the script or a call makes it."""
+
+    bundle: Bundle
+    key: bytes
+
+    @property
+    def reach(self) -> Reach: ...
+
+    def blobs(self) -> tuple[BlobId, dict[BlobId, bytes]]: ...
 
 
 @dataclass(slots=True)  # not frozen, which would slow each `submit`
@@ -32,6 +46,10 @@ class Block:
     function_key: bytes
     inputs_key: bytes
     subject: Subject | None = field(default=None, compare=False)
+    has_pool: bool = False
+    futures: tuple[Any, ...] = ()  # among the arguments of its one call; see `with_inputs`
+    origin: Origin | None = None
+    by_reference: bool = False
 
     def subset(self, indices: Sequence[int]) -> "Block":
         """A block of only the given calls. It keeps all the blobs."""
@@ -46,22 +64,37 @@ class Block:
             ]
             inputs = pack_columns(len(indices), columns)
             key = digest(inputs)
-        return replace(self, count=len(indices), inputs=inputs, inputs_key=self.inputs_key and key)
+        key, origin = self.inputs_key and key, self.origin and self.origin.of_subset(indices)
+        return replace(self, count=len(indices), inputs=inputs, inputs_key=key, origin=origin)
 
 
 class Function:
     """A function as it was at one `submit` or `map`."""
 
-    def __init__(self, name: str, blob: FunctionBlob, subject: Subject) -> None:
+    def __init__(self, name: str, blob: Captured, subject: Subject | None) -> None:
         self.name = name
         self._blob = blob
         self._bundle = blob.bundle
         self._subject = subject
+        self._definitions: tuple[object, tuple[object, ...]] = None, ()
+
+    @property
+    def definitions(self) -> tuple[object, ...]:
+        """The classes and local modules that its results may need, wherever they are loaded."""
+        reach = self._blob.reach
+        if self._definitions[0] != (version := (len(self._bundle.data), reach)):
+            things = self._bundle.pickler.needs
+            classes = [things[name] for name in sorted(things) if isinstance(things[name], type)]
+            self._definitions = (
+                version,
+                (*classes, *filter(None, map(sys.modules.get, reach.variables))),
+            )
+        return self._definitions[1]
 
     @property
     def outlives_elements(self) -> bool:
         """Whether its code, as far as its names tell, checkpoints or has a workdir."""
-        uses = self._blob.state.reach.uses
+        uses = self._blob.reach.uses
         return "swimpool" in uses.modules and not uses.names.isdisjoint(LONG_CALL_NAMES)
 
     def one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Block:
@@ -103,7 +136,12 @@ class Function:
                 if block is not None:
                     source.skip(block.count)
                 else:
-                    block = self._rows_block(_take_rows(source, allowed, sent))
+                    rows = _take_rows(source, allowed, sent)
+                    if rows[-1].futures and len(rows) > 1:  # that call is a block of its own
+                        yield self._rows_block(rows[:-1])
+                        del rows[:-1]
+                    block = self._rows_block(rows)
+                    del rows
                 if block.count < calls:
                     window = block.count
                 elif len(block.inputs) < MAX_INPUTS_BYTES // 2:
@@ -126,7 +164,8 @@ class Function:
             calls = max(1, calls * (MAX_INPUTS_BYTES * 15 // 16) // len(inputs))
             columns = [column[:calls] for column in columns]
         (name, blobs), key = self._blob.blobs(), self._blob.key
-        return Block(calls, name, inputs, blobs, key, key and digest(inputs), self._subject)
+        keys = key, key and digest(inputs)
+        return Block(calls, name, inputs, blobs, *keys, self._subject, self._bundle.has_pool)
 
     def _rows_block(self, rows: list[Row]) -> Block:
         (name, blobs), key = self._blob.blobs(), self._blob.key
@@ -135,7 +174,8 @@ class Function:
             blobs.update(row.blobs)
         keys = [row.key for row in rows]
         inputs = pack_rows([row.data for row in rows], keys)
-        return Block(len(rows), name, inputs, blobs, key, key and digest(*keys), self._subject)
+        rest = self._subject, self._bundle.has_pool, rows[0].futures
+        return Block(len(rows), name, inputs, blobs, key, key and digest(*keys), *rest)
 
 
 def _take_rows(
@@ -147,6 +187,7 @@ def _take_rows(
         len(rows) < limit
         and inputs_bytes < MAX_INPUTS_BYTES - LARGE_BYTES
         and new_bytes < BLOCK_BLOB_BYTES
+        and not (rows and rows[-1].futures)
         and (row := source.take()) is not None
     ):
         rows.append(row)

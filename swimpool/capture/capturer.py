@@ -14,15 +14,16 @@ from swimpool.capture.calls import Block, Function
 from swimpool.capture.code import Code
 from swimpool.capture.describing import name_of
 from swimpool.capture.function_blob import FunctionBlob, Headers, Initializer
-from swimpool.capture.header import LaunchFacts
+from swimpool.capture.header import ChildKeys, LaunchFacts
 from swimpool.capture.initializer import function_in
 from swimpool.capture.lru import Lru
-from swimpool.capture.pickling.bytecode import facts
+from swimpool.capture.pickling.bytecode import ANY_MODULE, facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
-from swimpool.capture.pickling.steps import Global
+from swimpool.capture.pickling.steps import Global, Portable
 from swimpool.capture.pickling.unchanged import are_identical, surroundings, witness
 from swimpool.capture.pickling.values import can_pickle
+from swimpool.capture.sources.syntax import ANY_FILE
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.process import Baseline, lasting_values
 from swimpool.stealing.ids import DIGEST_BYTES, digest
@@ -34,6 +35,7 @@ _UNPICKLES = frozenset({"load", "loads", "read_pickle", "Unpickler"})
 _PICKLERS = frozenset({"pickle", "_pickle", "torch", "joblib", "dill", "cloudpickle"})
 
 _pool_numbers = itertools.count()
+_private_numbers = itertools.count()
 
 
 class WholeKey(bytes):
@@ -76,11 +78,16 @@ class Capturer:
         self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
         if initializer is not None:
             self._capture_initializer(initializer, tuple(initargs))
+        # The pools of a shared run differ only by their initializers.
+        setup = self._headers.initializer.for_header
+        self.pool = self._headers.pool = (setup and setup[0]) if code else next(_private_numbers)
 
-    def function(self, fn: Callable[..., Any], version: object = None) -> Function:
+    def function(
+        self, fn: Callable[..., Any], version: object = None, *, gets_pool: bool = False
+    ) -> Function:
         """Capture a function, and all that it refers to, as they are now."""
         self._launch.refresh()
-        return self._capture(fn, version, self._state())[0]
+        return self._capture(fn, version, self._state(), gets_pool)[0]
 
     def call(
         self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], version: object
@@ -93,7 +100,7 @@ class Capturer:
         if known and unchanged and (block := known.function.plain_one(args)):
             return known.function, block
         state = self._state()
-        function, may_keep = self._capture(fn, version, state)
+        function, may_keep = self._capture(fn, version, state, has_pool((*args, *kwargs.values())))
         if seen and may_keep and (block := function.plain_one(args)):
             self._recent.put(id(fn), _Recent(seen, surroundings(), state, function))
             return function, block
@@ -133,7 +140,7 @@ class Capturer:
         )
 
     def _capture(
-        self, fn: Callable[..., Any], version: object, state: CapturedState
+        self, fn: Callable[..., Any], version: object, state: CapturedState, gets_pool: bool
     ) -> tuple[Function, bool]:
         """Also returns whether later calls may reuse the capture while nothing has changed."""
         initializer = self._headers.initializer
@@ -142,16 +149,38 @@ class Capturer:
         if not state.is_quiet:
             state.warn()
         classes = self._spare_classes(state)
-        key = b""
+        name, key, child_keys = name_of(fn), b"", None
         if bundle.key and isinstance(version, WholeKey):
             key = self._launch.key_for(bytes(version), {})
         elif bundle.key:
             version_key = b"" if version is None else _fingerprint(version, self._cache.code)
             key = digest(bundle.key, initializer.key, version_key)
-            key = self._launch.key_for(key, {name: each.key for name, each in classes.items()})
-        name, made = name_of(fn), FunctionBlob(self._headers, bundle, state, key, classes)
+            class_keys = {name: each.key for name, each in classes.items()}
+            if gets_pool or bundle.has_pool:
+                context = name.encode(errors="replace"), initializer.key, version_key
+                child_keys = self._child_keys(key, [*context, bundle.state_key], state, class_keys)
+                key = child_keys.fallback
+            else:
+                key = self._launch.key_for(key, class_keys)
+        made = FunctionBlob(self._headers, bundle, state, key, classes, child_keys)
         subject = lambda: {name: fn, **state.by_path()}  # noqa: E731
         return Function(name, made, subject), not classes
+
+    def _child_keys(
+        self, key: bytes, context: list[bytes], state: CapturedState, classes: dict[str, bytes]
+    ) -> ChildKeys:
+        """What any call of the tree turns out to depend on is recorded under the context."""
+        code, covered, wildcards = (
+            self._cache.code,
+            self._headers.covered(state),
+            {ANY_MODULE, ANY_FILE},
+        )
+        assert code
+        modules = {name: code.fingerprint(name) for name in sorted(covered - wildcards)}
+        if covered & wildcards:  # a child may then use any of them without naming it
+            context += modules.values()
+        settled = self._launch.key_for(digest(b"children", *context), classes)
+        return ChildKeys(settled, digest(key, settled), modules)
 
     def _spare_classes(self, state: CapturedState) -> dict[str, Bundle]:
         """The script's classes, if the function may unpickle one. Workers record which it uses."""
@@ -166,6 +195,10 @@ class Capturer:
                 with contextlib.suppress(Exception):  # most likely no pickle names it
                     found[name] = Bundle(value, Catalog(self._catalog), self._cache)
         return dict(itertools.islice(found.items(), MAX_SPARE_CLASSES))
+
+
+def has_pool(values: Iterable[Any]) -> bool:
+    return any(issubclass(type(each), Portable) and each._is_pool for each in values)
 
 
 def _assigned_globals(initializer: object, catalog: Catalog) -> list[Global]:

@@ -69,6 +69,9 @@ class _Describer(Viewer):
     def find(self, name: str) -> Any:
         return _brief(short_name(name))
 
+    def referred(self, reference: tuple[Any, ...]) -> Any:
+        return _brief(f"<{reference[2] >> 10} KiB>")
+
     def find_class(self, module: str, name: str) -> Any:
         if module == stored.__name__:
             if name.startswith("large_"):

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 
 from swimpool.capture import naming
 from swimpool.capture.bundle import Bundle, Cache
-from swimpool.capture.header import Header, LaunchFacts
+from swimpool.capture.header import ChildKeys, Header, LaunchFacts
 from swimpool.capture.pickling.steps import PROTOCOL
 from swimpool.capture.sources import syntax
 from swimpool.capture.state.captured import CapturedState
 from swimpool.capture.state.history import history
+from swimpool.capture.state.reach import Reach
 from swimpool.stealing.ids import BlobId
 
 Blobs = dict[BlobId, bytes]
@@ -31,6 +32,7 @@ class Headers:
     def __init__(self, cache: Cache, folder: str, facts: LaunchFacts | None) -> None:
         self.cache = cache
         self.initializer = Initializer()
+        self.pool: object = None
         self._folder = folder
         self._facts = facts
         self._code: tuple[object, Blobs] = None, {}
@@ -49,7 +51,11 @@ class Headers:
         return tuple(sorted(found))
 
     def header(
-        self, state: CapturedState, key: bytes, classes: dict[str, Bundle]
+        self,
+        state: CapturedState,
+        key: bytes,
+        classes: dict[str, Bundle],
+        child_keys: ChildKeys | None,
     ) -> tuple[bytes, Blobs]:
         spare = [(name, *self.cache.name(each.data), each.key) for name, each in classes.items()]
         made_from = (
@@ -66,6 +72,9 @@ class Headers:
         covered = self.covered(state)  # first, since it may find more sources
         needs_code = self.cache.code or self.initializer.for_header or state.reach.variables
         code = self._code_blob() if needs_code else {}
+        blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
+        for each in classes.values():
+            blobs |= each.blobs()
         header = Header(
             paths=[os.path.abspath(path) for path in sys.path if isinstance(path, str)],
             sources=[],
@@ -74,17 +83,17 @@ class Headers:
             values=state.values,
             classes=tuple((name, blob, key) for name, blob, _, key in spare),
             launch=self._facts and tuple(self._facts),
-            key=key,
+            key=child_keys.context if child_keys else key,
             covered=tuple(sorted(covered)),
             constants=state.constants(),
             registrars=state.reach.registrars,
             preset_read=state.preset_read() if self._facts else (),
             packages=self._packages(state),
             edition=history.edition,
+            pool=self.pool,
+            blobs=tuple(blobs),
+            child_keys=child_keys and tuple(child_keys),
         )
-        blobs = code | self.initializer.blobs | {blob: data for _, blob, data, _ in spare}
-        for each in classes.values():
-            blobs |= each.blobs()
         self._last = last = made_from, header.pack(), blobs
         return last[1:]
 
@@ -112,13 +121,18 @@ class FunctionBlob:
     state: CapturedState
     key: bytes
     classes: dict[str, Bundle]
+    child_keys: ChildKeys | None
     _made: tuple[object, BlobId, Blobs] = None, b"", {}
+
+    @property
+    def reach(self) -> Reach:
+        return self.state.reach
 
     def blobs(self) -> tuple[BlobId, Blobs]:
         """This blob's id, and all the blobs that the function needs, this one included."""
         version = len(self.bundle.data), self.state.uses, history.version
         if self._made[0] != version:
-            header, blobs = self.headers.header(self.state, self.key, self.classes)
+            header, blobs = self.headers.header(self.state, self.key, self.classes, self.child_keys)
             name, data = self.headers.cache.name(header + self.bundle.data)
             self._made = version, name, {**blobs, **self.bundle.blobs(), name: data}
         return self._made[1:]

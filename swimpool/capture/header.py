@@ -28,6 +28,14 @@ class LaunchFacts(NamedTuple):
     installation: tuple[str, ...] = ()  # the entries of its sys.path that belong to its Python
 
 
+class ChildKeys(NamedTuple):
+    """With these a call fingerprints its children, and leaves out its own code."""
+
+    context: bytes  # all that counts besides their code and their arguments
+    fallback: bytes  # stands for a local module that is not listed
+    modules: dict[str, bytes]  # the fingerprints of local modules
+
+
 class Header(NamedTuple):
     paths: list[str]  # sys.path
     sources: list[tuple[str, str, bool, bytes]]  # name, path, is a package, blob; or see `code`
@@ -43,6 +51,9 @@ class Header(NamedTuple):
     preset_read: tuple[str, ...] = ()  # those of the launch's variables that the function may read
     packages: tuple[tuple[str, str], ...] = ()  # the installed ones in its key, with their versions
     edition: int = 0  # makes it a new function to peers that could not load it
+    pool: object = None  # tells its pool from the script's others
+    blobs: tuple[bytes, ...] = ()  # all that the fields above lead to
+    child_keys: tuple[Any, ...] | None = None  # see `ChildKeys`
 
     def pack(self) -> bytes:
         return pickle.dumps(tuple(self), PROTOCOL)

@@ -40,26 +40,29 @@ class CannotLoad(Exception):
         self.body = body
 
 
-class _Loaded(NamedTuple):
+class Loaded(NamedTuple):
     function: Callable[..., Any]
     scope: Any
     setup: "Setup | None"
     values: dict[str, Any]
     changes: "Changes"
     covered: "Covered | None"
+    name: "BlobId"
+    header: Header  # as the script has made it
 
 
 class Loader:
     def __init__(self, blobs: "Mapping[BlobId, bytes]", where: str | None = None) -> None:
         self._blobs = blobs
         self._where = where or f"a worker on {os.uname().nodename}"
-        self._functions: Lru[BlobId, _Loaded] = Lru(MAX_FUNCTIONS, MAX_FUNCTIONS_BYTES)
+        self._functions: Lru[BlobId, Loaded] = Lru(MAX_FUNCTIONS, MAX_FUNCTIONS_BYTES)
         self._setups: Lru[object, Setup | bytes] = Lru(MAX_SETUPS)
         self._inputs: Lru[bytes, Inputs] = Lru(MAX_INPUTS)
         self._paths: list[str] = []
         self._code: object = (b"", [])
         self._current: BlobId | None = None
         self._has_taken_over = False
+        self.loaded: Loaded | None = None  # the function whose calls are being made
         self.mirror = Mirror()
 
     def take_over(self) -> None:
@@ -100,17 +103,18 @@ class Loader:
             self._inputs.put(inputs, block := unpack(inputs))
         return block
 
-    @property
-    def function(self) -> object:
-        """The one whose calls are being made."""
-        loaded = self._functions.get(self._current or b"")
-        return loaded and loaded.function
+    def return_to(self, loaded: Loaded, values: dict[str, Any]) -> None:
+        """A call goes on after others have run, with the settings that it had."""
+        if self._functions.get(loaded.name) is not loaded:
+            self._functions.put(loaded.name, loaded, loaded.scope.read_bytes)
+            self._current = None
+        self.turn_to(loaded.name, values)
 
-    def turn_to(self, function: "BlobId") -> _Loaded:
+    def turn_to(self, function: "BlobId", values: dict[str, Any] | None = None) -> Loaded:
         """Gives the process the state that the script had when it sent this function."""
         loaded = self._functions.get(function)
-        if loaded is None or function != self._current:
-            self._current = None
+        if loaded is None or function != self._current or values is not None:
+            self._current = self.loaded = None
             loaded = loaded or self._load_function(function)
             sys.modules["__main__"] = loaded.scope.module("__main__")
             if self._has_taken_over:
@@ -118,8 +122,8 @@ class Loader:
             if loaded.setup is not None:
                 loaded.setup.turn_to(loaded.scope)
             kept = loaded.setup.kept if loaded.setup else None
-            self.mirror.turn_to(loaded.values, loaded.changes, kept)
-            self._current = function
+            self.mirror.turn_to(loaded.values if values is None else values, loaded.changes, kept)
+            self._current, self.loaded = function, loaded
         if loaded.covered and self.mirror.observer:
             self.mirror.observer.begin(loaded.covered)
         return loaded
@@ -127,11 +131,18 @@ class Loader:
     def forget(self, blob_id: "BlobId") -> None:
         """Drop the function that was loaded from a blob. An initializer's work stays."""
         self._functions.discard(blob_id)
+        if self.loaded and self.loaded.name == blob_id:
+            self.loaded = None
 
-    def _load_function(self, name: "BlobId") -> _Loaded:
+    def assume(self, values: dict[str, Any]) -> None:
+        """The running call has given the process these values, which the next must not inherit."""
+        self.mirror.assume(values)
+        self._current = None
+
+    def _load_function(self, name: "BlobId") -> Loaded:
         scope = stored.Scope(self._blobs)
         file = io.BytesIO(scope.blob(name))
-        header = Header.read(file)
+        header = original = Header.read(file)
         if header.launch and not self.mirror.baseline.has_script:
             from swimpool.capture.state.scriptless import settle_in
 
@@ -149,7 +160,7 @@ class Loader:
         self.mirror.expect(header.constants or {})
         if header.classes:
             vars(scope.module("__main__"))["__getattr__"] = partial(self._class, header, scope)
-        loaded = _Loaded(function, scope, setup, values, changes, covered)
+        loaded = Loaded(function, scope, setup, values, changes, covered, name, original)
         self._functions.put(name, loaded, scope.read_bytes)
         return loaded
 
@@ -232,9 +243,9 @@ class Loader:
 
     def _describe(self) -> Step | None:
         """What a spawned child must unpickle. The initializer is not run again for it."""
-        if self._current is None or self._current not in self._blobs:
+        if self.loaded is None or self.loaded.name not in self._blobs:
             return None
-        file = io.BytesIO(self._blobs[self._current])
+        file = io.BytesIO(self._blobs[self.loaded.name])
         header = Header.read(file)._replace(initializer=None, launch=None)
         return Step(_become_child, {**self._blobs, b"": header.pack() + file.read()})
 

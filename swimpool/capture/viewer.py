@@ -16,6 +16,8 @@ from swimpool.capture import naming, stored
 from swimpool.capture.inputs import Inputs
 from swimpool.capture.results import open_values
 from swimpool.capture.stored import libraries
+from swimpool.store import bodies
+from swimpool.store.directory import RunDirectory
 
 MAX_CLASSES = 1024  # that are remembered, so that equal names give the same class
 MAX_REASON_CHARS = 200
@@ -148,13 +150,16 @@ def _is_installed(top: str) -> bool:
 class Viewer(stored.Scope):
     """Reads the calls of one function."""
 
-    def __init__(self, function: bytes, read_blob: Callable[[bytes], bytes]) -> None:
+    def __init__(self, function: bytes, read_blob: Callable[[bytes], bytes], run: str = "") -> None:
         super().__init__()
+        self.run = run
         self._function = function
         self._read_blob = read_blob
         self._surveyed = False
 
     def values(self, body: bytes, count: int) -> list[Any]:
+        if reference := bodies.reference_in(body):
+            return [self.referred(reference)]
         file, large = open_values(body)
         try:
             return list(_Reader(file, self, large).load())
@@ -173,6 +178,13 @@ class Viewer(stored.Scope):
 
     def blob(self, name: bytes) -> bytes:
         return self._read_blob(name)
+
+    def referred(self, reference: tuple[Any, ...]) -> Any:
+        try:
+            body = bodies.read(RunDirectory(self.run), bodies.Reference(*reference), waits=False)
+        except bodies.LostBody as error:
+            return unreadable(error)
+        return self.values(body, 1)[0]
 
     def find(self, name: str) -> Any:
         if not self._surveyed:
@@ -330,6 +342,7 @@ _HARMLESS: dict[str, Callable[..., Any]] = {
     "numba_overload": _nothing,
     "numpy_scalar": _numpy_scalar,
     "pint_fill": _nothing,
+    "pool": lambda *_: stand_in("Pool")(),
     "read_only_map": _mapped_file,
     "register_implementation": _nothing,
     "register_model": _nothing,

@@ -47,10 +47,14 @@ class Packer(Generic[T]):
     any of these.
     """
 
-    def __init__(self, union: Any) -> None:
-        self._classes = typing.get_args(union)
+    def __init__(self, union: Any, rare: Callable[[], Any] | None = None) -> None:
+        """`rare` gives a further union. It is asked only when one of those messages turns up."""
+        self._classes = self._usual = typing.get_args(union)
+        self._rare = rare
 
     def pack(self, value: T) -> Message:
+        if type(value) not in self._classes:
+            self._add_rare()
         number = self._classes.index(type(value))
         large: list[Any] = []
         plain = number, _flattener(self._classes[number])(value)
@@ -59,8 +63,13 @@ class Packer(Generic[T]):
 
     def unpack(self, message: Message) -> T:
         number, fields = pickle.loads(message[0], buffers=message[1:])
+        if number >= len(self._classes):
+            self._add_rare()
         value: T = _builder(self._classes[number])(fields)
         return value
+
+    def _add_rare(self) -> None:
+        self._classes = self._usual + typing.get_args(self._rare and self._rare())
 
 
 def _set_aside_if_large(field: bytes) -> object:

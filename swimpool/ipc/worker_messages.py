@@ -6,9 +6,12 @@ import mmap
 import sys
 import termios
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from swimpool.ipc.packing import Packer
+
+if TYPE_CHECKING:
+    from swimpool.ipc.nesting_messages import Message as OfChildren
 
 # The worker finds these open.
 SOCKET_FD = 3
@@ -54,8 +57,18 @@ class Forget:
     blobs: tuple[bytes, ...]
 
 
-# function, inputs, start, stop, and the job's id and function key
-Part: TypeAlias = tuple[bytes, bytes, int, int, bytes, bytes]
+class Part(NamedTuple):
+    """Some calls of a job."""
+
+    function: bytes
+    inputs: bytes
+    start: int
+    stop: int
+    job: bytes
+    function_key: bytes
+    lineage: bytes
+    depth: int
+    by_reference: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +80,13 @@ class Run:
 
 @dataclass(frozen=True, slots=True)
 class Continue:
-    """What `Range` says of a call that has saved before. It comes before that call's `Run`."""
+    """What `Range` says of a call that has been begun before. It precedes that call's `Run`."""
 
     job: bytes
     index: int
-    states: tuple[bytes, ...]
-    distrusted: int
+    states: tuple[bytes, ...] = ()
+    distrusted: int = 0
+    remembered: tuple[tuple[bytes, bytes], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,5 +167,12 @@ News: TypeAlias = (
     Ready | Loaded | Done | Left | Progress | Skipped | Used | RunOver | Depends | Warned
 )
 
-ORDERS: Packer[Order] = Packer(Order)
-NEWS: Packer[News] = Packer(News)
+
+def _of_children() -> object:
+    from swimpool.ipc.nesting_messages import Message
+
+    return Message
+
+
+ORDERS: "Packer[Order | OfChildren]" = Packer(Order, _of_children)
+NEWS: "Packer[News | OfChildren]" = Packer(News, _of_children)

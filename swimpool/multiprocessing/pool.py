@@ -68,6 +68,7 @@ class Pool:
         )
         self.size = self.executor.size
         self._backend = self.executor._backend
+        self.executor._options = replace(self.executor._options, by_reference=False)
         self._options = replace(self.executor._options, wrap_errors=True)
         self._phase = State.RUNNING
         self._calling_back = threading.RLock()  # callbacks run one at a time

@@ -15,6 +15,7 @@ import trio
 
 from swimpool import notices, process, process_tree
 from swimpool.discovery.allowance import Allowance
+from swimpool.ipc import nesting_messages as nesting
 from swimpool.ipc import worker_messages as wire
 from swimpool.ipc.packing import Message
 from swimpool.p2p.wire import Member
@@ -23,7 +24,15 @@ from swimpool.peer.prints import READ_BYTES, CallPrints
 from swimpool.peer.spawning import WorkerProcess, make_room, worker_environment
 from swimpool.peer.suspension import StopDetector
 from swimpool.stealing.ids import BlobId, blob_id, blob_size
-from swimpool.stealing.ledger.entries import Blob, Occasion, Outcome, Recorded, Saved, Span
+from swimpool.stealing.ledger.entries import (
+    Blob,
+    Occasion,
+    Outcome,
+    Recorded,
+    Remembered,
+    Saved,
+    Span,
+)
 from swimpool.stealing.protocol.effects import Forecast, Halt, KillWorker, RunChunk, StartWorker
 from swimpool.stealing.protocol.events import (
     CallsDone,
@@ -32,13 +41,18 @@ from swimpool.stealing.protocol.events import (
     DoneLingering,
     Event,
     Halted,
+    Impatient,
     Loaded,
     Noted,
+    Spawned,
+    Unwanted,
+    Waiting,
     WorkerContinued,
     WorkerDied,
     WorkerReady,
     WorkerStopped,
 )
+from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.settings import CHECKPOINTS
 
 if TYPE_CHECKING:
@@ -267,6 +281,16 @@ class Workers:
                     self._handle(ChunkEnded(worker.number))
                     if worker.cells[wire.WARNED]:
                         self._handle(DoneLingering(worker.number))
+                case nesting.Spawn(job, blobs, voided):
+                    self._handle(Spawned(worker.number, job, blobs, voided))
+                case nesting.Wait(child, lends_worker):
+                    self._handle(Waiting(worker.number, child, lends_worker))
+                case nesting.StopWaiting(parent):
+                    self._handle(Impatient(worker.number, parent))
+                case nesting.AbortChildren(parent, children):
+                    self._handle(Unwanted(worker.number, parent, children))
+                case Remembered() as entry:
+                    self._handle(Noted(entry))
                 case wire.Used() as used if worker.log:
                     worker.log.on_used(used)
                 case wire.Left(folder):
@@ -326,6 +350,11 @@ class Workers:
         worker.chunks += 1
         if worker.log:
             worker.log.chunks.append(chunk)
+        self._fed.append(link)
+        if chunk.results is not None:
+            worker.cells[wire.REACHED] = chunk.serial + 1
+            link.queue(wire.ORDERS.pack(nesting.GoOn(chunk.serial, chunk.results)))
+            return
         grown = False
         for name, data in chunk.blobs.items():
             if has.pop(name, True):
@@ -337,17 +366,13 @@ class Workers:
             for name in surplus:
                 del has[name]
         for r in chunk.ranges:
-            if r.states or r.distrusted:
-                link.queue(
-                    wire.ORDERS.pack(wire.Continue(r.job.id, r.start, r.states, r.distrusted))
-                )
-        parts = tuple(
-            (r.job.function, r.job.inputs, r.start, r.stop, r.job.id, r.job.function_key)
-            for r in chunk.ranges
-        )
+            if r.states or r.distrusted or r.remembered:
+                remembered = tuple((each.key, each.value) for each in r.remembered)
+                past = wire.Continue(r.job.id, r.start, r.states, r.distrusted, remembered)
+                link.queue(wire.ORDERS.pack(past))
+        parts = tuple(map(_as_part, chunk.ranges))
         timed = any(r.job.needs and r.job.needs.timeout_s < math.inf for r in chunk.ranges)
         link.queue(wire.ORDERS.pack(wire.Run(chunk.serial, parts, timed)))
-        self._fed.append(link)
 
     def _on_exit(self, worker: _Worker, status: int) -> None:
         del self._workers[worker.number]
@@ -370,6 +395,14 @@ class Workers:
         self._handle(WorkerDied(worker.number, worker.cells[wire.REACHED], how))
         if worker.cells[wire.WARNED]:
             self._handle(DoneLingering(worker.number))
+
+
+def _as_part(calls: Range) -> wire.Part:
+    job = calls.job
+    tree = job.lineage, job.depth, job.by_reference
+    return wire.Part(
+        job.function, job.inputs, calls.start, calls.stop, job.id, job.function_key, *tree
+    )
 
 
 def _as_entry(progress: wire.Progress, me: Member) -> Saved:

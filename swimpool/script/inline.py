@@ -1,17 +1,42 @@
-"""The backend of a pool inside a call, which makes its calls on the spot."""
+"""The backend of a pool that is made inside a call, which makes its calls on the spot."""
 
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from swimpool import long_calls
 from swimpool.capture.results import Failure
 from swimpool.script.options import Options
 from swimpool.script.outputs import private_output
 
+if TYPE_CHECKING:
+    from swimpool.script.as_completed import AsCompleted
+
+MAX_DEPTH = 8  # to which arguments are searched for futures
+
 T = TypeVar("T")
+
+
+class _Done(Future[Any]):
+    """Among the arguments, it stands for its value."""
+
+
+def _values(found: Any, depth: int = MAX_DEPTH) -> Any:
+    """Looks into lists, tuples and dicts. One that holds no future stays the same object."""
+    if (kind := type(found)) is _Done:
+        return found.result()
+    if not depth or kind not in (list, tuple, dict):
+        return found
+    old = found.values() if kind is dict else found
+    if {_Done, list, tuple, dict}.isdisjoint(map(type, old)):
+        return found
+    new = [_values(each, depth - 1) for each in old]
+    if all(map(operator.is_, old, new)):
+        return found
+    return dict(zip(found, new, strict=True)) if kind is dict else kind(new)
 
 
 class Inline:
@@ -30,11 +55,11 @@ class Inline:
         self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> Future[T]:
         self._check()
-        future: Future[Any] = Future()
+        future: Future[Any] = _Done()
         for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
             try:
                 with long_calls.inner_call():
-                    future.set_result(fn(*args, **kwargs))
+                    future.set_result(fn(*_values(args), **_values(kwargs)))
                 break
             except BaseException as error:
                 if not retries_left:
@@ -79,6 +104,11 @@ class Inline:
 
     def table(self) -> dict[str, str]:
         return {"run": "inside a call"}
+
+    def as_completed(self, futures: Iterable[Future[T]], timeout: float | None) -> "AsCompleted[T]":
+        from swimpool.script.as_completed import AsCompleted
+
+        return AsCompleted(futures, timeout, self.catch_up)
 
     def catch_up(self) -> None:
         pass

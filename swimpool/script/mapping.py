@@ -13,10 +13,12 @@ from swimpool.capture.limits import BLOCK_CALLS
 from swimpool.capture.results import Failure
 from swimpool.script.options import Options
 from swimpool.script.results import LazyResult
-from swimpool.script.session import Account, Session
+from swimpool.script.routing import Account, Routing
 from swimpool.script.spool import Spool
+from swimpool.script.stages import Recipe, Stage, withdraw_stages
 from swimpool.stealing.ledger.entries import Span
 from swimpool.stealing.resources import Needs
+from swimpool.store.bodies import LostBody
 
 REFILLS_PER_BUFFER = 8  # a buffer is topped up in this many steps, not call by call
 LONG_INPUT_CALLS = 5_000_000  # an input of unknown length gets a warning after so many
@@ -27,7 +29,7 @@ WAITING_BYTES = 64 << 20  # of results in memory; any more wait in a temporary f
 class Mapping:
     def __init__(
         self,
-        session: Session,
+        session: Routing,
         account: Account,
         function: Function,
         iterables: Sequence[Iterable[Any]],
@@ -112,9 +114,12 @@ class Mapping:
                     return
             block, needs = next(self._blocks, (None, None))
             if block:
-                spans = self._session.submit(
-                    self._account, self._name, block, needs, self, self._submitted
-                )
+                session, account, at = self._session, self._account, self._submitted
+                if block.futures:
+                    recipe = Recipe(self._name, block, needs)
+                    spans = Stage(session, account, recipe, self, at).begin()
+                else:
+                    spans = session.submit(account, self._name, block, needs, self, at)
                 self._submitted += block.count
                 self._spans[self._submitted] = spans
                 if self._may_be_endless:
@@ -136,6 +141,7 @@ class Mapping:
         while self._spans and (first := next(iter(self._spans))) <= self._yielded:
             del self._spans[first]
         while self._yielded not in self._early:
+            self._session.serve(self._has_news, self._next_call, is_timed=deadline is not None)
             try:
                 left_s = None if deadline is None else max(0.0, deadline - time.monotonic())
                 at, news = self._news.get(timeout=left_s)
@@ -151,9 +157,24 @@ class Mapping:
             raise news
         arrival: LazyResult = news[0]
         self._taken_bytes += news[3]
-        return arrival.take(news[1], news[2])
+        try:
+            return arrival.take(news[1], news[2])
+        except LostBody as lost:  # the result of a `submit` in an earlier launch
+            self._session.void(arrival.voided())
+            lost.add_note("Start the script again: it will be computed again.")
+            raise
+
+    def _has_news(self) -> bool:
+        return not self._news.empty()
+
+    def _next_call(self) -> Span | None:
+        """Inside a call, where each block is one job."""
+        stop, spans = next(iter(self._spans.items()))
+        index = spans[0].stop - (stop - self._yielded) if spans else 0
+        return Span(spans[0].job, index, index + 1) if spans else None
 
     def _abandon(self, interrupted: bool) -> None:
+        withdraw_stages(self._account, self)
         spans = [span for spans in self._spans.values() for span in spans]
         self._session.abandon(self, spans, interrupted=interrupted)
         self._spans.clear()

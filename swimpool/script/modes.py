@@ -16,7 +16,6 @@ from swimpool.script.notebook import is_interactive
 from swimpool.script.outputs import flush_open_files
 from swimpool.settings import LAUNCH_FOLDER_VARIABLE, network_secret, run_name
 from swimpool.stealing.claims import Claim, Ending, Launch
-from swimpool.stealing.ledger.entries import Place
 from swimpool.store import fresh, resuming, submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
@@ -76,11 +75,6 @@ class DirectoryMode:
 
     def output(self, name: str) -> Path:
         return _private_path(self.directory.files, self._staging.files, name)
-
-    def read_body(self, place: Place) -> bytes:
-        from swimpool.store.ledger_reader import read_body
-
-        return read_body(self.directory, place)
 
     def stop_copying(self) -> None:
         if self._real_stdout is not None:
@@ -145,9 +139,6 @@ class NetworkMode:
 
     def output(self, name: str) -> Path:
         return _private_path(self._files, self._folder, name)
-
-    def read_body(self, place: Place) -> bytes:
-        raise AssertionError("a run with no directory keeps nothing on disk")
 
     def stop_copying(self) -> None:
         pass

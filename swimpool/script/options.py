@@ -38,6 +38,7 @@ class Options:
     prefer: Prefer | None = None
     version: object = None
     wrap_errors: bool = False  # a map yields the `Failure` of a call that has raised
+    by_reference: bool = True  # off for a library that reads each result as soon as it comes
 
     def updated(self, given: Keywords) -> "Options":
         if unknown := given.keys() - Keywords.__annotations__.keys():
@@ -71,7 +72,10 @@ class Options:
                 f"prefer=lambda x: ['node1'], not {prefer!r}"
             )
         version = given.get("version", self.version)
-        return Options(None if needs == NO_NEEDS else needs, errors == "return", prefer, version)
+        settings = errors == "return", prefer, version
+        return Options(
+            None if needs == NO_NEEDS else needs, *settings, by_reference=self.by_reference
+        )
 
     @classmethod
     def of_pool(cls, max_tasks_per_child: int | None) -> "Options":

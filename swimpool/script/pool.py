@@ -4,11 +4,14 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
+from dataclasses import astuple, replace
 from pathlib import Path, PurePath
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Never, NoReturn, ParamSpec, TypeVar, Unpack, cast
 
-from swimpool import process
+from swimpool import long_calls, process
+from swimpool.capture import stored
+from swimpool.capture.pickling.steps import Portable, Reduction, Unkeyed
 from swimpool.script import arguments, porting
 from swimpool.script.find_run import RunArgument
 from swimpool.script.inline import Inline
@@ -16,24 +19,29 @@ from swimpool.script.options import Keywords, Options
 from swimpool.script.outputs import check_output_name
 from swimpool.script.pools import open_farm
 from swimpool.settings import read_settings
+from swimpool.stealing.resources import Needs, Size
 
 if TYPE_CHECKING:
     from swimpool.launchers.joiners import Keywords as LaunchKeywords
+    from swimpool.script.as_completed import AsCompleted
     from swimpool.script.farm import Farm
-    from swimpool.script.futures import AsCompleted
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Calls(Executor):
+class _Calls(Executor, Portable):
     """`submit` and `map`, for a pool and for each view of it."""
 
     _backend: "Farm | Inline"
     _options: Options
+    _is_pool = True
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
-        """Schedules `fn(*args, **kwargs)`. All three are captured as they are now."""
+        """Schedules `fn(*args, **kwargs)`. All three are captured as they are now.
+
+        A future among the arguments, at any depth, stands for its value. The call waits for it.
+        """
         return self._backend.submit(fn, args, kwargs, self._options)
 
     def map(
@@ -90,7 +98,7 @@ class _Calls(Executor):
         except ImportError as error:
             error.add_note("pool.joblib() needs joblib 1.5 or later: pip install 'joblib>=1.5'")
             raise
-        return JoblibBackend(self, self._backend.width)
+        return JoblibBackend(_View(self, replace(self._options, by_reference=False)), self.size)
 
     if not TYPE_CHECKING:  # or any name would pass for an attribute
 
@@ -99,9 +107,22 @@ class _Calls(Executor):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError(
-            "a pool cannot be sent to a worker. Does the function use the script's pool? Inside a "
-            "call, swimpool.Pool() makes one that runs its calls there and then."
+            "a pool cannot be pickled or copied. Only the script's pool can be used elsewhere, and "
+            "only in its own calls."
         )
+
+    @property
+    def _is_constant(self) -> bool:
+        return self._options.prefer is None and self._options.version is None
+
+    def _reduction(self, pickler: Any) -> Reduction:
+        backend, options = self._backend, self._options
+        if isinstance(backend, Inline):
+            self.__reduce__()
+        pickler.catalog.has_pool = True
+        needs = options.needs and (astuple(options.needs.size), *astuple(options.needs)[1:])
+        rest = backend.identity, backend.width, needs, options.prefer, options.by_reference
+        return stored.pool, (options.return_errors, options.version, Unkeyed(rest))
 
 
 class _View(_Calls):
@@ -116,6 +137,8 @@ class Pool(_Calls):
 
     In a shared run only the seed returns from `Pool()`. The other peers work until the run ends,
     and then exit, unless one of them has to take the seed's place.
+
+    Its calls may use it too, to submit calls of their own and wait for them.
 
     Args:
         max_workers: For each peer. By default, the CPUs that it may use.
@@ -207,12 +230,21 @@ class Pool(_Calls):
 
         The iterator's `add(future)` takes further futures during the loop.
         """
-        from swimpool.script.futures import AsCompleted
+        return self._backend.as_completed(futures, timeout)
 
-        return AsCompleted(futures, timeout, self._backend.catch_up)
+    def abort(self, future: Future[Any]) -> bool:
+        """Ends a call even if it is running, with all the calls that it has submitted.
+
+        The future is then cancelled. Returns False if the call has ended already.
+        """
+        from swimpool.script.futures import PoolFuture
+
+        if not isinstance(future, Future):
+            raise TypeError(f"abort takes one future that submit has returned, not {future!r:.80}")
+        return future.abort() if isinstance(future, PoolFuture) else future.cancel()
 
     def once(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """Calls `fn` here in the script. Every later seed of the run gets the same value."""
+        """Calls `fn` here. Every later seed, or later attempt at this call, gets the same value."""
         if not callable(fn):
             raise TypeError(f"once takes a function, as in pool.once(time.time), not {fn!r:.80}")
         return self._backend.once(fn, args, kwargs)
@@ -245,3 +277,37 @@ class Pool(_Calls):
         traceback: TracebackType | None,
     ) -> None:
         self._backend.leave(error)
+
+
+class _OfCurrentCall:
+    """The script's pool lasts for many calls of a worker, and each has a backend of its own."""
+
+    def __init__(self, identity: object, width: int) -> None:
+        self.identity, self.width = identity, width
+        self._outside = Inline(None, ())
+
+    def __getattr__(self, name: str) -> Any:
+        backend = long_calls.current.backend()
+        if backend and backend.identity != self.identity:
+            raise RuntimeError(
+                "a call can use only the pool that runs it, and this is another of the script's "
+                "pools. Use the one that the call was submitted to."
+            )
+        return getattr(backend or self._outside, name)
+
+
+def in_call(
+    returns_errors: bool,
+    version: object,
+    identity: object,
+    width: int,
+    needs: tuple[Any, ...] | None,
+    prefer: Any,
+    by_reference: bool,
+) -> Pool:
+    """Undoes `_reduction`."""
+    long_calls.current.expect_children()
+    pool, made = object.__new__(Pool), Needs(Size(*needs[0]), *needs[1:]) if needs else None
+    pool._options = Options(made, returns_errors, prefer, version, by_reference=by_reference)
+    pool._backend = cast("Farm", _OfCurrentCall(identity, width))
+    return pool

@@ -24,8 +24,9 @@ from swimpool.settings import LABEL_VARIABLE, LAUNCH_VARIABLE, Settings
 if TYPE_CHECKING:
     from swimpool.script.client.fleet import Fleet
     from swimpool.script.farm import Farm
+    from swimpool.script.routing import Account
     from swimpool.script.run_session import RunSession
-    from swimpool.script.session import Account, Session
+    from swimpool.script.session import Session
 
 SHARED_WIDTH = 1024  # not the farm's size: every seed must cut the work in the same way
 
@@ -81,7 +82,8 @@ def _private_farm(
     from swimpool.script.channel import Channel
     from swimpool.script.farm import Farm
     from swimpool.script.progress import show_progress
-    from swimpool.script.session import Account, Session
+    from swimpool.script.routing import Account
+    from swimpool.script.session import Session
     from swimpool.stealing.claims import Launch
 
     capturer = Capturer(initializer, initargs)

@@ -13,12 +13,13 @@ from swimpool.ipc.script_messages import Farewell, ToScript
 from swimpool.script.find_run import SharedRun
 from swimpool.script.modes import mode_of
 from swimpool.script.replay.state import ReplayState
-from swimpool.script.session import Account, Session
+from swimpool.script.routing import Account
+from swimpool.script.session import Session
 from swimpool.settings import Settings
 from swimpool.stealing.claims import ExitReason
-from swimpool.stealing.ledger.entries import Job, Place
+from swimpool.stealing.ledger.entries import Job
 from swimpool.stealing.protocol.client import Barrier, Finish, Lead, Lookup
-from swimpool.stealing.replay import Plan, Replay
+from swimpool.stealing.replay import Lineages, Plan, Replay
 from swimpool.stealing.resources import Needs
 from swimpool.store.directory import RunDirectory
 from swimpool.text import call_id
@@ -29,6 +30,7 @@ T = TypeVar("T")
 class RunSession(Session):
     """It outlasts its pools. A subclass starts the peer, and sets what is declared here."""
 
+    has_fingerprints = True
     code: Code
     launch: SharedLaunch
     secret: bytes
@@ -41,6 +43,9 @@ class RunSession(Session):
         self.settings = settings
         self.has_launched = False
         self._mode = mode_of(run.name)
+        self.directory = self._mode.directory
+        self.sends_references = self.directory is not None
+        self._lineages = Lineages()
         self._accounts: list[Account] = []
         self._lead: Lead | None = None
         self._farewell: Farewell | None = None
@@ -66,8 +71,10 @@ class RunSession(Session):
         self._accounts = [known for known in self._accounts if known is not account]
 
     def catch_up(self) -> None:
-        token = self.channel.token()
-        self.channel.ask(token, Barrier(token))
+        sent = -1
+        while sent != self.stages_sent:  # the results that came have set off further calls
+            sent, token = self.stages_sent, self.channel.token()
+            self.channel.ask(token, Barrier(token))
 
     def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
         return self._state.once(fn, args, kwargs)
@@ -84,7 +91,14 @@ class RunSession(Session):
     def _on_settled(self, account: Account) -> None:
         pass
 
+    def _name(self, name: str, block: Block) -> None:
+        """Call it before a block is planned."""
+        if block.has_pool and block.origin is None:
+            with self._planning:
+                block.origin = self._lineages.origin(name, block)
+
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
+        self._name(name, block)
         while True:
             with self._planning:
                 if plan := self._replay.plan(name, block, needs):
@@ -97,9 +111,6 @@ class RunSession(Session):
     def _describe(self, job: Job, index: int) -> str:
         text = super()._describe(job, index)
         return f"{text} [{call_id(job.id, index)}]" if self._mode.directory else text
-
-    def _read_body(self, place: Place) -> bytes:
-        return self._mode.read_body(place)
 
     def _on_message(self, message: ToScript) -> None:
         if isinstance(message, Lead):

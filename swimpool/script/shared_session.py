@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import traceback
+from collections.abc import Iterable
 from concurrent.futures import BrokenExecutor
 from functools import partial
 from types import FrameType
@@ -31,7 +32,7 @@ from swimpool.script.run_session import RunSession
 from swimpool.script.session import Session
 from swimpool.settings import Settings
 from swimpool.stealing.claims import Ending, ExitReason
-from swimpool.stealing.protocol.client import Barrier, Finish, Lead
+from swimpool.stealing.protocol.client import Barrier, Finish, KnownJob, Lead
 from swimpool.stealing.replay import Plan, Replay
 from swimpool.stealing.resources import Needs
 from swimpool.store import elements
@@ -84,7 +85,7 @@ class SharedSession(RunSession):
         self._state = ReplayState(lead.recorded, self.code, self.channel.send)
         self._state.grant(self._mode.fresh_requests(lead.launch))
         self._divergence = Divergence(self._state.records)
-        self._replay = Replay(lead.jobs, call_keys, self._divergence.on_new_calls)
+        self._replay = Replay(lead.jobs, call_keys, self._on_new_calls)
         self._lead = Lead(lead.term, (), (), lead.launch)
         self._may_reuse = bool(lead.jobs)
         self.launch = pinning.begin(lead, self._state, restarted=bool(handover))
@@ -179,6 +180,12 @@ class SharedSession(RunSession):
         with self._planning:
             self._divergence.outline(name, block, self._replay.unclaimed)
         return super()._plan(name, block, needs)
+
+    def _on_new_calls(
+        self, name: str, block: Block, unclaimed: Iterable[KnownJob], inputs: dict[bytes, bytes]
+    ) -> None:
+        if not self.has_stages:  # whose calls come in the order of their inputs, not the script's
+            self._divergence.on_new_calls(name, block, unclaimed, inputs)
 
     def _on_message(self, message: ToScript) -> None:
         if isinstance(message, Lingering):

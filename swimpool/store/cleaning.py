@@ -25,13 +25,16 @@ from swimpool.stealing.ledger.entries import (
     Outcome,
     Place,
     Recorded,
+    Remembered,
     Result,
+    Voided,
     Wanted,
     weight_bytes,
 )
 from swimpool.stealing.ledger.history import Joined
 from swimpool.store import trees
 from swimpool.store.appender import Appender
+from swimpool.store.bodies import reference_in
 from swimpool.store.call_logs import Output, read_call_logs
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import RunDirectoryError, content_of, names_in
@@ -54,6 +57,8 @@ class _Uses:
     peers: set[bytes] = field(default_factory=set)
     files: set[str] = field(default_factory=set)
     old_files: set[str] = field(default_factory=set)  # a spill file may be among both
+    voided: set[Voided] = field(default_factory=set)  # of any launch
+    bodies: set[str] = field(default_factory=set)  # the files that results refer to
 
     def has(self, job: JobId, start: int, stop: int) -> bool:
         return job in self.calls and bool(self.calls[job].within(start, stop))
@@ -66,7 +71,9 @@ class _Uses:
             case Blob() if stored.id in self.blobs:
                 return Blob, stored.id
             case Result(job, start, stop, Outcome.RETURNED) if self.has(job, start, stop):
-                return Result, job, start, stop
+                return None if stored.voided() in self.voided else (Result, job, start, stop)
+            case Remembered(span, key) if self.has(span.job, span.start, span.stop):
+                return Remembered, span, key
             case Recorded(lasting=True):
                 return Recorded, stored.key
         return None
@@ -141,9 +148,14 @@ class Cleaning:
     def _find_uses(self) -> _Uses:
         uses = _Uses()
         blobs_of: dict[JobId, set[BlobId]] = {}
+        bodies_of: dict[JobId, set[str]] = defaultdict(set)
         for found in self._walk() if self._old else ():
             if isinstance(stored := found.stored, Job):
                 blobs_of[stored.id] = {*stored.blobs, *blobs_of.get(stored.id, ())}
+            elif isinstance(stored, Voided):
+                uses.voided.add(stored)
+            elif isinstance(stored, Result) and (reference := reference_in(stored.body)):
+                bodies_of[stored.job].add(reference.file)
             if self._is_old(found):
                 uses.old_files.add(found.place.file)
                 continue
@@ -156,6 +168,7 @@ class Cleaning:
             elif isinstance(stored, Claim | Joined):
                 uses.peers.add((stored.seed if isinstance(stored, Claim) else stored.member).id)
         uses.blobs = {blob for job in uses.calls for blob in blobs_of.get(job, ())}
+        uses.bodies = {file for job in uses.calls for file in bodies_of.get(job, ())}
         return uses
 
     def _kept(self) -> Iterator[Stored]:
@@ -207,6 +220,7 @@ class Cleaning:
         }
         stays = {
             directory.kept: set(),
+            directory.bodies: uses.bodies,
             directory.peers: {peer.hex() for peer in uses.peers},
             directory.call_logs: {peer.hex() for peer in uses.peers | printers},
         }

@@ -30,6 +30,7 @@ class RunDirectory:
         self.sources = self.inner("sources")
         self.calls = self.inner("calls")
         self.call_logs = self.inner("calllogs")
+        self.bodies = self.inner("bodies")
         self.kept = self.inner("kept")
 
     def inner(self, *names: str) -> str:

@@ -88,12 +88,12 @@ def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Re
             start = end
 
 
-def crc32(data: bytes, so_far: int = 0) -> int:
+def crc32(data: bytes | memoryview, so_far: int = 0) -> int:
     return (_fast_crc32() if len(data) >= JOIN_BYTES else zlib.crc32)(data, so_far)
 
 
 @functools.cache
-def _fast_crc32() -> Callable[[bytes, int], int]:
+def _fast_crc32() -> Callable[[bytes | memoryview, int], int]:
     """The same sum in a quarter of the time, on the machines for which zlib-ng is built."""
     try:
         from zlib_ng import zlib_ng

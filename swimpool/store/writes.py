@@ -11,7 +11,11 @@ class Write:
     """Data that a file has taken, and the disk perhaps not yet."""
 
     def __init__(
-        self, path: str, pieces: Iterable[bytes], offset: int, confirm: Callable[[], None]
+        self,
+        path: str,
+        pieces: Iterable[bytes | memoryview],
+        offset: int,
+        confirm: Callable[[], None],
     ) -> None:
         """`confirm` raises if the path must not be written any more."""
         # Afresh, since a handle can go stale. It then hears of every failure to store this data.

@@ -74,7 +74,9 @@ class Index:
         self.suspects: dict[tuple[JobId, int], dict[str, None]] = {}  # hosts, by call
         self._asked: dict[JobId, None] = {}  # by the latest launch, in its order
         self._places: dict[bytes, Place] = {}  # of jobs and blobs
-        self._viewer = lru_cache(MAX_VIEWERS)(lambda function: Viewer(function, self.blob))
+        self._viewer = lru_cache(MAX_VIEWERS)(
+            lambda function: Viewer(function, self.blob, run.directory.path)
+        )
         claim = run.likely_claim()
         self.end = claim.end if claim else None
         latest = claim.launch.id if claim else None

@@ -15,7 +15,7 @@ from swimpool.capture.errors import OUR_FILES, error_text
 from swimpool.capture.header import SOURCES_VARIABLE
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.state.process import note_no_script
-from swimpool.capture.stored import MissingBlob
+from swimpool.capture.stored import MissingBlob, Scope
 from swimpool.settings import VERSIONS
 from swimpool.stealing.ledger.entries import Job
 from swimpool.text import one_line
@@ -60,6 +60,7 @@ def _load(index: Index, job: Job, inputs: bytes, at: int) -> Callable[[], object
     os.environ.pop("SWIMPOOL_RUN", None)  # a program that the call starts must not join the run
     os.environ[SOURCES_VARIABLE] = index.directory.sources
     note_no_script()
+    Scope.run = index.directory.path
     loader = Loader(blobs)
     loader.take_over()
     call, (item,) = loader.load(job.function, inputs, at, at + 1)

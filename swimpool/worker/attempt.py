@@ -83,6 +83,10 @@ class Attempt:
     def is_warned(self) -> bool:
         return bool(self.grace.signal)
 
+    @property
+    def steps(self) -> int:
+        return self._steps
+
     # For the call.
 
     def checkpoint(self, state: object, now: bool) -> None:

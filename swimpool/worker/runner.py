@@ -4,10 +4,12 @@ import contextlib
 import os
 import socket
 import threading
+from collections import deque
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from swimpool import long_calls, notices, process
+from swimpool.capture import stored
 from swimpool.capture.errors import pack_error
 from swimpool.capture.loader import CannotLoad, Loader
 from swimpool.capture.results import PLAIN, seal, value_pieces
@@ -27,7 +29,6 @@ from swimpool.ipc.worker_messages import (
     Loaded,
     News,
     Part,
-    Progress,
     Ready,
     Run,
     RunOver,
@@ -39,7 +40,12 @@ from swimpool.worker.current_call import CurrentCall
 from swimpool.worker.meter import Meter
 from swimpool.worker.print_fence import PrintFence
 
+if TYPE_CHECKING:
+    from swimpool.ipc.nesting_messages import GoOn, Wait
+    from swimpool.store.bodies import BodyWriter
+
 FLUSH_BYTES = 1 << 20
+REFERENCE_BYTES = 1 << 20  # a result of `submit` of this size stays in the run directory
 
 
 class Runner:
@@ -56,7 +62,11 @@ class Runner:
         self._since = 0.0
         self._unsent: list[Message] = []
         self._warnings: list[str] = []  # they may come from any thread, even under the lock
-        self._call = CurrentCall(cells, self._loader, self._blobs, self._report, self._send_notes)
+        self._later: deque[Any] = deque()  # and so may these, for the next message
+        self._reader = MessageReader(sock)
+        self._waiting_calls = 0
+        self._bodies: BodyWriter | None = None
+        self._call = CurrentCall(cells, self._loader, self._blobs, self)
         self._fence: PrintFence | None = None  # this and the meter need a run directory
         self._meter: Meter | None = None
         long_calls.current = self._call
@@ -64,11 +74,47 @@ class Runner:
         notices.deliver_by(self._warnings.append)
 
     def serve(self) -> None:
-        reader = MessageReader(self._sock)
         self._tell(Ready())
         self.flush()
-        while (message := reader.next()) is not None:
-            match ORDERS.unpack(message):
+        self._obey()
+
+    def wait(self, news: "Wait") -> "GoOn":
+        """Ends the chunk of the running call, and takes orders until that may go on."""
+        self._cells[HALT] = 1
+        with self._lock:
+            self._pack()
+            self._queue(news)
+            worked_s = perf_counter() - self._since
+        if self._fence:
+            self._fence.settle()
+        self._end_chunk()
+        self._waiting_calls += 1
+        go_on = self._obey()
+        if go_on is None:
+            os._exit(0)
+        self._waiting_calls -= 1
+        self._since = perf_counter() - worked_s
+        if self._meter:
+            self._meter.begin()
+        return go_on
+
+    def send(self, news: Any, at_once: bool = True) -> None:
+        """For what a call has to say before its end."""
+        self._later.append(news)
+        if at_once:
+            self.flush()
+
+    def send_notes(self) -> bool:
+        """Sends warnings and dependencies now. Returns whether the call's work may count."""
+        with self._lock:
+            refusal = self._refusal()
+        self.flush()
+        return not refusal
+
+    def _obey(self) -> "GoOn | None":
+        """None means that the peer has closed the socket."""
+        while (message := self._reader.next()) is not None:
+            match order := ORDERS.unpack(message):
                 case Run(serial, parts, timed):
                     self._run_chunk(serial, parts, timed)
                 case Keep(blob, data):
@@ -79,12 +125,16 @@ class Runner:
                 case Saving() as saving:
                     self._call.saving = saving
                     if saving.secret:
+                        stored.Scope.run = saving.folder
                         self._fence, self._meter = PrintFence(self._cells), Meter()
                 case Forget(blobs):
                     for blob in blobs:
                         del self._blobs[blob]
                         self._loader.forget(blob)
-            del message
+                case _:
+                    return cast("GoOn", order)
+            del message, order
+        return None
 
     def flush(self) -> None:
         with self._lock:
@@ -98,6 +148,8 @@ class Runner:
         if observer := self._loader.mirror.observer:
             with self._lock:
                 observer.look()
+        if self._later:
+            self.flush()
         self.tend()
 
     def tend(self) -> None:
@@ -109,61 +161,74 @@ class Runner:
         if meter:
             meter.begin()
         for part in parts:
-            self._run(serial, part, timed)
-            serial += part[3] - part[2]
+            has_waited = self._run(serial, part, timed)
+            serial += part.stop - part.start
             if fence:
                 fence.settle()
-        self._call.continued.clear()
+            if has_waited:
+                break
+        if not self._waiting_calls:
+            self._call.continued.clear()
+        self._end_chunk()
+
+    def _end_chunk(self) -> None:
         process.flush_streams()
-        if meter and (used := meter.end()):
+        if self._meter and (used := self._meter.end()):
             self._tell(used)
         self._tell(RunOver())
         self.flush()
 
-    def _run(self, serial: int, part: Part, timed: bool) -> None:
+    def _run(self, serial: int, part: Part, timed: bool) -> bool:
+        """Returns whether a call has waited, so that the rest of the chunk is no longer ours."""
         # The worker marks a call and then looks at HALT, the peer sets HALT and then looks at the
         # mark. So a call that the peer takes back never starts.
-        cells, current, (function, inputs, start, stop, _, _) = self._cells, self._call, part
+        cells, current, (function, inputs, start, stop) = self._cells, self._call, part[:4]
         if cells[HALT]:
-            return
+            return False
         cells[REACHED] = serial + 1
         try:
             call, items = self._loader.load(function, inputs, start, stop)
         except CannotLoad as error:
             self._tell(Skipped(stop - start, True, error.body))
-            return
+            return False
         if (observer := self._loader.mirror.observer) and observer.has_news:
             with self._lock:
                 refusal = self._refusal()
             if refusal:
                 self._tell(Skipped(stop - start, True, refusal))
-                return
+                return False
         if timed:
             self._tell(Loaded())
             self.flush()
-        append, plain, size = self._values.append, PLAIN, 0
-        self._since, current.part = perf_counter(), (serial, part)
+        append, plain, size, frame = self._values.append, PLAIN, 0, None
+        self._since, current.part = perf_counter(), (serial, part, threading.active_count())
         for item in self._fence.between(items) if self._fence else items:
             cells[REACHED] = serial = serial + 1
             if cells[HALT]:
                 break
             try:
                 value = call(item)
-                if type(value) in plain and current.attempt is None:
+                if type(value) in plain and current.frame is None:
                     append(value)
                     continue
+                if frame := current.frame:
+                    self._end_children()
                 value, weight = seal(value)
             except CannotLoad as error:
                 self._tell(Skipped(1, False, error.body))
             except BaseException as error:
                 if os.getpid() != self._pid:
                     raise  # the call forked, and this is its child's `sys.exit`
+                frame = current.frame
+                self._end_children()
                 current.close(returned=False)
                 body = pack_error(error, self._where)
                 self._tell(Done(1, True, body, perf_counter() - self._since))
             else:
-                if current.attempt and (folder := current.close(returned=True)):
-                    self._finish_long_call(value, folder)
+                folder = current.close(returned=True) if frame else ""
+                by_reference = weight >= REFERENCE_BYTES and part.by_reference and current.directory
+                if folder or by_reference:
+                    self._finish_alone(value, folder, by_reference=bool(by_reference))
                 else:
                     append(value)
                 del value
@@ -171,29 +236,38 @@ class Runner:
                 if size > FLUSH_BYTES:
                     size = 0
                     self.flush()
+            if frame and frame.has_waited:
+                break
         current.part = None
         with self._lock:
             self._pack()
+        return frame is not None and frame.has_waited
 
-    def _finish_long_call(self, value: object, folder: str) -> None:
+    def _end_children(self) -> None:
+        """All that a call has to say of its children must come before its result."""
+        self._call.end_children()
         with self._lock:
             self._pack()
-            if not self._refusal():  # or else the call goes on elsewhere, from its states
+
+    def _finish_alone(self, value: object, folder: str, *, by_reference: bool) -> None:
+        """For a call that has left a folder, or whose result stays in the run directory."""
+        with self._lock:
+            self._pack()
+        pieces = value_pieces([value])
+        body = self._store(pieces) if by_reference else joined(pieces)
+        with self._lock:
+            if (
+                folder and not self._refusal()
+            ):  # or else the call goes on elsewhere, from its states
                 self._queue(Left(folder))
-            self._values.append(value)
-            self._pack()
+        self._tell(Done(1, False, body, perf_counter() - self._since))
 
-    def _report(self, progress: Progress) -> None:
-        with self._lock:
-            self._queue(progress)
-        self.flush()
+    def _store(self, pieces: list[bytes | memoryview]) -> bytes:
+        from swimpool.store.bodies import BodyWriter
 
-    def _send_notes(self) -> bool:
-        """Sends warnings and dependencies now. Returns whether the call's work may count."""
-        with self._lock:
-            refusal = self._refusal()
-        self.flush()
-        return not refusal
+        assert self._call.directory
+        self._bodies = self._bodies or BodyWriter(self._call.directory)
+        return self._bodies.write(pieces)
 
     def _tell(self, news: News) -> None:
         with self._lock:
@@ -208,8 +282,10 @@ class Runner:
             del self._values[:count]
             self._queue(Done(count, False, body, now - self._since))
             self._since = now
+        while self._later:
+            self._queue(self._later.popleft())
 
-    def _queue(self, news: News) -> None:
+    def _queue(self, news: "News | Wait") -> None:
         if type(news) is Done and (refusal := self._refusal()):
             news = Skipped(news.count, True, refusal)
         self._unsent.append(NEWS.pack(news))

@@ -1,6 +1,7 @@
 """The names under which pickles refer to the script's classes, functions and globals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from types import FunctionType
 from typing import Any
 
 from swimpool.capture import naming
@@ -13,6 +14,8 @@ class Catalog:
     def __init__(self, parent: "Catalog | None" = None) -> None:
         self.things: dict[str, Any] = {}  # classes, functions and globals
         self.withheld: frozenset[str] = parent.withheld if parent else frozenset()
+        self.has_pool = False  # one has been pickled, so the calls may submit others
+        self.futures: dict[Any, int] | None = None  # of the row that is being pickled, numbered
         self._names: dict[int, str] = dict(parent._names) if parent else {}
         self._owners: dict[str, Any] = dict(parent._owners) if parent else {}
 
@@ -29,6 +32,12 @@ class Catalog:
             self._claim(name, definition)
         self.things[name] = definition
         return name
+
+    def adopt(self, things: Mapping[str, Any]) -> None:
+        """In a worker: these copies keep the names that they came under."""
+        for name, thing in things.items():
+            if not isinstance(thing, FunctionType) or naming.is_top_level(thing):
+                self._claim(name, thing)
 
     def object_name(self, obj: object, qualified: str) -> str:
         """For an object that is pickled as its name, and is neither a class nor a function."""

@@ -22,7 +22,7 @@ from swimpool.capture.pickling.functions import (
 )
 from swimpool.capture.pickling.named_objects import attributes_of, can_rebuild, reduce_object
 from swimpool.capture.pickling.standard import reduce_standard
-from swimpool.capture.pickling.steps import PROTOCOL, SCOPE, Global, Mark, Reduction, Step
+from swimpool.capture.pickling.steps import PROTOCOL, SCOPE, Global, Mark, Portable, Reduction, Step
 
 _HEAP_TYPE = 1 << 9  # the flag of a class that is not defined statically in C
 _BUILTIN_TYPES = {kind: name for name, kind in vars(types).items() if isinstance(kind, type)}
@@ -79,6 +79,8 @@ class Reducer(pickle.Pickler):
             return stored.same, (self._pass(obj),)
         if issubclass(kind, types.ModuleType):
             return self._module(obj)
+        if issubclass(kind, Portable):
+            return obj._reduction(self)
         return reduce_standard(obj)
 
     def definition(self, obj: Any) -> Reduction:

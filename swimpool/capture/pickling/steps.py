@@ -30,6 +30,21 @@ class Step:
 SCOPE = Step(stored.Scope)  # a fresh scope, unless the pickler gives it a persistent id
 
 
+class Portable:
+    """A pool or a future. Only our picklers can take it, and it tells them how."""
+
+    __slots__ = ()
+    _is_pool = False
+
+    @property
+    def _is_constant(self) -> bool:
+        """Whether it is pickled alike whenever that is."""
+        return False
+
+    def _reduction(self, pickler: Any) -> Reduction:
+        raise NotImplementedError
+
+
 class Unkeyed:
     """A value that travels but is in no fingerprint, such as a line number."""
 

@@ -13,7 +13,7 @@ from swimpool.capture import naming
 from swimpool.capture.limits import LARGE_BYTES
 from swimpool.capture.pickling.annotations import annotations_of
 from swimpool.capture.pickling.bytecode import cell_contents, facts
-from swimpool.capture.pickling.steps import ATOMS, NUMBERS
+from swimpool.capture.pickling.steps import ATOMS, NUMBERS, Portable
 
 MAX_OBJECTS = 512
 _ABSENT = object()
@@ -45,6 +45,9 @@ def witness(function: object) -> list[object] | None:
             if not naming.is_library(name) and (
                 naming.is_script(name) or "__path__" in vars(value)
             ):
+                return None
+        elif issubclass(kind, Portable):
+            if not value._is_constant:
                 return None
         elif kind is not types.BuiltinFunctionType or type(value.__self__) is not types.ModuleType:
             return None

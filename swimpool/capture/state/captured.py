@@ -21,7 +21,7 @@ from swimpool.capture.state.reach import DEFINITIONS, Reach, Uses, uses_of
 from swimpool.capture.state.settings.unlisted import warn_of_unlisted
 
 _READS_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args"})
-_READS_ANY_VARIABLE = frozenset({"environ", "getenv", "subprocess", "system", "popen"})
+READS_ANY_VARIABLE = frozenset({"environ", "getenv", "subprocess", "system", "popen"})
 _LOADS_LIBRARIES = frozenset({"CDLL", "cdll", "load_library", "dlopen", "addsitedir"})
 _NO_REACH = Reach(Uses(), {})
 
@@ -155,7 +155,7 @@ class CapturedState:
         name, names = variable.removeprefix(VARIABLE), self.reach.uses.names
         sources = [history.modules[module].source for module in self.reach.variables]
         if variable in self.values or start.script() is None:
-            if not names.isdisjoint(_READS_ANY_VARIABLE):
+            if not names.isdisjoint(READS_ANY_VARIABLE):
                 return True
             sources += filter(None, [start.script()])
         return name in names or any(name.encode(errors="replace") in each.text for each in sources)

@@ -46,6 +46,9 @@ class Mirror:
         if changes or self._variables:
             self.variables.show(changes, kept.places if kept else None)
 
+    def assume(self, values: Values) -> None:
+        self._values = values
+
     @property
     def variables(self) -> "Variables":
         if self._variables is None:

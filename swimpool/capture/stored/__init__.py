@@ -30,12 +30,15 @@ class MissingBlob(LookupError):
 class Scope:
     """The script's globals, classes and functions, as one set of pickles rebuilds them."""
 
+    run = ""  # the directory that holds the results to which arguments refer
+
     def __init__(self, blobs: Mapping[bytes, bytes] | None = None) -> None:
         self.modules: dict[str, types.ModuleType] = {}
         self.definitions: dict[str, Any] = {}
         self.read_bytes = 0
         self.put_values: Lru[bytes, tuple[Any]] = Lru(MAX_PUT_VALUES, MAX_PUT_BYTES)
         self.shares_arrays = False  # they are read-only views of their blobs
+        self.inputs: tuple[Any, ...] = ()  # the values of the futures in the row that is loading
         self._blobs = {} if blobs is None else blobs
 
     def load(self, data: bytes) -> Any:
@@ -46,6 +49,9 @@ class Scope:
             raise MissingBlob(f"the blob {name.hex()} has not arrived")
         self.read_bytes += len(self._blobs[name])
         return self._blobs[name]
+
+    def referred(self, reference: tuple[Any, ...]) -> Any:
+        return attribute("swimpool.capture.references", "value_of")(reference, self.run)
 
     def module(self, name: str) -> types.ModuleType:
         if name not in self.modules:
@@ -330,3 +336,25 @@ def put_value(scope: Scope, blob: bytes, size_bytes: int, *loaded_first: object)
 
 def put_copy(blobs: Mapping[bytes, bytes], blob: bytes) -> Any:
     return Scope(blobs).load(blobs[blob])
+
+
+def with_inputs(scope: Scope, row: bytes, inputs: tuple[Any, ...]) -> Any:
+    """The arguments of a call that has futures among them."""
+    scope.inputs = inputs
+    try:
+        return scope.load(row)
+    finally:
+        scope.inputs = ()
+
+
+def input_value(scope: Scope, index: int, *loaded_first: object) -> Any:
+    return scope.inputs[index]
+
+
+def referred_input(scope: Scope, reference: tuple[Any, ...]) -> Any:
+    return scope.referred(reference)
+
+
+def pool(returns_errors: bool, version: object, rest: tuple[Any, ...]) -> Any:
+    """The script's pool, as a call has it."""
+    return attribute("swimpool.script.pool", "in_call")(returns_errors, version, *rest)

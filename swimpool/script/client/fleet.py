@@ -111,6 +111,7 @@ class Fleet:
         if dry_run:
             process.say("\n".join(["this would be run:", *(join(t.command) for t in tunnels)]))
             return
+        self.session.sends_references = False
         channel.send(OpenTunnels(tuple(tunnels)))
         names, explain_at = {each.name for each in tunnels}, time.monotonic() + SLOW_TUNNEL_S
         while True:

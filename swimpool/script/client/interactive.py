@@ -26,8 +26,9 @@ from swimpool.script.peer_process import PeerProcess
 from swimpool.script.replay.pinning import Pinning
 from swimpool.script.replay.state import ReplayState
 from swimpool.script.results import Sink
+from swimpool.script.routing import Account, Piece
 from swimpool.script.run_session import RunSession
-from swimpool.script.session import Account, Piece, Session
+from swimpool.script.session import Session
 from swimpool.settings import Settings
 from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.ids import blob_id
@@ -249,6 +250,7 @@ class InteractiveSession(RunSession):
         self._captured_in = execution
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
+        self._name(name, block)
         with self._planning:
             if plan := self._cells.plan_if_rerun(name, block, needs):
                 return plan

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary, WeakValueDictionary, ref
 
 from swimpool.script.mapping import Mapping
 from swimpool.script.results import Sink
-from swimpool.script.session import Piece
+from swimpool.script.routing import Piece
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalSet
 from swimpool.stealing.ledger.entries import Outcome, Span, weight_bytes

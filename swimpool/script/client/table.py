@@ -4,7 +4,8 @@ import html
 from collections import Counter
 
 from swimpool.script.client.fleet import Fleet
-from swimpool.script.session import Account, Session
+from swimpool.script.routing import Account
+from swimpool.script.session import Session
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.text import counted, natural, one_line, rate, shown_path
 

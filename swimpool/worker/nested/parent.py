@@ -1,0 +1,53 @@
+"""Connects a call that uses the pool with its worker."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from swimpool.capture.children import ChildCapturer
+from swimpool.capture.loader import Loader
+from swimpool.ipc.nesting_messages import GoOn, Message, Wait
+from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.ledger.state import Accepted
+from swimpool.store.directory import RunDirectory
+from swimpool.worker.frame import Frame
+from swimpool.worker.nested import lending
+from swimpool.worker.nested.backend import NestedBackend
+from swimpool.worker.nested.session import CallSession
+
+
+@dataclass(eq=False)
+class Parent:
+    """It is the session's `Link`."""
+
+    _frame: Frame
+    _aside: Callable[[], AbstractContextManager[None]]  # within it, other calls may run
+    _loader: Loader
+    _capturer: ChildCapturer
+    _send: Callable[[Message, bool], None]
+    _wait: Callable[[Wait], GoOn]
+
+    def backend(self, directory: RunDirectory | None) -> NestedBackend:
+        frame = self._frame
+        session = CallSession(self, frame.part, frame.index, directory)
+        return NestedBackend(session, self, self._capturer, dict(frame.past.remembered))
+
+    def send(self, message: Message, *, at_once: bool = True) -> None:
+        self._send(message, at_once)
+
+    def wait(self, child: Span | None, *, may_lend: bool) -> tuple[Accepted, ...]:
+        self._frame.has_waited = True
+        # A call that checkpoints catches warning signals, and its children would be caught too.
+        if may_lend and not self._frame.attempt and lending.can_lend(self._capturer):
+            with self._aside(), lending.lent(self._loader, self._capturer):
+                return self._wait(Wait(child, True)).results
+        return self._wait(Wait(child, False)).results
+
+    def is_alone(self) -> bool:
+        is_main = threading.current_thread() is threading.main_thread()
+        return is_main and threading.active_count() <= self._frame.threads
+
+    def step(self) -> int:
+        attempt = self._frame.attempt
+        return attempt.steps if attempt else 0
