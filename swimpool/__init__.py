@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from swimpool.errors import WorkerLost
     from swimpool.launchers.protocol import Launcher
     from swimpool.long_calls import checkpoint, restore, workdir
+    from swimpool.script.hdfs import hdfs_hosts
     from swimpool.script.pool import Pool
     from swimpool.script.rehearsal import check_resume
     from swimpool.store.submissions import JobArray
@@ -22,6 +23,7 @@ __all__ = [
     "WorkerLost",
     "check_resume",
     "checkpoint",
+    "hdfs_hosts",
     "restore",
     "results",
     "workdir",
@@ -35,6 +37,7 @@ _HOMES = {
     "WorkerLost": "swimpool.errors",
     "check_resume": "swimpool.script.rehearsal",
     "checkpoint": "swimpool.long_calls",
+    "hdfs_hosts": "swimpool.script.hdfs",
     "restore": "swimpool.long_calls",
     "results": "swimpool.views.calls",
     "workdir": "swimpool.long_calls",

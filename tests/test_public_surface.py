@@ -42,7 +42,7 @@ def members(cls):
 def surface():
     yield from (f"swimpool.{name}" for name in swimpool.__all__)
     yield from parameters("Pool", swimpool.Pool)
-    for name in ("results", "checkpoint", "restore", "workdir", "check_resume"):
+    for name in ("results", "checkpoint", "restore", "workdir", "check_resume", "hdfs_hosts"):
         yield from parameters(name, getattr(swimpool, name))
     for cls in (swimpool.Pool, swimpool.Launcher, swimpool.JobArray, AsCompleted, Call):
         yield from members(cls)
