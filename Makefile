@@ -13,7 +13,7 @@ BIN := $(abspath $(VENV))/bin
 # Without cached bytecode, each of a run's many processes would compile swimpool anew.
 RUN := PATH="$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE=
 
-.PHONY: help demo test test-science test-newest test-rigs lint bench soak clean always
+.PHONY: help demo test test-science test-newest test-rigs test-hdfs lint bench soak clean always
 
 help:
 	@echo "make demo           run a sweep on four local peers"
@@ -21,6 +21,7 @@ help:
 	@echo "make test-science   run the tests of edits, long calls, torch, JAX, numba and the like"
 	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
 	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"
+	@echo "make test-hdfs      run the tests on a real HDFS (needs root, Debian and micromamba)"
 	@echo "make lint           check style, types and the layers of imports"
 	@echo "make bench          measure speed"
 	@echo "make soak           run the churn simulator at length"
@@ -53,6 +54,10 @@ test-newest:
 test-rigs: $(VENV)/full
 	tests/rigs/install.sh
 	$(RUN) python -m pytest -n $(JOBS) -m rig $(ARGS)
+
+test-hdfs: $(VENV)/full
+	RIG_PYTHON="$(BIN)/python" tests/rigs/hdfs.sh --install
+	$(RUN) python -m pytest -m rig tests/hdfs $(ARGS)
 
 lint: $(VENV)/full
 	$(RUN) ruff check

@@ -16,7 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-collect_ignore = ["science"]  # these are slow or need large libraries, so they run only by name
+# These are slow, or need large libraries or Hadoop, so they run only by name.
+collect_ignore = ["hdfs", "science"]
 
 JOB_PREFIXES = ("SLURM_", "SGE_", "PBS_", "LSB_", "_CONDOR_", "AWS_BATCH_", "CCP_", "OMPI_", "PMI")
 CLUSTER_SETTINGS = ("SLURM_CONF", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT")

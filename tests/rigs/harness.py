@@ -16,7 +16,7 @@ from pathlib import Path
 import pytest
 
 FOLDER = Path(__file__).parent
-RIGS = ("gridengine", "hosts", "htcondor", "jump", "mpi", "nfs", "sharedfs", "slurm", "sshd")
+RIGS = sorted({script.stem for script in FOLDER.glob("*.sh")} - {"common", "install"})
 START_AND_STOP_S = 180  # what the rigs may take, beyond the test's own timeout
 # Only the innermost rig knows a folder that its user can write to.
 IN_SCRATCH = 'HYPOTHESIS_STORAGE_DIRECTORY="$RIG_DIR/hypothesis" exec "$@" --basetemp "$RIG_DIR/t"'
