@@ -12,6 +12,10 @@ NEWEST := 3.15
 BIN := $(abspath $(VENV))/bin
 # Without cached bytecode, each of a run's many processes would compile swimpool anew.
 RUN := PATH="$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE=
+INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
+# pip would compile on one CPU, and the libraries' own tests too. As there, a file may fail.
+COMPILE := "$(BIN)/python" -W ignore -m compileall -qq -j0 -x 'site-packages/.*/tests/' \
+    "$(VENV)/lib" || true
 
 .PHONY: help demo test test-science test-newest test-rigs test-hdfs lint bench soak clean always
 
@@ -76,19 +80,21 @@ clean:
 	rm -rf .mypy_cache .pytest_cache .ruff_cache .hypothesis swimpool.egg-info
 
 $(VENV)/plain: $(VENV)/interpreter pyproject.toml
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e .
+	$(INSTALL) -e .
 	@touch $@
 
 $(VENV)/full: $(VENV)/interpreter pyproject.toml
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[test,lint]'
+	$(INSTALL) --no-compile -e '.[test,lint]'
+	@$(COMPILE)
 	@touch $@ $(VENV)/plain
 
 $(VENV)/science: $(VENV)/full
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[science]'
+	$(INSTALL) --no-compile -e '.[science]'
+	@$(COMPILE)
 	@touch $@
 
 $(VENV)/rivals: $(VENV)/full
-	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check -e '.[bench]'
+	$(INSTALL) -e '.[bench]'
 	@touch $@
 
 # This file says what the environment was made from, and where. It is rewritten, and everything is
