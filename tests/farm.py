@@ -42,9 +42,16 @@ def wait_for(condition, what=None, patience_s=PATIENCE_S):
 
 
 def _heed_signals():
-    """The tests may run under nohup, or in a shell's background, which ignore these."""
+    """The tests may run under nohup, or in a shell's background, which ignore these.
+
+    A child inherits SIG_IGN, but not a handler. A `preexec_fn` would cost a full fork of pytest.
+    """
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
-        signal.signal(number, signal.SIG_DFL)
+        if signal.getsignal(number) is signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
+
+
+_heed_signals()
 
 
 class Element:
@@ -60,7 +67,6 @@ class Element:
                 stdout=out,
                 stderr=err,
                 start_new_session=True,
-                preexec_fn=_heed_signals,
             )
         self.pid = self.process.pid
 
