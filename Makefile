@@ -4,7 +4,7 @@
 
 PYTHON ?= python3
 VENV ?= .venv
-JOBS ?= 4
+JOBS ?= 6
 ARGS ?=
 TESTS :=
 NEWEST := 3.15
@@ -12,6 +12,8 @@ NEWEST := 3.15
 BIN := $(abspath $(VENV))/bin
 # Without cached bytecode, each of a run's many processes would compile swimpool anew.
 RUN := PATH="$(BIN):$$PATH" PYTHONDONTWRITEBYTECODE=
+# An idle process takes over waiting tests, so that none is left alone with several long ones.
+PYTEST := $(RUN) python -m pytest -n $(JOBS) --dist worksteal
 INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 # pip would compile on one CPU, and the libraries' own tests too. As there, a file may fail.
 COMPILE := "$(BIN)/python" -W ignore -m compileall -qq -j0 -x 'site-packages/.*/tests/' \
@@ -35,10 +37,10 @@ demo: $(VENV)/plain
 	$(RUN) python examples/demo.py $(ARGS)
 
 test: $(VENV)/full
-	$(RUN) python -m pytest -n $(JOBS) $(TESTS) $(ARGS)
+	$(PYTEST) $(TESTS) $(ARGS)
 
 test-science: $(VENV)/science
-	$(RUN) python -m pytest -n $(JOBS) tests/science $(ARGS)
+	$(PYTEST) tests/science $(ARGS)
 
 # This is `make test` in an environment of its own. Where the PATH has no such Python, micromamba
 # installs one beside that environment.
@@ -57,7 +59,7 @@ test-newest:
 
 test-rigs: $(VENV)/full
 	tests/rigs/install.sh
-	$(RUN) python -m pytest -n $(JOBS) -m rig $(ARGS)
+	$(PYTEST) -m rig $(ARGS)
 
 test-hdfs: $(VENV)/full
 	RIG_PYTHON="$(BIN)/python" tests/rigs/hdfs.sh --install
