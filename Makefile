@@ -7,6 +7,7 @@ VENV ?= .venv
 JOBS ?= 6
 ARGS ?=
 TESTS :=
+MARKS := not rig and not slow
 NEWEST := 3.15
 
 BIN := $(abspath $(VENV))/bin
@@ -19,11 +20,12 @@ INSTALL := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check
 COMPILE := "$(BIN)/python" -W ignore -m compileall -qq -j0 -x 'site-packages/.*/tests/' \
     "$(VENV)/lib" || true
 
-.PHONY: help demo test test-science test-newest test-rigs test-hdfs lint bench soak clean always
+.PHONY: help demo test test-slow test-science test-newest test-rigs test-hdfs lint bench soak clean always
 
 help:
 	@echo "make demo           run a sweep on four local peers"
 	@echo "make test           run most tests; these need neither root nor large libraries"
+	@echo "make test-slow      run the tests that take 3 s of CPU or more"
 	@echo "make test-science   run the tests of edits, long calls, torch, JAX, numba and the like"
 	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
 	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"
@@ -37,7 +39,10 @@ demo: $(VENV)/plain
 	$(RUN) python examples/demo.py $(ARGS)
 
 test: $(VENV)/full
-	$(PYTEST) $(TESTS) $(ARGS)
+	$(PYTEST) -m '$(MARKS)' $(TESTS) $(ARGS)
+
+test-slow: $(VENV)/full
+	$(PYTEST) -m 'slow and not rig' $(ARGS)
 
 test-science: $(VENV)/science
 	$(PYTEST) tests/science $(ARGS)
@@ -55,7 +60,7 @@ test-newest:
 	        --prefix "$${python%/bin/python}" python=$(NEWEST) || exit; \
 	fi; \
 	$(MAKE) --no-print-directory test PYTHON="$$python" VENV="$(VENV)-newest" \
-	    TESTS='tests/capture tests/pool tests/runs/test_replay.py'
+	    MARKS='not rig' TESTS='tests/capture tests/pool tests/runs/test_replay.py'
 
 test-rigs: $(VENV)/full
 	tests/rigs/install.sh

@@ -19,6 +19,7 @@ def run(farm, name):
     return lines_of(farm.spawn(sys.executable, EXAMPLES / name, SWIMPOOL_MAX_WORKERS=2))
 
 
+@pytest.mark.slow
 def test_the_sweep_agrees_with_onsager_in_the_cold_and_melts_in_the_heat(farm):
     rows = csv.DictReader(run(farm, "sweep.py"))
     found = {float(row["temperature"]): float(row["magnetisation"]) for row in rows}
@@ -36,6 +37,7 @@ def test_evolution_recovers_the_parameters(farm):
     assert run(farm, "evolution.py") == ["amplitude = 2.50", "damping = 0.30", "frequency = 7.00"]
 
 
+@pytest.mark.slow
 def test_the_search_finds_the_best_model(farm):
     assert run(farm, "search.py") == ["accuracy 0.976 with {'C': 10, 'gamma': 0.001}"]
 
@@ -45,6 +47,7 @@ def test_the_commands_count_primes_in_the_files_order(farm):
     assert counts == ["1000000 78498", "100000 9592", "10000 1229", "1000 168"]
 
 
+@pytest.mark.slow
 def test_annealing_finds_the_circle_and_passes_its_own_check(farm):
     shortest = 80 * math.sin(math.pi / 40)
     assert run(farm, "annealing.py") == [f"the shortest tour is {shortest:.4f} long"]

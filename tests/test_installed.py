@@ -25,6 +25,7 @@ def run(*command, **options):
     subprocess.run([str(word) for word in command], check=True, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_copy_runs_beside_the_users_own_sims_and_discovery(
     farm, tmp_path_factory, origin
@@ -65,6 +66,7 @@ def test_an_installed_copy_runs_beside_the_users_own_sims_and_discovery(
         assert (started.wait(), started.out) == (0, expected)
 
 
+@pytest.mark.slow
 def test_the_demo_kills_its_seed_says_so_and_prints_the_right_answer(farm):
     demo = farm.spawn(sys.executable, ROOT / "examples/demo.py", TMPDIR=farm.folder)
     assert demo.wait() == 0

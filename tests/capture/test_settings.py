@@ -46,6 +46,7 @@ def test_a_setting_is_read_applied_elsewhere_and_reset(trips, example):
     check_round_trip(example, *trips[example])
 
 
+@pytest.mark.slow
 def test_calls_see_each_setting_and_a_change_recomputes_them(farm):
     check_launches(farm, LIGHT_IMPORTS, [*LIGHT, ASSIGNED])
 
@@ -69,6 +70,7 @@ def test_every_row_has_an_example():
     assert {each.row for each in [*LIGHT, *HEAVY, ASSIGNED, CONSTANTS]} == set(settings.TABLE)
 
 
+@pytest.mark.slow
 def test_using_libraries_changes_nothing_that_counts(tmp_path):
     done = run(
         tmp_path,
@@ -170,6 +172,7 @@ def test_a_setting_that_cannot_travel_is_a_warning(tmp_path):
     assert "locale:LC_TIME cannot be applied" in second
 
 
+@pytest.mark.slow
 def test_filters_match_categories_by_name(tmp_path):
     _, worker = send(
         tmp_path,

@@ -7,6 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import swimpool
 from swimpool.peer import call_log
 from swimpool.store.call_logs import Output
@@ -52,6 +54,7 @@ def ask(farm, *words, typed=""):
     return subprocess.run(command, cwd=farm.folder, input=typed, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_failed_call_is_found_read_and_run_again_with_the_code_that_it_had(farm):
     farm.write(SWEEP)
     farm.write("def divide(a, b):\n    return a / b\n", "helper.py", prelude="")

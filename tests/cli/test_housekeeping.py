@@ -56,6 +56,7 @@ def results(run):
     return list(swimpool.results(run))
 
 
+@pytest.mark.slow
 def test_a_run_shrinks_to_one_launch_and_goes_on_as_before(farm):
     reopened(farm, 1)
     one_bytes = trees.size_bytes(str(farm.run))
@@ -84,6 +85,7 @@ def test_a_run_shrinks_to_one_launch_and_goes_on_as_before(farm):
     assert "[200, 201, 202]" in launch(farm, 0)
 
 
+@pytest.mark.slow
 def test_neither_a_live_run_nor_what_a_failed_launch_did_not_reach_is_cleaned(farm):
     reopened(farm, 2)
     farm.close("go")

@@ -33,6 +33,7 @@ def ended(command, status):
     return command
 
 
+@pytest.mark.slow
 def test_a_failed_launch_goes_on_from_any_folder_and_keeps_the_options_that_it_is_given(farm):
     farm.write(SWEEP)
     ended(farm.command("launch", "--on", "local", "-n1", "--", "sweep.py", "-n", "a b"), 1)
@@ -65,6 +66,7 @@ def test_a_list_of_commands_that_was_started_by_hand_goes_on_here(farm):
     assert (farm.folder / "log").read_text() == "ran\n"
 
 
+@pytest.mark.slow
 def test_a_new_array_names_the_unfinished_run_and_that_resumes_as_an_array(farm):
     farm.write(SWEEP)
     ended(farm.start(SWIMPOOL_RUN=None, **ARRAY), 1)

@@ -4,6 +4,8 @@ import json
 import os
 import signal
 
+import pytest
+
 from tests.cli.asking import ask, ask_json, status_when
 from tests.farm import wait_for
 from tests.runs.test_no_directory import SECRET, Listed
@@ -12,6 +14,7 @@ from tests.runs.test_takeover import ANSWER, SWEEP, is_safe, running
 FIRST_LINE = ANSWER.splitlines(keepends=True)[0]
 
 
+@pytest.mark.slow
 def test_a_run_is_followed_through_a_takeover_a_stop_and_a_resumption(farm):
     farm.write(SWEEP)
     peers = farm.start_many(3)
@@ -133,6 +136,7 @@ def test_timeouts_retries_and_values_that_resist_an_export_are_shown_for_what_th
     ]
 
 
+@pytest.mark.slow
 def test_with_no_directory_the_peers_are_asked(farm):
     farm.write(SWEEP)
     listed = Listed(farm, 2)

@@ -34,6 +34,7 @@ def status(farm):
     return json.loads(command.out)
 
 
+@pytest.mark.slow
 def test_calls_wait_for_a_peer_that_joins_by_hand_from_any_folder(farm):
     farm.write(SWEEP)
     client = farm.start().says("waiting with 6 calls, since no peer is there: nothing is queued")

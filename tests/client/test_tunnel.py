@@ -77,6 +77,7 @@ def test_peers_behind_tunnels_share_the_work_with_others_that_they_cannot_reach(
     assert "is lost" not in client.err
 
 
+@pytest.mark.slow
 def test_a_peer_that_has_left_when_idle_is_started_again_for_new_calls(labs):
     labs.write("""
         with swimpool.Pool(run="run", work_here=False, idle_timeout=0.5) as pool:

@@ -38,6 +38,7 @@ def sh(farm, *flags, **streams):
     return run(farm.folder, "sh", "commands.txt", "-j2", *flags, **streams)
 
 
+@pytest.mark.slow
 def test_only_new_and_failed_commands_run_again(farm):
     flaky = noted("flaky", "echo partial; echo why >&2; echo so >&2; test -e fixed || exit 3")
     save(farm, noted("twin"), "# a comment", flaky, noted("twin"))
@@ -122,6 +123,7 @@ def test_invocations_take_turns_and_a_stopped_one_is_no_success(farm):
     assert second.wait() == 5
 
 
+@pytest.mark.slow
 def test_a_list_on_stdin_shares_its_ledger_only_with_itself(farm):
     one, other = f"{noted('a')}\n", f"{noted('a')}\n{noted('b')}\n"
     assert run(farm.folder, "sh", stdin=one.encode()) == (0, b"a\n", "")
@@ -131,6 +133,7 @@ def test_a_list_on_stdin_shares_its_ledger_only_with_itself(farm):
     assert ran(farm) == {"a": 2, "b": 1}
 
 
+@pytest.mark.slow
 def test_a_command_belongs_to_its_folder_which_may_move(tmp_path):
     for name in ("a", "b"):
         (tmp_path / "top" / name).mkdir(parents=True)

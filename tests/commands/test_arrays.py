@@ -2,6 +2,8 @@
 
 import signal
 
+import pytest
+
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
 from tests.farm import wait_for
 
@@ -13,6 +15,7 @@ def element(farm, job, index, *flags, cwd=None, **variables):
     return farm.command("sh", "commands.txt", "-j1", *flags, cwd=cwd, **variables)
 
 
+@pytest.mark.slow
 def test_a_launch_keeps_its_first_list_and_the_next_one_reuses_its_results(farm):
     save(farm, noted("a"), held("b"), noted("c"))
     first = element(farm, 100, 1)
@@ -36,6 +39,7 @@ def test_a_launch_keeps_its_first_list_and_the_next_one_reuses_its_results(farm)
     assert ran(farm) == {"a": 1, "b": 2, "c": 1, "d": 1}
 
 
+@pytest.mark.slow
 def test_another_array_helps_with_the_same_list_and_waits_with_an_edited_one(farm):
     save(farm, held("a"), held("b"))
     first = element(farm, 100, 1)

@@ -2,12 +2,15 @@
 
 import signal
 
+import pytest
+
 from tests.commands.lists import held, noted, ran, save, the_run, wait_for_start
 from tests.commands.test_alone import run, sh
 from tests.commands.test_arrays import element
 from tests.farm import wait_for
 
 
+@pytest.mark.slow
 def test_a_stale_result_is_announced_and_fresh_replaces_it(farm):
     data = farm.folder / "data"
     save(farm, "cat data")
@@ -23,6 +26,7 @@ def test_a_stale_result_is_announced_and_fresh_replaces_it(farm):
     assert sh(farm)[1] == b"new"
 
 
+@pytest.mark.slow
 def test_launch_takes_it_before_or_after_the_file(farm):
     save(farm, noted("a"))
     sh(farm)
@@ -32,6 +36,7 @@ def test_launch_takes_it_before_or_after_the_file(farm):
     assert not any("--fresh" in path.read_text() for path in the_run(farm).rglob("*.json"))
 
 
+@pytest.mark.slow
 def test_a_fresh_array_waits_for_a_live_one_and_its_later_elements_keep_its_results(farm):
     save(farm, noted("a"), held("b"))
     earlier = element(farm, 100, 1)

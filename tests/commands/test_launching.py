@@ -16,6 +16,7 @@ from tests.launchers.conftest import cluster, output_of, sh, state, wait_for_sta
 ONE_ELEMENT = ("-n1", "--on", "lsf", "--sh", "commands.txt", "-j1")
 
 
+@pytest.mark.slow
 def test_a_launch_shares_the_ledger_of_its_file_and_passes_flags_on(farm):
     save(farm, noted("a"))
     assert farm.command("sh", "commands.txt").wait() == 0

@@ -75,6 +75,7 @@ def boot(cluster, user_data):
     farm.spawn("env", "-i", f"PATH={cluster.desk}", "/bin/sh", farm.folder / "user-data", cwd="/")
 
 
+@pytest.mark.slow
 def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
     farm.write(REPORT)
     instances, user_data = launch(ec2, "-n", "2", "--run", "run", "sweep.py", *ARGUMENTS)

@@ -4,6 +4,8 @@ import os
 import shlex
 import signal
 
+import pytest
+
 from swimpool.store import resuming
 from tests.farm import wait_for
 from tests.launchers.conftest import OUTPUT, SQUARES, directory_at
@@ -23,6 +25,7 @@ def test_the_output_is_shown_once_though_the_seed_is_killed_midway(farm):
     assert len(farm.notes("seeds")) == 2
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_every_peer_and_the_printed_command_resumes(farm):
     farm.write(SQUARES.replace('hold("calls")', 'x < 10 or hold("calls")'))
     command = launch(farm, 1, "--cpus", 1)

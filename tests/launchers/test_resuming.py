@@ -53,6 +53,7 @@ def resume_twice(farm, first):
     assert (last.wait(), last.out) == (0, "30\n")
 
 
+@pytest.mark.slow
 def test_a_module_that_was_started_by_hand_with_odd_arguments(farm, package):
     def start():
         return farm.start("-m", "pkg.sweep", *ODD, script="-u", PRIVATE="x")
@@ -66,6 +67,7 @@ def test_a_module_that_was_started_by_hand_with_odd_arguments(farm, package):
     assert set(farm.runs().values()) == {1}
 
 
+@pytest.mark.slow
 def test_a_launch_with_a_setup_a_wrapper_and_a_python(farm, package):
     first = farm.command(
         *("launch", "--on", "local", "-n", 1, "--cpus", 1, "--python", sys.executable),

@@ -6,6 +6,8 @@ import shlex
 import signal
 import time
 
+import pytest
+
 import swimpool
 from swimpool.store import resuming
 from swimpool.store.fresh import request
@@ -53,6 +55,7 @@ def start_and_hold(farm, **variables):
     return seed
 
 
+@pytest.mark.slow
 def test_a_warning_is_shown_while_the_launch_runs_and_after_a_takeover_but_not_for_the_next(farm):
     farm.write(SCRIPT)
     farm.open("warn")
@@ -76,6 +79,7 @@ def test_a_launch_that_stays_repeats_the_warnings_at_its_end(farm):
     assert lines[-1] == "swimpool: warning: mind the gap"
 
 
+@pytest.mark.slow
 def test_reuse_is_told_once_and_fresh_replaces_the_results_for_good(farm):
     farm.write(SCRIPT)
     began = time.time()
@@ -128,6 +132,7 @@ def test_fresh_outlasts_a_launch_that_never_began_and_is_not_in_the_resume_comma
     assert set(resumed.out.split()).isdisjoint(old.out.split())
 
 
+@pytest.mark.slow
 def test_fresh_is_refused_beside_a_live_launch_and_a_request_that_slips_by_is_kept(farm):
     farm.write(SCRIPT)
     seed = start_and_hold(farm)
@@ -153,6 +158,7 @@ def test_keep_sums_up_a_launch_whose_seed_was_elsewhere(cluster, farm):
     assert warning == "swimpool: warning: mind the gap"
 
 
+@pytest.mark.slow
 def test_a_dry_run_and_a_refused_submission_leave_no_request(cluster, farm):
     farm.write(SCRIPT)
     old = finished(farm)

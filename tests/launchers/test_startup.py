@@ -179,6 +179,7 @@ def test_a_setup_cannot_derail_the_steps_after_it(farm):
     assert [note.what for note in farm.notes()] == [str(["with 0 arguments", str(farm.folder)])]
 
 
+@pytest.mark.slow
 def test_a_launch_that_would_reuse_the_results_of_another_setup_says_so(farm):
     farm.write("print(swimpool.Pool().submit(abs, -1).result())")
     warned = [

@@ -21,6 +21,7 @@ READ_PRIVATE_FIELDS = {"test_make_pool", "test_pool_worker_lifetime", "test_reso
 EXPECTS_A_LAMBDA_TO_FAIL = {"test_unpickleable_result"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.version_info >= (3, 12), reason="the exceptions are listed for 3.11")
 def test_cpythons_tests_pass_but_for_the_listed_ones(farm):
     pytest.importorskip("test.test_multiprocessing_spawn", reason="needs libpython3.11-testsuite")

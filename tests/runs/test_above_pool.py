@@ -51,6 +51,7 @@ def writer(farm):
     return farm
 
 
+@pytest.mark.slow
 def test_only_elements_of_the_ended_launch_leave_at_import(writer):
     farm, element = writer, array_element(writer, 2)
     seed = farm.start(**array_element(farm, 1))

@@ -71,6 +71,7 @@ def test_a_full_quota_is_loud_finishes_nothing_and_is_outlived(farm, faulty):
     assert farm.ledger().done_calls == 30
 
 
+@pytest.mark.slow
 def test_a_hung_mount_is_loud_kills_nobody_and_is_outlived(farm, faulty):
     peers = farm.start_many(3, **faulty)
     farm.wait_for_notes(3)
@@ -95,6 +96,7 @@ def test_a_kill_at_each_step_of_writing_a_record_costs_only_that_record(farm, fa
     assert "torn record" in last.err
 
 
+@pytest.mark.slow
 def test_100000_calls_on_10_peers_make_under_100_files(farm):
     farm.write("""
     with swimpool.Pool() as pool:

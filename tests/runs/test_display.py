@@ -111,6 +111,7 @@ def test_what_calls_print_stays_in_their_log_in_whole_lines(farm, forward):
     assert (f"on {other.pid}" in seed.err) == forward
 
 
+@pytest.mark.slow
 def test_idle_peers_leave_a_straggler_but_not_the_seed_or_its_last_heir(farm):
     farm.write("""
     def straggler():
@@ -131,6 +132,7 @@ def test_idle_peers_leave_a_straggler_but_not_the_seed_or_its_last_heir(farm):
     assert farm.finish([heir]) == "None\n"
 
 
+@pytest.mark.slow
 def test_short_pauses_between_generations_do_not_empty_the_farm(farm):
     farm.write("""
     def f(generation):

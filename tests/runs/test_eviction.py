@@ -95,6 +95,7 @@ def test_a_script_that_exits_cleanly_on_sigterm_has_not_finished_the_run(farm):
     assert farm.finish([farm.start()]) == ANSWER
 
 
+@pytest.mark.slow
 def test_twenty_evictions_count_for_nothing_against_a_call(farm):
     farm.write("""
     def f():

@@ -3,6 +3,8 @@
 import shutil
 import signal
 
+import pytest
+
 from tests.farm import wait_for
 
 SWEEP = """
@@ -80,6 +82,7 @@ def test_an_element_whose_run_is_gone_leaves_and_does_not_make_it_again(farm):
     assert not farm.run.exists()
 
 
+@pytest.mark.slow
 def test_an_element_on_a_copy_of_a_live_run_leaves_and_its_advice_works(farm):
     farm.write(SWEEP)
     seed = farm.start("go")

@@ -48,6 +48,7 @@ os.unlink("serial.gate")
 """
 
 
+@pytest.mark.slow
 def test_a_search_uses_late_peers_and_outlives_its_seed_without_refitting(farm):
     farm.write(SEARCH)
     first = farm.start(MORE="")

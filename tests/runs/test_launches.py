@@ -38,6 +38,7 @@ def launch(farm, *arguments, **variables):
     return peer, sorted(note.what for note in farm.notes()[before:])
 
 
+@pytest.mark.slow
 def test_a_new_launch_reuses_what_is_unchanged_and_recomputes_the_rest(farm):
     write(farm, [0, 1, 2])
     assert launch(farm)[1] == ["f0", "f1", "f2", "g0", "g1", "g2"]
@@ -72,6 +73,7 @@ def test_a_version_stands_for_what_the_fingerprint_cannot_see(farm):
     assert outputs == ["old\n", "old\n", "new\n"]
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_not_handed_on_and_the_next_launch_retries_what_failed(farm):
     write(farm, [1, 2, 3], sweep=SWEEP.replace("as pool:\n", "as pool:\n    hold('go')\n"))
     array = {"SLURM_JOB_ID": 5, "SLURM_ARRAY_JOB_ID": 5, "SLURM_ARRAY_TASK_ID": 1}

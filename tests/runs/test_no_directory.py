@@ -53,6 +53,7 @@ def listed(farm, monkeypatch):
     return listed
 
 
+@pytest.mark.slow
 def test_every_first_peer_is_replaced_and_no_result_is_lost(farm, listed):
     peers = [listed.start().joined() for _ in range(3)]
     farm.open("begin")

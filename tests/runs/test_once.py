@@ -93,6 +93,7 @@ def test_a_value_that_went_to_the_wrong_turn_is_reported(farm):
     assert "pool.once(<lambda>) is reached in another order" in second.err
 
 
+@pytest.mark.slow
 def test_a_new_launch_keeps_values_and_draws_only_for_the_same_code_and_arguments(farm):
     def launch(name, seed=1, power=1, argument=2):
         farm.write(f"""

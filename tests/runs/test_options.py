@@ -141,6 +141,7 @@ def test_other_options_reuse_results_and_retry_what_timed_out(farm):
     assert farm.runs() == {"0": 1, "1": 1, "2": 2, "3": 1}
 
 
+@pytest.mark.slow
 def test_results_of_calls_with_a_handle_are_reused_only_for_an_equal_value(farm):
     farm.write("""
         import numpy as np

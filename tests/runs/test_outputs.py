@@ -3,6 +3,8 @@
 import itertools
 import shutil
 
+import pytest
+
 from swimpool.discovery.rendezvous import seed_lives
 from swimpool.store.terms import Terms
 from swimpool.views.idle_elements import idle_elements
@@ -51,6 +53,7 @@ os.fsync = fsync
 """
 
 
+@pytest.mark.slow
 def test_a_kill_at_every_step_of_publishing_never_passes_for_a_finish(farm, monkeypatch):
     monkeypatch.setattr("swimpool.views.status.HUSH_S", 0.0)
     monkeypatch.setattr("swimpool.views.status.TAKEOVER_S", 0.0)

@@ -32,6 +32,7 @@ def test_a_crashing_call_is_tried_on_other_peers_and_then_named(farm):
     )
 
 
+@pytest.mark.slow
 def test_a_call_that_kills_its_element_is_found_after_the_healthy_ones_are_done(farm):
     farm.write("""
     def f(x):

@@ -80,6 +80,7 @@ def kill_midway(farm):
     return farm.finish([heir]), heir
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("midway", "search"), SEARCHES.values(), ids=SEARCHES)
 def test_an_adaptive_search_gives_the_same_answer_and_reuses_its_evaluations(farm, midway, search):
     search = search.replace(" as pool:\n", " as pool:\n    hold('go')\n")

@@ -77,6 +77,7 @@ def test_two_processes_with_one_index_both_work(farm):
     assert farm.runs() == ONCE_EACH
 
 
+@pytest.mark.slow
 def test_32_peers_of_two_runs_start_at_once_without_mixing(farm):
     farm.write("""
     def f(x, name):

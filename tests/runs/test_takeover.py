@@ -155,6 +155,7 @@ def test_elements_that_never_overlap_and_are_each_killed_finish_the_run(farm):
     assert len(farm.elements) >= 4
 
 
+@pytest.mark.slow
 def test_stopped_peers_lose_their_calls_and_change_nothing_when_they_wake(farm):
     farm.write(SWEEP)
     peers = farm.start_many(5)
@@ -176,6 +177,7 @@ def test_stopped_peers_lose_their_calls_and_change_nothing_when_they_wake(farm):
     assert not any("second" in peer.out for peer in stopped)
 
 
+@pytest.mark.slow
 def test_a_peer_then_the_seed_then_everyone_is_stopped_and_all_rejoin(farm):
     farm.write("""
     def f(x):

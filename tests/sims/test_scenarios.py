@@ -28,7 +28,9 @@ def test_every_scenario_finishes_and_loses_nothing(scenario, directory):
     assert found["outputs"] == 1 or not directory
 
 
-@pytest.mark.parametrize("first", range(0, 200, 20))
+@pytest.mark.parametrize(
+    "first", [0, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 200, 20))]
+)
 def test_chaos_breaks_no_promise(first):
     found = [checked(Spec("chaos", seed)) for seed in range(first, first + 20)]
     assert all(run["lost"] == 0 or run["failure"] for run in found)

@@ -151,6 +151,7 @@ def test_a_late_element_finishes_the_same_launch_unless_it_has_another_python(fa
     assert energies == {"energy 6": 1, "energy 7": 1}
 
 
+@pytest.mark.slow
 def test_a_run_of_the_first_release_keeps_its_keys_for_libraries_values(farm):
     """There, a sparse matrix counted with what it had cached. In a new run it does not."""
     restore(farm, "joblib")
