@@ -269,6 +269,8 @@ class Supervisor:
                 self._failures.on_timeout(culprit, age_s, now)
             else:
                 self._failures.on_crash(culprit, event.how, age_s, now)
+        for child in given.pop_from(0) if waiting else ():  # its parent may be needless by now
+            self._reporter.hand_back(child, now)
         self._requeue(given.pop_from(0))
         if worker.parent:
             self._children.forget(worker.parent)
