@@ -60,6 +60,7 @@ class Children:
         self._reported: LRUCache[BlobId, None] = LRUCache(MAX_REPORTED_BLOBS)
         self._asked_in = 0  # a session
         self._ask_at = math.inf
+        self._has_timeouts = False  # some parent may have had one
         self.deadline = math.inf
 
     def needed_blobs(self) -> Iterator[BlobId]:
@@ -73,11 +74,12 @@ class Children:
         assert job.parent
         parent = worker.parent_in(job.parent)
         parent.last_blobs = job.blobs
+        self._has_timeouts |= parent.call.job.needs is not None
         for blob in event.blobs:
             self._blobs.add(blob)
             if self._shared and blob.id not in self._reported:
                 self._reported[blob.id] = None
-                reporter.add(blob, now)
+                reporter.add(blob, now, can_wait=True)
         if not self._parents:
             self._asked_in, self._ask_at = reporter.session, now + NESTING.await_again_s
         parents = self._parents.setdefault(job.id, [])
@@ -89,7 +91,7 @@ class Children:
             reporter.add(voided, now)
         else:
             parent.expect(job, 0, job.count)
-        reporter.add(job, now)
+        reporter.add(job, now, can_wait=True)
         if is_new and self._pool.capacity.holds(job.size):
             self._queue.push(Range(job, 0, job.count, self._hop))
             reporter.hold_child(job.id)
@@ -137,7 +139,7 @@ class Children:
         for worker in list(self._pool.with_waiting_calls):
             if worker.process is KILLED or worker.stopped_at is not None:
                 continue
-            for parent in worker.waiting:
+            for parent in worker.waiting if self._has_timeouts else ():
                 if (timeout_at := parent.timeout_at) < math.inf:
                     self.deadline = min(self.deadline, timeout_at, now + EXECUTION.timeout_tick_s)
                     if now >= timeout_at and worker.process is not KILLED:

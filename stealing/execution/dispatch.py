@@ -50,7 +50,7 @@ class Dispatcher:
                 self._run_child_in(worker, now)
         idle = [worker for worker in workers if worker.idle]
         free = pool.free(now) if idle and not pool.is_full else None
-        deques = self._queue.in_turn()
+        deques = self._queue.in_turn(deepest_first=not (idle and pool.all_lend))
         for queue in deques:
             if queue.size.duration_s:
                 self._hand_back_if_too_long(queue, now)

@@ -100,9 +100,10 @@ class Reporter:
     def is_safe(self, mark: tuple[int, int]) -> bool:
         return mark[0] == self.session and mark[1] <= self._safe
 
-    def add(self, entry: Entry, now: float) -> None:
+    def add(self, entry: Entry, now: float, *, can_wait: bool = False) -> None:
+        """Its own seed hears at once of all but what `can_wait`, as children and their results."""
         size = weight_bytes(entry)
-        batch = self._open_batch(now, size)
+        batch = self._open_batch(now, size, can_wait=can_wait)
         batch.entries.append(entry)
         batch.size += size
         self._unsafe_bytes += size
@@ -161,7 +162,7 @@ class Reporter:
         if calls != self._waiting:
             self._waiting = calls
             if self.seed:
-                self._open_batch(now)
+                self._open_batch(now, can_wait=True)
 
     def set_leaving(self, now: float) -> None:
         self._leaving = True
@@ -205,7 +206,7 @@ class Reporter:
         send_at = math.inf
         if self._unsent and self.seed:
             send_at = self._sent_at + DURABILITY.report_every_s
-            if self._urgent or now >= send_at or self.seed.id == self._out.me.id:
+            if self._urgent or now >= send_at:
                 self._send(now)
                 send_at = math.inf
         self._urgent = False
@@ -239,7 +240,8 @@ class Reporter:
         self._urgent = True
         return self._open_batch(now)
 
-    def _open_batch(self, now: float, size: int = 0) -> _Batch:
+    def _open_batch(self, now: float, size: int = 0, *, can_wait: bool = False) -> _Batch:
+        self._urgent |= not can_wait and self.reports_to(self._out.me)
         if not self._unsent or (size and self._unsent[-1].size + size > DURABILITY.message_bytes):
             self._unsent.append(_Batch(now))
         wait_s = DURABILITY.probe_after_s if self.seed else DURABILITY.spill_without_seed_s

@@ -1,10 +1,12 @@
 """All the calls that are queued on a peer: one deque for each size and depth.
 
-So no size hides another. Workers take the deepest calls, which finishes what has been begun, and
-thieves the shallowest, which are likely to hold the most work.
+So no size hides another. A waiting call's worker takes that call's children, which finishes what
+has been begun. Thieves take the shallowest calls, which are likely to hold the most work, and so do
+idle workers, unless some call waits without running its own children.
 """
 
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import TypeAlias
 
 from swimpool.stealing.execution.deque import RangeDeque
@@ -57,7 +59,7 @@ class RunQueue:
         deques = self._deques.values()
         return [part for deque in deques for part in deque.remove(job, start, stop, max_hop)]
 
-    def in_turn(self) -> list[RangeDeque]:
+    def in_turn(self, *, deepest_first: bool = True) -> list[RangeDeque]:
         """The deques in the order in which workers should take from them.
 
         The first goes to the back once as many calls have been taken as it had when its turn
@@ -72,7 +74,7 @@ class RunQueue:
                 first = next(iter(self._deques.values()))
             if not self._turn or self._turn[0] is not first:
                 self._turn = first, first.taken + first.calls
-            return sorted(self._deques.values(), key=lambda deque: -deque.depth)
+            return sorted(self._deques.values(), key=attrgetter("depth"), reverse=deepest_first)
         self._turn = None
         return list(self._deques.values())
 

@@ -207,7 +207,7 @@ class Supervisor:
         result = done.result(event.outcome, event.body, self._me.id, event.seconds, now)
         if returned:
             breaker.on_success(done.job.name, now)
-            self._reporter.add(result, now)
+            self._reporter.add(result, now, can_wait=done.job.parent is not None)
             if event.folder:
                 self._reporter.discard_when_safe(event.folder)
             if done.job.origin and done.job.parent:

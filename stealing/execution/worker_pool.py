@@ -65,6 +65,11 @@ class WorkerPool:
         wanted = self._config.workers
         return len(self.workers) > wanted and sum(each.busy for each in self.workers) >= wanted
 
+    @property
+    def all_lend(self) -> bool:
+        """Whether every waiting call runs its own children, so that idle workers act as thieves."""
+        return all(each.waiting[-1].lends_worker for each in self.with_waiting_calls)
+
     def least_depth(self) -> int:
         """Of the calls for which it has a process."""
         if not self.with_waiting_calls:
