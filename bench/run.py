@@ -1,7 +1,7 @@
 """Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray and Dask.
 
-PARTS are any of: map, submit, trip, efficiency, smallest, large, first, crowds, growth, outages,
-long. Every result is checked. Figures are medians, with the least and the most in brackets.
+PARTS are any of: map, submit, trip, efficiency, smallest, large, first, graphs, crowds, growth,
+outages, long. Every result is checked. Figures are medians, with their ranges in brackets.
 """
 
 import fcntl
@@ -20,13 +20,14 @@ import click
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import crowds
+import graphs
 import growth
 import long_calls
 import outages
 import speed
 from systems import NAMES
 
-PARTS = (*speed.FIGURES, "crowds", "growth", "outages", "long")
+PARTS = (*speed.FIGURES, "graphs", "crowds", "growth", "outages", "long")
 RIVALS = ("ray", "dask")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -62,6 +63,8 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
     parts = parts or PARTS
     if figures := [figure for figure in speed.FIGURES if figure in parts]:
         speed.main(systems, repeats, figures)
+    if "graphs" in parts:
+        graphs.main(systems, repeats)
     if "crowds" in parts:
         crowds.main(repeats)
     if "growth" in parts:

@@ -12,6 +12,7 @@ from table import Figure, Row, show
 from tests.clusters.scratch import scratch_farm
 
 Turn = dict[str, dict[str, float]]  # by system and figure
+Target = tuple[str, str | None, float | None, float | None]  # as in TARGETS, but for the figure
 
 # For each figure: its title, the factor to that unit, and its form.
 FIGURES = {
@@ -44,21 +45,24 @@ TARGETS = (
 
 
 def trial(system: str, figures: Sequence[str]) -> dict[str, float]:
+    began = time.time()
+    found = figures_from("trial.py", system, *(figure for figure in figures if figure != "first"))
+    return {**found, "first": found["first"] - began}
+
+
+def figures_from(script: str, system: str, *arguments: str) -> dict[str, float]:
     with scratch_farm() as farm:
-        began = time.time()
-        measures = [figure for figure in figures if figure != "first"]
-        copies = start_script(farm, Path(__file__).with_name("trial.py"), system, *measures)
+        copies = start_script(farm, Path(__file__).with_name(script), system, *arguments)
         for copy in copies:
             if copy.process.wait():
                 sys.exit(f"The trial of {NAMES[system]} failed:\n{copy.err}")
         lines = "".join(copy.out for copy in copies).splitlines()
-    found = dict(json.loads(line) for line in lines if line.startswith('["'))
-    return {**found, "first": found["first"] - began}
+    return dict(json.loads(line) for line in lines if line.startswith('["'))
 
 
-def rows(figure: str, turn: Turn) -> Iterator[Figure]:
-    _, factor, form = FIGURES[figure]
-    ours = [target[1:] for target in TARGETS if target[0] == figure]
+def rows(
+    figure: str, turn: Turn, ours: Sequence[Target], factor: float, form: str
+) -> Iterator[Figure]:
     best = {system: of.get(f"{figure}, best", of[figure]) for system, of in turn.items()}
     for system, found in turn.items():
         limits = next(((a, b) for own, other, a, b in ours if own == system and not other), ())
@@ -77,4 +81,6 @@ def main(systems: Sequence[str], repeats: int, figures: Sequence[str]) -> None:
             print(f"turn {number} of {repeats}: {NAMES[system]}", file=sys.stderr)
             turn[system] = trial(system, figures)
     for figure in figures:
-        show(FIGURES[figure][0], (row for turn in turns for row in rows(figure, turn)))
+        title, *unit = FIGURES[figure]
+        targets = [target[1:] for target in TARGETS if target[0] == figure]
+        show(title, (row for turn in turns for row in rows(figure, turn, targets, *unit)))

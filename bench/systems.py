@@ -49,37 +49,37 @@ class Standard:
 
 class Ray:
     def __init__(self, ray: Any) -> None:
-        self._ray = ray
+        self.ray = ray
         self._remote: dict[tuple[Function, bool], Any] = {}
 
     def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]:
         if batch == 1:
             task = self._task(function, batched=False)
             references = [task.remote(x) for x in range(calls)][::-1]
-            return (self._ray.get(references.pop()) for _ in range(calls))
+            return (self.ray.get(references.pop()) for _ in range(calls))
         task = self._task(function, batched=True)
         parts = [task.remote(part) for part in _batches(calls, batch)]
-        return itertools.chain.from_iterable(self._ray.get(parts))
+        return itertools.chain.from_iterable(self.ray.get(parts))
 
     def submit_each(self, function: Function, calls: int) -> list[Any]:
         task = self._task(function, batched=False)
-        return list(self._ray.get([task.remote(x) for x in range(calls)]))
+        return list(self.ray.get([task.remote(x) for x in range(calls)]))
 
     def _task(self, function: Function, *, batched: bool) -> Any:
         if (function, batched) not in self._remote:
             # Ray takes only plain functions.
             plain = (lambda xs: list(map(function, xs))) if batched else (lambda x: function(x))
-            self._remote[function, batched] = self._ray.remote(plain)
+            self._remote[function, batched] = self.ray.remote(plain)
         return self._remote[function, batched]
 
 
 class Dask:
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self.client = client
 
     def map(self, function: Function, calls: int, batch: int) -> Iterable[Any]:
         if batch == 1:
-            futures = self._client.map(function, range(calls), pure=False)[::-1]
+            futures = self.client.map(function, range(calls), pure=False)[::-1]
             return (futures.pop().result() for _ in range(calls))
         import dask.bag
 
@@ -87,8 +87,8 @@ class Dask:
         return list(bag.map(function).compute())
 
     def submit_each(self, function: Function, calls: int) -> list[Any]:
-        futures = [self._client.submit(function, x, pure=False) for x in range(calls)]
-        return list(self._client.gather(futures))
+        futures = [self.client.submit(function, x, pure=False) for x in range(calls)]
+        return list(self.client.gather(futures))
 
 
 def _batches(calls: int, batch: int) -> list[range]:

@@ -8,7 +8,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 from systems import WORKERS, Function, System, started, wake_workers
@@ -106,18 +106,23 @@ class Trial:
         return calls * call_s / WORKERS / wall_s
 
     def _smallest_call_s(self, *, tuned: bool) -> float:
-        """Where the efficiency passes 50%, interpolated between two steps of the ladder."""
         first_us = 50 if self._tuned and not tuned else 0
-        below = None
-        for call_s in (step * 1e-6 for step in LADDER_US if step >= first_us):
-            efficiency = self._efficiency(call_s, 1.0, tuned=tuned)
-            if efficiency >= 0.5:
-                if below is None:
-                    return call_s
-                share = (0.5 - below[1]) / (efficiency - below[1])
-                return float(below[0] * (call_s / below[0]) ** share)
-            below = call_s, efficiency
-        return math.inf
+        ladder_us = [step for step in LADDER_US if step >= first_us]
+        return half_efficiency_s(partial(self._efficiency, work_s=1.0, tuned=tuned), ladder_us)
+
+
+def half_efficiency_s(efficiency_at: Callable[[float], float], ladder_us: Iterable[int]) -> float:
+    """Where the efficiency passes 50%, interpolated between two steps of the ladder."""
+    below = None
+    for call_s in (step * 1e-6 for step in ladder_us):
+        efficiency = efficiency_at(call_s)
+        if efficiency >= 0.5:
+            if below is None:
+                return call_s
+            share = (0.5 - below[1]) / (efficiency - below[1])
+            return float(below[0] * (call_s / below[0]) ** share)
+        below = call_s, efficiency
+    return math.inf
 
 
 def main(name: str, *measures: str) -> None:

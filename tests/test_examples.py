@@ -33,6 +33,15 @@ def test_the_bisections_find_the_exact_levels(farm):
     assert run(farm, "bisections.py") == [f"E{n} = {n}.5000" for n in range(8)]
 
 
+def test_the_nested_bisections_find_the_exact_depths(farm):
+    depths = [line.rpartition(" ")[2] for line in run(farm, "nested.py")]
+    assert depths == ["1.0", "3.0", "6.0", "10.0"]
+
+
+def test_the_pipeline_finds_the_tone(farm):
+    assert run(farm, "pipeline.py") == ["the tone is at 440.0 Hz"]
+
+
 def test_evolution_recovers_the_parameters(farm):
     assert run(farm, "evolution.py") == ["amplitude = 2.50", "damping = 0.30", "frequency = 7.00"]
 

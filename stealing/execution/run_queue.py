@@ -2,7 +2,7 @@
 
 So no size hides another. A waiting call's worker takes that call's children, which finishes what
 has been begun. Thieves take the shallowest calls, which are likely to hold the most work, and so do
-idle workers, unless some call waits without running its own children.
+idle workers, unless calls have sizes, or one waits without running its own children.
 """
 
 from collections.abc import Callable, Iterator
@@ -74,6 +74,8 @@ class RunQueue:
                 first = next(iter(self._deques.values()))
             if not self._turn or self._turn[0] is not first:
                 self._turn = first, first.taken + first.calls
+            # Or else new parents would take the memory and GPUs that children wait for.
+            deepest_first = deepest_first or any(d.size != PLAIN for d in self._deques.values())
             return sorted(self._deques.values(), key=attrgetter("depth"), reverse=deepest_first)
         self._turn = None
         return list(self._deques.values())

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
+from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import error_summary
 from swimpool.capture.inputs import Inputs, unpack
 from swimpool.capture.stored import MissingBlob
@@ -138,6 +139,14 @@ class Index:
                 rows = zip(viewer.arguments(inputs, start, stop), values, strict=True)
                 for at, ((args, kwargs), value) in enumerate(rows, start):
                     yield Call(job.name, args, kwargs, value, call_id(job.id, at), error)
+
+    def parents(self, job: Job) -> tuple[str, ...]:
+        """The call that has submitted it, and so on up to the script's, each such as `f(3)`."""
+        found = []
+        while (call := job.parent) and (state := self.ledger.jobs.get(call.job)) and state.job:
+            job = state.job
+            found.append(describe_call(job.name, self.inputs(job), call.start))
+        return tuple(found)
 
     def find(self, given: str) -> tuple[Job, int]:
         """The call that has this id, in any launch."""

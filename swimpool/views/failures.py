@@ -1,7 +1,7 @@
 """Failed calls and benched peers, grouped by what went wrong and where in the code."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -10,7 +10,7 @@ from swimpool.capture.errors import error_summary, error_text
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ids import JobId
-from swimpool.stealing.ledger.entries import Job, Outcome, Result, SetAside
+from swimpool.stealing.ledger.entries import Job, Outcome, Result, SetAside, Span
 from swimpool.text import call_id
 from swimpool.views.calls import Index, error_line
 from swimpool.views.logs import last_lines
@@ -26,6 +26,7 @@ class Case:
     host: str
     error: str
     id: str = ""  # of a call
+    parents: tuple[str, ...] = ()  # the call that has submitted it, and so on up to the script's
 
 
 @dataclass(slots=True)
@@ -34,6 +35,7 @@ class Group:
     traceback: str  # of the first case. The others differ at most in their message.
     output: str = ""  # the end of what the first case has printed
     count: int = 0
+    passed_on: int = 0  # parents that have failed with their child's error, and have no group
     hosts: Counter[str] = field(default_factory=Counter)
     cases: list[Case] = field(default_factory=list)
 
@@ -61,8 +63,11 @@ def as_fields(found: Failures) -> dict[str, Any]:
             "hosts": dict(group.hosts),
             "traceback": group.traceback,
             **({"output": group.output} if is_call else {}),
+            **({"passed_on": group.passed_on} if group.passed_on else {}),
             "cases": [
-                {noun: c.what, "host": c.host, "error": c.error} | ({"id": c.id} if is_call else {})
+                {noun: c.what, "host": c.host, "error": c.error}
+                | ({"id": c.id} if is_call else {})
+                | ({"parents": list(c.parents)} if c.parents else {})
                 for c in group.cases
             ],
         }
@@ -79,20 +84,23 @@ def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
     """The largest group comes first."""
     groups: dict[object, Group] = {}
     firsts: list[tuple[JobId, int, PeerId | None]] = []  # the first case of each group
-    for job in index.jobs():
+    causes: dict[Span | None, list[tuple[str, Group]]] = defaultdict(list)  # by the parent
+    for job in sorted(index.jobs(), key=lambda job: -job.depth):
         pieces = [piece for piece in index.pieces(job) if piece[2].outcome is not Outcome.RETURNED]
         inputs = index.inputs(job) if pieces else b""
         for start, stop, result in pieces:
             body = index.body(result)
             error = error_line(job, result, body)
-            if result.outcome is Outcome.RAISED:
-                text, kind = error_text(body), error.partition(":")[0]
-            else:
-                text = f"{error.partition(':')[0]}: the call {body.decode(errors='replace')}"
-                kind = _HOSTS.sub("", error)
+            below = causes.get(Span(job.id, start, stop), ())
+            if cause := next((group for its, group in below if _is_same(error, its)), None):
+                cause.passed_on += 1
+                causes[job.parent].append((error, cause))
+                continue
+            text, kind = _text_and_kind(result, error, body)
             group = groups.setdefault(
                 (job.name, kind, *_FRAME.findall(text)), Group(job.name, text)
             )
+            causes[job.parent].append((error, group))
             if not group.count:  # it is the seed that gives the result of a lost call
                 firsts.append(
                     (job.id, start, None if result.outcome is Outcome.LOST else result.peer)
@@ -107,12 +115,26 @@ def _failed_calls(index: Index, max_cases: int | None) -> list[Group]:
                     ", ".join(hosts),
                     error,
                     call_id(job.id, at),
+                    index.parents(job),
                 )
                 for at in range(start, stop)[:room]
             ]
     for group, output in zip(groups.values(), last_lines(index, firsts), strict=True):
         group.output = output
     return sorted(groups.values(), key=lambda group: -group.count)
+
+
+def _text_and_kind(result: Result, error: str, body: bytes) -> tuple[str, str]:
+    if result.outcome is Outcome.RAISED:
+        return error_text(body), error.partition(":")[0]
+    text = f"{error.partition(':')[0]}: the call {body.decode(errors='replace')}"
+    return text, _HOSTS.sub("", error)
+
+
+def _is_same(parents: str, childs: str) -> bool:
+    """Where the pool has failed a child, the parent's error names that child."""
+    kind, is_the_pools, rest = childs.partition(": the call ")
+    return parents == childs or bool(is_the_pools and kind in parents and rest in parents)
 
 
 def _benched_peers(index: Index, max_cases: int | None) -> list[Group]:

@@ -56,6 +56,8 @@ class History:
     attempts: list[Attempt]
     steals: list[tuple[float, Stolen]]
     saves: set[Saved]
+    children: int  # calls that calls have submitted
+    depth: int  # of the deepest
 
 
 def read_history(run: Run) -> History:
@@ -79,6 +81,7 @@ class _Reader:
         self._attempts = Attempts()
         self._steals: list[tuple[float, Stolen]] = []
         self._names: dict[JobId, str] = {}
+        self._children = self._depth = 0
 
     def take(self, stored: Stored, file: str, launch: str | None) -> None:
         term = self.terms.get(file)
@@ -89,6 +92,9 @@ class _Reader:
                 term.start_s, term.stop_s = min(term.start_s, unix_s), max(term.stop_s, unix_s)
                 self._attempts.on_stamp(unix_s)
             case Job():
+                if stored.parent and stored.id not in self._names:
+                    self._children += stored.count
+                    self._depth = max(self._depth, stored.depth)
                 self._names[stored.id] = stored.name
                 self._attempts.on_asked(stored.id, launch, now_s)
             case Wanted(span):
@@ -126,8 +132,8 @@ class _Reader:
             if doer := self._lives.get(attempt.peer):
                 doer.start_s = min(doer.start_s, attempt.start_s)
                 doer.stop_s = max(doer.stop_s, attempt.stop_s)
-        saves = self._attempts.saves
-        return History(self._run.name, end, terms, self._lives, attempts, self._steals, saves)
+        rest = self._steals, self._attempts.saves, self._children, self._depth
+        return History(self._run.name, end, terms, self._lives, attempts, *rest)
 
     def _last_summary_s(self, term: Term) -> float:
         """During long calls the ledger is silent, but the summary is not."""

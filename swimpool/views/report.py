@@ -76,6 +76,8 @@ class Report:
     saving_s: float  # for which calls stood still; it is part of `computing_s`
     resumed: int  # attempts that went on from an earlier one's state or workdir
     next_launch: Advice | None
+    children: int  # calls that calls have submitted
+    depth: int  # of the deepest
 
 
 def make_report(history: History, usage: dict[str, list[Usage]]) -> Report:
@@ -120,6 +122,8 @@ def make_report(history: History, usage: dict[str, list[Usage]]) -> Report:
         saving_s=math.fsum(saved.stalled_s for saved in history.saves),
         resumed=resumed,
         next_launch=advise(usage, history),
+        children=history.children,
+        depth=history.depth,
     )
 
 
@@ -140,9 +144,14 @@ def facts(report: Report) -> dict[str, str]:
         f"{counted(report.saves, 'save')}, which held calls up for {duration(report.saving_s)}; "
         f"{counted(report.resumed, 'attempt')} went on from one"
     )
+    trees = (
+        f"{counted(report.children, 'call')} submitted by calls, up to {report.depth} deep. A "
+        "call's time leaves out its waiting"
+    )
     return {
         "time": f"{ending} {duration(report.elapsed_s)}",
         "calls": f"{report.done:,} done, {report.failed:,} failed",
+        **({"trees": trees} if report.children else {}),
         "efficiency": f"{share(report.efficiency)}: {duration(report.computing_s)} of calls in "
         f"{duration(report.worker_s)} of workers' time",
         "repeated": f"{counted(repeated, 'call')}, {duration(repeated_s)}" if repeated else nothing,

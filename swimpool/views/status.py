@@ -50,10 +50,14 @@ class Status:
 
     @property
     def seconds_left(self) -> float | None:
-        """For the calls that the script has asked for so far. Unknown while one is overdue."""
-        if self.led and self.summary and self.summary.calls_per_s > 0 and not self.summary.overdue:
-            return self.summary.pending / self.summary.calls_per_s
-        return None
+        """For the calls that the script has asked for so far.
+
+        It is unknown while one is overdue, or while calls submit calls.
+        """
+        summary = self.summary
+        if not (self.led and summary) or summary.overdue or summary.parents:
+            return None
+        return summary.pending / summary.calls_per_s if summary.calls_per_s > 0 else None
 
 
 class _Scheduler:

@@ -31,6 +31,8 @@ def as_fields(run_status: Status, hosts: tuple[str, ...]) -> dict[str, Any]:
         "done": summary and summary.done,
         "failed": summary and summary.failed,
         "left": summary and summary.pending,
+        "parents": summary and summary.parents,
+        "depth": summary and summary.depth,
         "calls_per_s": summary.calls_per_s if summary and run_status.led else None,
         "seconds_left": run_status.seconds_left,
         "queued": run_status.queued,

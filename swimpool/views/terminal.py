@@ -41,6 +41,7 @@ MAX_PEERS = 24  # rows, unless hosts are named
 MAX_HOSTS = 8
 MAX_CAUSES = 4  # of elements' failures in `status`; `failures` has all
 MAX_OVERDUE = 4
+MAX_PARENTS = 3
 MAX_BAR_CELLS = 48
 MAX_HOST_CELLS = 32
 PIPE_CELLS = 160  # a pipe or a file has no width
@@ -135,8 +136,13 @@ def failures(found: "Failures", idle: Sequence[Elements] = ()) -> RenderableType
                 rest = f" on {case.host}" * bool(case.host) + f": {case.error}" * varied
                 name = Text(f"{case.id}  " * bool(case.id), "dim")
                 parts.append(Text.assemble("  ", name, _line(case.what, "bold"), _line(rest)))
+                if case.parents:
+                    parts.append(_line(f"    called by {_parents(case.parents)}", "dim"))
             if more := group.count - len(group.cases):
                 parts.append(Text(f"  and {more:,} more, which --all lists", "dim"))
+            if group.passed_on:
+                text = f"  {counted(group.passed_on, 'waiting call')} failed with this error too"
+                parts.append(Text(text, "dim"))
             parts += ["", _traceback(group.traceback), ""]
             if group.output:
                 heading = _line(f"  The last that {group.cases[0].what} printed:", "dim")
@@ -216,6 +222,12 @@ def _hosts(counts: Mapping[str, int]) -> str:
     return ", ".join(words) + f" and {len(names) - MAX_HOSTS:,} more" * (len(names) > MAX_HOSTS)
 
 
+def _parents(calls: Sequence[str]) -> str:
+    if len(calls) > MAX_PARENTS + 1:
+        calls = [*calls[: MAX_PARENTS - 1], f"{len(calls) - MAX_PARENTS:,} more", calls[-1]]
+    return ", in ".join(calls)
+
+
 def _progress(run_status: Status, summary: Summary, colour: str) -> Iterator[RenderableType]:
     answered = summary.done + summary.failed
     if total := answered + summary.pending:
@@ -229,6 +241,11 @@ def _progress(run_status: Status, summary: Summary, colour: str) -> Iterator[Ren
     if seconds := run_status.seconds_left:
         counts.append(f"; {rate(summary.calls_per_s)}, about {duration(math.ceil(seconds))} to go")
     yield counts
+    if summary.parents:
+        yield Text(
+            f"{summary.parents:,} of those left have submitted calls, up to {summary.depth} deep, "
+            "and more may come"
+        )
     if reused := summary.reused:
         yield Text(reuse_line(reused.calls, reused.oldest_unix_s))
 

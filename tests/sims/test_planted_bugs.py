@@ -14,9 +14,14 @@ from swimpool.sims.scenarios import run
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import CallFault, Workload
 from swimpool.stealing.execution.deque import RangeDeque
+from swimpool.stealing.execution.dispatch import Dispatcher
 from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.execution.failures import Failures
+from swimpool.stealing.execution.parent import Parent
 from swimpool.stealing.execution.reporter import Reporter
+from swimpool.stealing.execution.run_queue import RunQueue
+from swimpool.stealing.execution.supervisor import Supervisor
+from swimpool.stealing.execution.worker_pool import WorkerPool
 from swimpool.stealing.execution.worker_state import GivenCalls
 from swimpool.stealing.ledger.saves import Saves
 from swimpool.stealing.ledger.state import Ledger
@@ -25,6 +30,7 @@ from swimpool.stealing.protocol.ranges import Demand
 from swimpool.stealing.replay import Replay
 from swimpool.stealing.resources import Needs
 from swimpool.stealing.seed import seed
+from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.log import DirectoryLog
 from swimpool.stealing.seed.recovery import Recovery
@@ -246,3 +252,40 @@ def test_resuming_from_the_older_state(monkeypatch):
     sizes = {"calls": 3, "call_time": 30.0, "lifetime": 20.0, "deaths": "evict"}
     found = caught("preempt", **sizes, save_time=0.1, directory=False)
     assert found.violation.invariant == "saved work stands"
+
+
+def test_letting_descendants_outlive_their_parent(monkeypatch):
+    monkeypatch.setattr(Supervisor, "kill_if_long", lambda *_: None)
+    world = World(Workload(calls=2, descendants=30, call_s=5.0, spread=1.0, races=1.0), workers=8)
+    world.start()
+    with pytest.raises(Violation, match="descendants end"):
+        world.finish()
+
+
+def test_starting_a_process_for_each_waiting_parent(monkeypatch):
+    monkeypatch.setattr(WorkerPool, "least_depth", lambda self: 0)
+    monkeypatch.setattr(Dispatcher, "_run_child_in", lambda *_: None)
+    monkeypatch.setattr(RunQueue, "in_turn", lambda self, **_: list(self._deques.values()))
+    world = World(Workload(calls=60, descendants=120, fanout=1))
+    world.start()
+    with pytest.raises(Violation, match="few processes"):
+        world.finish()
+
+
+def test_never_sending_a_parent_the_results_of_its_stolen_children(monkeypatch):
+    monkeypatch.setattr(Families, "flush", lambda self: None)
+    assert caught("tree", calls=40).violation.invariant == "the run ends"
+
+
+def test_giving_a_parent_a_result_twice(monkeypatch):
+    real = Parent.take
+    monkeypatch.setattr(Parent, "take", lambda self, a: (real(self, a), self.arrived.append(a)))
+    assert caught("tree", calls=40).violation.invariant == "one accepted result"
+
+
+def test_keeping_the_result_of_a_lost_body(monkeypatch):
+    monkeypatch.setattr(Ledger, "_void", lambda *_: False)
+    world = World(Workload(calls=12, stage_calls=4, lost_bodies=frozenset({1})))
+    world.start()
+    with pytest.raises(Violation, match="the ledger has another for call 1"):
+        world.finish()

@@ -8,6 +8,7 @@ import re
 import types
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import Future
 from typing import Any, TypeAlias
 
 from swimpool import notices
@@ -57,15 +58,20 @@ def explain_unpicklable(
             # From Python 3.14 on, pickle has added a path of its own, through our internals.
             notes = getattr(error, "__notes__", [])
             notes[:] = [note for note in notes if not note.startswith("when serializing")]
-            is_shared = _FOR_SHARING.search(f"{type(node.value).__module__} {error}")
-            advice = (
-                _NOT_SHARED if is_shared else f"{_ADVICE}, or keep it out of what the call uses."
-            )
             error.add_note(
                 f"{node} cannot be pickled, so it cannot reach the workers "
-                f"({_type_of(node)}). {advice}"
+                f"({_type_of(node)}). {_advice(node, error)}"
             )
             return
+
+
+def _advice(node: Node, error: Exception) -> str:
+    if _FOR_SHARING.search(f"{type(node.value).__module__} {error}"):
+        return _NOT_SHARED
+    while node.parent:
+        if isinstance((node := node.parent).value, Future):
+            return "Only the futures of swimpool's pools stand for their values. Pass its result()."
+    return f"{_ADVICE}, or keep it out of what the call uses."
 
 
 def warn_of_unstable(root: object, catalog: Catalog, name: str | None = None) -> None:

@@ -47,3 +47,14 @@ def test_results_that_no_seed_takes_are_spilled_once():
         reporter.poll(now)
         reporter.poll(reporter.deadline)
         assert out.take() == [Spill("1", (entry,))]
+
+
+def test_the_first_seed_hears_which_children_were_queued_here_before_it():
+    out, child = Outbox(member(9)), job("child")
+    reporter = Reporter(out)
+    reporter.add(child, 0.0, can_wait=True)
+    reporter.hold_child(child.id)
+    reporter.open_session(SEED, [], [], PeerInfo(True, math.inf, ""), 1.0)
+    assert [send.message.spawned for send in out.take() if child in send.message.entries] == [
+        (child.id,)
+    ]
