@@ -18,6 +18,8 @@ class SaveChecks(Check):
             self.fail("saved work stands", f"call {call} gives up a state for no reason", call)
         if trace.silences or crashes or sum(len(peer.terms) for peer in trace.peers) > 1:
             return  # the news of a save may have been lost, or a peer not yet found
+        if call in self.program.workload.lost_bodies and Fate.FINISHED in (e.fate for e in earlier):
+            return  # its states went when it had a result
         for each in earlier:
             if each.fate is Fate.RUNNING and self.clock.now < each.lingers_until:
                 self.fail("saved work stands", f"call {call} begins while {each.peer} saves", call)
