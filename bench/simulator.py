@@ -92,6 +92,7 @@ PARTS = {
     "membership": membership,
     "loss": loss,
     "calm-1000": lambda: sweep("calm", 1000),
+    "tree-1000": lambda: sweep("tree", 1000),
     "preempt-1000": lambda: sweep("preempt", 1000),
 }
 
