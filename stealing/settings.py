@@ -13,6 +13,7 @@ class ExecutionSettings:
     plenty_chunks = 4  # "plenty" is so many chunks for each worker; more messages
     result_bytes_per_s = 256 << 20  # turns result sizes into times; chunks take more memory
     feed_ahead_calls = 8  # queued for each worker, to send one ahead; workers wait more
+    worth_stealing_s = 0.001  # the last few calls of this length stay for others; more run in turn
     late_s = 0.04  # a chunk may overrun by this; calls wait longer behind a slow one
     least_kill_s = 1.0  # a needless copy of a call is killed at this age; it wastes more
     record_start_s = 0.5  # a repeat waits so long for the seed to log its start; it starts later

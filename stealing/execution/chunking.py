@@ -5,6 +5,7 @@ waiting in the worker. It is *bulky* if its results come so fast that the script
 that are out of order.
 """
 
+import math
 from collections.abc import Callable, Iterable
 
 from cachetools import FIFOCache
@@ -20,7 +21,8 @@ _QUICKEST_CALL_S = 1e-8
 
 
 class Chunker:
-    def __init__(self, workers: int, brief_s: float) -> None:
+    def __init__(self, workers: int, brief_s: float, has_thieves: bool = False) -> None:
+        self._has_thieves = has_thieves
         self._brief_s = brief_s
         self._workers = workers
         # By the function's name, since closures differ at each submit.
@@ -57,6 +59,10 @@ class Chunker:
             and self._call_s.get(queued.job.name, EXECUTION.chunk_s) < EXECUTION.chunk_s
         )
 
+    def is_worth_stealing(self, queued: Range) -> bool:
+        """Whether one such call takes longer than it takes to hand it to another worker."""
+        return self._call_s.get(queued.job.name, math.inf) >= EXECUTION.worth_stealing_s
+
     def is_brief(self, queued: Range) -> bool:
         plain = not queued.strikes and not queued.job.needs
         return plain and self._call_s.get(queued.job.name, self._brief_s) < self._brief_s
@@ -73,7 +79,8 @@ class Chunker:
         """
         if not self.is_quick(first) or first.job.calls_left(sent) <= 1:
             return [queue.take(first, 1)]
-        share = -(-queue.calls // self._workers)
+        takers = self._workers + (self._has_thieves and self.is_worth_stealing(first))
+        share = -(-queue.calls // takers)
         left_s = min(
             max(EXECUTION.chunk_s, share * self._call_s[first.job.name] / EXECUTION.plenty_chunks),
             EXECUTION.long_chunk_s,

@@ -134,7 +134,8 @@ class Dispatcher:
         front, chunker = queue.front(), self._chunker
         plenty = queue.calls >= EXECUTION.feed_ahead_calls * self._config.workers
         brief = plenty and worker.had_backlog and chunker.is_brief(front)
-        if (brief or chunker.is_quick(front)) and self._may_send_ahead(front):
+        quick = chunker.is_quick(front) and (plenty or not chunker.is_worth_stealing(front))
+        if (brief or quick) and self._may_send_ahead(front):
             chunk = chunker.cut(queue, front, self._may_send_ahead, worker.calls_sent)
             self._run(worker, chunk, now)
 

@@ -73,7 +73,7 @@ class Executor:
         self._reporter = reporter
         self._queue = queue = RunQueue(host_key(me.host))
         self._pool = pool = WorkerPool(out, config, now)
-        self._chunker = chunker = Chunker(config.workers, config.timing.brief_s)
+        self._chunker = chunker = Chunker(config.workers, config.timing.brief_s, config.shared)
         self._failures = failures = Failures(me, config, reporter)
         self._dispatcher = Dispatcher(config, queue, pool, chunker, blobs, failures, reporter)
         self._children = children = Children(out, config, queue, pool, blobs, reporter)

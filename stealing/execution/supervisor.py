@@ -74,6 +74,9 @@ class Supervisor:
             case ChunkEnded():
                 expected_s = self._chunker.expected_s(worker.given)
                 self._requeue(worker.on_chunk_ended(expected_s, bool(self._queue.calls), now))
+            case Spawned() | Waiting() | Impatient() | Unwanted() if _is_stray(event, worker):
+                if worker.process is not KILLED:
+                    worker.kill()
             case Spawned():
                 self._children.on_spawned(worker, event, now)
             case Waiting():
@@ -277,6 +280,15 @@ class Supervisor:
             self._hand_back_copy(worker.parent.call, now)
         if worker.unwanted:
             self._hand_back_copy(worker.unwanted, now)
+
+
+def _is_stray(event: Spawned | Waiting | Impatient | Unwanted, worker: WorkerState) -> bool:
+    """Whether it is from a thread that has outlived its call."""
+    if isinstance(event, Waiting):
+        return not worker.given
+    call = event.job.parent if isinstance(event, Spawned) else event.parent
+    running = [worker.given[0]] if worker.given else []
+    return not (call and _overlap([*running, *(each.call for each in worker.waiting)], [call]))
 
 
 def _overlap(ranges: Iterable[Range], spans: Collection[Span]) -> bool:

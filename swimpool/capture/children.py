@@ -1,7 +1,7 @@
 """Captures the functions that a call submits, in its worker.
 
 A child gets its parent's header, and so the script's modules, initializer and changes. To those
-come the settings that the parent has now, and what it has assigned in local modules.
+come the settings that the parent has now, and what it has changed in local modules.
 """
 
 import os
@@ -9,27 +9,27 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any, NamedTuple
 
+from swimpool import notices
 from swimpool.capture.bundle import Bundle, Cache, make_handle
 from swimpool.capture.calls import Block, Function
 from swimpool.capture.code import Code
 from swimpool.capture.describing import name_of
-from swimpool.capture.header import ChildKeys, Header
-from swimpool.capture.inputs import are_plain
-from swimpool.capture.loader import Loaded
+from swimpool.capture.header import ChildKeys
+from swimpool.capture.loader import Loader
 from swimpool.capture.lru import Lru
 from swimpool.capture.pickling import random_warnings
 from swimpool.capture.pickling.bytecode import facts
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.parts import Handle
-from swimpool.capture.pickling.steps import is_numpy_number
 from swimpool.capture.pickling.unchanged import are_identical, witness
+from swimpool.capture.pickling.values import can_pickle
 from swimpool.capture.sources import imports
 from swimpool.capture.state import process, settings
 from swimpool.capture.state.captured import READS_ANY_VARIABLE
-from swimpool.capture.state.members import Change
-from swimpool.capture.state.mirror import Mirror
+from swimpool.capture.state.members import Absent, Change
 from swimpool.capture.state.process import FOLDER, VARIABLE, Values
 from swimpool.capture.state.reach import Reach, uses_of
 from swimpool.stealing.ids import DIGEST_BYTES, BlobId, digest
@@ -67,9 +67,17 @@ class _ChildBlob:
         return self._made[1:]
 
 
+class _State(NamedTuple):
+    """What a child gets of its parent's process."""
+
+    values: Values
+    paths: list[str]
+    changes: list[Change]
+
+
 class _Recent(NamedTuple):
     witness: list[object]
-    values: Values
+    state: _State
     size: int  # of its bundle, to which arguments may add what the witness does not cover
     bundle: Bundle
     function: Function
@@ -78,57 +86,59 @@ class _Recent(NamedTuple):
 class ChildCapturer:
     """For all the calls of one function in this worker."""
 
-    def __init__(self, loaded: Loaded, mirror: Mirror, blobs: Mapping[BlobId, bytes]) -> None:
-        self._loaded, self._mirror = loaded, mirror
-        self._header: Header = loaded.header
-        self._inherited = {name: blobs[name] for name in self._header.blobs}
-        key = self._header.key
-        self._keys = ChildKeys(*self._header.child_keys or (key, key, {}))
-        self._cache = Cache(_InheritedCode(self._keys) if key else None)
+    def __init__(self, loader: Loader, blobs: Mapping[BlobId, bytes]) -> None:
+        assert loader.loaded
+        self.loaded = loaded = loader.loaded
+        self._mirror, self._own_paths = loader.mirror, loader.own_paths - {*loaded.header.paths}
+        self._header = header = loaded.header
+        self._inherited = {name: blobs[name] for name in header.blobs}
+        self._keys = ChildKeys(*(header.child_keys or (header.key, header.key, {})))
+        self._cache = Cache(_InheritedCode(self._keys) if header.key else None)
         self._catalog, scope = Catalog(), loaded.scope
         self._catalog.adopt(scope.definitions | {n: vars(m) for n, m in scope.modules.items()})
-        assigned = self._header.initializer[2] if self._header.initializer else ()
+        assigned = header.initializer[2] if header.initializer else ()
         self._catalog.withheld = frozenset(f"{module}={key}" for module, key in assigned)
-        codes = (
-            getattr(each, "__code__", None)
-            for each in (loaded.function, *scope.definitions.values())
-        )
-        self._assigned = frozenset().union(*(facts(code).assigned for code in codes if code))
+        functions = loaded.function, *scope.definitions.values()
+        codes = [facts(each.__code__) for each in functions if isinstance(each, FunctionType)]
+        self._names = frozenset().union(*(code.names for code in codes))
         self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
-        self.pool = self._header.pool
+        self.pool = header.pool
+        for key in sorted(key for _, key in assigned if any(key in c.written for c in codes)):
+            notices.warn(
+                f"a call that submits calls may assign {key}, but its children see what the "
+                "pool's initializer has given that variable. Pass it to them as an argument."
+            )
 
     def values(self) -> Values:
         """The settings of this process, as the running call has left them."""
-        sent = self._loaded.values
+        sent = self.loaded.values
         logging = {name: sent[name] for name in sent if name.startswith(settings.LOGGING)}
         now = self._mirror.baseline.read()
         return {name: now[name] for name in now if not name.startswith(settings.LOGGING)} | logging
 
-    def own_changes(self) -> list[Change]:
-        """What calls have changed in local modules. A cache that a module fills is left out."""
-        return [
-            each
-            for each in self._mirror.variables.changed()
-            if not self._assigned.isdisjoint(each.path) or _is_setting(each.value)
-        ]
+    def has_own_changes(self) -> bool:
+        """Whether the local modules are other than the call got them."""
+        return any(is_own for _, is_own in self._changes())
 
     def function(
         self, fn: Callable[..., Any], version: object = None, *, gets_pool: bool = False
     ) -> Function:
-        values, changes = self.values(), self.own_changes()
+        """Any child may get the pool, since all share the record of their dependencies."""
+        paths = [path for path in sys.path if isinstance(path, str) and path not in self._own_paths]
+        changes = [each for each, is_own in self._changes() if not is_own or _can_send(each)]
+        state = _State(self.values(), paths, changes)
+        seen = witness(fn, *(each.value for each in changes))
         is_main = threading.current_thread() is threading.main_thread()
-        seen = witness(fn) if is_main and version is None and not changes else None
-        known = self._recent.get(id(fn)) if seen else None
-        is_same = known and (known.values, known.size) == (values, len(known.bundle.data))
-        if seen and known and is_same and are_identical(known.witness, seen):
+        if not (seen and is_main and version is None):
+            return Function(name_of(fn), self._capture(fn, version, state, bool(seen)), None)
+        known = self._recent.get(id(fn))
+        is_same = known and are_identical(known.witness, seen) and known.state == state
+        if known and is_same and known.size == len(known.bundle.data):
             known.bundle.shelf.forget()
             return known.function
-        blob = self._capture(fn, version, values, changes)
+        blob = self._capture(fn, version, state, True)
         function = Function(name_of(fn), blob, None)
-        if seen:
-            self._recent.put(
-                id(fn), _Recent(seen, values, len(blob.bundle.data), blob.bundle, function)
-            )
+        self._recent.put(id(fn), _Recent(seen, state, len(blob.bundle.data), blob.bundle, function))
         return function
 
     def call(
@@ -148,20 +158,38 @@ class ChildCapturer:
             return os.urandom(DIGEST_BYTES)
         return bundle.key or digest(bundle.data)
 
+    def _changes(self) -> list[tuple[Change, bool]]:
+        """The script's and the calls', each with whether it is a call's."""
+        variables = self._mirror.variables
+        shown = variables.shown()
+        return shown + [
+            (each, True)
+            for each in variables.by_calls.of_call(self._names)
+            if not any(_covers(given, each) for given, _ in shown)
+            and not variables.is_kept(each.module, each.path)
+        ]
+
     def _capture(
-        self, fn: Callable[..., Any], version: object, values: Values, changes: list[Change]
+        self, fn: Callable[..., Any], version: object, state: _State, is_constant: bool
     ) -> _ChildBlob:
-        bundle = Bundle(fn, Catalog(self._catalog), self._cache)
+        bundle, keys = Bundle(fn, Catalog(self._catalog), self._cache), self._keys
         random_warnings.check_function(bundle.pickler)
         reach = Reach(uses_of(bundle.pickler.contents.values()), {})
-        bundle.add_changes([*self._loaded.changes, *(each.packed() for each in changes)])
+        bundle.add_changes(changes := [each.packed() for each in state.changes])
         key = b""
         if bundle.key:
-            own = self._counted(values, reach), [each.packed() for each in changes]
-            more = self.key_of((version, own)) if any(own) or version is not None else b""
-            key = digest(self._keys.context, bundle.key, more)
-        header = self._header._replace(values=values).pack()
-        return _ChildBlob(bundle, key, reach, header, self._inherited, self._cache)
+            if version is not None:  # it counts for all descendants
+                keys = keys._replace(context=digest(keys.context, self.key_of(version)))
+            own = self._counted(state.values, reach), changes
+            key = digest(keys.context, bundle.key, self.key_of(own) if any(own) else b"")
+        header = self._header._replace(
+            paths=[*map(os.path.abspath, state.paths)],
+            values=state.values,
+            # A function with variables is loaded anew, or it would share them with its parent.
+            edition=self._header.edition + (not is_constant),
+            child_keys=tuple(keys) if bundle.key else None,
+        )
+        return _ChildBlob(bundle, key, reach, header.pack(), self._inherited, self._cache)
 
     def _counted(self, values: Values, reach: Reach) -> Values:
         """Libraries set variables as they are imported, so only those count that may be read."""
@@ -173,9 +201,20 @@ class ChildCapturer:
         return found
 
 
-def follow_modules(mirror: Mirror) -> None:
-    """Call it before any call that has the pool."""
-    mirror.variables.follow(imports.local_modules)
+def _covers(given: Change, change: Change) -> bool:
+    is_below = change.path[: len(given.path)] == given.path
+    return bool(given.path) and given.module == change.module and is_below
+
+
+def _can_send(change: Change) -> bool:
+    if change.value is Absent or can_pickle(change.value):
+        return True
+    notices.warn(
+        f"a call has changed {change}, but its value (a {type(change.value).__name__}) cannot be "
+        f"pickled, so its children may see what importing {change.module} gives it.",
+        about=str(change),
+    )
+    return False
 
 
 def _may_read(variable: str, names: frozenset[str]) -> bool:
@@ -183,7 +222,3 @@ def _may_read(variable: str, names: frozenset[str]) -> bool:
         return True
     sources = (source for name, source in imports.hook.pins.items() if name in sys.modules)
     return any(variable.encode(errors="replace") in source.text for source in sources)
-
-
-def _is_setting(value: object) -> bool:
-    return is_numpy_number(type(value)) or are_plain((value,))

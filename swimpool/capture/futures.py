@@ -4,15 +4,17 @@ import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from types import FunctionType
 
-from swimpool.capture import stored
+from swimpool.capture import naming, stored
+from swimpool.capture.bundle import Bundle, Cache
 from swimpool.capture.calls import Block
-from swimpool.capture.fingerprints.encoder import Encoder
+from swimpool.capture.fingerprints.encoder import MODULE, Encoder
 from swimpool.capture.inputs import pack_rows, unpack
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.steps import NUMBERS, PROTOCOL, SCOPE, Step
-from swimpool.capture.pickling.values import dump_value
+from swimpool.capture.pickling.values import dump_with_names
 from swimpool.stealing.ids import BlobId, blob_id, digest
 from swimpool.store.bodies import Reference
 
@@ -35,7 +37,12 @@ class Input:
     def by_value(cls, value: object, *, with_key: bool) -> "Input":
         if type(value) in NUMBERS:
             return cls(value, pickle.dumps(value, PROTOCOL))
-        data = dump_value(value)
+        data, named = dump_with_names(value)
+        if any(isinstance(each, FunctionType) for each in named):  # the call may lack these
+            bundle = Bundle(value, Catalog(), Cache(None))
+            name, blobs = blob_id(bundle.data), bundle.blobs()
+            step = Step(stored.bundled, SCOPE, name)
+            return cls(step, digest(name) if with_key else b"", blobs | {name: bundle.data})
         check_size(len(data), "argument")
         key = _key_of(value, data) if with_key else b""
         if len(data) < LARGE_BYTES:
@@ -59,10 +66,15 @@ def with_inputs(block: Block, inputs: Sequence[Input]) -> Block:
 
 
 def _key_of(value: object, data: bytes) -> bytes:
+    """One that goes by the pickle may differ in a replay, which costs a recomputation."""
     try:
-        return Encoder(Catalog()).value(value).data
-    except Exception:  # its pickle may differ in a replay, which costs a recomputation
+        encoded = Encoder(catalog := Catalog()).value(value)
+    except Exception:
         return digest(data)
+    # The call's own key covers the script's top-level classes, but no other definition.
+    things = (catalog.things.get(name) for name in encoded.needs if not name.startswith(MODULE))
+    is_covered = all(isinstance(each, type) and naming.is_top_level(each) for each in things)
+    return encoded.data if is_covered else digest(data)
 
 
 class _Pickler(pickle.Pickler):

@@ -59,6 +59,7 @@ class Loader:
         self._setups: Lru[object, Setup | bytes] = Lru(MAX_SETUPS)
         self._inputs: Lru[bytes, Inputs] = Lru(MAX_INPUTS)
         self._paths: list[str] = []
+        self.own_paths = frozenset(sys.path)  # of this process, before any function's
         self._code: object = (b"", [])
         self._current: BlobId | None = None
         self._has_taken_over = False
@@ -77,6 +78,7 @@ class Loader:
         """What to call, and the items to call it on. Make these calls before loading others."""
         try:
             loaded = self.turn_to(function)
+            self.mirror.mark_leftovers()
             block = self.inputs(inputs)
         except (CannotLoad, KeyboardInterrupt):
             raise
@@ -109,6 +111,7 @@ class Loader:
             self._functions.put(loaded.name, loaded, loaded.scope.read_bytes)
             self._current = None
         self.turn_to(loaded.name, values)
+        self.mirror.mark_leftovers()
 
     def turn_to(self, function: "BlobId", values: dict[str, Any] | None = None) -> Loaded:
         """Gives the process the state that the script had when it sent this function."""

@@ -153,8 +153,8 @@ class PoolFuture(Future[T], Portable):
         futures = pickler.catalog.futures
         if futures is None or pickler.for_script:
             raise TypeError(
-                "a future stands for its value only among the arguments of submit or map. Pass it "
-                "there, and not in a variable of the function, or else use its result()."
+                "a future stands for its value only among the arguments of submit or map, and not "
+                "in a function's variable or in what a call returns. Use its result() there."
             )
         return stored.input_value, (SCOPE, futures.setdefault(self, len(futures)), self.definitions)
 

@@ -24,19 +24,19 @@ class _Done(Future[Any]):
     """Among the arguments, it stands for its value."""
 
 
-def _values(found: Any, depth: int = MAX_DEPTH) -> Any:
+def _values(found: Any, seen: dict[int, Any], depth: int = MAX_DEPTH) -> Any:
     """Looks into lists, tuples and dicts. One that holds no future stays the same object."""
     if (kind := type(found)) is _Done:
         return found.result()
     if not depth or kind not in (list, tuple, dict):
         return found
     old = found.values() if kind is dict else found
-    if {_Done, list, tuple, dict}.isdisjoint(map(type, old)):
-        return found
-    new = [_values(each, depth - 1) for each in old]
-    if all(map(operator.is_, old, new)):
-        return found
-    return dict(zip(found, new, strict=True)) if kind is dict else kind(new)
+    if id(found) not in seen and not {_Done, list, tuple, dict}.isdisjoint(map(type, old)):
+        seen[id(found)] = found
+        new = [_values(each, seen, depth - 1) for each in old]
+        if not all(map(operator.is_, old, new)):
+            seen[id(found)] = dict(zip(found, new, strict=True)) if kind is dict else kind(new)
+    return seen.get(id(found), found)
 
 
 class Inline:
@@ -59,7 +59,7 @@ class Inline:
         for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
             try:
                 with long_calls.inner_call():
-                    future.set_result(fn(*_values(args), **_values(kwargs)))
+                    future.set_result(fn(*_values(args, {}), **_values(kwargs, {})))
                 break
             except BaseException as error:
                 if not retries_left:

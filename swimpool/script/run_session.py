@@ -46,6 +46,7 @@ class RunSession(Session):
         self.directory = self._mode.directory
         self.sends_references = self.directory is not None
         self._lineages = Lineages()
+        self._adopted: set[bytes] = set()  # lineages in use, also by the jobs of earlier scripts
         self._accounts: list[Account] = []
         self._lead: Lead | None = None
         self._farewell: Farewell | None = None
@@ -95,13 +96,15 @@ class RunSession(Session):
         """Call it before a block is planned."""
         if block.has_pool and block.origin is None:
             with self._planning:
-                block.origin = self._lineages.origin(name, block)
+                while not block.origin or block.origin.lineage in self._adopted:
+                    block.origin = self._lineages.origin(name, block)
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         self._name(name, block)
         while True:
             with self._planning:
                 if plan := self._replay.plan(name, block, needs):
+                    self._adopted.update(job.lineage for job, *_ in plan.pieces if job.origin)
                     return plan
             token = self.channel.token()
             found = self.channel.ask(token, Lookup(token, block.function_key))

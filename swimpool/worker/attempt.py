@@ -70,6 +70,7 @@ class Attempt:
         self._home = ""  # the working folder when the call got its workdir
         self._listing: trees.Listing = {}  # of the workdir, at the last look
         self._has_looked = False
+        self._unknown_steps = 0  # a random number, if it has found files there
         self._writing = threading.Lock()  # held from the start of a save or a look to its end
         self._write_s = 0.0  # what the last save took, besides pickling
         self._told_at = now
@@ -84,8 +85,9 @@ class Attempt:
         return bool(self.grace.signal)
 
     @property
-    def steps(self) -> int:
-        return self._steps
+    def position(self) -> int:
+        """Two attempts at the same one have done the same. Files alone do not tell how much."""
+        return self._steps + (0 if self._shares_draws else self._unknown_steps)
 
     # For the call.
 
@@ -133,6 +135,7 @@ class Attempt:
                 self._give_way()
             if self._storage.has_earlier_workdir:
                 self._listing = trees.listing(workdir)
+                self._unknown_steps = int.from_bytes(os.urandom(7)) if self._listing else 0
                 self._tell_of_resuming()
             self._looks = SaveSchedule(monotonic(), self._context.saving.ends_at)
             self._workdir = workdir

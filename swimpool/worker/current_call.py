@@ -24,7 +24,11 @@ MAX_CAPTURERS = 8
 
 
 class Worker(Protocol):
-    def send(self, news: Any, at_once: bool = True) -> None: ...
+    def send(self, news: Any) -> None: ...
+
+    def send_later(self, news: Any) -> None: ...
+
+    def flush(self) -> None: ...
 
     def send_notes(self) -> bool: ...
 
@@ -76,9 +80,7 @@ class CurrentCall:
         return (self.attempt or self._open()).workdir()
 
     def expect_children(self) -> None:
-        from swimpool.capture.children import follow_modules
-
-        follow_modules(self._loader.mirror)
+        self._loader.mirror.variables.by_calls.follow()
 
     def backend(self) -> Any:
         if (frame := self.frame) and frame.backend:
@@ -87,7 +89,8 @@ class CurrentCall:
 
         with self._opening:
             if (frame := self._frame()) and not frame.backend:
-                links = self._capturer(), self._worker.send, self._worker.wait
+                worker = self._worker
+                links = self._capturer(), worker.send_later, worker.flush, worker.wait
                 parent = Parent(frame, self._aside, self._loader, *links)
                 frame.backend = parent.backend(self.directory)
             return frame and frame.backend
@@ -130,7 +133,7 @@ class CurrentCall:
         assert loaded
         known = self._capturers.get(loaded.name)
         if known is None or known[0] is not loaded:
-            known = loaded, ChildCapturer(loaded, self._loader.mirror, self._blobs)
+            known = loaded, ChildCapturer(self._loader, self._blobs)
             self._capturers.put(loaded.name, known)
         return known[1]
 

@@ -18,6 +18,7 @@ from swimpool.ipc.packing import Message, joined
 from swimpool.ipc.worker_messages import (
     HALT,
     NEWS,
+    NOTES_FD,
     ORDERS,
     REACHED,
     Continue,
@@ -46,6 +47,10 @@ if TYPE_CHECKING:
 
 FLUSH_BYTES = 1 << 20
 REFERENCE_BYTES = 1 << 20  # a result of `submit` of this size stays in the run directory
+INTERRUPTED = (
+    "A signal's handler has raised {!r} while a call waited for its children. Wait with a timeout, "
+    "as in result(timeout=3600), to let it through."
+)
 
 
 class Runner:
@@ -89,7 +94,13 @@ class Runner:
             self._fence.settle()
         self._end_chunk()
         self._waiting_calls += 1
-        go_on = self._obey()
+        try:
+            go_on = self._obey()
+        except BaseException as error:
+            if os.getpid() == self._pid:  # the peer takes the call for waiting, so it cannot go on
+                os.write(NOTES_FD, INTERRUPTED.format(error).encode(errors="replace"))
+                os._exit(1)
+            raise
         if go_on is None:
             os._exit(0)
         self._waiting_calls -= 1
@@ -98,11 +109,13 @@ class Runner:
             self._meter.begin()
         return go_on
 
-    def send(self, news: Any, at_once: bool = True) -> None:
+    def send(self, news: Any) -> None:
         """For what a call has to say before its end."""
+        self.send_later(news)
+        self.flush()
+
+    def send_later(self, news: Any) -> None:
         self._later.append(news)
-        if at_once:
-            self.flush()
 
     def send_notes(self) -> bool:
         """Sends warnings and dependencies now. Returns whether the call's work may count."""

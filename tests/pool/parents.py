@@ -5,8 +5,10 @@ import concurrent.futures
 import itertools
 import os
 import random
+import signal
 import threading
 import time
+from pathlib import Path
 
 import swimpool
 from tests.pool.calls import echo, fail, wait_until_exists
@@ -186,3 +188,39 @@ def hog(pool, memory):
 def with_a_new_pool():
     with swimpool.Pool() as inline:
         return inline.submit(os.getpid).result() == os.getpid()
+
+
+def by_its_own_files(pool, board):
+    path = Path(swimpool.workdir(), "draws")
+    path.touch()
+    while len(drawn := path.read_text().split()) < 4:
+        if len(drawn) == 2 and not board.started():
+            raise OSError(board.step("failed"))
+        path.write_text(" ".join([*drawn, pool.submit(os.urandom, 8).result().hex()]))
+    return drawn
+
+
+def until_a_signal(pool, is_alarm):
+    before = signal.signal(signal.SIGALRM, lambda *_: fail(TimeoutError("rung")))
+    if is_alarm:
+        signal.setitimer(signal.ITIMER_REAL, 0.5)
+    try:
+        apart = pool.options(timeout=90)
+        apart.submit(ring_and_sleep, None if is_alarm else os.getpid()).result()
+    except TimeoutError as error:
+        return str(error)
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def ring_and_sleep(pid):
+    if pid:
+        os.kill(pid, signal.SIGALRM)
+    time.sleep(90)
+
+
+def with_a_cyclic_argument():
+    nodes = [[] for _ in range(15)]
+    for node in nodes:
+        node += nodes
+    return swimpool.Pool().submit(len, nodes).result()

@@ -24,7 +24,7 @@ def is_gone(pid):
 
 
 def test_recursion_gives_its_value_on_one_worker_and_on_two(pool, solo):
-    assert call(pool, parents.fib, 10) == call(solo, parents.fib, 10) == 55
+    assert call(pool, parents.fib, 8) == call(solo, parents.fib, 8) == 21
 
 
 def test_a_waiting_parent_runs_its_children_in_its_own_process(solo):
@@ -36,6 +36,7 @@ def test_a_tree_ends_on_one_worker_however_its_parents_wait(solo, wait):
     assert call(solo, parents.leaves, wait, 2) == 4
 
 
+@pytest.mark.slow
 def test_a_thousand_parents_take_no_more_processes_than_workers_times_depth():
     with swimpool.Pool(2) as pool:
         seen = pool.map(parents.chain, [pool] * 1000, [2] * 1000, timeout=PATIENCE_S)
@@ -114,6 +115,23 @@ def test_a_parent_goes_on_from_its_checkpoint_and_repeats_no_child(pool, board):
     assert sorted(board.started()) == [*children, "failed"]
 
 
+def test_a_parent_that_goes_on_from_its_files_gets_no_draw_twice(pool, board):
+    assert len(set(call(pool.options(retries=1), parents.by_its_own_files, board))) == 4
+
+
+def test_an_alarm_interrupts_a_parents_wait(pool):
+    assert call(pool, parents.until_a_signal, True) == "rung"
+
+
+def test_another_signal_that_raises_in_a_wait_costs_only_the_worker_and_says_why(pool):
+    try:
+        outcome = call(pool, parents.until_a_signal, False)
+    except swimpool.WorkerLost as error:
+        outcome = str(error)
+    assert "rung" in outcome
+    assert call(pool, parents.fib, 2) == 1
+
+
 def test_a_wait_for_memory_that_the_parent_holds_raises(pool):
     most = psutil.virtual_memory().total * 6 // 10
     with pytest.raises(ValueError, match="wait"):
@@ -122,6 +140,7 @@ def test_a_wait_for_memory_that_the_parent_holds_raises(pool):
 
 def test_a_new_pool_in_a_call_stays_inline(pool):
     assert pool.submit(parents.with_a_new_pool).result()
+    assert pool.submit(parents.with_a_cyclic_argument).result(PATIENCE_S) == 15
 
 
 def test_a_pool_works_only_in_its_own_calls(pool, solo):

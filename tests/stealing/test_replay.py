@@ -16,6 +16,8 @@ class Letters:
     function_key: bytes = b"f"
     function: bytes = b"pickle"
     blobs: dict = field(default_factory=dict)
+    origin = None
+    by_reference = False
 
     def __post_init__(self):
         self.count, self.inputs_key = len(self.inputs), self.inputs

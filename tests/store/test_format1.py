@@ -20,7 +20,7 @@ import swimpool
 from swimpool.discovery.rendezvous import Presence, Rendezvous
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import End, Launch
-from swimpool.stealing.ledger.entries import Span
+from swimpool.stealing.ledger.entries import Origin, Span
 from swimpool.stealing.ledger.state import Reused
 from swimpool.stealing.protocol.summary import OverdueCall, PeerSummary, Summary
 from swimpool.stealing.resources import Needs, Size
@@ -152,7 +152,7 @@ def test_every_record_decodes_and_the_guides_reader_finds_the_same(name):
 
 def test_the_guide_lists_every_field_in_order():
     nested = Member, Launch, End, Span, Needs, Size, Presence, Summary, PeerSummary, Reused
-    nested += (OverdueCall,)
+    nested += OverdueCall, Origin
     rows = dict(re.findall(r"(?m)^\| `([A-Z]\w+)` \| (.*?) \|", GUIDE))
     listed = {name: re.findall(r"(?:^|, )`(\w+)`", fields) for name, fields in rows.items()}
     assert listed == {

@@ -19,11 +19,11 @@ MAX_OBJECTS = 512
 _ABSENT = object()
 
 
-def witness(function: object) -> list[object] | None:
-    """None if the function reaches something that could change unnoticed."""
+def witness(function: object, *others: object) -> list[object] | None:
+    """None if the function, or one of the others, reaches something that could change unnoticed."""
     found: list[object] = []
     walked: set[int] = set()
-    waiting: list[Any] = [function]
+    waiting: list[Any] = [function, *others]
     for value in waiting:
         kind = type(value)
         if kind in NUMBERS or value is _ABSENT or (kind in ATOMS and len(value) < LARGE_BYTES):

@@ -12,6 +12,7 @@ from swimpool.capture.pickling.steps import SCOPE, Reduction
 
 class _Writer(Reducer):
     for_script = True
+    named: tuple[object, ...] = ()
 
     def definition(self, obj: Any) -> Reduction:
         return self._refer_or_define(obj, naming.known_name(obj))
@@ -20,13 +21,21 @@ class _Writer(Reducer):
         return qualified if is_found or naming.is_copy_of(obj, qualified) else None
 
     def _refer_or_define(self, obj: Any, name: str | None) -> Reduction:
-        return self.by_value(obj, None) if name is None else (stored.named, (SCOPE, name))
+        if name is None:
+            return self.by_value(obj, None)
+        self.named += (obj,)
+        return stored.named, (SCOPE, name)
 
 
 def dump_value(value: object) -> bytes:
-    file = io.BytesIO()
-    _Writer(file, Catalog(), by_name=False).dump(value)
-    return file.getvalue()
+    return dump_with_names(value)[0]
+
+
+def dump_with_names(value: object) -> tuple[bytes, tuple[object, ...]]:
+    """Also gives the script's classes and functions that the pickle only names."""
+    writer = _Writer(file := io.BytesIO(), Catalog(), by_name=False)
+    writer.dump(value)
+    return file.getvalue(), writer.named
 
 
 def load_value(data: bytes | memoryview) -> Any:

@@ -46,6 +46,10 @@ class Mirror:
         if changes or self._variables:
             self.variables.show(changes, kept.places if kept else None)
 
+    def mark_leftovers(self) -> None:
+        if self._variables:
+            self._variables.by_calls.mark()
+
     def assume(self, values: Values) -> None:
         self._values = values
 

@@ -36,7 +36,8 @@ class Snapshot:
 class Snapshots:
     """An object has one snapshot, the earliest, under whichever names it is found."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, only_samples: bool = False) -> None:
+        self._only_samples = only_samples
         self._known: dict[int, Snapshot] = {}
         self._room = 0
 
@@ -72,14 +73,14 @@ class Snapshots:
             wrapped = attributes(value).get("__wrapped__")
             snapshot.links = [value] if wrapped is None else [value, wrapped]
         elif not is_generator(value):  # that the script draws from one does not concern calls
-            snapshot.sums = Sums(value, snapshot.links)
+            snapshot.sums = Sums(value, snapshot.links, self._only_samples)
 
 
 class Sums:
-    def __init__(self, value: object, links: list[Any]) -> None:
+    def __init__(self, value: object, links: list[Any], only_sample: bool) -> None:
         first = checksum(value, sampled=True)
-        whole = first if first.is_whole else checksum(value)
+        whole = first if first.is_whole or only_sample else checksum(value)
         self.sampled = first.value
-        self.full = None if first.is_whole else whole.value
+        self.full = None if whole is first else whole.value
         self.differs = False  # at the last full check
         links += whole.links

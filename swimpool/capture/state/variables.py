@@ -3,10 +3,11 @@
 import contextlib
 import importlib
 import pickle
-from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from collections.abc import Iterable, Iterator, Sequence, Set
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from swimpool.capture.state.call_changes import CallChanges
 from swimpool.capture.state.comparing import Checker, Comparison
 from swimpool.capture.state.members import Absent, Change, Path, assign, member
 from swimpool.capture.state.snapshots import Snapshot, Snapshots
@@ -39,8 +40,7 @@ class Variables:
         self._kept: Places | None = None
         self._hidden: list[tuple[Any, Any, Any]] = []  # what the changes have replaced
         self._watch: tuple[Snapshots, list[Snapshot]] | None = None
-        self._followed: tuple[Snapshots, dict[str, Snapshot]] | None = None
-        self._last_look: tuple[Comparison, list[Change]] | None = None
+        self.by_calls = CallChanges()
 
     def show(self, changes: Changes, kept: Places | None) -> None:
         if changes is not self._shown or kept is not self._kept:
@@ -79,36 +79,22 @@ class Variables:
     def on_import(self, module: ModuleType) -> None:
         if self._watch:
             self._watch[1].append(self._watch[0].of_module(module))
-        if self._followed:
-            self._followed[1][module.__name__] = self._followed[0].of_module(module)
-            self._last_look = None
+        self.by_calls.on_import(module)
 
-    def follow(self, modules: Callable[[], Iterable[ModuleType]]) -> None:
-        """From now on `changed` tells what differs in these modules, and in any that follow."""
-        if self._followed is None:
-            snapshots = Snapshots()
-            self._followed = snapshots, {m.__name__: snapshots.of_module(m) for m in modules()}
+    def shown(self) -> list[tuple[Change, bool]]:
+        """The script's changes with the values that are there now, and whether those are new."""
+        found = []
+        for module, path, given in self._shown:
+            value = old = given[0] if given else Absent
+            if path and not self.is_kept(module, path):
+                value = member(*[*_steps(importlib.import_module(module), path)][-1])
+            found.append((Change(module, path, value), value is not old))
+        return found
 
-    def changed(self) -> list[Change]:
-        """By calls: what the script or the initializer has set is left out."""
-        if not (self._followed and self._followed[1]):
-            return []
-        if self._last_look is None or not self._last_look[0].still_holds():
-            comparison = Comparison(Checker(only_samples=True))
-            found = [
-                c for module in self._followed[1].values() for _, c in comparison.changes(module)
-            ]
-            comparison.remember()
-            self._last_look = comparison, found
-        return [change for change in self._last_look[1] if not self._is_given(change)]
-
-    def _is_given(self, change: Change) -> bool:
-        for module, path, value in self._shown:
-            if module == change.module and path and change.path[: len(path)] == path:
-                steps = _steps(importlib.import_module(module), path)
-                return member(*[*steps][-1]) is (value[0] if value else Absent)
-        kept, steps = self._kept, _steps(importlib.import_module(change.module), change.path)
-        return kept is not None and any(kept.forbid(*step, is_last=True) for step in steps)
+    def is_kept(self, module: str, path: Path) -> bool:
+        """Whether the initializer has set it."""
+        kept, steps = self._kept, enumerate(_steps(importlib.import_module(module), path), 1)
+        return bool(kept and any(kept.forbid(*step, is_last=at == len(path)) for at, step in steps))
 
     def _apply(self, changes: Changes) -> None:
         modules = [importlib.import_module(name) for name, _, _ in changes]

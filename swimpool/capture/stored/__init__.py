@@ -224,6 +224,9 @@ def enum_class(
     indices = {member[0]: index for index, member in enumerate(members)}
     constructors = {"__new__": new, "__init__": init} if members else {}
     cls = empty_class(scope, name, meta, bases, body | constructors | indices)
+    for key in ("__init__", "__new_member__", "_new_member_"):  # a call may send the class on
+        if vars(cls).get(key) in (new, init):
+            delattr(cls, key)
     if sys.version_info < (3, 11, 5) and members and "_all_bits_" in vars(cls):
         # A flag, whose `~` would go by the indices.
         cls._all_bits_ = 2 ** max(member[1].bit_length() for member in members) - 1
@@ -349,6 +352,11 @@ def with_inputs(scope: Scope, row: bytes, inputs: tuple[Any, ...]) -> Any:
 
 def input_value(scope: Scope, index: int, *loaded_first: object) -> Any:
     return scope.inputs[index]
+
+
+def bundled(scope: Scope, blob: bytes) -> Any:
+    """A future's value that brings the script's functions along."""
+    return scope.load(scope.blob(blob))[0]
 
 
 def referred_input(scope: Scope, reference: tuple[Any, ...]) -> Any:

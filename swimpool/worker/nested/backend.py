@@ -103,6 +103,7 @@ class NestedBackend(Backend):
         if has_room := RECORD_BYTES + len(value) <= self._room_bytes:
             self._room_bytes -= RECORD_BYTES + len(value)
             self._link.send(Remembered(self.session.span, key, value))
+            self._link.flush()
         return has_room
 
     def recall(self, key: bytes) -> bytes | None:
@@ -136,8 +137,8 @@ class NestedBackend(Backend):
 
     def _future(self, options: Options) -> PoolFuture[Any]:
         future: ChildFuture[Any] = ChildFuture(self.session, self._account, options.return_errors)
-        step = self._link.step()
-        self._futures = step, self._futures[1] * (step == self._futures[0]) + 1
+        step, (last_step, count) = self._link.step(), self._futures
+        self._futures = step, count + 1 if step == last_step else 1
         future.mark = repr(self._futures).encode()
         return future
 

@@ -20,14 +20,13 @@ def can_lend(capturer: ChildCapturer) -> bool:
         sys._getframe(MAX_FRAMES)
         return False
     asyncio = sys.modules.get("asyncio")
-    return not (asyncio and asyncio._get_running_loop()) and not capturer.own_changes()
+    return not (asyncio and asyncio._get_running_loop()) and not capturer.has_own_changes()
 
 
 @contextlib.contextmanager
 def lent(loader: Loader, capturer: ChildCapturer) -> Iterator[None]:
     """The call gets back its settings and its global random generators, and shares no draws."""
-    loaded, values = loader.loaded, capturer.values()
-    assert loaded
+    loaded, values = capturer.loaded, capturer.values()
     states = [(each, _state_of(each)) for each in random_states.global_generators().values()]
     loader.assume(values)
     reseed_generators()

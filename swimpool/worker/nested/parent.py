@@ -1,5 +1,7 @@
 """Connects a call that uses the pool with its worker."""
 
+import contextvars
+import signal
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -25,7 +27,8 @@ class Parent:
     _aside: Callable[[], AbstractContextManager[None]]  # within it, other calls may run
     _loader: Loader
     _capturer: ChildCapturer
-    _send: Callable[[Message, bool], None]
+    send: Callable[[Message], None]
+    flush: Callable[[], None]
     _wait: Callable[[Wait], GoOn]
 
     def backend(self, directory: RunDirectory | None) -> NestedBackend:
@@ -33,21 +36,19 @@ class Parent:
         session = CallSession(self, frame.part, frame.index, directory)
         return NestedBackend(session, self, self._capturer, dict(frame.past.remembered))
 
-    def send(self, message: Message, *, at_once: bool = True) -> None:
-        self._send(message, at_once)
-
     def wait(self, child: Span | None, *, may_lend: bool) -> tuple[Accepted, ...]:
         self._frame.has_waited = True
         # A call that checkpoints catches warning signals, and its children would be caught too.
         if may_lend and not self._frame.attempt and lending.can_lend(self._capturer):
             with self._aside(), lending.lent(self._loader, self._capturer):
-                return self._wait(Wait(child, True)).results
+                return contextvars.copy_context().run(self._wait, Wait(child, True)).results
         return self._wait(Wait(child, False)).results
 
     def is_alone(self) -> bool:
         is_main = threading.current_thread() is threading.main_thread()
-        return is_main and threading.active_count() <= self._frame.threads
+        has_alarm = signal.getitimer(signal.ITIMER_REAL)[0] > 0
+        return is_main and threading.active_count() <= self._frame.threads and not has_alarm
 
     def step(self) -> int:
         attempt = self._frame.attempt
-        return attempt.steps if attempt else 0
+        return attempt.position if attempt else 0

@@ -14,6 +14,7 @@ from swimpool import process
 from swimpool.capture.calls import Block
 from swimpool.ipc.nesting_messages import AbortChildren, Message, Spawn, StopWaiting
 from swimpool.ipc.worker_messages import Part
+from swimpool.script.results import Sink
 from swimpool.script.routing import Account, Routing
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Blob, Span, Voided
@@ -31,16 +32,16 @@ ENDED = "the call that submitted this one has ended"
 class Link(Protocol):
     """What a session needs of its worker."""
 
-    def send(self, message: Message, *, at_once: bool = True) -> None:
-        """A finalizer may call it, but not `at_once`."""
+    send: Callable[[Message], None]  # it goes with the next `flush` or `wait`, or within a second
+    flush: Callable[[], None]  # not in a finalizer, nor under a lock that one may take
 
     def wait(self, child: Span | None, *, may_lend: bool) -> tuple[Accepted, ...]: ...
 
     def is_alone(self) -> bool:
-        """Whether this is the call's own thread, and the call has no other."""
+        """Whether this is the call's own thread, and the call has no other, nor an alarm."""
 
     def step(self) -> int:
-        """How many checkpoints the call has behind it."""
+        """How far the call has got, by its checkpoints."""
 
 
 class CallSession(Routing):
@@ -91,6 +92,7 @@ class CallSession(Routing):
             self._is_closing, listener = True, self._listener
         while listener and listener.is_alive():  # it may be just about to wait
             self._link.send(StopWaiting(self.span))
+            self._link.flush()
             listener.join(ASK_AGAIN_S)
         self._break(BrokenExecutor(ENDED))
 
@@ -99,9 +101,11 @@ class CallSession(Routing):
         with self._lock:
             spans = tuple(span for span in spans if span.job in self._routes)
             if spans and not self.forked:
-                self._link.send(AbortChildren(self.span, spans), at_once=wait)
+                self._link.send(AbortChildren(self.span, spans))
                 for span in spans:
                     self._withdraw(span)
+        if spans and wait and not self.forked:
+            self._link.flush()
 
     def abort(self, spans: Iterable[Span]) -> None:
         self.cancel(spans, wait=True)
@@ -112,6 +116,11 @@ class CallSession(Routing):
     @property
     def in_callback(self) -> bool:
         return False  # a callback can wait here, since it then reads by itself
+
+    def _send(self, account: Account, plan: Plan, calls: int, sink: Sink, at: int) -> list[Span]:
+        spans = super()._send(account, plan, calls, sink, at)
+        self._link.flush()
+        return spans
 
     def _plan(self, name: str, block: Block, needs: Needs | None) -> Plan:
         if self._depth >= NESTING.max_depth:
@@ -143,8 +152,11 @@ class CallSession(Routing):
                     self._listener = None
                     return
             with self._reading:
-                if self._routes:
-                    self._wait(None)
+                try:
+                    if self._routes:
+                        self._wait(None)
+                except BaseException as error:  # or those that wait would do so for ever
+                    self._break(BrokenExecutor(f"a call can no longer hear its peer: {error!r}"))
 
     def _wait(self, child: Span | None) -> None:
         results = self._link.wait(child, may_lend=child is not None)

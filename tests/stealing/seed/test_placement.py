@@ -10,6 +10,7 @@ from swimpool.stealing.ledger.history import Joined
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.messages import Grant, PeerInfo, Report
 from swimpool.stealing.resources import Capacity, Needs, Size
+from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.log import Log
@@ -31,9 +32,11 @@ class Seed(Harness):
         self.ledger = ledger = Ledger()
         self.recovery = recovery = Recovery(out, membership, ledger, term=1)
         self.followers = followers = Followers(out, membership, leadership(1, ME), config, self.now)
-        health = HostHealth(out, Log(1, ledger), followers, recovery.ownership, rng, self.now)
+        log = Log(1, ledger)
+        health = HostHealth(out, log, followers, recovery.ownership, rng, self.now)
+        families = Families(out, self.blobs, log, recovery)
         self.placement = Placement(
-            out, config, membership, self.blobs, ledger, recovery, followers, health, rng
+            out, config, membership, self.blobs, ledger, recovery, followers, health, families, rng
         )
         for each in (ME, *members):
             self.admit(each)
