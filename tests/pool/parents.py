@@ -216,7 +216,8 @@ def until_a_signal(pool, is_alarm):
 def ring_and_sleep(pid):
     if pid:
         os.kill(pid, signal.SIGALRM)
-    time.sleep(90)
+    while not pid or os.path.exists(f"/proc/{pid}"):
+        time.sleep(0.01)
 
 
 def with_a_cyclic_argument():
