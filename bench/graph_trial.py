@@ -15,7 +15,7 @@ from trial import half_efficiency_s, spin
 
 TREE_S = 6.0  # trees are repeated for so long, after one that starts the workers
 STENCIL_S = 1.5
-STENCIL_US = (200, 500, 1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
+STENCIL_US = (1000, 2000, 5000, 10_000, 20_000, 50_000, 100_000)
 
 
 def by_submit(pool: Any, fanout: int, depth: int) -> int:
@@ -54,14 +54,13 @@ def tree_of(system: System, recursion: Callable[..., int]) -> Callable[[int, int
     return lambda *shape: system.pool.submit(recursion, system.pool, *shape).result()
 
 
-def calls_per_s(tree: Callable[[int, int], int], fanout: int, depth: int) -> float:
-    size, calls = sum(fanout**level for level in range(depth + 1)), 0
-    assert tree(fanout, depth) == size
-    began = time.perf_counter()
-    while (elapsed_s := time.perf_counter() - began) < TREE_S:
+def calls_per_s(tree: Callable[[int, int], int], fanout: int, depth: int) -> tuple[float, float]:
+    """Of the first tree, and of those that follow."""
+    size, ends = sum(fanout**level for level in range(depth + 1)), [time.perf_counter()]
+    while len(ends) < 3 or ends[-1] < ends[1] + TREE_S:
         assert tree(fanout, depth) == size
-        calls += size
-    return calls / elapsed_s
+        ends.append(time.perf_counter())
+    return size / (ends[1] - ends[0]), size * (len(ends) - 2) / (ends[-1] - ends[1])
 
 
 def cell(call_s: float, *neighbours: int) -> int:
@@ -88,11 +87,10 @@ def stencil_efficiency(system: System, call_s: float) -> float:
 def main(name: str) -> None:
     with started(name) as system:
         wake_workers(system)
-        figures = {
-            "stencil": half_efficiency_s(partial(stencil_efficiency, system), STENCIL_US),
-            "binary": calls_per_s(tree_of(system, by_submit), 2, 6),
-            "wide": calls_per_s(tree_of(system, by_map), 10, 2),
-        }
+        stencil = half_efficiency_s(partial(stencil_efficiency, system), STENCIL_US)
+        cold, binary = calls_per_s(tree_of(system, by_submit), 2, 6)
+        _, wide = calls_per_s(tree_of(system, by_map), 10, 2)
+        figures = {"stencil": stencil, "cold": cold, "binary": binary, "wide": wide}
         for figure in figures.items():
             print(json.dumps(figure), flush=True)
 
