@@ -9,7 +9,8 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import FunctionType
+from functools import partial
+from types import CodeType
 from typing import Any, NamedTuple
 
 from swimpool import notices
@@ -98,12 +99,11 @@ class ChildCapturer:
         self._catalog.adopt(scope.definitions | {n: vars(m) for n, m in scope.modules.items()})
         assigned = header.initializer[2] if header.initializer else ()
         self._catalog.withheld = frozenset(f"{module}={key}" for module, key in assigned)
-        functions = loaded.function, *scope.definitions.values()
-        codes = [facts(each.__code__) for each in functions if isinstance(each, FunctionType)]
-        self._names = frozenset().union(*(code.names for code in codes))
+        self._code = facts(code) if (code := _code_of(loaded.function)) else None
+        self._submitted: set[object] = set()  # the code of its children
         self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
         self.pool = header.pool
-        for key in sorted(key for _, key in assigned if any(key in c.written for c in codes)):
+        for key in sorted(key for _, key in assigned if self._code and key in self._code.written):
             notices.warn(
                 f"a call that submits calls may assign {key}, but its children see what the "
                 "pool's initializer has given that variable. Pass it to them as an argument."
@@ -124,6 +124,7 @@ class ChildCapturer:
         self, fn: Callable[..., Any], version: object = None, *, gets_pool: bool = False
     ) -> Function:
         """Any child may get the pool, since all share the record of their dependencies."""
+        self._submitted.add(_code_of(fn))
         paths = [path for path in sys.path if isinstance(path, str) and path not in self._own_paths]
         changes = [each for each, is_own in self._changes() if not is_own or _can_send(each)]
         state = _State(self.values(), paths, changes)
@@ -164,7 +165,7 @@ class ChildCapturer:
         shown = variables.shown()
         return shown + [
             (each, True)
-            for each in variables.by_calls.of_call(self._names)
+            for each in variables.by_calls.of_call(self._code, self._submitted)
             if not any(_covers(given, each) for given, _ in shown)
             and not variables.is_kept(each.module, each.path)
         ]
@@ -199,6 +200,12 @@ class ChildCapturer:
             if name == FOLDER or (name != variable and _may_read(variable, names)):
                 found[name] = values[name]
         return found
+
+
+def _code_of(function: object) -> CodeType | None:
+    while isinstance(function, partial):
+        function = function.func
+    return code if isinstance(code := getattr(function, "__code__", None), CodeType) else None
 
 
 def _covers(given: Change, change: Change) -> bool:

@@ -57,6 +57,8 @@ class _Calls(Executor, Portable):
         Chunks size themselves, so `chunksize` is never needed. Without `buffersize` the iterables
         are read at once; with it, at most `buffersize * chunksize` calls are ahead of the reader.
         """
+        if any(isinstance(each, Future) for each in iterables):
+            raise TypeError("map takes futures as items. For one's items, use its result().")
         buffer_calls = arguments.buffer_calls(chunksize, buffersize)
         deadline = arguments.deadline(
             timeout, "map", " pool.options(timeout=...) limits each call."

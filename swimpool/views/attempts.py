@@ -15,6 +15,7 @@ from swimpool.stealing.ledger.entries import (
     Result,
     Retried,
     Saved,
+    Span,
     Started,
 )
 from swimpool.stealing.ledger.history import Duplicate
@@ -97,6 +98,12 @@ class Attempts:
             self._begun[entry.span.job, entry.peer, entry.span.start].append(report)
         if not now_s:
             self._unstamped.append(report)
+
+    def on_withdrawn(self, peer: PeerId, span: Span) -> None:
+        """The call only waits from now on, or never began."""
+        reports = self._begun.get((span.job, peer, span.start), [])
+        while reports and isinstance(reports[-1].entry, Started):
+            reports.pop()
 
     def finish(
         self,

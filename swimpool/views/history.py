@@ -105,6 +105,8 @@ class _Reader:
                 self._steals.append((now_s, stored))
             case Cleared(peer, for_good=True):
                 self._warned.add(peer)
+            case Cleared(peer, span=span) if span:
+                self._attempts.on_withdrawn(peer, span)
             case SeedLeft(warned) if term:
                 term.warned = warned
             case Joined() if term and now_s:

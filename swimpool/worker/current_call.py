@@ -95,10 +95,10 @@ class CurrentCall:
                 frame.backend = parent.backend(self.directory)
             return frame and frame.backend
 
-    def end_children(self) -> None:
+    def end_children(self, *, returned: bool) -> None:
         """The call has returned or raised. Until this is called, its peer may think it waits."""
         if self.frame and self.frame.backend:
-            self.frame.backend.session.close()
+            self.frame.backend.session.close(has_returned=returned)
 
     def close(self, *, returned: bool) -> str:
         """Returns the folder to discard once the result is safe, if there is one."""

@@ -225,7 +225,7 @@ class Runner:
                     append(value)
                     continue
                 if frame := current.frame:
-                    self._end_children()
+                    self._end_children(returned=True)
                 value, weight = seal(value)
             except CannotLoad as error:
                 self._tell(Skipped(1, False, error.body))
@@ -233,7 +233,7 @@ class Runner:
                 if os.getpid() != self._pid:
                     raise  # the call forked, and this is its child's `sys.exit`
                 frame = current.frame
-                self._end_children()
+                self._end_children(returned=False)
                 current.close(returned=False)
                 body = pack_error(error, self._where)
                 self._tell(Done(1, True, body, perf_counter() - self._since))
@@ -256,9 +256,9 @@ class Runner:
             self._pack()
         return frame is not None and frame.has_waited
 
-    def _end_children(self) -> None:
+    def _end_children(self, *, returned: bool) -> None:
         """All that a call has to say of its children must come before its result."""
-        self._call.end_children()
+        self._call.end_children(returned=returned)
         with self._lock:
             self._pack()
 
@@ -269,9 +269,7 @@ class Runner:
         pieces = value_pieces([value])
         body = self._store(pieces) if by_reference else joined(pieces)
         with self._lock:
-            if (
-                folder and not self._refusal()
-            ):  # or else the call goes on elsewhere, from its states
+            if folder and not self._refusal():  # or else it goes on elsewhere, from its states
                 self._queue(Left(folder))
         self._tell(Done(1, False, body, perf_counter() - self._since))
 

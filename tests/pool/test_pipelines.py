@@ -54,5 +54,7 @@ def test_a_future_that_cannot_stand_for_its_value_says_why(pool):
     one = pool.submit(abs, -1)
     with pytest.raises(TypeError, match="only among the arguments"):
         pool.submit(lambda: one).result()
+    with pytest.raises(TypeError, match="map takes futures as items"):
+        pool.map(abs, one)
     with pytest.raises(TypeError, match="Only the futures of swimpool"):
         pool.submit(echo, Future()).result()

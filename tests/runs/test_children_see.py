@@ -98,6 +98,26 @@ def test_an_earlier_calls_cache_is_not_sent_and_what_cannot_be_sent_is_named(far
     assert "a call has changed lib.LOCK, but its value (a lock) cannot be pickled" in script.err
 
 
+def test_a_childs_change_is_not_passed_on_and_children_that_are_left_are_named(farm):
+    script = privately(
+        farm,
+        """
+    import lib
+
+    def parent():
+        pool.submit(lib.set_scale, 5).result()
+        seen = pool.options(timeout=60).submit(lib.product).result()
+        pool.submit(time.sleep, 90)
+        return seen
+
+    with swimpool.Pool() as pool:
+        print(pool.submit(parent).result())
+    """,
+    )
+    assert script.out == "1\n"
+    assert "a call has returned without waiting for its calls of sleep" in script.err
+
+
 def test_the_scripts_variables_enums_and_functions_work_in_trees_and_pipelines(farm):
     farm.write("FOUND = 7", "extra/far.py")
     script = privately(

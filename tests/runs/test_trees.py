@@ -1,5 +1,6 @@
 """Calls that make calls, on real peers that die."""
 
+import json
 import re
 
 import pytest
@@ -78,6 +79,9 @@ def test_t1_is_counted_though_the_seed_and_a_peer_with_waiting_parents_are_kille
     farm.open("go")
     assert farm.finish() == f"{T1_NODES}\n"
     assert set(farm.runs().values()) == {1}
+    report = farm.command("report", farm.run, "--json")
+    assert report.wait() == 0
+    assert sum(each["calls"] for each in json.loads(report.out)["repeated"]) <= 2  # no parent
 
 
 def test_an_edited_parent_keeps_its_childrens_results_and_an_edited_child_does_not(farm):

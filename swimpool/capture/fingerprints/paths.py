@@ -17,7 +17,7 @@ from swimpool.capture.fingerprints.encoder import MARSHAL_VERSION, Encoder
 from swimpool.capture.fingerprints.walk import Node, Parts, Walk
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.functions import is_definition
-from swimpool.capture.pickling.steps import ATOMS, Unkeyed, array_type
+from swimpool.capture.pickling.steps import ATOMS, Portable, Unkeyed, array_type
 
 MAX_SAMPLED = 4096  # items of one value that an outline looks at
 MAX_PATHS_SHOWN = 3
@@ -58,6 +58,8 @@ def explain_unpicklable(
             # From Python 3.14 on, pickle has added a path of its own, through our internals.
             notes = getattr(error, "__notes__", [])
             notes[:] = [note for note in notes if not note.startswith("when serializing")]
+            if isinstance(node.value, Portable):  # its own error says what to do
+                return
             error.add_note(
                 f"{node} cannot be pickled, so it cannot reach the workers "
                 f"({_type_of(node)}). {_advice(node, error)}"
@@ -68,6 +70,8 @@ def explain_unpicklable(
 def _advice(node: Node, error: Exception) -> str:
     if _FOR_SHARING.search(f"{type(node.value).__module__} {error}"):
         return _NOT_SHARED
+    if isinstance(node.value, types.GeneratorType):
+        return f"{_ADVICE}, or pass a list of its items."
     while node.parent:
         if isinstance((node := node.parent).value, Future):
             return "Only the futures of swimpool's pools stand for their values. Pass its result()."

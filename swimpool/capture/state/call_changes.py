@@ -1,13 +1,14 @@
 """Tells what calls have changed in a worker's local modules, so that their children get it too.
 
 What an earlier call has left, such as a cache, is no concern of a child's. But a call may set what
-is there already, so a leftover counts all the same wherever that is likely.
+is there already, so a leftover counts if the call's code, or an earlier parent, has set that.
 """
 
+import sys
 from collections.abc import Set
-from types import ModuleType
+from types import FunctionType, ModuleType
 
-from swimpool.capture.pickling.steps import ATOMS, is_numpy_number
+from swimpool.capture.pickling.bytecode import Facts, facts
 from swimpool.capture.state.comparing import Checker, Comparison
 from swimpool.capture.state.members import Change, Path
 from swimpool.capture.state.snapshots import Snapshot, Snapshots
@@ -38,18 +39,14 @@ class CallChanges:
         if self._leftovers is not None and self._modules:
             self._leftovers = {change[:2]: change.value for change in self._since_import()}
 
-    def of_call(self, names: Set[str]) -> list[Change]:
-        """Of the running call, whose code has these names of variables and attributes."""
+    def of_call(self, code: Facts | None, children: Set[object]) -> list[Change]:
+        """Of the running call, which has this code and has submitted these functions' code."""
         if not (self._modules and (changes := self._since_import())):
             return []
         left = self._leftovers or {}
         self._by_parents.update(c[:2] for c in changes if left.get(c[:2], _SAME) is not c.value)
-        # A flag must not go without the cache that it tells of.
-        with_caches = {c.module for c in changes if not _is_setting(c.value)}
         return [
-            c
-            for c in changes
-            if c[:2] in self._by_parents or c.path[0] in names or c.module not in with_caches
+            c for c in changes if c[:2] in self._by_parents or (code and _sets(code, c, children))
         ]
 
     def _since_import(self) -> list[Change]:
@@ -61,5 +58,11 @@ class CallChanges:
         return self._last_look[1]
 
 
-def _is_setting(value: object) -> bool:
-    return type(value) in ATOMS or is_numpy_number(type(value))
+def _sets(code: Facts, change: Change, children: Set[object]) -> bool:
+    """Whether the code may make this change, by itself or by a function of that module."""
+    name, *below = change.path
+    if name in code.assigned or name in code.written or (below and name in code.names):
+        return True
+    named = (vars(sys.modules[change.module]).get(each) for each in code.names)
+    called = (each.__code__ for each in named if isinstance(each, FunctionType))
+    return any(name in facts(each).written for each in called if each not in children)

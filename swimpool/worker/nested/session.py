@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import BrokenExecutor
 from typing import Protocol
 
-from swimpool import process
+from swimpool import notices, process
 from swimpool.capture.calls import Block
 from swimpool.ipc.nesting_messages import AbortChildren, Message, Spawn, StopWaiting
 from swimpool.ipc.worker_messages import Part
@@ -32,8 +32,11 @@ ENDED = "the call that submitted this one has ended"
 class Link(Protocol):
     """What a session needs of its worker."""
 
-    send: Callable[[Message], None]  # it goes with the next `flush` or `wait`, or within a second
-    flush: Callable[[], None]  # not in a finalizer, nor under a lock that one may take
+    def send(self, message: Message, /) -> None:
+        """It goes with the next `flush` or `wait`, or else within a second."""
+
+    def flush(self) -> None:
+        """Not in a finalizer, nor under a lock that one may take."""
 
     def wait(self, child: Span | None, *, may_lend: bool) -> tuple[Accepted, ...]: ...
 
@@ -86,7 +89,7 @@ class CallSession(Routing):
                 with process.signals_held():
                     self._listener.start()
 
-    def close(self) -> None:
+    def close(self, *, has_returned: bool) -> None:
         """The call has ended. Its children that have not are aborted once its result counts."""
         with self._lock:
             self._is_closing, listener = True, self._listener
@@ -94,6 +97,12 @@ class CallSession(Routing):
             self._link.send(StopWaiting(self.span))
             self._link.flush()
             listener.join(ASK_AGAIN_S)
+        if has_returned and (left := [job.name for job, _ in list(self._routes.values())]):
+            notices.warn(
+                f"a call has returned without waiting for its calls of {left[0]}, so those that "
+                "had not finished are ended. Wait for them, as with result() or pool.shutdown(), "
+                "or else abort them."
+            )
         self._break(BrokenExecutor(ENDED))
 
     def cancel(self, spans: Iterable[Span], *, wait: bool) -> None:
