@@ -83,9 +83,9 @@ def test_an_argument_or_a_function_that_cannot_be_pickled_is_an_error(solo):
             list(solo.map(fn, [argument]))
 
 
-def test_a_function_that_uses_the_pool_is_told_what_to_do(solo):
+def test_a_function_that_returns_a_future_is_told_what_to_do(solo):
     error = solo.submit(lambda: solo.submit(abs, 1)).exception()
-    assert "Inside a call, swimpool.Pool()" in report(error)
+    assert "Use its result() there" in report(error)
 
 
 def test_a_crash_names_the_call_the_host_the_signal_and_the_line(solo):

@@ -423,7 +423,8 @@ def test_a_folder_that_a_worker_lacks_gets_a_warning(run):
     below = """
         pool.submit(__import__("time").sleep, 0).result()
         os.mkdir("gone"); os.chdir("gone"); function = pool._backend._capturer.function(abs)
-        os.chdir(".."); pool._backend._capturer.function = lambda *_: function; os.rmdir("gone")
+        os.chdir(".."); os.rmdir("gone")
+        pool._backend._capturer.function = lambda *_, **__: function
         print(*pool.map(abs, [-1]))
     """
     script = run("import swimpool", below)
