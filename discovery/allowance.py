@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.discovery.gpus import find_gpus
 from swimpool.discovery.schedulers import Element
+from swimpool.p2p.record import record
 from swimpool.store.files import content_of
 
 MEMORY_VARIABLE = "_SWIMPOOL_MEMORY"  # in MiB, from `swimpool launch`
@@ -18,7 +18,7 @@ _MASK = "the CPU affinity mask"
 _Root: TypeAlias = str | os.PathLike[str]  # the folder that holds dev, proc and sys
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Allowance:
     cpus: int
     cpus_source: str

@@ -6,10 +6,11 @@ import os
 import random
 import time
 import zlib
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from swimpool.discovery.meeting import CONTACTS
 from swimpool.p2p.codec import Codec
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Malformed, Member, PeerId
 from swimpool.stealing.claims import Claim
 from swimpool.store.directory import RunDirectory
@@ -20,7 +21,7 @@ MAX_ENTRY_BYTES = 64 << 10
 WATCH_LEASE_S = 2.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Presence:
     member: Member
     renewals: int = 0

@@ -1,8 +1,9 @@
 """The words that the sans-IO machines and the transport have in common."""
 
 import enum
-from dataclasses import dataclass
 from typing import TypeAlias
+
+from swimpool.p2p.record import record
 
 PROTOCOL_VERSION = 2
 PEER_ID_BYTES = 8
@@ -18,7 +19,7 @@ class Malformed(Exception):
     """The bytes are not a frame, or not the CBOR form of the expected type."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Member:
     """Who a peer is and where it listens. It never changes while the peer lives."""
 
@@ -34,7 +35,7 @@ class Member:
         return f"{self.id.hex()[:6]} on {self.host}{element}"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Send:
     """Send a message on a stream. It arrives in order, or `StreamLost` follows."""
 
@@ -42,13 +43,13 @@ class Send:
     message: object
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SendDatagram:
     to: Member
     message: object
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Received:
     """An authenticated message from a stream."""
 
@@ -56,7 +57,7 @@ class Received:
     message: object
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ReceivedDatagram:
     """An authenticated datagram. It may be late, or a replay."""
 
@@ -64,7 +65,7 @@ class ReceivedDatagram:
     message: object
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Heard:
     """Bytes are coming from this peer, though its messages may be stuck behind a large one."""
 
@@ -79,7 +80,7 @@ class Loss(enum.Enum):
     REJECTED = "it answered with other credentials or another version"
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class StreamLost:
     """A stream broke or could not be opened. Messages that were sent on it may be lost."""
 

@@ -1,15 +1,15 @@
 """Launches, and the claims by which a term is taken. These too are stored in the run directory."""
 
 import enum
-from dataclasses import dataclass
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Member
 from swimpool.stealing.ids import BlobId
 
 MAX_CLOSED_LAUNCHES = 256
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Launch:
     """One submission of a run, and the code that it is pinned to."""
 
@@ -50,14 +50,14 @@ class ExitReason(enum.IntEnum):
     EVICTED = 2
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class End:
     how: Ending
     reason: str = ""
     output_term: int = 0  # the term in which the script that ended the run began
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Claim:
     """Takes a term, to lead the run or to end it."""
 

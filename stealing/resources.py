@@ -1,12 +1,13 @@
 """What calls need, and what a peer has. `Size` and `Needs` are part of the ledger's format."""
 
 import math
-from dataclasses import dataclass
+
+from swimpool.p2p.record import record
 
 UNLIMITED = 1 << 62
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Size:
     """What one call takes up while it runs."""
 
@@ -19,7 +20,7 @@ class Size:
 PLAIN = Size()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Needs:
     """How the calls of a job are to be run. None of it counts when results are reused."""
 
@@ -33,7 +34,7 @@ class Needs:
 NO_NEEDS = Needs()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Capacity:
     """What a peer has, or has free."""
 

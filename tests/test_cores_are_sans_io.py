@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-CORES = ("stealing/**/*.py", "p2p/swim/**/*.py", "p2p/wire.py", "p2p/codec.py")
+CORES = ("stealing/**/*.py", "p2p/swim/**/*.py", "p2p/wire.py", "p2p/codec.py", "p2p/record.py")
 IMPURE = {
     *("time", "datetime", "sched", "timeit"),
     *("socket", "ssl", "select", "selectors"),
@@ -36,7 +36,7 @@ def imports(source, path):
 
 def is_core(name):
     """A core that imports an impure module of ours is no longer pure."""
-    cores = ("stealing", "p2p.swim", "p2p.wire", "p2p.codec")
+    cores = ("stealing", "p2p.swim", "p2p.wire", "p2p.codec", "p2p.record")
     return f"{name}.".startswith(tuple(f"swimpool.{core}." for core in cores))
 
 

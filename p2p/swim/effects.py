@@ -1,13 +1,13 @@
 """What the membership machine asks of its owner."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.messages import State
 from swimpool.p2p.wire import Member, Send, SendDatagram
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Changed:
     """A live member is seen for the first time, a state changes, or a death becomes certain."""
 
@@ -16,7 +16,7 @@ class Changed:
     certain: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WantContacts:
     """The owner should read the rendezvous and call `join` with a few entries."""
 

@@ -1,9 +1,9 @@
 """What peers tell each other about who is alive, and which of two claims wins."""
 
 import enum
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import MAX_DATAGRAM_BYTES, Member, PeerId
 
 MAX_WITNESSES = 3  # the first accuser and two confirmations
@@ -29,7 +29,7 @@ class _Derived:
     size_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Record(_Derived):
     """A claim about one member. Tables, queues and messages all share the same object."""
 
@@ -68,21 +68,21 @@ class Record(_Derived):
         return size
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ping:
     sequence: int
     target: PeerId  # another peer may have taken over the port
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pong:
     sequence: int
     members: int  # how many the sender holds live: a cheap sign that two tables differ
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PingFor:
     """Asks a helper to ping `target`, and to answer with `Pong` or `Nack`."""
 
@@ -91,7 +91,7 @@ class PingFor:
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Nack:
     """The helper is alive, and got no answer either."""
 
@@ -99,19 +99,19 @@ class Nack:
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Gossip:
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Join:
     """The sender's table, and a request for what is missing from it. Streams only."""
 
     records: tuple[Record, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Snapshot:
     """The answer to `Join`: what its sender lacks, or has an older record of. Streams only."""
 

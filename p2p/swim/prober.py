@@ -12,6 +12,7 @@ from random import Random
 
 from cachetools import FIFOCache
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.effects import Effect
 from swimpool.p2p.swim.gossip import GossipQueue
 from swimpool.p2p.swim.messages import Nack, Ping, PingFor, Pong, Record, State, SwimMessage
@@ -35,7 +36,7 @@ class Probe:
     witnesses: list[PeerId] = field(default_factory=list)  # the helpers that sent `Nack`
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Relay:
     asker: Member
     sequence: int

@@ -1,12 +1,12 @@
 """The protocol's numbers, and how they scale. `members` always counts this peer too."""
 
 import math
-from dataclasses import dataclass
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.messages import MAX_WITNESSES
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Settings:
     """Each comment says what raising the number costs."""
 

@@ -4,19 +4,18 @@ The listener speaks first. The dialer answers on only one of the connections tha
 listener never takes a loser for a stream.
 """
 
-from dataclasses import dataclass
-
 import trio
 
 from swimpool.p2p.codec import Codec
 from swimpool.p2p.credentials import Credentials
+from swimpool.p2p.record import record
 from swimpool.p2p.transport.channel import Channel
 from swimpool.p2p.wire import MAX_ADDRESSES, Malformed, Member, PeerId
 
 MAX_HELLO_BYTES = 4096
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Hello:
     """These fields are the same in every protocol version. Only what is in `body` may change."""
 
@@ -26,7 +25,7 @@ class Hello:
     body: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Introduction:
     member: Member
     meant: PeerId  # whom the dialer wants; empty from the listener

@@ -2,17 +2,17 @@
 
 import contextlib
 import resource
-from dataclasses import dataclass
 
 import trio
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import MAX_FRAME_BYTES
 
 WANTED_FILES = 10240  # the most that macOS grants
 TIMEOUT_STEPS = 10
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Limits:
     streams: int = WANTED_FILES // 2  # beyond it, the least recently used is closed gracefully
     outbound_streams: int = 64  # likewise, among those that this peer dialed

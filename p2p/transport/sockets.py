@@ -9,10 +9,11 @@ import socket
 import sys
 import termios
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import trio
+
+from swimpool.p2p.record import record
 
 BIND_ATTEMPTS = 64
 BACKLOG = 4096
@@ -30,7 +31,7 @@ _TCP_OPTIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sockets:
     """Where a peer listens. `Transport.run` closes them when it ends."""
 

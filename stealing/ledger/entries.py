@@ -6,16 +6,16 @@ added at the end, with a default. Nothing may be renamed, reordered or removed.
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId, digest
 from swimpool.stealing.ledger.history import HistoryEntry
 from swimpool.stealing.resources import PLAIN, UNLIMITED, Needs, Size
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Span:
     """Some consecutive calls of a job."""
 
@@ -24,7 +24,7 @@ class Span:
     stop: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Place:
     """Where an entry lies in the run directory. It stands in for a large body left on disk."""
 
@@ -32,14 +32,14 @@ class Place:
     offset: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Blob:
     id: BlobId
     data: bytes
     place: Place | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Origin:
     """Where a job stands in a tree of calls."""
 
@@ -52,7 +52,7 @@ class Origin:
         return Origin(digest(self.lineage, repr([*indices]).encode()), self.parent, self.depth)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Job:
     """A block of calls to one function. As an entry, it also says that all of them are wanted."""
 
@@ -96,17 +96,17 @@ class Job:
         return f"{self.name} #{index}" if self.count > 1 else self.name
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Wanted:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Withdrawn:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Aborted:
     """These calls are not wanted, and must end even if they are running."""
 
@@ -121,7 +121,7 @@ class Outcome(enum.IntEnum):
     UNFIT = 4  # they need more than any peer will have
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Result:
     job: JobId
     start: int
@@ -137,7 +137,7 @@ class Result:
         return Voided(Span(self.job, self.start, self.stop), self.peer, self.ended_s, self.outcome)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Voided:
     """This result no longer counts, since its body, or that of one of its inputs, is lost."""
 
@@ -147,7 +147,7 @@ class Voided:
     outcome: Outcome
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Started:
     """A peer is in these calls. If it vanishes now, one of them may be the reason."""
 
@@ -156,7 +156,7 @@ class Started:
     host: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cleared:
     """The peer came back, or left after a warning: no call that it started has killed it."""
 
@@ -165,7 +165,7 @@ class Cleared:
     span: Span | None = None  # if given, only these calls: it has not run them after all
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Crashed:
     """A worker died in this call."""
 
@@ -176,7 +176,7 @@ class Crashed:
     how: str  # the signal or exit status, and faulthandler's traceback
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Retried:
     """This call raised or timed out, and has retries left."""
 
@@ -192,7 +192,7 @@ class Occasion(enum.IntEnum):
     RESUMED = 2  # nothing was saved: an attempt has begun from an earlier one's state or folder
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Saved:
     """How far a long call has got, in a form that outlives its worker."""
 
@@ -207,7 +207,7 @@ class Saved:
     state: Blob | None = None  # if the run has no directory to hold it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Benched:
     """The peer cannot load a function, or many of the arguments of a job."""
 
@@ -217,7 +217,7 @@ class Benched:
     error: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Refused:
     """The peer cannot load the arguments of this one call."""
 
@@ -225,7 +225,7 @@ class Refused:
     peer: PeerId
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SetAside:
     """Calls of the function fail on this host and succeed on others, so it gets no more."""
 
@@ -249,7 +249,7 @@ class SetAside:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Recorded:
     """A value that a replay of the script must see again."""
 
@@ -258,7 +258,7 @@ class Recorded:
     lasting: bool  # whether later launches see it too
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Remembered:
     """A value that the next attempt at this one call must see again."""
 
@@ -267,14 +267,14 @@ class Remembered:
     value: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TermBegan:
     term: int
     seed: PeerId
     script_starts: bool  # false if the script is already under way, or may not run
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SeedLeft:
     warned: bool  # false if its script just died
 

@@ -4,14 +4,14 @@ Like the other entries, they are part of the run directory's format.
 """
 
 import math
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ids import JobId
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Joined:
     """A peer has answered this seed, for the first time or after an absence."""
 
@@ -20,20 +20,20 @@ class Joined:
     life_s: float = math.inf  # from its start to its time limit
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Parted:
     peer: PeerId
     left: bool  # it said goodbye; otherwise it died, or was suspended or cut off
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stolen:
     victim: PeerId
     thief: PeerId
     calls: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Duplicate:
     """These calls had a result already. It may be this very one, if it was sent to two seeds."""
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from cachetools import FIFOCache
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.intervals import Interval, IntervalSet
@@ -53,7 +54,7 @@ MAX_TIMED_FUNCTIONS = 1024
 LONG_RESULT_S = 1.0  # only quick calls share a result, so one that took this long holds a long call
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Reused:
     """The calls of this launch that earlier launches had computed."""
 
@@ -61,7 +62,7 @@ class Reused:
     oldest_unix_s: float  # by the clock of the seed that wrote it
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Accepted:
     """The calls for which a result was the first. They may be fewer than it holds."""
 

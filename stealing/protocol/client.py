@@ -1,8 +1,8 @@
 """What a script and its peer say to each other."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.ledger.entries import Blob, Job, Recorded, Span, Voided
@@ -11,7 +11,7 @@ from swimpool.stealing.ledger.state import Accepted, Reused
 # From the script.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Submit:
     """Asks for the results of whole jobs, and of calls of jobs that `Lookup` found.
 
@@ -24,7 +24,7 @@ class Submit:
     forget: tuple[BlobId, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Cancel:
     """It also takes pending calls that only an earlier script has asked for."""
 
@@ -32,7 +32,7 @@ class Cancel:
     spans: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Abort:
     """Ends calls whether or not they have started, and their descendants."""
 
@@ -40,7 +40,7 @@ class Abort:
     spans: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lookup:
     """Asks which calls of a function the ledger knew when the script began."""
 
@@ -48,20 +48,20 @@ class Lookup:
     function_key: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Barrier:
     """Is answered after every result that the ledger already has for earlier requests."""
 
     token: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Finish:
     how: Ending
     reason: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Described:
     call: Span
     text: str  # with its arguments, which only the script unpickles
@@ -72,7 +72,7 @@ Request: TypeAlias = Submit | Cancel | Abort | Lookup | Barrier | Recorded | Voi
 # To the script.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class KnownJob:
     id: JobId
     name: str
@@ -82,7 +82,7 @@ class KnownJob:
     is_whole: bool = True  # if not, its calls can be taken only one by one
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lead:
     """The script may go past `Pool()`."""
 
@@ -92,17 +92,17 @@ class Lead:
     launch: str = ""  # the id of the launch that it leads, which need not be this peer's own
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Deliver:
     results: tuple[Accepted, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Running:
     span: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Answer:
     """For `Cancel` and `Abort`, the calls that get no result; for `Lookup`, jobs and calls."""
 
@@ -112,7 +112,7 @@ class Answer:
     reused: Reused | None = None  # for `Barrier`
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Overdue:
     """The oldest of the calls that are overdue now. The script answers each with `Described`."""
 

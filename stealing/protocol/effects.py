@@ -1,8 +1,8 @@
 """What a `Peer` tells the trio shell, or the simulator, to do."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.stealing.claims import Claim, End, ExitReason
@@ -15,21 +15,21 @@ from swimpool.stealing.protocol.ranges import Range
 # Workers. Every call that is given to a worker has a serial number, one more than the last.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class StartWorker:
     worker: int
     threads: int = 1
     gpus: tuple[int, ...] | None = None  # which of the peer's it sees; None for all
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class KillWorker:
     """And all that its calls have started. `WorkerDied` follows."""
 
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RunChunk:
     """Run these after what the worker already has. `ChunkEnded` follows, unless it dies.
 
@@ -44,21 +44,21 @@ class RunChunk:
     results: tuple[Accepted, ...] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Halt:
     """Let the worker start no more of the calls that it has. `Halted` follows at once."""
 
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Forecast:
     """Workers should time their saves by this mean time between losses."""
 
     between_losses_s: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Discard:
     """The result of a call is safe, so the folder of its states and files can go."""
 
@@ -68,26 +68,26 @@ class Discard:
 # The run directory. Any of these may take minutes, and none fails: the shell tries again.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ReadTerm:
     """`TermRead` follows. If the run has finished, its output is published first."""
 
     renew: bool = False  # first renew this peer's lease
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ClaimTerm:
     """`TermRead` follows, with this claim if it won."""
 
     claim: Claim
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ReleaseLease:
     term: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ReadLedger:
     """`LedgerRead` follows."""
 
@@ -95,7 +95,7 @@ class ReadLedger:
     term: int  # that this peer has won and will append to, or 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Append:
     """Write to a term's file and sync it. `Synced` follows for each, in order."""
 
@@ -103,7 +103,7 @@ class Append:
     entries: tuple[Entry, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spill:
     """Write to this peer's own file, since no seed has taken these."""
 
@@ -114,14 +114,14 @@ class Spill:
 # The process.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Say:
     """A line for the log."""
 
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Role:
     """This peer's place in the run has changed. It comes before the effects that follow from it."""
 
@@ -130,7 +130,7 @@ class Role:
     alone: bool = True  # it knows of no other live peer
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Exit:
     """The last effect. What was sent or written before it should still get there."""
 

@@ -1,8 +1,8 @@
 """What the trio shell, or the simulator, tells a `Peer`."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.membership import Changed, State
 from swimpool.p2p.wire import Heard, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.claims import Claim
@@ -13,25 +13,25 @@ from swimpool.stealing.protocol.client import Described, Request
 # Workers.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WorkerReady:
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Halted:
     worker: int
     reached: int  # no call with this serial number or a higher one has started, or will
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Loaded:
     """The worker has all that it needs for a range with a timeout, and begins it."""
 
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class CallsDone:
     """The worker's next `count` calls, which are of one range, have ended."""
 
@@ -43,7 +43,7 @@ class CallsDone:
     folder: str = ""  # in which the call has left states or files
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class CannotLoad:
     """The worker has skipped its next `count` calls."""
 
@@ -53,19 +53,19 @@ class CannotLoad:
     error: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ChunkEnded:
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WorkerDied:
     worker: int
     reached: int
     how: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WorkerStopped:
     """It is suspended, and has been halted. Its next news, if any, is `WorkerContinued`."""
 
@@ -73,12 +73,12 @@ class WorkerStopped:
     reached: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WorkerContinued:
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spawned:
     """A call has submitted a job. It may have had a result of that job, whose body is lost."""
 
@@ -88,7 +88,7 @@ class Spawned:
     voided: Voided | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Unwanted:
     """A call aborts some of its children."""
 
@@ -97,7 +97,7 @@ class Unwanted:
     children: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Waiting:
     """The worker's next call waits for a child, or else for any. The worker has halted itself."""
 
@@ -106,7 +106,7 @@ class Waiting:
     lends_worker: bool = False  # that child's job may run in the same process meanwhile
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Impatient:
     """A waiting call must go on now, with or without results."""
 
@@ -132,25 +132,25 @@ WorkerEvent: TypeAlias = (
 # The run directory's answers.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TermRead:
     claim: Claim | None  # the latest
     renewals: int = 0  # of its seed's lease; all that matters is whether it changes
     released: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class LedgerRead:
     term: int
     ledger: Ledger
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Synced:
     term: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Contacts:
     """Follows `WantContacts`. These peers may be long dead."""
 
@@ -160,7 +160,7 @@ class Contacts:
 # The process.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Evicted:
     """The peer must leave: at once, or within `grace_s` if some workers are `lingering`."""
 
@@ -169,28 +169,28 @@ class Evicted:
     grace_s: float = 0.0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class DoneLingering:
     """The worker's call has saved what it can, and another peer may go on with it."""
 
     worker: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Noted:
     """A worker has something for the ledger that is not the end of a call."""
 
     entry: Entry
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Congested:
     """Whether results are piling up on their way to the script."""
 
     active: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Woken:
     """The whole peer was suspended, and runs again. `Peer` tells this to its own machines."""
 

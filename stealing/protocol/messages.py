@@ -1,8 +1,8 @@
 """What peers say to each other about work. All of it travels on streams."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.claims import End, Launch
@@ -16,7 +16,7 @@ from swimpool.stealing.settings import CHECKPOINTS
 # Between thief and victim.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Steal:
     """A `Grant` answers it."""
 
@@ -24,39 +24,39 @@ class Steal:
     anywhere: bool = False  # it also takes calls whose data is on other hosts
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Grant:
     ranges: tuple[Range, ...]  # none is a refusal
     elsewhere: bool = False  # with a refusal: there are calls whose data is on other hosts
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lifeline:
     """Wake me, once, when you have calls to spare."""
 
     demand: Demand
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Wake:
     """To a thief on a lifeline: there are calls to steal here now."""
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Idle:
     """To the seed: send me a `StealHint`, once, when somebody has calls to spare."""
 
     capacity: Capacity
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class StealHint:
     """From the seed: this peer has calls to spare."""
 
     victim: Member
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Split:
     """From the seed to its own peer: other thieves are on their way, so this one gets less."""
 
@@ -64,12 +64,12 @@ class Split:
     shares: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fetch:
     blobs: tuple[BlobId, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Fetched:
     found: tuple[Blob, ...]
     missing: tuple[BlobId, ...]
@@ -78,7 +78,7 @@ class Fetched:
 # Between a peer and the seed.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PeerInfo:
     """What the seed needs to know of a peer."""
 
@@ -90,7 +90,7 @@ class PeerInfo:
     has_script: bool = True
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Paused:
     """The peer takes no calls of this function, because they keep failing there."""
 
@@ -99,7 +99,7 @@ class Paused:
     old_calls: int = 0  # running calls that have ended a pause already, by their length
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Report:
     """News for the seed. Reports are numbered from 0 within a session, and none may be skipped.
 
@@ -121,7 +121,7 @@ class Report:
     waiting: int = 0  # of its calls, now, for their children
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ack:
     session: int
     received: int  # how many of its reports have arrived
@@ -129,7 +129,7 @@ class Ack:
     between_losses_s: float = CHECKPOINTS.between_losses_s
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ask:
     """Confirm or disown each of these. With `recall`, first give up those not yet started."""
 
@@ -138,14 +138,14 @@ class Ask:
     recall: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Drop:
     """These calls have a result already, or are aborted."""
 
     spans: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Await:
     """To the seed, in case something was lost: this call still lacks these children's results."""
 
@@ -153,7 +153,7 @@ class Await:
     children: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class ChildResults:
     """From the seed, to a peer that has reported these jobs or awaits them."""
 
@@ -161,19 +161,19 @@ class ChildResults:
     unknown: tuple[JobId, ...] = ()  # that it must report again
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Pause:
     """Take no calls of this function: your host is set aside."""
 
     function: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Resume:
     paused: Paused
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lend:
     """Give your next call of this function to a peer that has paused it, as a trial."""
 
@@ -182,7 +182,7 @@ class Lend:
     capacity: Capacity
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Copy:
     """Entries of the ledger for an heir, from `position` on. Those before `base` are on disk."""
 
@@ -193,7 +193,7 @@ class Copy:
     entries: tuple[Entry, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Copied:
     log: int
     number: int
@@ -203,7 +203,7 @@ class Copied:
 # The election.
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Leadership:
     """Who is seed, and who is next."""
 
@@ -218,7 +218,7 @@ class Leadership:
     script_follows: bool = False  # a follower has a script
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RollCall:
     """From the seed: open a new session, unless you have since `session` (0 stands for any)."""
 
@@ -226,21 +226,21 @@ class RollCall:
     session: int = 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class WhoLeads:
     """The seed answers with a `RollCall`; any other peer with the `Leadership` that it follows."""
 
     session: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Vacant:
     """The sender is not the seed, in this term or any before it."""
 
     term: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Contest:
     """From one seed to another, where there is no run directory to settle it."""
 
@@ -248,7 +248,7 @@ class Contest:
     done_calls: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Verdict:
     """The outcome of a contest, which the seed with the lower id decides."""
 
@@ -256,7 +256,7 @@ class Verdict:
     sender_stays: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ended:
     """The run is over."""
 

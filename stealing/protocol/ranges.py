@@ -1,8 +1,8 @@
 """Ranges of calls as peers hold them and pass them on."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.ledger.entries import Job, Outcome, Remembered, Result, Span, Started
@@ -30,7 +30,7 @@ def spawned_hop(spawner: PeerId) -> int:
     return ungranted_hop(spawner) | 1 << TERM_SHIFT - 1
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Move:
     """These calls went to `holder`. Of two accounts, the one with the higher hop is the later."""
 
@@ -41,7 +41,7 @@ class Move:
     hop: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Range:
     """Calls that one peer holds, with what it needs to run them."""
 
@@ -112,7 +112,7 @@ class Range:
         return Span(self.job.id, self.start, self.stop)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Demand:
     """What a thief can start now."""
 

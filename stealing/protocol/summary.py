@@ -1,7 +1,6 @@
 """How a run stands, as its seed sees it. It is written to the run directory for `status`."""
 
-from dataclasses import dataclass
-
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Member
 from swimpool.stealing.ledger.entries import Benched
 from swimpool.stealing.ledger.state import Reused
@@ -10,7 +9,7 @@ MAX_BENCHED = 32
 NO_WORKERS = "no peer has workers. The calls wait for one from pool.launch() or `swimpool join`."
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OverdueCall:
     call: str  # such as "f(3)", or "f #3" until the script has described it
     host: str
@@ -19,7 +18,7 @@ class OverdueCall:
     longest_s: float  # of the function's calls that have returned
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class PeerSummary:
     member: Member
     role: str  # "seed", "heir" or "peer"
@@ -31,7 +30,7 @@ class PeerSummary:
     saved_unix_s: tuple[float, ...] = ()  # when each of those last saved, or 0
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Summary:
     """The calls are those that this launch has asked for, whichever launch computed them."""
 

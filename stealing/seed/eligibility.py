@@ -1,9 +1,10 @@
 """Which live peers can run a job, and what becomes of it when none can."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from cachetools import FIFOCache
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Member
 from swimpool.stealing.config import Config
 from swimpool.stealing.ledger.entries import Benched, Job, Outcome
@@ -18,7 +19,7 @@ MAX_REASONS = 16
 MAX_FUNCTIONS = 256
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Failure:
     outcome: Outcome
     body: bytes

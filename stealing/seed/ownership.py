@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import Interval, IntervalMap
@@ -11,7 +11,7 @@ from swimpool.stealing.ledger.entries import Started
 from swimpool.stealing.protocol.ranges import TERM_SHIFT, TRANSFER_BITS, Move, generation
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Hold:
     peer: PeerId
     hop: int

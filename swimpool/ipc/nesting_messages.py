@@ -1,26 +1,26 @@
 """What a peer and its worker say of a call's children. Most workers never import this."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
+from swimpool.p2p.record import record
 from swimpool.stealing.ledger.entries import Blob, Job, Remembered, Span, Voided
 from swimpool.stealing.ledger.state import Accepted
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Spawn:
     job: Job
     blobs: tuple[Blob, ...]
     voided: Voided | None
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class AbortChildren:
     parent: Span
     children: tuple[Span, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Wait:
     """The worker has halted itself, and `RunOver` follows. `GoOn` answers it."""
 
@@ -28,12 +28,12 @@ class Wait:
     lends_worker: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class StopWaiting:
     parent: Span
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class GoOn:
     """The innermost waiting call goes on, as a chunk of its own with this serial number."""
 

@@ -1,10 +1,11 @@
 """What a script and its peer say to each other about the process, besides the core's requests."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 from swimpool.discovery.allowance import Allowance
 from swimpool.ipc.packing import Packer
+from swimpool.p2p.record import record
 from swimpool.stealing.claims import ExitReason, Launch
 from swimpool.stealing.config import Config, Storage
 from swimpool.stealing.protocol.client import Described, Reply, Request
@@ -14,7 +15,7 @@ from swimpool.stealing.resources import Size
 TUNNEL_GREETING = b"swimpool tunnel to "
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Sharing:
     """How to meet the other peers."""
 
@@ -38,7 +39,7 @@ class Sharing:
     zone: str = ""  # behind a tunnel. `run` is then the path of the socket at which that ends
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Configure:
     """The script's first message."""
 
@@ -72,21 +73,21 @@ class Configure:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Evict:
     """The script has had a warning signal."""
 
     signal: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Lingering:
     """The peer stays so long at most, for calls that are saving. The script must stay too."""
 
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Farewell:
     """The peer's last message."""
 
@@ -94,7 +95,7 @@ class Farewell:
     error: str = ""  # why this peer cannot work, if that is why it leaves
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Tunnel:
     """The way to one peer on a host that only ssh reaches."""
 
@@ -105,13 +106,13 @@ class Tunnel:
     order: bytes  # one line, from which the far end starts the peer unless it is there
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class OpenTunnels:
     tunnels: tuple[Tunnel, ...]
     given_up: tuple[str, ...] = ()  # the names of others, which are not to be tried again
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class TunnelState:
     name: str
     host: str
@@ -119,14 +120,14 @@ class TunnelState:
     trouble: str = ""  # why the last try failed; none while the first is under way
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Survey:
     """Asks how the run stands. `Standing` answers it."""
 
     token: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Standing:
     token: int = 0
     summary: Summary | None = None  # unless another peer is the seed

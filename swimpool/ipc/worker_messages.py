@@ -5,10 +5,10 @@ import math
 import mmap
 import sys
 import termios
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from swimpool.ipc.packing import Packer
+from swimpool.p2p.record import record
 
 if TYPE_CHECKING:
     from swimpool.ipc.nesting_messages import Message as OfChildren
@@ -35,7 +35,7 @@ def unread_bytes(pipe: int) -> int:
     return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Saving:
     """A worker's first order: where long calls keep their states, and by when."""
 
@@ -46,13 +46,13 @@ class Saving:
     ends_at: float = math.inf  # the element's time limit, by `time.monotonic`
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Keep:
     blob: bytes
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Forget:
     blobs: tuple[bytes, ...]
 
@@ -71,14 +71,14 @@ class Part(NamedTuple):
     by_reference: bool
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Run:
     serial: int
     parts: tuple[Part, ...]
     timed: bool  # say `Loaded` before each part
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Continue:
     """What `Range` says of a call that has been begun before. It precedes that call's `Run`."""
 
@@ -89,17 +89,17 @@ class Continue:
     remembered: tuple[tuple[bytes, bytes], ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Ready:
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Loaded:
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Done:
     count: int
     raised: bool
@@ -107,14 +107,14 @@ class Done:
     seconds: float
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Left:
     """The next `Done` is of one call, which has left states or files in this folder."""
 
     folder: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Progress:
     """The peer makes a `Saved` entry of it."""
 
@@ -128,14 +128,14 @@ class Progress:
     state: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Skipped:
     count: int
     function_at_fault: bool
     error: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Used:
     """By the calls since the last such message. It comes before the `RunOver` of the last."""
 
@@ -144,12 +144,12 @@ class Used:
     peak_bytes: int
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class RunOver:
     pass
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Depends:
     """An entry for the ledger. It comes before any result that it concerns."""
 
@@ -157,7 +157,7 @@ class Depends:
     value: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Warned:
     text: str
 

@@ -3,10 +3,10 @@
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.codec import Codec
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Malformed, PeerId
 from swimpool.stealing.ledger.entries import Span
 from swimpool.store.directory import RunDirectory
@@ -14,14 +14,14 @@ from swimpool.store.files import names_in
 from swimpool.store.records import Record, frame, scan
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Output:
     span: Span | None  # one of these calls has printed it. None if no call was under way
     unix_s: float
     data: bytes
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Usage:
     """Of a function's calls since the last such record. "" stands for the script and its peer."""
 

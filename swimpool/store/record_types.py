@@ -1,16 +1,16 @@
 """What the records of term files and spill files hold."""
 
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from swimpool.p2p.codec import Codec
+from swimpool.p2p.record import record
 from swimpool.p2p.wire import Malformed
 from swimpool.stealing.claims import Claim
 from swimpool.stealing.ledger.entries import Entry
 from swimpool.store.records import Record
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Inherited:
     """Follows a claim: the files that this seed read past their earlier ends, and how far.
 
@@ -21,14 +21,14 @@ class Inherited:
     lengths: tuple[tuple[str, int], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class SpillOf:
     """Heads the entries that a peer wrote for itself during a launch."""
 
     launch: str
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Stamp:
     """The seed's clock as it wrote the entries that follow. It is for reports only."""
 

@@ -10,8 +10,9 @@ import os
 import struct
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
+
+from swimpool.p2p.record import record
 
 MAGIC = b"\x89SWP"
 HEADER_BYTES = 16
@@ -20,7 +21,7 @@ JOIN_BYTES = 1 << 20  # smaller pieces are copied together, to be written at onc
 _FIELDS = struct.Struct(">4sII")
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Record:
     offset: int
     payload: bytes
@@ -30,7 +31,7 @@ class Record:
         return self.offset + HEADER_BYTES + len(self.payload)
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class Damage:
     offset: int
     end: int

@@ -44,6 +44,18 @@ class Listed:
         )
 
 
+def seed_of(peers, count):
+    """Waits for a live seed of so many. Slow starters may each have led for a moment."""
+
+    def find():
+        summary = inquire("mdns://swimpool")
+        members = summary.peers if summary and len(summary.peers) == count else ()
+        names = [f"peer {each.member} works" for each in members if each.role == "seed"]
+        return next((p for p in peers if p.alive and any(name in p.err for name in names)), None)
+
+    return wait_for(find, f"a seed of {count} peers")
+
+
 @pytest.fixture
 def listed(farm, monkeypatch):
     farm.write(SWEEP)
@@ -58,13 +70,9 @@ def test_every_first_peer_is_replaced_and_no_result_is_lost(farm, listed):
     peers = [listed.start().joined() for _ in range(3)]
     farm.open("begin")
     wait_for(lambda: sum(int(x) >= 20 for x in farm.runs()) == 3)
-    term = 0
     for _ in range(3):
-        seed = farm.seed(after=term)
-        term = seed.term
-        wait_for(lambda: len(inquire("mdns://swimpool").peers) == 3)
-        seed.kill()
-        farm.seed(after=term)
+        seed_of(peers, 3).kill()
+        seed_of(peers, 2)
         peers.append(listed.start().joined())
     farm.open("go")
     survivors = [peer for peer in peers if peer.alive]

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.farm import wait_for
-from tests.runs.test_no_directory import Listed
+from tests.runs.test_no_directory import SECRET, Listed, seed_of
 
 # T1 of Unbalanced Tree Search (Olivier et al., 2006): geometric, 4 children on average, 10 deep.
 T1_NODES = 4_130_071
@@ -106,12 +106,14 @@ def test_a_tree_goes_on_in_a_later_launch_after_every_peer_has_died(farm):
     assert children_of(farm) == dict.fromkeys("1234", 1)
 
 
-def test_a_tree_outlives_its_seed_with_no_directory(farm):
+def test_a_tree_outlives_its_seed_with_no_directory(farm, monkeypatch):
     farm.write(SQUARES)
     listed = Listed(farm)
+    monkeypatch.setenv("SWIMPOOL_SECRET", SECRET)
+    monkeypatch.setenv("SWIMPOOL_JOIN", ",".join(listed.places))
     peers = [listed.start().joined() for _ in range(3)]
     wait_for(lambda: {"1", "3"} <= set(farm.runs()))
-    farm.seed().kill()
+    seed_of(peers, 3).kill()
     farm.open("go")
     survivors = [peer for peer in peers if peer.alive]
     assert [peer.wait() for peer in survivors] == [0, 0]
