@@ -6,7 +6,7 @@ from swimpool.sims.cluster.world import World
 from swimpool.sims.trace import Fate
 from swimpool.sims.workload import Workload
 from swimpool.stealing.resources import Size
-from tests.sims.worlds import assert_finishes, followers, repeated_calls, working
+from tests.sims.worlds import answers, assert_finishes, followers, repeated_calls, working
 
 GIB = 1 << 30
 
@@ -57,3 +57,11 @@ def test_parents_that_hold_the_gpus_make_room_and_do_not_take_it_back(seed):
     world.start(workers=8, cpus=8, gpus=2, memory_bytes=32 * GIB)
     world.finish(within_s=600)
     assert max(map(len, world.trace.by_call.values())) < 20
+
+
+@pytest.mark.parametrize("seed", [2, 5, 7, 9])
+def test_a_child_is_not_given_up_for_the_memory_of_a_call_on_top_of_its_ancestor(seed):
+    workload = Workload(calls=1, descendants=40, fanout=2, sizes=(Size(2, 0, 6 * GIB),))
+    world = World(workload, seed=seed)
+    world.start(workers=8, cpus=8, memory_bytes=32 * GIB)
+    assert answers(world).keys() == {0}  # the simulator checks that each failure is just
