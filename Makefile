@@ -9,6 +9,7 @@ ARGS ?=
 TESTS :=
 MARKS := not rig and not slow
 NEWEST := 3.15
+NEWEST_TESTS ?= tests/capture tests/pool tests/runs/test_replay.py
 
 BIN := $(abspath $(VENV))/bin
 # Without cached bytecode, each of a run's many processes would compile swimpool anew.
@@ -60,7 +61,7 @@ test-newest:
 	        --prefix "$${python%/bin/python}" python=$(NEWEST) || exit; \
 	fi; \
 	$(MAKE) --no-print-directory test PYTHON="$$python" VENV="$(VENV)-newest" \
-	    MARKS='not rig' TESTS='tests/capture tests/pool tests/runs/test_replay.py'
+	    MARKS='not rig' TESTS='$(NEWEST_TESTS)'
 
 test-rigs: $(VENV)/full
 	tests/rigs/install.sh

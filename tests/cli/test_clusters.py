@@ -24,6 +24,7 @@ def test_a_new_user_launches_loses_everything_resumes_and_exports_without_a_log(
     assert typed(farm, "launch", "-n", "3", "sweep.py")[0] == 0
     watching = Terminal(farm, "status", "--watch").shows("3 peers with 3 workers")
     watching.shows("20 done, 0 failed, 40 left").shows("slow #")
+    wait_for(lambda: typed(farm, "output") == (0, FIRST_LINE), "the line to reach the disk")
 
     sh("scancel", "--signal=KILL", "--full", "--me")
     assert watching.finish()[0] == 4

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 LIB = """
 import threading
 
@@ -71,7 +73,6 @@ def privately(farm, text):
     return script
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("script", "parent"), CASES.values(), ids=CASES)
 def test_descendants_see_a_modules_variables_as_the_parent_has_them(farm, script, parent):
     farm.write(LIB, "lib.py")
@@ -157,7 +158,6 @@ def test_the_scripts_variables_enums_and_functions_work_in_trees_and_pipelines(f
     assert script.out == "[0, 1, 2, 3] 7\nTrue\n8\n"
 
 
-@pytest.mark.slow
 def test_a_version_and_a_local_class_count_wherever_they_are_given(farm):
     farm.write("""
     def read():

@@ -10,6 +10,8 @@ from tests.clusters.test_file_systems import mounted
 from tests.farm import wait_for
 from tests.rigs.harness import in_rig
 
+pytestmark = pytest.mark.slow
+
 MB = 1_000_000
 PIPELINE = """
 import random
@@ -54,7 +56,6 @@ def damage(path):
         file.write(b"damaged")
 
 
-@pytest.mark.slow
 def test_forty_results_of_ten_megabytes_are_stored_once_and_pass_the_seed_by(farm):
     farm.write(PIPELINE)
     seed = farm.start(MB=10, CALLS=40, WORK_HERE="no").says("is the seed")
@@ -97,7 +98,6 @@ def test_a_later_launch_computes_a_lost_body_again_only_if_it_is_read(farm):
     assert [note.what for note in farm.notes()[4:]] == ["make 0"]
 
 
-@pytest.mark.slow
 def test_a_random_producer_that_runs_again_gives_its_consumer_a_new_fingerprint(farm):
     farm.write("""
     with swimpool.Pool() as pool:

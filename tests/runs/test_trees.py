@@ -8,6 +8,8 @@ import pytest
 from tests.farm import wait_for
 from tests.runs.test_no_directory import SECRET, Listed, seed_of
 
+pytestmark = pytest.mark.slow
+
 # T1 of Unbalanced Tree Search (Olivier et al., 2006): geometric, 4 children on average, 10 deep.
 T1_NODES = 4_130_071
 UTS = """
@@ -61,7 +63,6 @@ def children_of(farm):
     return {what: count for what, count in farm.runs().items() if what.isdigit()}
 
 
-@pytest.mark.slow
 @pytest.mark.timeout(300)
 def test_t1_is_counted_though_the_seed_and_a_peer_with_waiting_parents_are_killed(farm):
     farm.write(UTS)

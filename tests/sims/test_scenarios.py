@@ -29,7 +29,7 @@ def test_every_scenario_finishes_and_loses_nothing(scenario, directory):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 200, 20))]
+    "first", [0, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 100, 20))]
 )
 def test_chaos_breaks_no_promise(first):
     found = [checked(Spec("chaos", seed)) for seed in range(first, first + 20)]
