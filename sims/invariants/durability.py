@@ -84,7 +84,7 @@ class DurabilityChecks(Check):
         cancelled = (seed.script.cancelled for seed in trace.seeds)
         if call in lost or any(not each.isdisjoint([call, *ancestors]) for each in cancelled):
             return True
-        return any(each in trace.needless_since for each in ancestors)
+        return any(each in trace.needless_since or each in self._stored for each in ancestors)
 
     def _is_safe(self, call: int, seed: PeerId, report: _Unsafe) -> bool:
         if self.on_disk:
