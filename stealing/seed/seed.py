@@ -274,6 +274,8 @@ class Seed:
         if self.log.record(result):
             self._families.on_accepted(ledger.jobs[result.job], sender)
             ledger.take_results(result.job, self._service.offer, start=-1)
+        elif ledger.undone(result.job, result.start, result.stop):
+            return  # it has been voided, and tells nothing of who holds its call now
         if repeated := calls - (ledger.done_calls - done_before):
             seconds = result.seconds * repeated / calls
             self.log.record(

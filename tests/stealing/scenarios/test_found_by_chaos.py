@@ -5,10 +5,11 @@ import pytest
 from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import World
 from swimpool.sims.workload import CallFault, Workload
+from swimpool.stealing.ledger.entries import Result
 from swimpool.stealing.protocol.events import LedgerRead
 from swimpool.stealing.protocol.messages import Ended, Wake
 from swimpool.stealing.resources import Capacity, Needs, Size
-from tests.sims.worlds import answers, assert_finishes, followers, working
+from tests.sims.worlds import answers, assert_finishes, followers, held_by, working
 
 
 def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
@@ -163,3 +164,15 @@ def test_with_no_directory_a_slow_word_of_the_end_arrives_before_the_seed_has_go
     world.run(1)
     assert not follower.alive
     assert world.trace.seeds == [seed.trace]
+
+
+def test_a_voided_result_that_comes_again_does_not_lose_its_call():
+    world = working(3, calls=12, stage_calls=6, lost_bodies=frozenset({1}))
+    seed = world.seed.peer.election.seed
+    world.run_until(lambda: len(world.trace.by_call.get(1, ())) == 2, step_s=0.01)
+    [voided] = [each for state in seed.ledger.jobs.values() for each in state.voided]
+    span, holder = voided.span, next(e for e in world.living if 1 in held_by(e))
+    again = Result(span.job, 0, 1, voided.outcome, b"", voided.peer, 1.0, None, voided.ended_s)
+    seed._accept(again, holder.peer.me)
+    assert span.job in {job for job, _, _ in seed._recovery.ownership}
+    assert_finishes(world)
