@@ -24,6 +24,8 @@ from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move, Range
 from swimpool.stealing.settings import CHECKPOINTS, DURABILITY, EXECUTION
 
+MAX_UNTOLD_MOVES = 1024  # forgetting one can cost a duplicate, never a call
+
 
 @dataclass(slots=True)
 class _Batch:
@@ -51,6 +53,7 @@ class Reporter:
         self._unsent: list[_Batch] = []
         self._unsafe: deque[_Batch] = deque()  # sent in this session
         self._unsafe_bytes = 0
+        self._untold: deque[Move] = deque(maxlen=MAX_UNTOLD_MOVES)  # to thieves, with no seed
         self._sent = self._received = self._safe = 0
         self._answered = 0
         self._paused: tuple[Paused, ...] = ()
@@ -138,7 +141,11 @@ class Reporter:
         self.add(Cleared(self._out.me.id, span=calls.span()), now)
 
     def moved(self, moves: Iterable[Move], now: float) -> None:
-        self._urgent_batch(now).moves.extend(moves)
+        """A thief may reach the next seed so late that its calls would pass for lost."""
+        if self.seed:
+            self._urgent_batch(now).moves.extend(moves)
+        else:
+            self._untold.extend(move for move in moves if move.holder != self._out.me.id)
 
     def hand_back(self, calls: Range, now: float) -> None:
         self._urgent_batch(now).disowned.append(calls.held_by(self._out.me.id))
@@ -185,7 +192,8 @@ class Reporter:
         self.seed = seed
         self.session += 1
         self._sent = self._received = self._safe = self._answered = 0
-        last = _Batch(now, moves=held, entries=[Cleared(self._out.me.id), *notes])
+        last = _Batch(now, [*self._untold, *held], [Cleared(self._out.me.id), *notes])
+        self._untold.clear()
         self._unsent.append(last)
         for batch in self._unsent:
             batch.born = now

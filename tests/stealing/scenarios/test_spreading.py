@@ -9,6 +9,7 @@ from swimpool.sims.report.metrics import measure, metrics
 from swimpool.sims.scenarios.run import simulate
 from swimpool.sims.scenarios.spec import Spec
 from swimpool.sims.workload import CallFault, Workload
+from swimpool.stealing.protocol.messages import RollCall
 from swimpool.stealing.seed.steal_hints import StealHints
 from swimpool.stealing.settings import STEALING
 from tests.sims.worlds import assert_finishes, finished_calls, repeated_calls, working
@@ -132,3 +133,17 @@ def test_chaos_breaks_no_promise_with_bulky_results(bulky, first):
         run = simulate(Spec("chaos", seed))
         assert not run.violation, run.complaint()
         assert metrics(run)["lost"] == 0 or metrics(run)["failure"]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_call_is_repeated_when_newcomers_steal_before_the_seed_has_heard_of_them(seed):
+    world = World(Workload(calls=16, call_s=20.0), seed=seed)
+    world.start()
+    world.start()
+    world.run(5)
+    delays_s = {world.start(): 0.25 * at for at in range(1, 17)}
+    world.network.interceptor = lambda _, to, message: (
+        delays_s.pop(to, 0.0) if isinstance(message, RollCall) else 0.0
+    )
+    world.finish()
+    assert not repeated_calls(world)
