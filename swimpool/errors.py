@@ -5,8 +5,8 @@ from concurrent.futures import BrokenExecutor
 
 from swimpool.capture.describing import describe_call
 from swimpool.capture.errors import unpack_error
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Job, Outcome, Result
-from swimpool.stealing.ledger.state import Accepted
 
 MAX_REMARKS = 4096
 

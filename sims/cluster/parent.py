@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from swimpool.sims.cluster.environment import Environment
 from swimpool.sims.trace import Execution, result_tokens
 from swimpool.sims.workload import Block, Round
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol import events
 from swimpool.stealing.protocol.ranges import Range
 from swimpool.stealing.replay import Lineages

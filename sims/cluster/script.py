@@ -15,8 +15,8 @@ from swimpool.sims.trace import PeerTrace, result_tokens
 from swimpool.sims.workload import Block, call_keys
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ids import BlobId, JobId, digest
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Result, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol import client
 from swimpool.stealing.replay import Lineages, Plan, Replay
 

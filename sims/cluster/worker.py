@@ -15,8 +15,8 @@ from swimpool.sims.cluster.parent import Parent
 from swimpool.sims.trace import CANNOT_LOAD, Execution, Fate, PeerTrace, pack_tokens
 from swimpool.sims.workload import CallFault
 from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Outcome
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol import events
 from swimpool.stealing.protocol.effects import RunChunk, StartWorker
 from swimpool.stealing.protocol.ranges import Range

@@ -27,8 +27,8 @@ from swimpool.stealing.execution.run_queue import RunQueue
 from swimpool.stealing.execution.worker_pool import WorkerPool
 from swimpool.stealing.execution.worker_state import KILLED, WorkerState
 from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Aborted, Job, Result, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.events import Spawned, Unwanted
 from swimpool.stealing.protocol.messages import Await, ChildResults
 from swimpool.stealing.protocol.outbox import Outbox

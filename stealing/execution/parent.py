@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.intervals import IntervalSet
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Job, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.ranges import Range
 
 

@@ -31,8 +31,8 @@ from collections import deque
 
 from swimpool.stealing.execution.parent import Parent
 from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.effects import Halt, KillWorker, RunChunk, StartWorker
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Range

@@ -8,7 +8,7 @@ files of several seeds, an heir's copy and late reports can all be folded into o
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from cachetools import FIFOCache
@@ -17,6 +17,7 @@ from swimpool.p2p.record import record
 from swimpool.p2p.wire import PeerId
 from swimpool.stealing.ids import BlobId, JobId
 from swimpool.stealing.intervals import Interval, IntervalSet
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import (
     Aborted,
     Benched,
@@ -41,11 +42,10 @@ from swimpool.stealing.ledger.entries import (
     Voided,
     Wanted,
     Withdrawn,
-    weight_bytes,
 )
 from swimpool.stealing.ledger.history import Joined
+from swimpool.stealing.ledger.job_state import JobState
 from swimpool.stealing.ledger.saves import LossRate, Saves
-from swimpool.stealing.ledger.starts import Starts
 
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
 WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
@@ -60,73 +60,6 @@ class Reused:
 
     calls: int
     oldest_unix_s: float  # by the clock of the seed that wrote it
-
-
-@record
-class Accepted:
-    """The calls for which a result was the first. They may be fewer than it holds."""
-
-    position: int  # in ledger order
-    result: Result
-    parts: tuple[tuple[int, int], ...]
-    remark: str = ""  # on a failure whose host may be the cause
-
-
-def in_batches(results: list[Accepted], most_bytes: int) -> Iterator[tuple[Accepted, ...]]:
-    """A larger result is a batch by itself."""
-    start = size = 0
-    for at, accepted in enumerate(results):
-        weight = weight_bytes(accepted.result)
-        if size and size + weight > most_bytes:
-            yield tuple(results[start:at])
-            start, size = at, 0
-        size += weight
-    if size:
-        yield tuple(results[start:])
-
-
-@dataclass(slots=True)
-class JobState:
-    job: Job | None = None
-    done: IntervalSet = field(default_factory=IntervalSet)
-    pending: IntervalSet = field(default_factory=IntervalSet)  # wanted, and not done
-    undelivered: list[Accepted] = field(default_factory=list)
-    asked: IntervalSet = field(default_factory=IntervalSet)  # by a script of this launch
-    inherited: IntervalSet | None = None  # done by other launches
-    inherited_unix_s: float = 0.0  # when the first of those was written
-    starts: Starts = field(init=False)
-    crashes: tuple[Crashed, ...] = ()
-    retries: dict[int, tuple[Retried, ...]] = field(default_factory=dict)  # by call
-    refusals: dict[int, tuple[Refused, ...]] = field(default_factory=dict)  # likewise
-    saves: dict[int, Saves] = field(default_factory=dict)  # likewise
-    remembered: dict[int, dict[bytes, Remembered]] | None = None  # by call and key
-    aborted: IntervalSet | None = None
-    voided: tuple[Voided, ...] = ()
-
-    def __post_init__(self) -> None:
-        self.starts = Starts(self.done)
-
-    def with_history(self) -> list[Span]:
-        """The calls that have been started, have left something behind, or have gone wrong."""
-        firsts = (each[0] for calls in (self.retries, self.refusals) for each in calls.values())
-        saved = (saves.latest for saves in self.saves.values() if saves.latest)
-        remembered = (next(iter(each.values())) for each in (self.remembered or {}).values())
-        kinds = self.starts, self.crashes, firsts, saved, remembered
-        return [entry.span for kind in kinds for entry in kind]
-
-    def undelivered_failures(self) -> list[Interval]:
-        failed = (each for each in self.undelivered if each.result.outcome is not Outcome.RETURNED)
-        return [part for each in failed for part in each.parts]
-
-    def forget_start(self, span: Span, peer: PeerId) -> None:
-        """The peer has outlived these calls."""
-        for started in [s for s in self.starts if (s.span, s.peer) == (span, peer)]:
-            self.starts.discard(started)
-
-    def failures(self, index: int) -> list[Crashed | Retried]:
-        """The attempts at a call that have gone wrong, and led to another."""
-        crashes = [crash for crash in self.crashes if crash.span.start == index]
-        return [*crashes, *self.retries.get(index, ())]
 
 
 @dataclass(slots=True)

@@ -5,8 +5,9 @@ from typing import TypeAlias
 from swimpool.p2p.record import record
 from swimpool.stealing.claims import Ending
 from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Job, Recorded, Span, Voided
-from swimpool.stealing.ledger.state import Accepted, Reused
+from swimpool.stealing.ledger.state import Reused
 
 # From the script.
 

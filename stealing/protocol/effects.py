@@ -7,8 +7,8 @@ from swimpool.p2p.swim.membership import WantContacts
 from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.stealing.claims import Claim, End, ExitReason
 from swimpool.stealing.ids import BlobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Entry
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.client import Reply
 from swimpool.stealing.protocol.ranges import Range
 

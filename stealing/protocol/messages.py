@@ -7,8 +7,8 @@ from swimpool.p2p.swim.messages import SwimMessage
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.claims import End, Launch
 from swimpool.stealing.ids import BlobId, JobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Entry, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.ranges import Demand, Move, Range
 from swimpool.stealing.resources import UNLIMITED_CAPACITY, Capacity
 from swimpool.stealing.settings import CHECKPOINTS

@@ -14,8 +14,9 @@ from collections.abc import Iterable
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.execution.blob_cache import BlobCache
 from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.accepted import Accepted, in_batches
 from swimpool.stealing.ledger.entries import Aborted, Blob, Job, Outcome, Span, weight_bytes
-from swimpool.stealing.ledger.state import Accepted, JobState, in_batches
+from swimpool.stealing.ledger.job_state import JobState
 from swimpool.stealing.protocol.messages import Await, ChildResults
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move, spawned_hop

@@ -26,8 +26,9 @@ from swimpool.stealing.execution.blob_cache import BlobCache
 from swimpool.stealing.execution.deque import MAX_GRANT_RANGES
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.entries import Crashed, Job, Outcome, Result, Started
+from swimpool.stealing.ledger.job_state import JobState
 from swimpool.stealing.ledger.saves import Saves
-from swimpool.stealing.ledger.state import JobState, Ledger
+from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.messages import Grant
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import WATCHED_CHUNKS, Range

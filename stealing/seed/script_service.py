@@ -14,6 +14,7 @@ from swimpool.p2p.wire import PeerId
 from swimpool.stealing.execution.blob_cache import BlobCache
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import Interval, IntervalSet
+from swimpool.stealing.ledger.accepted import Accepted, in_batches
 from swimpool.stealing.ledger.entries import (
     Blob,
     Job,
@@ -24,7 +25,6 @@ from swimpool.stealing.ledger.entries import (
     Wanted,
     Withdrawn,
 )
-from swimpool.stealing.ledger.state import Accepted, in_batches
 from swimpool.stealing.protocol.client import (
     Abort,
     Answer,

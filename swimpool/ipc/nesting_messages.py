@@ -3,8 +3,8 @@
 from typing import TypeAlias
 
 from swimpool.p2p.record import record
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Job, Remembered, Span, Voided
-from swimpool.stealing.ledger.state import Accepted
 
 
 @record

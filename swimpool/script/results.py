@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 from swimpool.capture.results import Failure, unpack_values
 from swimpool.errors import failure_of, keep_remark, remark_on
 from swimpool.script.spool import Spool
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Job, Outcome, Place, Voided
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.store import bodies
 from swimpool.store.directory import RunDirectory
 

@@ -13,8 +13,8 @@ from swimpool.script.progress import Tally
 from swimpool.script.results import LazyResult, Sink
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalMap
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Job, Place, Span, Voided
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.replay import Order, Plan
 from swimpool.stealing.resources import Needs
 from swimpool.store.directory import RunDirectory

@@ -33,8 +33,8 @@ from swimpool.settings import Settings
 from swimpool.stealing.claims import Ending, ExitReason
 from swimpool.stealing.ids import blob_id
 from swimpool.stealing.intervals import IntervalSet
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Outcome, Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.protocol.client import Finish, Lead
 from swimpool.stealing.replay import Plan, Replay, content_of
 from swimpool.stealing.resources import Needs

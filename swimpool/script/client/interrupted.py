@@ -16,8 +16,8 @@ from swimpool.script.results import Sink
 from swimpool.script.routing import Piece
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import IntervalSet
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Outcome, Span, weight_bytes
-from swimpool.stealing.ledger.state import Accepted
 
 MAX_INTERRUPTED_MAPS = 4
 MAX_KEPT_BYTES = 128 << 20  # of one map's results; any more would be computed again

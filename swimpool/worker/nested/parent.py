@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from swimpool.capture.children import ChildCapturer
 from swimpool.capture.loader import Loader
 from swimpool.ipc.nesting_messages import GoOn, Message, Wait
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Span
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.store.directory import RunDirectory
 from swimpool.worker.frame import Frame
 from swimpool.worker.nested import lending

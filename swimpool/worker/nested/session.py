@@ -17,8 +17,8 @@ from swimpool.ipc.worker_messages import Part
 from swimpool.script.results import Sink
 from swimpool.script.routing import Account, Routing
 from swimpool.stealing.ids import JobId
+from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Span, Voided
-from swimpool.stealing.ledger.state import Accepted
 from swimpool.stealing.replay import Lineages, Order, Plan
 from swimpool.stealing.resources import Needs
 from swimpool.stealing.settings import NESTING
