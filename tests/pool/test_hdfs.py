@@ -10,7 +10,7 @@ import pytest
 
 import swimpool
 from swimpool import notices
-from swimpool.script import hdfs
+from swimpool.script.hdfs import client as hdfs_client
 from swimpool.script.options import Options
 from tests.farm import wait_for
 
@@ -153,8 +153,8 @@ def test_a_missing_client_and_what_is_no_path_are_named(tmp_path, monkeypatch):
 
 
 def test_a_client_that_hangs_is_reported_and_ended_with_its_child(client, monkeypatch, capsys):
-    monkeypatch.setattr(hdfs, "SLOW_S", 0.05)
-    monkeypatch.setattr(hdfs, "PATIENCE_S", 0.5)
+    monkeypatch.setattr(hdfs_client, "SLOW_S", 0.05)
+    monkeypatch.setattr(hdfs_client, "PATIENCE_S", 0.5)
     client(err="Retrying connect to server: hub", then="sleep 60 & echo $! >child; wait")
     with pytest.raises(TimeoutError, match=r"no answer for 0\.5 s.*Retrying connect"):
         swimpool.hdfs_hosts("/a")
@@ -166,4 +166,4 @@ def test_a_client_that_hangs_is_reported_and_ended_with_its_child(client, monkey
         except psutil.NoSuchProcess:
             return True
 
-    wait_for(has_ended, patience_s=10)
+    wait_for(has_ended)
