@@ -1,11 +1,16 @@
 """The backend of a pool that is made inside a call, which makes its calls on the spot."""
 
-import operator
+import contextlib
+import copy
+import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path, PurePath
-from typing import TYPE_CHECKING, Any, TypeVar
+from types import FrameType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from weakref import WeakSet
 
 from swimpool import long_calls
 from swimpool.capture.results import Failure
@@ -15,7 +20,7 @@ from swimpool.script.outputs import private_output
 if TYPE_CHECKING:
     from swimpool.script.as_completed import AsCompleted
 
-MAX_DEPTH = 8  # to which arguments are searched for futures
+_SHARED = (type, ModuleType, FunctionType, FrameType)  # not parts of the value that names them
 
 T = TypeVar("T")
 
@@ -23,26 +28,36 @@ T = TypeVar("T")
 class _Done(Future[Any]):
     """Among the arguments, it stands for its value."""
 
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.result()
 
-def _values(found: Any, seen: dict[int, Any], depth: int = MAX_DEPTH) -> Any:
-    """Looks into lists, tuples and dicts. One that holds no future stays the same object."""
-    if (kind := type(found)) is _Done:
-        return found.result()
-    if not depth or kind not in (list, tuple, dict):
-        return found
-    old = found.values() if kind is dict else found
-    if id(found) not in seen and not {_Done, list, tuple, dict}.isdisjoint(map(type, old)):
-        seen[id(found)] = found
-        new = [_values(each, seen, depth - 1) for each in old]
-        if not all(map(operator.is_, old, new)):
-            seen[id(found)] = dict(zip(found, new, strict=True)) if kind is dict else kind(new)
-    return seen.get(id(found), found)
+
+def _with_values(argument: Any) -> Any:
+    """One that holds no future stays the same object."""
+    level, seen = [argument], set()
+    while level := [
+        each for each in level if id(each) not in seen and not isinstance(each, _SHARED)
+    ]:
+        if _Done in map(type, level):
+            return copy.deepcopy(argument)
+        seen.update(map(id, level))
+        level = list(filter(gc.is_tracked, gc.get_referents(*level)))
+    return argument
+
+
+def _first_success(call: Callable[[], T], retries: int) -> T:
+    for _ in range(retries):
+        with contextlib.suppress(BaseException), long_calls.inner_call():
+            return call()
+    with long_calls.inner_call():
+        return call()
 
 
 class Inline:
     """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
 
     width = 1
+    _given: ClassVar[WeakSet[Future[Any]]] = WeakSet()  # with none, no argument need be searched
 
     def __init__(
         self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
@@ -54,16 +69,8 @@ class Inline:
     def submit(
         self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> Future[T]:
-        self._check()
-        future: Future[Any] = _Done()
-        for retries_left in range(options.needs.retries if options.needs else 0, -1, -1):
-            try:
-                with long_calls.inner_call():
-                    future.set_result(fn(*_values(args, {}), **_values(kwargs, {})))
-                break
-            except BaseException as error:
-                if not retries_left:
-                    (future.set_result if options.return_errors else future.set_exception)(error)
+        future = self._call(fn, args, kwargs, options)
+        self._given.add(future)
         return future
 
     def submitter(self, fn: Callable[[Any], T], options: Options) -> Callable[[Any], Future[T]]:
@@ -79,7 +86,7 @@ class Inline:
         owner: object,
     ) -> Iterator[T]:
         self._check()
-        futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
+        futures = (self._call(fn, args, {}, options) for args in zip(*iterables, strict=False))
 
         def take(future: Future[T]) -> Any:
             error = future.exception()
@@ -118,6 +125,21 @@ class Inline:
 
     def leave(self, error: BaseException | None, *, terminate: bool = False) -> None:
         self._closed = True
+
+    def _call(
+        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
+    ) -> Future[T]:
+        self._check()
+        future: Future[Any] = _Done()
+        try:
+            if self._given:
+                args = tuple(map(_with_values, args))
+                kwargs = {name: _with_values(each) for name, each in kwargs.items()}
+            retries = options.needs.retries if options.needs else 0
+            future.set_result(_first_success(partial(fn, *args, **kwargs), retries))
+        except BaseException as error:
+            (future.set_result if options.return_errors else future.set_exception)(error)
+        return future
 
     def _check(self) -> None:
         if self._closed:

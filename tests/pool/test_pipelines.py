@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+import swimpool
 from tests.farm import PATIENCE_S
 from tests.pool.calls import echo, fail
 
@@ -58,3 +59,14 @@ def test_a_future_that_cannot_stand_for_its_value_says_why(pool):
         pool.map(abs, one)
     with pytest.raises(TypeError, match="Only the futures of swimpool"):
         pool.submit(echo, Future()).result()
+
+
+def test_a_pool_inside_a_call_finds_futures_in_any_object_and_copies_nothing_else(pool):
+    def run():
+        with swimpool.Pool() as inner:
+            plain, held = [[]], SimpleNamespace(of=[{inner.submit(abs, -1)}])
+            (same, found), _ = inner.submit(echo, plain, held).result()
+            failed = inner.submit(abs, inner.submit(fail, KeyError("k")))
+            return same is plain, found, type(failed.exception())
+
+    assert pool.submit(run).result() == (True, SimpleNamespace(of=[{1}]), KeyError)
