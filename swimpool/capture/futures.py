@@ -4,7 +4,6 @@ import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from types import FunctionType
 
 from swimpool.capture import naming, stored
 from swimpool.capture.bundle import Bundle, Cache
@@ -14,7 +13,7 @@ from swimpool.capture.inputs import pack_rows, unpack
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.steps import NUMBERS, PROTOCOL, SCOPE, Step
-from swimpool.capture.pickling.values import dump_with_names
+from swimpool.capture.pickling.values import dump_with_functions
 from swimpool.stealing.ids import BlobId, blob_id, digest
 from swimpool.store.bodies import Reference
 
@@ -37,8 +36,8 @@ class Input:
     def by_value(cls, value: object, *, with_key: bool) -> "Input":
         if type(value) in NUMBERS:
             return cls(value, pickle.dumps(value, PROTOCOL))
-        data, named = dump_with_names(value)
-        if any(isinstance(each, FunctionType) for each in named):  # the call may lack these
+        data, functions = dump_with_functions(value)
+        if functions:  # the call may lack these
             bundle = Bundle(value, Catalog(), Cache(None))
             name, blobs = blob_id(bundle.data), bundle.blobs()
             step = Step(stored.bundled, SCOPE, name)

@@ -16,7 +16,7 @@ from typing import Any
 from swimpool.capture import stored
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.pickling.steps import ATOMS, NUMBERS, PROTOCOL, Step, is_numpy_number
-from swimpool.capture.pickling.values import dump_value
+from swimpool.capture.pickling.values import dump_with_functions
 
 PLAIN: frozenset[type] = NUMBERS
 NUMBER_BYTES = 9
@@ -28,6 +28,10 @@ class Failure:
     """Stands in for a result that could not be unpickled."""
 
     error: BaseException
+
+
+class NamesFunctions(Step):
+    """A sealed value that names functions of the script, which only the script is sure to have."""
 
 
 def seal(value: Any) -> tuple[object, int]:
@@ -43,7 +47,7 @@ def seal(value: Any) -> tuple[object, int]:
     if is_numpy_number(kind):
         return Step(stored.numpy_scalar, value.dtype.char, value.item()), 2 * NUMBER_BYTES
     try:
-        data = dump_value(value)
+        data, functions = dump_with_functions(value)
     except Exception as error:
         error.add_note(
             f"The call returned, but its result (a {kind.__qualname__}) cannot be pickled. "
@@ -52,7 +56,7 @@ def seal(value: Any) -> tuple[object, int]:
         raise
     check_size(len(data), "result")
     item = data if len(data) < LARGE_BYTES else pickle.PickleBuffer(data)
-    return Step(stored.unseal, item), len(data)
+    return (NamesFunctions if functions else Step)(stored.unseal, item), len(data)
 
 
 def value_pieces(items: list[Any]) -> list[bytes | memoryview]:

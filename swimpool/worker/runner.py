@@ -12,7 +12,7 @@ from swimpool import long_calls, notices, process
 from swimpool.capture import stored
 from swimpool.capture.errors import pack_error
 from swimpool.capture.loader import CannotLoad, Loader
-from swimpool.capture.results import PLAIN, seal, value_pieces
+from swimpool.capture.results import PLAIN, NamesFunctions, seal, value_pieces
 from swimpool.ipc.frames import MessageReader, send_messages
 from swimpool.ipc.packing import Message, joined
 from swimpool.ipc.worker_messages import (
@@ -239,9 +239,9 @@ class Runner:
                 self._tell(Done(1, True, body, perf_counter() - self._since))
             else:
                 folder = current.close(returned=True) if frame else ""
-                by_reference = weight >= REFERENCE_BYTES and part.by_reference and current.directory
+                by_reference = weight >= REFERENCE_BYTES and self._can_stay(value, part)
                 if folder or by_reference:
-                    self._finish_alone(value, folder, by_reference=bool(by_reference))
+                    self._finish_alone(value, folder, by_reference=by_reference)
                 else:
                     append(value)
                 del value
@@ -261,6 +261,11 @@ class Runner:
         self._call.end_children(returned=returned)
         with self._lock:
             self._pack()
+
+    def _can_stay(self, sealed: object, part: Part) -> bool:
+        """Whether other calls could read this result from the run directory."""
+        has_place = part.by_reference and self._call.directory is not None
+        return has_place and not isinstance(sealed, NamesFunctions)
 
     def _finish_alone(self, value: object, folder: str, *, by_reference: bool) -> None:
         """For a call that has left a folder, or whose result stays in the run directory."""

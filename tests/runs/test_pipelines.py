@@ -108,6 +108,18 @@ def test_a_random_producer_that_runs_again_gives_its_consumer_a_new_fingerprint(
         assert farm.finish([farm.start(version, size)]) == "True\n"
 
 
+def test_a_large_result_brings_along_the_function_that_it_holds(farm):
+    farm.write("""
+    def model(x):
+        return 2 * x
+
+    with swimpool.Pool() as pool:
+        made = pool.submit(lambda: (model, bytes(2_000_000)))
+        print(pool.submit(lambda made: made[0](len(made[1])), made).result())
+    """)
+    assert farm.finish([farm.start()]) == f"{4 * MB}\n"
+
+
 def test_the_seed_is_killed_between_two_stages_and_nothing_is_made_again(farm):
     farm.write(PIPELINE)
     farm.start_many(2, MB=2, CALLS=4)
@@ -120,7 +132,6 @@ def test_the_seed_is_killed_between_two_stages_and_nothing_is_made_again(farm):
     assert set(farm.runs().values()) == {1}
 
 
-@pytest.mark.timeout(400)
 @in_rig("nfs", RIG_MOUNTS=3)
 def test_bodies_pass_between_nfs_mounts_and_a_damaged_one_is_computed_again(farm):
     first, *others = mounted(farm)
@@ -129,7 +140,7 @@ def test_bodies_pass_between_nfs_mounts_and_a_damaged_one_is_computed_again(farm
     farm.start(SWIMPOOL_RUN=first, WORK_HERE="no", **size).says("is the seed")
     for path in others:
         farm.start(SWIMPOOL_RUN=path, **size).joined()
-    wait_for(lambda: farm.notes("script"), patience_s=200)
+    wait_for(lambda: farm.notes("script"))
     damage(bodies(farm)[0])
     for gate in ("use", "end"):
         farm.open(gate)

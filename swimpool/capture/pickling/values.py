@@ -2,6 +2,7 @@
 
 import io
 import pickle
+from types import FunctionType
 from typing import Any
 
 from swimpool.capture import naming, stored
@@ -12,7 +13,7 @@ from swimpool.capture.pickling.steps import SCOPE, Reduction
 
 class _Writer(Reducer):
     for_script = True
-    named: tuple[object, ...] = ()
+    names_functions = False
 
     def definition(self, obj: Any) -> Reduction:
         return self._refer_or_define(obj, naming.known_name(obj))
@@ -23,19 +24,19 @@ class _Writer(Reducer):
     def _refer_or_define(self, obj: Any, name: str | None) -> Reduction:
         if name is None:
             return self.by_value(obj, None)
-        self.named += (obj,)
+        self.names_functions |= isinstance(obj, FunctionType)
         return stored.named, (SCOPE, name)
 
 
 def dump_value(value: object) -> bytes:
-    return dump_with_names(value)[0]
+    return dump_with_functions(value)[0]
 
 
-def dump_with_names(value: object) -> tuple[bytes, tuple[object, ...]]:
-    """Also gives the script's classes and functions that the pickle only names."""
+def dump_with_functions(value: object) -> tuple[bytes, bool]:
+    """Also says whether the pickle names a function of the script, and does not define it."""
     writer = _Writer(file := io.BytesIO(), Catalog(), by_name=False)
     writer.dump(value)
-    return file.getvalue(), writer.named
+    return file.getvalue(), writer.names_functions
 
 
 def load_value(data: bytes | memoryview) -> Any:
