@@ -36,6 +36,7 @@ from swimpool.capture.state.reach import Reach, uses_of
 from swimpool.stealing.ids import DIGEST_BYTES, BlobId, digest
 
 MAX_RECENT_FUNCTIONS = 16
+MAX_SUBMITTED = 1024  # what a forgotten function sets in its module passes for its parent's doing
 
 
 class _InheritedCode(Code):
@@ -100,7 +101,7 @@ class ChildCapturer:
         assigned = header.initializer[2] if header.initializer else ()
         self._catalog.withheld = frozenset(f"{module}={key}" for module, key in assigned)
         self._code = facts(code) if (code := _code_of(loaded.function)) else None
-        self._submitted: set[object] = set()  # the code of its children
+        self._submitted: Lru[object, bool] = Lru(MAX_SUBMITTED)  # its children's code
         self._recent: Lru[int, _Recent] = Lru(MAX_RECENT_FUNCTIONS)
         self.pool = header.pool
         for key in sorted(key for _, key in assigned if self._code and key in self._code.written):
@@ -124,7 +125,7 @@ class ChildCapturer:
         self, fn: Callable[..., Any], version: object = None, *, gets_pool: bool = False
     ) -> Function:
         """Any child may get the pool, since all share the record of their dependencies."""
-        self._submitted.add(_code_of(fn))
+        self._submitted.put(_code_of(fn), True)
         paths = [path for path in sys.path if isinstance(path, str) and path not in self._own_paths]
         changes = [each for each, is_own in self._changes() if not is_own or _can_send(each)]
         state = _State(self.values(), paths, changes)

@@ -18,6 +18,9 @@ class Lru(Generic[K, V]):
         self._cache: LRUCache[K, tuple[V, int]] = LRUCache(max_bytes, operator.itemgetter(1))
         self._lock = RLock()  # an evicted value's finalizer may come back here
 
+    def __contains__(self, key: object) -> bool:
+        return key in self._cache
+
     def get(self, key: K) -> V | None:
         with self._lock:
             return self._cache[key][0] if key in self._cache else None

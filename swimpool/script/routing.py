@@ -153,6 +153,10 @@ class Routing(ABC):
     def _on_settled(self, account: Account) -> None:
         """A closed account's last call is over."""
 
+    def _awaited(self, spans: Iterable[Span]) -> tuple[Span, ...]:
+        """Those whose jobs still lack a result. A forked child awaits none."""
+        return () if self.forked else tuple(span for span in spans if span.job in self._routes)
+
     def _read_body(self, place: Place) -> bytes:
         from swimpool.store.ledger_reader import read_body
 

@@ -46,7 +46,8 @@ class RunSession(Session):
         self.directory = self._mode.directory
         self.sends_references = self.directory is not None
         self._lineages = Lineages()
-        self._adopted: set[bytes] = set()  # lineages in use, also by the jobs of earlier scripts
+        # The lineages in use, also by earlier scripts' jobs. It has no more than the ledger does.
+        self._adopted: set[bytes] = set()
         self._accounts: list[Account] = []
         self._lead: Lead | None = None
         self._farewell: Farewell | None = None

@@ -49,8 +49,7 @@ class Session(Routing):
         """A thread delivers the results anyway."""
 
     def cancel(self, spans: Iterable[Span], *, wait: bool) -> None:
-        spans = tuple(span for span in spans if span.job in self._routes)
-        if spans and not self.forked:
+        if spans := self._awaited(spans):
             request = Cancel(self.channel.token(), spans)
             if wait:
                 self.channel.ask(request.token, request)
@@ -58,7 +57,7 @@ class Session(Routing):
                 self.channel.send(request)
 
     def abort(self, spans: Iterable[Span]) -> None:
-        if (spans := tuple(span for span in spans if span.job in self._routes)) and not self.forked:
+        if spans := self._awaited(spans):
             token = self.channel.token()
             self.channel.ask(token, Abort(token, spans))
 

@@ -5,7 +5,7 @@ is there already, so a leftover counts if the call's code, or an earlier parent,
 """
 
 import sys
-from collections.abc import Set
+from collections.abc import Container
 from types import FunctionType, ModuleType
 
 from swimpool.capture.pickling.bytecode import Facts, facts
@@ -39,7 +39,7 @@ class CallChanges:
         if self._leftovers is not None and self._modules:
             self._leftovers = {change[:2]: change.value for change in self._since_import()}
 
-    def of_call(self, code: Facts | None, children: Set[object]) -> list[Change]:
+    def of_call(self, code: Facts | None, children: Container[object]) -> list[Change]:
         """Of the running call, which has this code and has submitted these functions' code."""
         if not (self._modules and (changes := self._since_import())):
             return []
@@ -58,7 +58,7 @@ class CallChanges:
         return self._last_look[1]
 
 
-def _sets(code: Facts, change: Change, children: Set[object]) -> bool:
+def _sets(code: Facts, change: Change, children: Container[object]) -> bool:
     """Whether the code may make this change, by itself or by a function of that module."""
     name, *below = change.path
     if name in code.assigned or name in code.written or (below and name in code.names):

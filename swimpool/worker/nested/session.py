@@ -108,12 +108,11 @@ class CallSession(Routing):
     def cancel(self, spans: Iterable[Span], *, wait: bool) -> None:
         """A call cannot know what has started without waiting, so this aborts them."""
         with self._lock:
-            spans = tuple(span for span in spans if span.job in self._routes)
-            if spans and not self.forked:
+            if spans := self._awaited(spans):
                 self._link.send(AbortChildren(self.span, spans))
                 for span in spans:
                     self._withdraw(span)
-        if spans and wait and not self.forked:
+        if spans and wait:
             self._link.flush()
 
     def abort(self, spans: Iterable[Span]) -> None:
