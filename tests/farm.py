@@ -22,7 +22,7 @@ from swimpool.store.files import Files
 from swimpool.store.ledger_reader import LedgerReader
 from swimpool.store.terms import Terms
 
-PATIENCE_S = 90
+PATIENCE_S = 300  # beside a test with 32 peers, another gets a twentieth of a CPU
 PRELUDE = "import os, signal, sys, time\nimport swimpool\nfrom probe import *\n"
 
 
@@ -32,9 +32,9 @@ class Note(NamedTuple):
     what: str
 
 
-def wait_for(condition, what=None, patience_s=PATIENCE_S):
+def wait_for(condition, what=None):
     """Returns the condition's first true value."""
-    deadline = time.monotonic() + patience_s
+    deadline = time.monotonic() + PATIENCE_S
     while not (value := condition()):
         assert time.monotonic() < deadline, f"waited in vain for {what or condition}"
         time.sleep(0.02)

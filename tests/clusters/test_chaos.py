@@ -6,7 +6,6 @@ from tests.clusters.chaos import HOSTS, Chaos
 from tests.rigs.harness import in_rig
 
 
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("seed", [0, 1], ids=["flat", "adaptive"])
 @in_rig("hosts", RIG_HOSTS=HOSTS)
 def test_a_run_under_random_faults_gives_the_serial_answer_once(farm, seed):

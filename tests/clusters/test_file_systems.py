@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.farm import PATIENCE_S, wait_for
+from tests.farm import wait_for
 from tests.rigs.harness import in_rig
 from tests.runs.test_takeover import ANSWER, SWEEP, is_safe, repeated, running
 
@@ -23,7 +23,6 @@ def mounted(farm):
     return [shared / f"{mount}/run" for mount in range(1, int(os.environ["RIG_MOUNTS"]) + 1)]
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize(
     "rig", [pytest.param(rig, marks=in_rig(rig, RIG_MOUNTS=3)) for rig in ("sharedfs", "nfs")]
 )
@@ -49,17 +48,13 @@ def test_the_seed_is_killed_and_then_everyone_and_other_mounts_go_on(farm, rig):
     assert repeated(farm) == sorted(lost)
 
 
-@pytest.mark.timeout(180 + 6 * STALE_S)
 @in_rig("sharedfs", RIG_STALE=STALE_S)
 def test_one_run_forms_and_nothing_is_lost_though_new_files_stay_invisible(farm):
-    def patiently(condition, what):
-        wait_for(condition, what, PATIENCE_S + 2 * STALE_S)
-
     paths = mounted(farm)
     farm.write(HELD_SWEEP)
     assert not any(path.exists() for path in paths)  # which each mount now remembers
     peers = [farm.start(SWIMPOOL_RUN=path) for path in paths]
-    patiently(lambda: all(" works with " in peer.err for peer in peers), "both to join")
+    wait_for(lambda: all(" works with " in peer.err for peer in peers), "both to join")
     farm.open("begin")
     lost = running(farm, peers)
     is_safe(farm)
@@ -68,18 +63,17 @@ def test_one_run_forms_and_nothing_is_lost_though_new_files_stay_invisible(farm)
     # The next starter is on the first seed's mount, which does not see the second term.
     seed, heir = sorted(peers, key=lambda peer: -peer.term)
     seed.signal(signal.SIGKILL)
-    patiently(lambda: heir.term, "the heir to take over")
+    wait_for(lambda: heir.term, "the heir to take over")
     assert "the ledger has 20 results, and 40 to go" in heir.err
     heir.kill()
     farm.open("go")
     last = farm.start(SWIMPOOL_RUN=paths[peers.index(seed)])
-    patiently(lambda: not last.alive, "the run to end")
+    wait_for(lambda: not last.alive, "the run to end")
     assert farm.finish([last]) == last.out == ANSWER
     assert (farm.run / "answer.txt").read_text() == str(last.pid)
     assert repeated(farm) == sorted(lost)
 
 
-@pytest.mark.timeout(400)
 @in_rig("nfs")
 def test_a_worker_on_another_mount_gets_the_launchs_version_of_a_module(farm):
     first, second = mounted(farm)

@@ -35,7 +35,6 @@ def logs(farm):
     return "".join(path.read_text() for path in paths)
 
 
-@pytest.mark.timeout(400)
 @pytest.mark.parametrize("how", ["launch", "sbatch"])
 def test_a_call_that_needs_ten_lives_repeats_no_step(farm, how):
     farm.write(SWEEP)

@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import swimpool
-from swimpool.script import hdfs
+from swimpool.script.hdfs import client as hdfs_client
 from tests.rigs.harness import in_rig
 
-pytestmark = [in_rig("hosts", "hdfs", RIG_HOSTS=2), pytest.mark.timeout(400)]
+pytestmark = in_rig("hosts", "hdfs", RIG_HOSTS=2)
 
 ODD = ["a b", "é世", "100%20+&#?", "-delete", "x 5 bytes, 1 block(s)", "it's <dir>"]
 
@@ -67,7 +67,7 @@ def test_each_failure_is_named(monkeypatch, capfd):
     namenode = int(os.environ["RIG_NAMENODE"])
     os.kill(namenode, signal.SIGSTOP)
     with monkeypatch.context() as patch, pytest.raises(TimeoutError, match="NameNode runs"):
-        patch.setattr(hdfs, "PATIENCE_S", hdfs.SLOW_S + 2)
+        patch.setattr(hdfs_client, "PATIENCE_S", hdfs_client.SLOW_S + 2)
         swimpool.hdfs_hosts("/")
     assert "waiting for the NameNode's answer to `hdfs fsck / " in capfd.readouterr().err
     assert not psutil.Process().children()

@@ -13,10 +13,10 @@ from swimpool.p2p.transport.hello import Greeter
 from swimpool.p2p.transport.sockets import listen
 from swimpool.p2p.transport.transport import PYTHON_VERSION, Transport
 from swimpool.p2p.wire import PROTOCOL_VERSION, Member, Received, ReceivedDatagram, StreamLost
+from tests.farm import PATIENCE_S
 
 OURS = Credentials(bytes(range(32)))
 THEIRS = Credentials(bytes(32))
-PATIENCE_S = 60
 
 
 @dataclass(frozen=True)

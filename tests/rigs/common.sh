@@ -6,7 +6,7 @@ set -euo pipefail
 rigs=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 rig=$(basename "$0" .sh)
 PATH=$PATH:/usr/sbin:/sbin
-PATIENCE_S=60
+PATIENCE_S=300
 
 fail() {
     echo "$rig rig: $*" >&2

@@ -4,7 +4,6 @@
 # and one replica, which lies on the host that wrote it.
 source "$(dirname "$0")/common.sh"
 cache=/var/cache/swimpool-rigs/hdfs
-PATIENCE_S=150 # Java starts on every host at once
 SPARK=pyspark-2.4.8
 SPARK_SHA256=3a19b71b8dc8dd91ebc943604a05e1ab01bce052456d42937035632d852d78dc
 

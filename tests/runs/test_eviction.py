@@ -163,7 +163,9 @@ def test_holding_the_gil_makes_nobody_a_suspect(farm):
     # Stopped peers are the clock: by the time each is given up, a failure timeout has passed.
     seed = farm.seed()
     for timeouts in (1, 2):
-        farm.start().joined().signal(SIGSTOP)
+        clock = farm.start()
+        wait_for(lambda: len(farm.ledger().hosts) == len(farm.elements), "the seed to hear of it")
+        clock.signal(SIGSTOP)
         wait_for(lambda: seed.err.count("is lost") == timeouts)  # noqa: B023
     for fifo in fifos:
         fifo.write_bytes(b"")

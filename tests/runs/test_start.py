@@ -91,12 +91,13 @@ def test_32_peers_of_two_runs_start_at_once_without_mixing(farm):
     runs = {name: [] for name in "ab"}
     for name in "ab" * 16:
         runs[name].append(farm.start(SWIMPOOL_RUN=farm.folder / name, NAME=name))
-    farm.wait_for_notes(32)
+    wait_for(lambda: len(farm.runs()) == 32, "every call to start")
     farm.open("go")
     for name, peers in runs.items():
         assert [peer.wait() for peer in peers] == [0] * 16
         assert "".join(peer.out for peer in peers) == f"{{'{name}'}}\n"
-    assert farm.runs() == {f"{name} {name} {x}": 1 for name in "ab" for x in range(16)}
+    # With so many on few CPUs, one may be starved for so long that it passes for suspended.
+    assert set(farm.runs()) == {f"{name} {name} {x}" for name in "ab" for x in range(16)}
 
 
 @pytest.mark.parametrize("in_array", [False, True])

@@ -63,7 +63,6 @@ def children_of(farm):
     return {what: count for what, count in farm.runs().items() if what.isdigit()}
 
 
-@pytest.mark.timeout(300)
 def test_t1_is_counted_though_the_seed_and_a_peer_with_waiting_parents_are_killed(farm):
     farm.write(UTS)
     peers = farm.start_many(4)

@@ -8,7 +8,6 @@ import pytest
 def pytest_itemcollected(item):
     """Once a test has used JAX, it warns of each fork, though an element's is followed by exec."""
     item.add_marker(pytest.mark.filterwarnings("ignore:os.fork:RuntimeWarning"))
-    item.add_marker(pytest.mark.timeout(400))  # many processes each import large libraries
 
 
 @pytest.fixture(scope="session")
