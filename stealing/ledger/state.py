@@ -167,7 +167,8 @@ class Ledger:
 
     def retire(self, job: JobId) -> None:
         """The script, or the job's parent, has had all that it will ever want of it."""
-        self.pending_calls -= len(self.jobs.pop(job).pending)
+        if state := self.jobs.pop(job, None):
+            self.pending_calls -= len(state.pending)
         self._with_starts.pop(job, None)
         if not self._forgetful:
             self._retired.add(job)

@@ -68,15 +68,19 @@ class Families:
     def on_job(self, job: Job, sender: Member, is_held: bool, now: float) -> None:
         """`is_held` tells whether the sender has queued it."""
         assert job.parent
+        known, whole = self._ledger.jobs.get(job.id), Span(job.id, 0, job.count)
         if not self._is_needed(job.parent):
             self._recovery.drop_from(sender.id, job.parent)
-            self._recovery.drop_from(sender.id, Span(job.id, 0, job.count))
+            self._recovery.drop_from(sender.id, whole)
+            if not (known and known.job):  # or its children would pass for needed
+                self._recovery.drop(whole)
+                self.release(whole)
+                self._retire(job.id)
             return
-        known = self._ledger.jobs.get(job.id)
         if not (known and known.job == job and _is_wanted(known, 0, job.count)):
             self._log.record(job)
             self._note(job, job.parent, is_asked=True)
-        self._send_results(job, sender, [Span(job.id, 0, job.count)], now)
+        self._send_results(job, sender, [whole], now)
         if is_held:
             held = Move(job.id, 0, job.count, sender.id, spawned_hop(sender.id))
             self._recovery.on_report(sender.id, (held,), now)

@@ -9,7 +9,7 @@ from swimpool.stealing.ledger.entries import Result
 from swimpool.stealing.protocol.events import LedgerRead
 from swimpool.stealing.protocol.messages import Ended, Wake
 from swimpool.stealing.resources import Capacity, Needs, Size
-from tests.sims.worlds import answers, assert_finishes, followers, held_by, working
+from tests.sims.worlds import answers, assert_finishes, followers, held_by, repeated_calls, working
 
 
 def test_an_edited_peer_finishes_the_run_when_only_its_disk_answers():
@@ -176,3 +176,13 @@ def test_a_voided_result_that_comes_again_does_not_lose_its_call():
     seed._accept(again, holder.peer.me)
     assert span.job in {job for job, _, _ in seed._recovery.ownership}
     assert_finishes(world)
+
+
+@pytest.mark.parametrize("after_s", [0.01, 0.02])
+def test_an_abort_reaches_the_grandchildren_that_the_seed_had_not_heard_of(after_s):
+    tree = {"descendants": 100, "fanout": 2, "parent_s": 0.001, "call_s": 0.4}
+    aborted = {"cancel_after_s": after_s, "aborts": True}
+    world = World(Workload(calls=2, generations=2, think_s=5.0, **tree, **aborted), workers=2)
+    world.start()
+    world.finish()
+    assert not repeated_calls(world)
