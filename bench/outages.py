@@ -66,7 +66,7 @@ def outcome(system: str, fault: Callable[[Farm, int], None]) -> str:
                 return "the run is lost"
             return f"no answer after {PATIENCE_S} s" if seconds > PATIENCE_S else None
 
-        return str(wait_for(verdict, patience_s=2 * PATIENCE_S))
+        return str(wait_for(verdict))
 
 
 def main(systems: Sequence[str]) -> None:
