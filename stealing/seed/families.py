@@ -123,6 +123,10 @@ class Families:
     def abort(self, span: Span) -> None:
         self._abort(span)
         self.release(span)
+        state = self._ledger.jobs.get(span.job)
+        if state and state.job and state.job.parent and not state.pending:
+            self._waiting.pop(span.job, None)
+            self._keep(state.job, state)
 
     def release(self, ended: Span) -> None:
         """These calls need their descendants no longer."""

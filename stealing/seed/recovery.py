@@ -10,6 +10,7 @@ a report does not mention a range means nothing: the range may still be on its w
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cachetools import FIFOCache
@@ -65,7 +66,7 @@ class Recovery:
         if not mine:
             self._expect_confirmation(move.holder, now)
 
-    def on_report(self, sender: PeerId, moves: tuple[Move, ...], now: float) -> None:
+    def on_report(self, sender: PeerId, moves: Iterable[Move], now: float) -> None:
         if sender != self._out.me.id:
             audit = self._audit(sender, now)
             audit.heard_at, audit.waiting_since = now, math.inf

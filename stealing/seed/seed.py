@@ -238,8 +238,8 @@ class Seed:
             self.log.record(Joined(sender, report.info.workers, report.info.capacity.time_s))
         elif report.moves:
             self._record_steals(sender, report)
-        self._recovery.on_report(sender.id, report.moves, now)
         done_before, spawned = self.ledger.done_calls, frozenset(report.spawned)
+        self._recovery.on_report(sender.id, [m for m in report.moves if m.job not in spawned], now)
         for entry in report.entries:
             if self._config.shared:
                 self._health.on_entry(entry, now)
@@ -253,6 +253,8 @@ class Seed:
                 self._families.abort(entry.span)
             elif self.log.record(entry):
                 self._tell_of(entry, sender)
+        if spawned:  # only now is it known whether they are needed
+            self._recovery.on_report(sender.id, [m for m in report.moves if m.job in spawned], now)
         self._health.on_paused(sender, report.paused, now)
         self._recovery.on_disowned(report.disowned)
         self.followers.on_logged(sender.id, self.ledger.done_calls - done_before, self.log.length)

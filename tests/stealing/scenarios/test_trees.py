@@ -1,11 +1,17 @@
 """Calls that make calls, in scripted worlds."""
 
+from dataclasses import replace
+
 import pytest
 
 from swimpool.sims.cluster.world import World
 from swimpool.sims.trace import Fate
 from swimpool.sims.workload import Workload
+from swimpool.stealing.ledger.entries import Origin, Span
+from swimpool.stealing.protocol.messages import Report
+from swimpool.stealing.protocol.ranges import Move, spawned_hop
 from swimpool.stealing.resources import Size
+from swimpool.stealing.settings import NESTING
 from tests.sims.worlds import answers, assert_finishes, followers, repeated_calls, working
 
 GIB = 1 << 30
@@ -65,3 +71,27 @@ def test_a_child_is_not_given_up_for_the_memory_of_a_call_on_top_of_its_ancestor
     world = World(workload, seed=seed)
     world.start(workers=8, cpus=8, memory_bytes=32 * GIB)
     assert answers(world).keys() == {0}  # the simulator checks that each failure is just
+
+
+def test_aborted_children_count_towards_what_the_seed_keeps(monkeypatch):
+    monkeypatch.setattr(type(NESTING), "kept_bytes", 1)
+    world = working(2, calls=1, descendants=4, fanout=4, call_s=100.0)
+    seed = world.seed.peer.election.seed
+    children = [state.job for state in seed.ledger.jobs.values() if state.job.parent]
+    for job in children:
+        seed._families.abort(Span(job.id, 0, job.count))
+    assert len(children) > 1
+    assert sum(job.id in seed.ledger.jobs for job in children) == 1
+
+
+def test_a_retired_child_that_is_spawned_and_stolen_at_once_is_known_to_be_with_its_thief():
+    world = working(3, calls=3, call_s=100.0)
+    seed, (victim, thief) = world.seed.peer.election.seed, followers(world)
+    (parent,) = victim.peer.executor.held()
+    child = replace(parent.job, id=b"child", count=1, origin=Origin(b"", parent.span(), 1))
+    seed.ledger.retire(child.id)
+    session, stolen = seed.followers.open[victim.id], spawned_hop(victim.id) + 1
+    moves = (Move(child.id, 0, 1, thief.id, stolen),)
+    report = Report(session.number, session.received, moves, (child,), spawned=(child.id,))
+    seed.handle(report, victim.member, world.now)
+    assert [hold.peer for *_, hold in seed._recovery.ownership.within(child.id, 0, 1)] == [thief.id]
