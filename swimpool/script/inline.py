@@ -1,16 +1,13 @@
 """The backend of a pool that is made inside a call, which makes its calls on the spot."""
 
 import contextlib
-import copy
-import gc
+import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path, PurePath
-from types import FrameType, FunctionType, ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
-from weakref import WeakSet
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from swimpool import long_calls
 from swimpool.capture.results import Failure
@@ -20,7 +17,7 @@ from swimpool.script.outputs import private_output
 if TYPE_CHECKING:
     from swimpool.script.as_completed import AsCompleted
 
-_SHARED = (type, ModuleType, FunctionType, FrameType)  # not parts of the value that names them
+MAX_DEPTH = 8  # to which arguments are searched for futures
 
 T = TypeVar("T")
 
@@ -28,21 +25,20 @@ T = TypeVar("T")
 class _Done(Future[Any]):
     """Among the arguments, it stands for its value."""
 
-    def __deepcopy__(self, memo: object) -> Any:
-        return self.result()
 
-
-def _with_values(argument: Any) -> Any:
-    """One that holds no future stays the same object."""
-    level, seen = [argument], set()
-    while level := [
-        each for each in level if id(each) not in seen and not isinstance(each, _SHARED)
-    ]:
-        if _Done in map(type, level):
-            return copy.deepcopy(argument)
-        seen.update(map(id, level))
-        level = list(filter(gc.is_tracked, gc.get_referents(*level)))
-    return argument
+def _values(found: Any, seen: dict[int, Any], depth: int = MAX_DEPTH) -> Any:
+    """Looks only into lists, tuples and dicts, since a call may count on changing other objects."""
+    if (kind := type(found)) is _Done:
+        return found.result()
+    if not depth or kind not in (list, tuple, dict):
+        return found
+    old = found.values() if kind is dict else found
+    if id(found) not in seen and not {_Done, list, tuple, dict}.isdisjoint(map(type, old)):
+        seen[id(found)] = found
+        new = [_values(each, seen, depth - 1) for each in old]
+        if not all(map(operator.is_, old, new)):
+            seen[id(found)] = dict(zip(found, new, strict=True)) if kind is dict else kind(new)
+    return seen.get(id(found), found)
 
 
 def _first_success(call: Callable[[], T], retries: int) -> T:
@@ -57,7 +53,6 @@ class Inline:
     """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
 
     width = 1
-    _given: ClassVar[WeakSet[Future[Any]]] = WeakSet()  # with none, no argument need be searched
 
     def __init__(
         self, initializer: Callable[..., object] | None, initargs: tuple[Any, ...]
@@ -69,8 +64,13 @@ class Inline:
     def submit(
         self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
     ) -> Future[T]:
-        future = self._call(fn, args, kwargs, options)
-        self._given.add(future)
+        self._check()
+        future: Future[Any] = _Done()
+        try:
+            call = partial(fn, *_values(args, {}), **_values(kwargs, {}))
+            future.set_result(_first_success(call, options.needs.retries if options.needs else 0))
+        except BaseException as error:
+            (future.set_result if options.return_errors else future.set_exception)(error)
         return future
 
     def submitter(self, fn: Callable[[Any], T], options: Options) -> Callable[[Any], Future[T]]:
@@ -86,7 +86,7 @@ class Inline:
         owner: object,
     ) -> Iterator[T]:
         self._check()
-        futures = (self._call(fn, args, {}, options) for args in zip(*iterables, strict=False))
+        futures = (self.submit(fn, args, {}, options) for args in zip(*iterables, strict=False))
 
         def take(future: Future[T]) -> Any:
             error = future.exception()
@@ -125,21 +125,6 @@ class Inline:
 
     def leave(self, error: BaseException | None, *, terminate: bool = False) -> None:
         self._closed = True
-
-    def _call(
-        self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], options: Options
-    ) -> Future[T]:
-        self._check()
-        future: Future[Any] = _Done()
-        try:
-            if self._given:
-                args = tuple(map(_with_values, args))
-                kwargs = {name: _with_values(each) for name, each in kwargs.items()}
-            retries = options.needs.retries if options.needs else 0
-            future.set_result(_first_success(partial(fn, *args, **kwargs), retries))
-        except BaseException as error:
-            (future.set_result if options.return_errors else future.set_exception)(error)
-        return future
 
     def _check(self) -> None:
         if self._closed:

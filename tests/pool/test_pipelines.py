@@ -61,12 +61,12 @@ def test_a_future_that_cannot_stand_for_its_value_says_why(pool):
         pool.submit(echo, Future()).result()
 
 
-def test_a_pool_inside_a_call_finds_futures_in_any_object_and_copies_nothing_else(pool):
+def test_a_pool_inside_a_call_takes_futures_in_containers_and_copies_no_other_object(pool):
     def run():
         with swimpool.Pool() as inner:
-            plain, held = [[]], SimpleNamespace(of=[{inner.submit(abs, -1)}])
-            (same, found), _ = inner.submit(echo, plain, held).result()
+            job = SimpleNamespace(first=inner.submit(abs, -1))
+            (same, found), _ = inner.submit(echo, job, {"of": [job.first]}).result()
             failed = inner.submit(abs, inner.submit(fail, KeyError("k")))
-            return same is plain, found, type(failed.exception())
+            return same is job, found, type(failed.exception())
 
-    assert pool.submit(run).result() == (True, SimpleNamespace(of=[{1}]), KeyError)
+    assert pool.submit(run).result() == (True, {"of": [1]}, KeyError)
