@@ -4,7 +4,9 @@ import io
 import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from inspect import ismodule
 
+from swimpool import notices
 from swimpool.capture import naming, stored
 from swimpool.capture.bundle import Bundle, Cache
 from swimpool.capture.calls import Block
@@ -12,7 +14,8 @@ from swimpool.capture.fingerprints.encoder import MODULE, Encoder
 from swimpool.capture.inputs import pack_rows, unpack
 from swimpool.capture.limits import LARGE_BYTES, check_size
 from swimpool.capture.pickling.catalog import Catalog
-from swimpool.capture.pickling.steps import NUMBERS, PROTOCOL, SCOPE, Step
+from swimpool.capture.pickling.functions import is_definition
+from swimpool.capture.pickling.steps import NUMBERS, PROTOCOL, SCOPE, Global, Step
 from swimpool.capture.pickling.values import dump_with_functions
 from swimpool.stealing.ids import BlobId, blob_id, digest
 from swimpool.store.bodies import Reference
@@ -38,7 +41,8 @@ class Input:
             return cls(value, pickle.dumps(value, PROTOCOL))
         data, functions = dump_with_functions(value)
         if functions:  # the call may lack these
-            bundle = Bundle(value, Catalog(), Cache(None))
+            bundle = Bundle(value, catalog := Catalog(), Cache(None))
+            _warn_of_variables(catalog)
             name, blobs = blob_id(bundle.data), bundle.blobs()
             step = Step(stored.bundled, SCOPE, name)
             return cls(step, digest(name) if with_key else b"", blobs | {name: bundle.data})
@@ -62,6 +66,16 @@ def with_inputs(block: Block, inputs: Sequence[Input]) -> Block:
     key = old.keys[0] and digest(old.keys[0], *[each.key for each in inputs])
     packed, inputs_key = pack_rows([row], [key]), key and digest(key)
     return replace(block, inputs=packed, blobs=blobs, inputs_key=inputs_key, futures=())
+
+
+def _warn_of_variables(catalog: Catalog) -> None:
+    read = (each for each in catalog.things.values() if isinstance(each, Global))
+    if names := [e.key for e in read if not (is_definition(e.value) or ismodule(e.value))]:
+        notices.warn(
+            f"a future's value holds a function of the script that reads {', '.join(names)}. A "
+            "call that takes this future gets that as it is when the value arrives, which may be "
+            "after its submit. Return functools.partial(function, value), or pass future.result()."
+        )
 
 
 def _key_of(value: object, data: bytes) -> bytes:

@@ -110,14 +110,23 @@ def test_a_random_producer_that_runs_again_gives_its_consumer_a_new_fingerprint(
 
 def test_a_large_result_brings_along_the_function_that_it_holds(farm):
     farm.write("""
-    def model(x):
+    import functools
+
+    RATE = 2
+
+    def plain(x):
+        return RATE * x
+
+    @functools.cache
+    def cached(x):
         return 2 * x
 
     with swimpool.Pool() as pool:
-        made = pool.submit(lambda: (model, bytes(2_000_000)))
-        print(pool.submit(lambda made: made[0](len(made[1])), made).result())
+        for make in (lambda: (plain, bytes(2_000_000)), lambda: (cached, bytes(2_000_000))):
+            print(pool.submit(lambda made: made[0](len(made[1])), pool.submit(make)).result())
     """)
-    assert farm.finish([farm.start()]) == f"{4 * MB}\n"
+    assert farm.finish([seed := farm.start()]) == f"{4 * MB}\n" * 2
+    assert seed.err.count("warning:") == seed.err.count("script that reads RATE.") == 1
 
 
 def test_the_seed_is_killed_between_two_stages_and_nothing_is_made_again(farm):

@@ -7,6 +7,7 @@ from typing import Any
 
 from swimpool.capture import naming, stored
 from swimpool.capture.pickling.catalog import Catalog
+from swimpool.capture.pickling.functions import CACHED_FUNCTION
 from swimpool.capture.pickling.reducer import Reducer
 from swimpool.capture.pickling.steps import SCOPE, Reduction
 
@@ -24,7 +25,7 @@ class _Writer(Reducer):
     def _refer_or_define(self, obj: Any, name: str | None) -> Reduction:
         if name is None:
             return self.by_value(obj, None)
-        self.names_functions |= isinstance(obj, FunctionType)
+        self.names_functions |= type(obj) in (FunctionType, CACHED_FUNCTION)
         return stored.named, (SCOPE, name)
 
 
