@@ -3,9 +3,10 @@
 It is sent again if the body of one of those values turns out to be lost, or that of its own result.
 """
 
+import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,14 @@ from swimpool.store.bodies import LostBody
 
 MAX_PREFERRED_HOSTS = 2
 
-_pending = threading.local()
+
+class _Turns(threading.local):
+    def __init__(self) -> None:
+        self.waiting: deque[Callable[[], None]] = deque()
+        self.is_busy = False
+
+
+_turns = _Turns()
 
 
 class Recipe(NamedTuple):
@@ -181,17 +189,31 @@ def withdraw_stages(account: Account, sink: Sink) -> None:
         stage.withdraw()
 
 
+@contextlib.contextmanager
+def stages_moving() -> Iterator[None]:
+    """For a wait, which may be that of a callback inside a stage's turn."""
+    was_busy, _turns.is_busy = _turns.is_busy, False
+    try:
+        _take_turns()
+        yield
+    finally:
+        _turns.is_busy = was_busy
+
+
 def _in_turn(action: Callable[[], None]) -> None:
     """A failure may run down a chain of thousands of stages, which must not be a recursion."""
-    queue: deque[Callable[[], None]] = vars(_pending).setdefault("queue", deque())
-    queue.append(action)
-    if len(queue) == 1:
-        try:
-            while queue:
-                queue[0]()
-                queue.popleft()
-        finally:
-            queue.clear()
+    _turns.waiting.append(action)
+    if not _turns.is_busy:
+        _take_turns()
+
+
+def _take_turns() -> None:
+    _turns.is_busy = True
+    try:
+        while _turns.waiting:
+            _turns.waiting.popleft()()
+    finally:
+        _turns.is_busy = False
 
 
 def _consequence(cause: Cause, name: str) -> BaseException:

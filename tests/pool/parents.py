@@ -171,6 +171,27 @@ def die_once(pool, board):
     return drawn, order
 
 
+def draw_and_die_once(pool, board):
+    seeded, unseeded, began = random.Random(1), random.Random(), time.time()
+    drawn = [pool.once(each.random) for each in (seeded, seeded, unseeded, unseeded)]
+    drawn += [seeded.random(), unseeded.random(), pool.once(lambda: time.time() - began)]
+    pool.once(lambda: next(pool.as_completed([pool.submit(abs, -1)])).result())
+    drawn += [each.result() for each in pool.as_completed([pool.submit(abs, x) for x in (2, 3)])]
+    board.step(",".join(map(str, drawn)))
+    if len(board.started()) == 1:
+        raise OSError("only the first time")
+
+
+def wait_in_the_callback_of_a_failed_stage(pool, board):
+    answer = concurrent.futures.Future()
+    failed = pool.submit(abs, pool.submit(abs, pool.submit(board.step, "held", True)))
+    failed.add_done_callback(
+        lambda _: answer.set_result(pool.submit(abs, pool.submit(abs, -1)).result())
+    )
+    board.release()
+    return answer.result()
+
+
 def in_steps(pool, board):
     done = swimpool.restore([])
     while len(done) < 3:

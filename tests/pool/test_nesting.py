@@ -109,6 +109,17 @@ def test_a_parents_next_attempt_finds_its_children_its_draws_and_their_order(poo
     assert sorted(board.started()) == sorted([drawn, drawn, order, order, "a", "a", "b"])
 
 
+def test_once_leaves_a_parents_generators_and_futures_as_its_first_attempt_had_them(pool, board):
+    call(pool.options(retries=1), parents.draw_and_die_once, board)
+    first, second = board.started()
+    assert first == second
+    assert len(set(first.split(","))) == 9
+
+
+def test_the_callback_of_a_failed_stage_can_wait_for_another_stage(pool, board):
+    assert call(pool, parents.wait_in_the_callback_of_a_failed_stage, board) == 1
+
+
 def test_a_parent_goes_on_from_its_checkpoint_and_repeats_no_child(pool, board):
     children = ["child-0", "child-1", "child-2"]
     assert call(pool.options(retries=1), parents.in_steps, board) == children

@@ -3,7 +3,7 @@
 A value is stored under the fingerprint of its call, and that is all that a later launch goes by.
 Within a launch the code is the same, but what a function captures may differ under each seed or
 have no fingerprint. So each call also leaves a receipt, by which a later seed of the launch knows
-it from its position in the script and its arguments.
+it from its position in the script and its arguments. A parent's next attempt does the same.
 """
 
 import contextlib
@@ -13,12 +13,10 @@ import threading
 import types
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from swimpool import notices
 from swimpool.capture import naming
-from swimpool.capture.capturer import key_of
-from swimpool.capture.code import Code
 from swimpool.capture.describing import name_of
 from swimpool.capture.fingerprints.encoder import Encoder
 from swimpool.capture.fingerprints.paths import own_hash
@@ -36,6 +34,7 @@ DRAWS_KEY = b"draws:"  # likewise: the states in which the call left random gene
 MAX_SURVEYED = 20_000  # objects in a function or an argument
 
 T = TypeVar("T")
+KeyOf: TypeAlias = Callable[[Callable[..., Any], tuple[Any, ...], dict[str, Any]], bytes]
 
 
 class _Call(NamedTuple):
@@ -67,9 +66,9 @@ class _Captures(Walk):
 
 
 class Once:
-    def __init__(self, records: RecordedValues, code: Code) -> None:
+    def __init__(self, records: RecordedValues, key_of: KeyOf) -> None:
         self._records = records
-        self._code = code
+        self._key_of = key_of
         self._lock = threading.Lock()
         self._repeats: Counter[bytes] = Counter()
         self._open: dict[bytes, _Receipt] = {}  # those that no call of this script has taken
@@ -86,7 +85,7 @@ class Once:
     def call(
         self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any], salt: bytes
     ) -> T:
-        fingerprint = key_of(fn, args, kwargs, self._code)
+        fingerprint = self._key_of(fn, args, kwargs)
         here, generators = position(), global_generators()
         arguments = [
             digest(str(name).encode(), self._identity(value, f"argument {name}", generators))
@@ -113,15 +112,15 @@ class Once:
         rough = _survey(value, name, generators)
         if len(generators) > count:
             return rough
-        first = key_of(tuple, (value,), {}, self._code)
-        is_stable = type(value) in ATOMS or first == key_of(tuple, (value,), {}, self._code)
+        first = self._key_of(tuple, (value,), {})
+        is_stable = type(value) in ATOMS or first == self._key_of(tuple, (value,), {})
         return first if is_stable else rough
 
     def _take(self, call: _Call, name: str, *, may_guess: bool) -> _Receipt | None:
         """The first open receipt among those that are most like the call."""
         if call.captured in self._guessed:
             notices.warn(
-                f"pool.once({name}) is reached in another order than under an earlier seed, and an "
+                f"pool.once({name}) is reached in another order than before this replay, and an "
                 "earlier call has got this one's value, so the answer may be wrong. Pass what "
                 f"tells the calls apart as arguments, as in pool.once({name}, x), and launch again."
             )
@@ -159,9 +158,9 @@ class Once:
                 for path, generator in generators.items()
                 if (state := state_of(generator)) != before[path]
             }
-            self._records.add(key, value, lasting=True)
-            if draws:
+            if draws:  # first, so that no value is ever found without them
                 self._records.add(DRAWS_KEY + key, draws, lasting=True)
+            self._records.add(key, value, lasting=True)
             self._issue(key, call, was_computed=True)
         return value
 

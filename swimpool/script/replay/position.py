@@ -14,6 +14,8 @@ from swimpool.capture.pickling.steps import ATOMS, is_numpy_number
 
 MAX_CODE_OBJECTS = 256
 MAX_PLAIN_ITEMS = 64
+RUNNER = "swimpool.worker.runner"  # below it, a stack has the calls that happen to wait there
+LOADER = "swimpool.capture.loader"
 
 
 class Position(NamedTuple):
@@ -31,12 +33,12 @@ def position() -> Position:
     words: list[object] = []
     is_exact, frame = True, inspect.currentframe()
     in_thread = threading.current_thread() is not threading.main_thread()
-    while frame:
+    while frame and _module_of(frame) != RUNNER:
         if _is_users(frame):
             code = frame.f_code
             loops = [loop for loop in _loops(code) if loop.start <= frame.f_lasti < loop.stop]
             names = [name for loop in loops for name in loop.variables]
-            if in_thread or not _is_users(frame.f_back):  # a library may be looping over tasks
+            if in_thread or _may_be_a_task(frame):
                 names += code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
             values = [frame.f_locals.get(name, frame.f_globals.get(name)) for name in names]
             words += [code.co_qualname, *filter(_is_plain, values)]
@@ -45,8 +47,18 @@ def position() -> Position:
     return Position(ascii(words), is_exact)
 
 
-def _is_users(frame: FrameType | None) -> bool:
-    return frame is not None and not naming.is_library(str(frame.f_globals.get("__name__")))
+def _module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not naming.is_library(_module_of(frame))
+
+
+def _may_be_a_task(frame: FrameType) -> bool:
+    """Whether its caller is a library, which may be in a loop. A worker's loop is over calls."""
+    caller = frame.f_back
+    return not (caller and (_is_users(caller) or _module_of(caller) in (RUNNER, LOADER)))
 
 
 def _is_plain(value: object) -> bool:

@@ -4,8 +4,10 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
+from swimpool.capture.capturer import key_of
 from swimpool.capture.code import Code
 from swimpool.capture.limits import check_size
 from swimpool.capture.random_states import global_generators, set_state, state_of
@@ -28,7 +30,7 @@ class ReplayState:
 
         self.records = RecordedValues(recorded, record_if_it_fits)
         self.first_of_launch = b"random" not in self.records
-        self._once = Once(self.records, code)
+        self._once = Once(self.records, partial(key_of, code=code))
         self._grants: dict[bytes, int] = self.records.under(FRESH_KEY)
         self.salt = self._latest_grant()  # counts in every key, so that --fresh changes them all
 

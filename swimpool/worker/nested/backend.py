@@ -1,19 +1,23 @@
 """The backend of the script's pool inside one call."""
 
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from pathlib import Path, PurePath
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from swimpool import notices
 from swimpool.capture.children import ChildCapturer
-from swimpool.capture.pickling.values import dump_value, load_value
 from swimpool.script.as_completed import AsCompleted
 from swimpool.script.backend import Backend
 from swimpool.script.futures import PoolFuture
 from swimpool.script.options import Options
 from swimpool.script.routing import Account
-from swimpool.stealing.ledger.entries import Remembered, Span
+from swimpool.stealing.ledger.entries import Recorded, Remembered, Span
 from swimpool.worker.nested.session import CallSession, Link
+
+if TYPE_CHECKING:
+    from swimpool.script.replay.once import Once
 
 MAX_REMEMBERED_BYTES = 16 << 20  # by one attempt at a call
 RECORD_BYTES = 64
@@ -84,19 +88,17 @@ class NestedBackend(Backend):
         self._key_of = capturer.key_of
         self._remembered = remembered
         self._room_bytes = MAX_REMEMBERED_BYTES
+        self._once: tuple[int, Once] | None = None  # and the step that it is for
+        self._in_once: list[int] = []  # threads whose doings a next attempt will skip
         self._futures = 0, 0  # the call's step, and how many it has made in that
 
     def once(self, fn: Callable[..., T], args: tuple[Any, ...], kwargs: dict[str, Any]) -> T:
-        key = self.session.name(b"once", self._key_of((fn, args, kwargs)))
-        if key in self._remembered:
-            return cast(T, load_value(self._remembered[key]))
-        value = fn(*args, **kwargs)
-        if not self.remember(key, dump_value(value)):
-            raise ValueError(
-                f"pool.once can keep {MAX_REMEMBERED_BYTES >> 20} MiB for one call, and this value "
-                "is too much. Keep a seed or a path instead, or make it a call of its own."
-            )
-        return value
+        once, thread = self._once_of_step(), threading.get_ident()
+        self._in_once.append(thread)
+        try:
+            return once.call(fn, args, kwargs, b"")
+        finally:
+            self._in_once.remove(thread)
 
     def remember(self, key: bytes, value: bytes) -> bool:
         """Returns whether there was room."""
@@ -110,6 +112,8 @@ class NestedBackend(Backend):
         return self._remembered.get(key)
 
     def as_completed(self, futures: Iterable[Future[T]], timeout: float | None) -> AsCompleted[T]:
+        if threading.get_ident() in self._in_once:
+            return AsCompleted(futures, timeout, self.catch_up)
         return _RememberedOrder(self, futures, timeout)
 
     def catch_up(self) -> None:
@@ -137,10 +141,33 @@ class NestedBackend(Backend):
 
     def _future(self, options: Options) -> PoolFuture[Any]:
         future: ChildFuture[Any] = ChildFuture(self.session, self._account, options.return_errors)
-        step, (last_step, count) = self._link.step(), self._futures
-        self._futures = step, count + 1 if step == last_step else 1
-        future.mark = repr(self._futures).encode()
+        if threading.get_ident() not in self._in_once:
+            step, (last_step, count) = self._link.step(), self._futures
+            self._futures = step, count + 1 if step == last_step else 1
+            future.mark = repr(self._futures).encode()
         return future
+
+    def _once_of_step(self) -> "Once":
+        """Each step has values of its own, since the next attempt may begin at any."""
+        from swimpool.script.replay.once import Once
+        from swimpool.script.replay.recorded_values import RecordedValues
+
+        def record(entry: Recorded) -> None:
+            if not self.remember(prefix + entry.key, entry.value):
+                raise ValueError(
+                    f"pool.once can keep {MAX_REMEMBERED_BYTES >> 20} MiB for one call, and this "
+                    "is too much. Keep one seed or a path instead, or make it a call of its own."
+                )
+
+        if self._once is None or self._once[0] != self._link.step():
+            prefix = b"step %d:" % (step := self._link.step())
+            known = (
+                Recorded(key.removeprefix(prefix), value, lasting=True)
+                for key, value in self._remembered.items()
+                if key.startswith(prefix)
+            )
+            self._once = step, Once(RecordedValues(known, record), lambda *c: self._key_of(c))
+        return self._once[1]
 
 
 class _RememberedOrder(AsCompleted[T]):
@@ -163,6 +190,10 @@ class _RememberedOrder(AsCompleted[T]):
         future = self._take(self._by_mark.get(mark := self._backend.recall(key)))
         if isinstance(future, ChildFuture):
             self._by_mark.pop(future.mark, None)
-            if mark is None:
-                self._backend.remember(key, future.mark)
+            if mark is None and not self._backend.remember(key, future.mark):
+                notices.warn(
+                    f"a call has used up its {MAX_REMEMBERED_BYTES >> 20} MiB for pool.once and "
+                    "the order of pool.as_completed, so a next attempt may see another order. "
+                    "Split the call, or let it checkpoint."
+                )
         return future

@@ -16,6 +16,7 @@ from swimpool.ipc.nesting_messages import AbortChildren, Message, Spawn, StopWai
 from swimpool.ipc.worker_messages import Part
 from swimpool.script.results import Sink
 from swimpool.script.routing import Account, Routing
+from swimpool.script.stages import stages_moving
 from swimpool.stealing.ids import JobId
 from swimpool.stealing.ledger.accepted import Accepted
 from swimpool.stealing.ledger.entries import Blob, Span, Voided
@@ -75,12 +76,13 @@ class CallSession(Routing):
         if is_done():
             return
         is_listener = threading.current_thread() is self._listener
-        if not is_listener and (is_timed or self._listener or not self._link.is_alone()):
-            self.listen()
-            return
-        with self._reading:
-            while not is_done() and self._routes and not self._is_closing:
-                self._wait(None if is_listener else child())
+        with stages_moving():
+            if not is_listener and (is_timed or self._listener or not self._link.is_alone()):
+                self.listen()
+                return
+            with self._reading:
+                while not is_done() and self._routes and not self._is_closing:
+                    self._wait(None if is_listener else child())
 
     def listen(self) -> None:
         with self._lock:
