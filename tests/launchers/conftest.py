@@ -1,4 +1,5 @@
 import contextlib
+import fcntl
 import json
 import os
 import re
@@ -60,6 +61,12 @@ class Cluster:
         if scheduler == "flux":
             self._install_the_guides_example()
         return self
+
+    def jobs(self):
+        """The stand-in's, which it rewrites under this lock."""
+        with (self.desk / "jobs").open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH)
+            return list(json.load(file).values())
 
     def program(self, name, text):
         (self.desk / name).write_text(f"#!/bin/sh\n{text}\n")

@@ -1,6 +1,5 @@
 """Where versions and settings of a scheduler differ, on its stand-in."""
 
-import json
 import os
 import shlex
 import threading
@@ -43,7 +42,7 @@ def test_lsf_reserves_what_was_asked_for_however_the_site_counts(
         (cluster.desk / "per_task").touch()
     assert launch("lsf", "-n 1 --cpus 4 --gpus 4 --memory 8G").exit_code == 0
     one = launch("lsf", "-n 1 --cpus 4 --gpus 1")
-    reserved = [job["reserved"] for job in json.loads((cluster.desk / "jobs").read_text()).values()]
+    reserved = [job["reserved"] for job in cluster.jobs()]
     if per_task and version == "10.1.0.8":
         assert "takes a multiple of 4 GPUs" in one.output
         assert reserved == [[4, 8192]]
@@ -97,7 +96,7 @@ def test_torque_counts_and_cancels_the_subjobs_that_it_has_yet_to_make(launch, c
     wait_for_state(directory, (999, 1))
     farm.wait_for_notes(1)
     submissions.cancel_pending(directory)
-    [job] = json.loads((cluster.desk / "jobs").read_text()).values()
+    [job] = cluster.jobs()
     assert list(job["states"].values()) == ["running"] + ["done"] * 999
 
 
