@@ -21,7 +21,6 @@ LOSS_PERCENT = 10
 CALL_S = 0.25
 CALLS_PER_FAULT = 12  # so that some runs end amid the faults and others after them
 MAX_HARMS_IN_A_ROW = 3  # with no call ending in between; five may rightly fail a run
-FINISH_S = 150
 
 SCRIPT = """
 import random
@@ -95,7 +94,7 @@ class Chaos:
             self._continue(0)
         if not self._awake():
             self._start(0)
-        wait_for(lambda: self._is_over() or not self._awake(), "the run to finish", FINISH_S)
+        wait_for(lambda: self._is_over() or not self._awake(), "the run to finish")
         self._tell("the run is over")
         while self._stopped:
             self._continue(0)

@@ -43,7 +43,7 @@ def test_a_call_that_needs_ten_lives_repeats_no_step(farm, how):
         job = farm.wait_for_notes(step + 1, "jobs")[step].what
         if step == 0:  # Slurm looks at the limits every half minute
             sh("scontrol", "update", f"job={job}", "TimeLimit=0:01")
-            wait_for(lambda: "call to save" in logs(farm), "the time limit", 150)
+            wait_for(lambda: "call to save" in logs(farm), "the time limit")
         elif step % 3:
             sh("scancel", job)
         else:
