@@ -8,6 +8,7 @@ JOBS ?= 6
 ARGS ?=
 TESTS :=
 MARKS := not rig and not slow
+SCIENCE_MARKS ?= not rig
 NEWEST := 3.15
 NEWEST_TESTS ?= tests/capture tests/pool tests/runs/test_replay.py
 
@@ -46,7 +47,7 @@ test-slow: $(VENV)/full
 	$(PYTEST) -m 'slow and not rig' $(ARGS)
 
 test-science: $(VENV)/science
-	$(PYTEST) tests/science $(ARGS)
+	$(PYTEST) -m '$(SCIENCE_MARKS)' tests/science $(ARGS)
 
 # This is `make test` in an environment of its own. Where the PATH has no such Python, micromamba
 # installs one beside that environment.

@@ -421,7 +421,7 @@ def test_a_module_that_caches_a_table_as_it_is_imported_keeps_its_results(farm):
     assert (peer.out, calls, "warning" in peer.err) == ("2 4 6\n", ["2", "3"], False)
 
 
-@pytest.mark.parametrize("target", ["site-packages", "deps"])
+@pytest.mark.parametrize("target", ["site-packages", pytest.param("deps", marks=pytest.mark.slow)])
 def test_a_package_that_pip_installs_again_counts_by_its_content(farm, target):
     farm.write('[project]\nname = "mine"\nversion = "0.1"', "source/pyproject.toml", prelude="")
     below = "import mine; assert 'swimpool' not in type(mine.__loader__).__module__  # not local"

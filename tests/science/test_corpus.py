@@ -15,6 +15,9 @@ from tests.farm import Farm, wait_for
 HERE = Path(__file__).parent
 CORPUS = sorted(HERE.glob("corpus/[a-z]*"))
 ARGUMENTS = {"config_argparse": ["--damping", "0.3", "--method", "verlet"]}
+# Each of these imports a large library eight times, which another entry uses too.
+SLOW = {"astropy_cosmology", "jax_x64", "sklearn_search", "torch_dtype", "xarray_options"}
+SLOW |= {"numba_jitclass", "numba_njit", "numba_vectorize"}
 # A new seed empties the file that holds these results, so it warns and computes them again.
 NOT_KEPT = {"memmap_output": "calls can write to the memmap"}
 
@@ -59,7 +62,11 @@ class Copy(Farm):
         return [line for line in lines if line.startswith("swimpool: warning: ")]
 
 
-@pytest.fixture(params=CORPUS, ids=lambda entry: entry.stem)
+def as_parameter(entry):
+    return pytest.param(entry, id=entry.stem, marks=[pytest.mark.slow] * (entry.stem in SLOW))
+
+
+@pytest.fixture(params=map(as_parameter, CORPUS))
 def copies(request, tmp_path):
     copies = [Copy(request.param, tmp_path / way) for way in ("serial", "private", "shared")]
     yield copies

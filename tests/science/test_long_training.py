@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import pytest
+
 MANUAL = (Path(__file__).parents[2] / "docs" / "long-calls.md").read_text()
 TRAIN = re.search(r"^def train.*?(?=```)", MANUAL, re.MULTILINE | re.DOTALL)[0]
 IMPORTS = (
@@ -10,6 +12,7 @@ IMPORTS = (
 )
 
 
+@pytest.mark.slow
 def test_the_training_passes_check_resume_and_equals_the_serial_one(farm):
     check = """
 resumed, serial = swimpool.check_resume(train, 0.01, epochs=5), train(0.01, epochs=5)

@@ -43,6 +43,7 @@ def test_the_version_of_astropys_constants(farm):
         assert farm.runs() == {"call": runs}
 
 
+@pytest.mark.slow
 def test_torchs_contexts_around_a_map(tmp_path):
     done = python(
         tmp_path,

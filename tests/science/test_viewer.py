@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 import swimpool
 from swimpool.capture.viewer import StandIn
 from tests.science.test_classes import python
@@ -30,6 +32,7 @@ with swimpool.Pool(1, run="run") as pool:
 """
 
 
+@pytest.mark.slow
 def test_data_is_rebuilt_and_code_is_not(tmp_path, monkeypatch):
     python(tmp_path, SCRIPT, seed=1)
     (call,) = swimpool.results(tmp_path / "run")
