@@ -146,6 +146,7 @@ class ElectionSettings:
     complain_after_s = 5.0  # until the log says that a firewall may be in the way
     stuck_s = 60.0  # with no call placeable, until the seed makes way; a larger peer leads later
     lapse_s = 20.0  # how long it then lapses; any cut-off peer may take over meanwhile
+    after_stuck_s = 4.0  # it then claims up to twice so much later than others; slower takeovers
     disk_patience_s = 120.0  # until a seed with a hung disk resigns; new files may hide for 60 s
     orderly_turns = 6  # that peers wait by rank, beyond the heirs; takeovers are slower
     scriptless_turns = 18  # more, for a peer with no script; lost calls are requeued later

@@ -38,6 +38,7 @@ class LeaseElection(Election):
         self._ending: Claim | None = None
         self._watch: LeaseWatch | None = None
         self._fit_to_lead = True
+        self._late_s = 0.0  # added to its turn
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         view, watch = self._view, self._watch
@@ -172,6 +173,9 @@ class LeaseElection(Election):
                 self.seed.set_confirmed(True)
             return
         deposed = self._held is not None
+        if self.seed and now > self.seed.stuck_since + ELECTION.stuck_s:
+            # Or else two peers that can run nothing might take turns for ever.
+            self._late_s = ELECTION.after_stuck_s * self._rng.uniform(1, 2)
         self._held = self._ending = None
         if claim == claimed and claim.end:
             self._announce(Ended(claim.launch.id, claim.end))
@@ -202,7 +206,7 @@ class LeaseElection(Election):
         renewed = watch.on_read(read, now)
         if self._leaves_for_versions(watch, continues) or view.doubt_since is None:
             return renewed
-        if self._fit_to_lead and now >= watch.void_at(view) + view.turn_s():
+        if self._fit_to_lead and now >= watch.void_at(view) + view.turn_s() + self._late_s:
             self._claim_next_term(watch, now)
         elif watch.renewing:
             if renewed and now >= view.doubt_since + ELECTION.stale_s:  # not a renewal from before
