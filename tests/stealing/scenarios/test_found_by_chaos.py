@@ -4,7 +4,7 @@ import pytest
 
 from swimpool.p2p.wire import Received
 from swimpool.sims.cluster.world import World
-from swimpool.sims.workload import CallFault, Workload
+from swimpool.sims.workload import CallFault, Workload, host_name
 from swimpool.stealing.ledger.entries import Result
 from swimpool.stealing.protocol.events import LedgerRead
 from swimpool.stealing.protocol.messages import Ended, Wake
@@ -186,3 +186,17 @@ def test_an_abort_reaches_the_grandchildren_that_the_seed_had_not_heard_of(after
     world.start()
     world.finish()
     assert not repeated_calls(world)
+
+
+def test_small_peers_that_are_cut_off_do_not_keep_the_term_from_the_one_large_peer():
+    world = World(Workload(calls=1, sizes=(Size(cpus=4),)))
+    world.capacities = Capacity(1), Capacity(1), Capacity(1), Capacity(4)
+    hosts = [host_name(index) for index in range(4)]
+    for at, host in enumerate(hosts):
+        world.partition([host], hosts[:at])
+    for _ in hosts:
+        world.start()
+        world.run(0.1)
+    world.finish()
+    assert all(len(element.trace.terms) <= 1 for element in world.elements)
+    assert world.trace.finishers == [world.elements[-1].trace]
