@@ -1,7 +1,8 @@
-"""Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray and Dask.
+"""Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray, Dask and jug.
 
-PARTS are any of: map, submit, trip, efficiency, smallest, large, first, graphs, crowds, growth,
-outages, long. Every result is checked. Figures are medians, with their ranges in brackets.
+PARTS are any of: preemption, map, submit, trip, efficiency, smallest, large, first, graphs, crowds,
+growth, disks, outages, long. Every result is checked. Figures are medians, with their ranges in
+brackets.
 """
 
 import fcntl
@@ -20,15 +21,17 @@ import click
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import crowds
+import disks
 import graphs
 import growth
 import long_calls
 import outages
+import preemption
 import speed
 from systems import NAMES
 
-PARTS = (*speed.FIGURES, "graphs", "crowds", "growth", "outages", "long")
-RIVALS = ("ray", "dask")
+PARTS = ("preemption", *speed.FIGURES, "graphs", "crowds", "growth", "disks", "outages", "long")
+RIVALS = ("ray", "dask", "jug")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
@@ -48,11 +51,12 @@ def isolate() -> bool:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS), metavar="[PARTS]...")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Of each measurement.")
-@click.option("--rivals/--no-rivals", default=True, help="Whether to run Ray and Dask.")
-def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
+@click.option("--rivals/--no-rivals", default=True, help="Whether to run Ray, Dask and jug.")
+@click.option("--chart", type=Path, help="A PNG file for the chart of preemption.")
+def main(parts: tuple[str, ...], repeats: int, rivals: bool, chart: Path | None) -> None:
     if not isolate() and rivals:
         raise click.ClickException(
-            "Ray and Dask are run only in a network namespace, and `unshare --net` does not work "
+            "The rivals are run only in a network namespace, and `unshare --net` does not work "
             "here. Run this as root on Linux, or with --no-rivals."
         )
     os.environ["SWIMPOOL_BIND"] = "127.0.0.1"
@@ -61,6 +65,8 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
     versions = "".join(f", {name} {metadata.version(name)}" for name in RIVALS if rivals)
     click.echo(f"{os.cpu_count()} CPUs, Python {platform.python_version()}{versions}")
     parts = parts or PARTS
+    if "preemption" in parts:
+        preemption.main(repeats, rivals=rivals, chart=chart)
     if figures := [figure for figure in speed.FIGURES if figure in parts]:
         speed.main(systems, repeats, figures)
     if "graphs" in parts:
@@ -69,6 +75,8 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool) -> None:
         crowds.main(repeats)
     if "growth" in parts:
         growth.main(repeats)
+    if "disks" in parts:
+        disks.main(repeats)
     if "outages" in parts:
         outages.main(systems)
     if "long" in parts:

@@ -100,11 +100,15 @@ def start_script(farm: "Farm", script: Path, name: str, *arguments: object) -> l
     command = (sys.executable, script, name, *arguments)
     if name == "shared":
         return [farm.spawn(*command, SWIMPOOL_RUN=farm.run) for _ in range(WORKERS)]
-    # With this file at home, Ray does not look for a cloud.
-    (farm.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    offline = {"RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}
+    return [farm.spawn(*command, **offline(farm))]
+
+
+def offline(farm: "Farm") -> dict[str, object]:
+    """The variables of a system's processes, with which Ray does not look for a cloud."""
+    if not (config := farm.folder / "ray_bootstrap_config.yaml").exists():
+        config.write_text("provider: {type: local}\n")
     folders = {"HOME": farm.folder, "RAY_TMPDIR": farm.folder, "PYTHONPATH": Path(__file__).parent}
-    return [farm.spawn(*command, **folders, **offline)]
+    return {**folders, "RAY_USAGE_STATS_ENABLED": 0, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": 0}
 
 
 @contextlib.contextmanager
