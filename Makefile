@@ -27,7 +27,7 @@ COMPILE := "$(BIN)/python" -W ignore -m compileall -qq -j0 -x 'site-packages/.*/
 help:
 	@echo "make demo           run a sweep on four local peers"
 	@echo "make test           run most tests; these need neither root nor large libraries"
-	@echo "make test-slow      run the tests that take 3 s of CPU or more"
+	@echo "make test-slow      run the tests that take seconds of CPU each"
 	@echo "make test-science   run the tests of edits, long calls, torch, JAX, numba and the like"
 	@echo "make test-newest    run the capture, pool and replay tests on Python $(NEWEST)"
 	@echo "make test-rigs      run the tests on real schedulers (needs root and Debian)"

@@ -33,6 +33,7 @@ def test_the_bisections_find_the_exact_levels(farm):
     assert run(farm, "bisections.py") == [f"E{n} = {n}.5000" for n in range(8)]
 
 
+@pytest.mark.slow
 def test_the_nested_bisections_find_the_exact_depths(farm):
     depths = [line.rpartition(" ")[2] for line in run(farm, "nested.py")]
     assert depths == ["1.0", "3.0", "6.0", "10.0"]

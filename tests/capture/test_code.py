@@ -159,6 +159,7 @@ def test_a_module_that_cannot_be_imported_travels_by_value(
     assert worker.run(block) == [6]
 
 
+@pytest.mark.slow
 def test_optimisers_ask_for_the_same_keys_in_every_process(tmp_path):
     text = """
         import pickle, random, sys, emcee, numpy as np, scipy.optimize, scipy.stats

@@ -12,6 +12,8 @@ from tests.client.kernel import processes_of
 from tests.farm import wait_for
 from tests.test_examples import EXAMPLES
 
+pytestmark = pytest.mark.slow
+
 OPEN = """
 pool = swimpool.Pool(run="run", work_here=False)
 pool.launch(1, on="local", cpus=2)

@@ -98,6 +98,7 @@ def test_an_instance_runs_the_sweep_and_ends_itself(ec2, cluster, farm):
     assert state(directory) == (0, 0)
 
 
+@pytest.mark.slow
 def test_keep_waits_for_unlisted_instances_and_counts_only_those_that_started(
     ec2, farm, monkeypatch
 ):

@@ -77,6 +77,7 @@ async def test_peers_that_dial_each_other_at_once_lose_nothing(nursery, head_sta
 
 
 @pytest.mark.parametrize("limits", [Limits(outbound_streams=1), Limits(streams=1)])
+@pytest.mark.slow
 async def test_streams_that_are_closed_all_the_time_lose_and_reorder_nothing(nursery, limits):
     nodes = [start(nursery, limits=limits) for _ in range(4)]
     files = open_files()

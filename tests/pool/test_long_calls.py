@@ -211,6 +211,7 @@ def trusts_its_workdir():
         (time.time, "never called swimpool.checkpoint"),
     ],
 )
+@pytest.mark.slow
 def test_check_resume_finds_what_a_resumed_call_would_get_wrong(function, message):
     with pytest.raises(AssertionError, match=message):
         swimpool.check_resume(function)

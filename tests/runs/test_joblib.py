@@ -194,6 +194,7 @@ def test_a_pool_that_closes_midway_raises_and_does_not_hang():
         Parallel()(calls())
 
 
+@pytest.mark.slow
 def test_warning_filters_reach_a_fit_and_count_only_if_they_raise(on_pool):
     from sklearn.utils import parallel
 

@@ -64,6 +64,7 @@ SHOW = "print(name, pool.once(lambda: (name, stamp())))"
 
 
 @pytest.mark.parametrize("loop", LOOPS.values(), ids=LOOPS)
+@pytest.mark.slow
 def test_a_loop_in_another_order_gets_no_other_turns_value(farm, loop):
     first, second = replayed(farm, NAMES + loop.format(SHOW), ABOVE)
     assert second.out.startswith("b ('b', ")

@@ -70,6 +70,7 @@ def test_dropping_a_range_whose_holder_died(monkeypatch):
     assert "The history of call" in str(violation)
 
 
+@pytest.mark.slow
 def test_dropping_a_range_that_was_lost_in_transit(monkeypatch):
     real = Executor._on_grant
     lost = []

@@ -29,7 +29,7 @@ def test_every_scenario_finishes_and_loses_nothing(scenario, directory):
 
 
 @pytest.mark.parametrize(
-    "first", [0, 20, *(pytest.param(n, marks=pytest.mark.slow) for n in range(40, 100, 20))]
+    "first", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(20, 100, 20))]
 )
 def test_chaos_breaks_no_promise(first):
     found = [checked(Spec("chaos", seed)) for seed in range(first, first + 20)]
@@ -58,6 +58,7 @@ def test_quick_calls_in_generations_run_once_each():
     assert (found["finished"], found["duplicates"]) == (True, 0)
 
 
+@pytest.mark.slow
 def test_a_seed_gives_the_same_run_under_any_hash_seed():
     code = (
         "from swimpool.sims.scenarios.run import simulate;"

@@ -12,6 +12,7 @@ from tests.sims.worlds import answers, assert_finishes, followers, held_by, work
 EITHER_WAY = pytest.mark.parametrize("directory", [True, False])
 
 
+@pytest.mark.slow
 def test_calls_of_twice_an_elements_life_waste_little():
     sizes = {"peers": 6, "calls": 18, "call_time": 720.0, "spread": 0.0}
     run = simulate(Spec("preempt", **sizes, lifetime=360.0, save_time=0.1, deaths="kill"))

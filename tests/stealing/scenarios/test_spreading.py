@@ -72,6 +72,7 @@ def test_a_crash_is_not_blamed_on_the_brief_call_that_waits():
     assert repeated_calls(world) == {30}
 
 
+@pytest.mark.slow
 def test_in_a_small_run_each_peer_steals_its_share_of_a_generation_once():
     world = working(16, calls=32 * 60, call_s=0.1, generations=60, think_s=0.01)
     assert len(finished_calls(world)) < 32 * 40
@@ -128,6 +129,7 @@ def test_other_results_come_from_all_over_the_job():
 
 
 @pytest.mark.parametrize("first", [0, 20])
+@pytest.mark.slow
 def test_chaos_breaks_no_promise_with_bulky_results(bulky, first):
     for seed in range(first, first + 20):
         run = simulate(Spec("chaos", seed))
