@@ -1,8 +1,8 @@
-"""Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray, Dask and jug.
+"""Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray, Dask, jug and others.
 
-PARTS are any of: preemption, map, submit, trip, efficiency, smallest, large, first, graphs, crowds,
-growth, disks, outages, long. Every result is checked. Figures are medians, with their ranges in
-brackets.
+PARTS are any of: preemption, map, submit, trip, efficiency, smallest, large, first, commands,
+graphs, crowds, seed, simulated, growth, disks, outages, long. Every result is checked. Figures are
+medians, with their ranges in brackets.
 """
 
 import fcntl
@@ -20,6 +20,7 @@ import click
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+import commands
 import crowds
 import disks
 import graphs
@@ -27,11 +28,14 @@ import growth
 import long_calls
 import outages
 import preemption
+import seed
+import simulator
 import speed
 from systems import NAMES
 
-PARTS = ("preemption", *speed.FIGURES, "graphs", "crowds", "growth", "disks", "outages", "long")
-RIVALS = ("ray", "dask", "jug")
+PARTS = ("preemption", *speed.FIGURES, "commands", "graphs", "crowds", "seed", "simulated")
+PARTS += ("growth", "disks", "outages", "long")
+RIVALS = ("ray", "dask", "jug", "hyperqueue")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
 
@@ -51,7 +55,7 @@ def isolate() -> bool:
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("parts", nargs=-1, type=click.Choice(PARTS), metavar="[PARTS]...")
 @click.option("--repeats", type=click.IntRange(1), default=3, help="Of each measurement.")
-@click.option("--rivals/--no-rivals", default=True, help="Whether to run Ray, Dask and jug.")
+@click.option("--rivals/--no-rivals", default=True, help="Whether to run those that open ports.")
 @click.option("--chart", type=Path, help="A PNG file for the chart of preemption.")
 def main(parts: tuple[str, ...], repeats: int, rivals: bool, chart: Path | None) -> None:
     if not isolate() and rivals:
@@ -69,10 +73,16 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool, chart: Path | None)
         preemption.main(repeats, rivals=rivals, chart=chart)
     if figures := [figure for figure in speed.FIGURES if figure in parts]:
         speed.main(systems, repeats, figures)
+    if "commands" in parts:
+        commands.main(repeats, rivals=rivals)
     if "graphs" in parts:
         graphs.main(systems, repeats)
     if "crowds" in parts:
         crowds.main(repeats)
+    if "seed" in parts:
+        seed.main(repeats)
+    if "simulated" in parts:
+        simulator.at_scale()
     if "growth" in parts:
         growth.main(repeats)
     if "disks" in parts:

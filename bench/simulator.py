@@ -3,7 +3,11 @@
 import gc
 import sys
 import time
+from collections.abc import Iterator
 from statistics import fmean
+from typing import Any
+
+from table import Figure, Row, show
 
 from swimpool.sims.cluster.world import World
 from swimpool.sims.report.metrics import metrics
@@ -15,7 +19,7 @@ CALLS_PER_PEER = 100
 SETTLE_S = 20.0
 
 
-def sweep(scenario: str, peers: int, deaths: str = "mixed") -> None:
+def sweep(scenario: str, peers: int, deaths: str = "mixed") -> dict[str, Any]:
     """100 calls of 5 s for each peer. Under preemption a peer lives for 30 on average."""
     spec = Spec(scenario, 0, peers, CALLS_PER_PEER * peers, deaths=deaths)
     began, began_cpu = time.monotonic(), time.process_time()
@@ -29,6 +33,23 @@ def sweep(scenario: str, peers: int, deaths: str = "mixed") -> None:
     print(
         f"  took {time.monotonic() - began:.0f} s ({time.process_time() - began_cpu:.0f} s of CPU)"
     )
+    assert not found["violation"]
+    gc.collect()
+    return found
+
+
+def large_runs() -> Iterator[Figure]:
+    few, many = (sweep("calm", peers)["efficiency"] for peers in (48, 3000))
+    yield Row("calm: efficiency of 3,000 peers", ".1%", least=few - 0.02), many
+    found = sweep("preempt", 1000)
+    yield Row("1,000 peers that live 30 calls: efficiency", ".1%", 0.96), found["efficiency"]
+    yield Row("  steals from the seed", ".1%", most=0.02), found["seed_steal_share"]
+
+
+def at_scale() -> None:
+    gc.disable()  # it would walk millions of objects, and find little
+    show("simulated", large_runs())
+    gc.enable()
 
 
 def idle_world(peers: int, seed: int = 0) -> World:
@@ -92,6 +113,7 @@ PARTS = {
     "membership": membership,
     "loss": loss,
     "calm-1000": lambda: sweep("calm", 1000),
+    "calm-3000": lambda: sweep("calm", 3000),
     "tree-1000": lambda: sweep("tree", 1000),
     "preempt-1000": lambda: sweep("preempt", 1000),
 }

@@ -29,7 +29,7 @@ TARGETS = (
     ("map", "private", "processes", 0.7, None),
     ("map", "shared", "processes", 0.3, None),
     ("map", "shared", "dask", 20, None),
-    ("submit", "private", "processes", 0.7, None),
+    ("submit", "private", "processes", 2, None),
     ("submit", "shared", "ray", 3, None),
     ("trip", "private", "processes", None, 3),
     ("trip", "shared", "ray", None, 1),

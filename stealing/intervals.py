@@ -49,7 +49,10 @@ class IntervalSet:
         if start < stop:
             edges = self._edges
             low, high = bisect_left(edges, start), bisect_right(edges, stop)
-            edges[low:high] = [start] * (low % 2 == parity) + [stop] * (high % 2 == parity)
+            if low % 2 == parity:
+                edges[low:high] = (start, stop) if high % 2 == parity else (start,)
+            else:
+                edges[low:high] = (stop,) if high % 2 == parity else ()
 
     def _select(self, start: int, stop: int, parity: int) -> list[Interval]:
         if start >= stop:
@@ -89,23 +92,27 @@ class IntervalMap(Generic[V]):
         return found
 
     def set(self, start: int, stop: int, value: V) -> None:
-        self._replace(start, stop, [(start, stop, value)])
+        self.remove(start, stop)
+        self._pieces.insert(bisect_left(self._pieces, (start,)), (start, stop, value))
 
-    def remove(self, start: int, stop: int) -> None:
-        self._replace(start, stop, [])
+    def remove(self, start: int, stop: int) -> list[tuple[int, int, V]]:
+        """Returns what was there."""
+        pieces = self._pieces
+        low, high = self._touching(start, stop)
+        taken, ends = pieces[low:high], []
+        if taken:
+            first, last = taken[0], taken[-1]
+            if first[0] < start:
+                ends.append((first[0], start, first[2]))
+                taken[0] = start, first[1], first[2]
+            if last[1] > stop:
+                ends.append((stop, last[1], last[2]))
+                taken[-1] = taken[-1][0], stop, last[2]
+            pieces[low:high] = ends
+        return taken
 
     def _touching(self, start: int, stop: int) -> Interval:
         low = bisect_left(self._pieces, (start,))
         if low and self._pieces[low - 1][1] > start:
             low -= 1
         return low, bisect_left(self._pieces, (stop,), low)
-
-    def _replace(self, start: int, stop: int, new: list[tuple[int, int, V]]) -> None:
-        low, high = self._touching(start, stop)
-        if low < high:
-            first, last = self._pieces[low], self._pieces[high - 1]
-            if first[0] < start:
-                new.insert(0, (first[0], start, first[2]))
-            if last[1] > stop:
-                new.append((stop, last[1], last[2]))
-        self._pieces[low:high] = new

@@ -32,7 +32,7 @@ from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.resources import Size
 from swimpool.stealing.seed.client import Client
 from swimpool.stealing.seed.seed import Seed
-from swimpool.stealing.settings import EXECUTION
+from swimpool.stealing.settings import EXECUTION, STEALING
 from swimpool.stealing.shutdown import Shutdown
 
 ELECTIONS: dict[Storage, type[Election]] = {
@@ -72,7 +72,7 @@ class Peer:
         view = LeaderView(me, config, members, rng)
         self._blobs = blobs = BlobCache(out, members, rng)
         self._client = client = Client()
-        self.reporter = reporter = Reporter(out)
+        self.reporter = reporter = Reporter(out, members.live)
         self.executor = executor = Executor(out, config, blobs, reporter, now)
         self.follower = follower = Follower(out, config, members, view, executor, reporter, now)
         self.election = election = ELECTIONS[config.storage](
@@ -143,6 +143,10 @@ class Peer:
                 self._exited, self.deadline = True, math.inf
                 return effects[: at + 1]
         return effects
+
+    @property
+    def is_in_small_run(self) -> bool:
+        return STEALING.is_small_run(len(self.membership.live) + 1)
 
     def summarize(self, now: float) -> Summary | None:
         """How the run stands. Only the seed knows."""

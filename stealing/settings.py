@@ -47,7 +47,7 @@ class StealingSettings:
     rewire_s = 1.0  # between choices of lifelines; they follow the membership later
     small_run_peers = 40  # the most in a small run; more thieves come to the seed for each job
     least_hint_pause_s = 0.004  # between the seed's rounds of hints; they come later
-    hint_pause_per_item_s = 0.0002  # the same, for each idle peer and each range that is held
+    hint_pause_per_item_s = 0.0002  # the same, for each idle peer and each that holds calls
     most_hint_pause_s = 0.2  # the most that this comes to
     local_shares = 8  # a thief takes 1/this of the calls whose data it has; more steals
     remote_shares = 64  # the same, for calls whose data is elsewhere
@@ -61,9 +61,14 @@ class StealingSettings:
     fetch_timeout_s = 3.0  # for each attempt; a dead source is given up later
     slowest_bytes_per_s = 5e6  # lengthens that for large blobs; a slow source is dropped sooner
 
+    def is_small_run(self, peers: int) -> bool:
+        return peers <= self.small_run_peers
+
 
 class DurabilitySettings:
     report_every_s = 0.02  # between reports that are not urgent; each death loses more results
+    gather_per_peer_s = 0.0005  # in a large run, a report first waits for more news; the same
+    most_gather_s = 0.25  # the most that this comes to
     message_bytes = 4 << 20  # of entries in one message; other messages wait longer behind it
     unsafe_bytes = 32 << 20  # of unsafe results, at which a peer starts no call; more memory
     unsafe_without_seed_bytes = 64 << 20  # the same, while it has no seed
@@ -72,8 +77,13 @@ class DurabilitySettings:
     spill_without_seed_s = 0.5  # until results go to a peer's own file; its death loses more
     spill_without_ack_s = 5.0  # the same, with a silent seed
     ack_every_s = 0.5  # between acks that nobody awaits; peers free their memory later
+    ack_gap_per_peer_s = 0.005  # the same, in a large run; more is spilled when the seed dies
+    most_ack_gap_s = 2.5  # the most that this comes to
     ack_anyway_s = 1.0  # while nothing becomes safe; peers spill what the seed has already
-    sync_every_s = 0.02  # between writes of the log; results become safe later
+    least_sync_gap_s = 0.02  # between writes of the log; results become safe later
+    sync_every_s = 0.25  # the same on average, if nobody waits for them
+    sync_burst = 12  # writes that may come sooner after a quiet time; more load on the disk
+    overlap_s = 1.0  # until a write follows one that is not yet synced; a slow disk costs more
     eager_bytes = 16 << 20  # so much is written without waiting for a sync; more waits in memory
     slow_disk_s = 0.25  # until heirs get what the disk has not taken; a death loses more
     copy_again_s = 2.0  # with no answer from an heir; a lost copy is noticed later
@@ -83,7 +93,9 @@ class DurabilitySettings:
 
 class RecoverySettings:
     grace_s = 0.25  # for a dead peer's thieves to say what they took; its calls wait longer
-    audit_every_s = 1.0  # between checks of who holds what; the five waits below end later
+    audit_every_s = 1.0  # between checks of who holds what; the waits for holders end later
+    backup_call_s = 20.0  # shorter calls get a copy when a holder is suspected; more is repeated
+    starts_to_back_up = 4  # with more starts they get none; a deadly call kills more peers
     confirm_s = 1.0  # until a new holder is asked if it has the calls; a lost grant costs more
     ask_again_s = 5.0  # until that question is repeated; a lost one costs more
     quiet_s = 30.0  # until a silent holder is asked; calls on a cut-off peer wait longer

@@ -19,6 +19,10 @@ class TaskThread:
         self.busy_since: float | None = None
         threading.Thread(target=self._work, daemon=True).start()
 
+    @property
+    def is_idle(self) -> bool:
+        return self._done == self._added
+
     def add(self, task: Callable[[], None]) -> None:
         with self._adding:
             self._added += 1
@@ -31,7 +35,7 @@ class TaskThread:
         done.wait()
 
     async def drain(self) -> None:
-        while self._done < self._added:
+        while not self.is_idle:
             await trio.sleep(0.002)
 
     def _work(self) -> None:

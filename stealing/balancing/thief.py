@@ -110,7 +110,7 @@ class Thief:
             self._last_resort, self._seed_asked = None, False
             self._hints_left, self._wants_hint = STEALING.prompt_hints, True
             self._victims = [self._last_victim] if self._last_victim else []
-            small = len(self._membership.live) < STEALING.small_run_peers
+            small = STEALING.is_small_run(len(self._membership.live) + 1)
             # The seed gives no hint to a peer that is still busy.
             awaits_hint = seed and small and not executor.looks_ahead
             self._register_at = now + STEALING.hint_wait_s if awaits_hint else now

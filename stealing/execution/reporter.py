@@ -10,7 +10,7 @@ Invariant: an entry is forgotten only when a seed has said that it is safe.
 
 import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -22,7 +22,7 @@ from swimpool.stealing.protocol.events import Noted
 from swimpool.stealing.protocol.messages import Ack, Paused, PeerInfo, Report
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.ranges import Move, Range
-from swimpool.stealing.settings import CHECKPOINTS, DURABILITY, EXECUTION
+from swimpool.stealing.settings import CHECKPOINTS, DURABILITY, EXECUTION, STEALING
 
 MAX_UNTOLD_MOVES = 1024  # forgetting one can cost a duplicate, never a call
 
@@ -45,8 +45,10 @@ class _Batch:
 class Reporter:
     Input: TypeAlias = Ack | Noted
 
-    def __init__(self, out: Outbox) -> None:
+    def __init__(self, out: Outbox, others: Sized = ()) -> None:
+        """`others` are the live peers."""
         self._out = out
+        self._others = others
         self.seed: Member | None = None
         self.session = 1  # a placeholder; the first real session is 2
         self._spill_launch: str | None = None  # set once there is a run directory and a launch
@@ -213,8 +215,8 @@ class Reporter:
     def poll(self, now: float) -> None:
         send_at = math.inf
         if self._unsent and self.seed:
-            send_at = self._sent_at + DURABILITY.report_every_s
-            if self._urgent or now >= send_at:
+            send_at = now if self._urgent else self._next_report_at()
+            if now >= send_at:
                 self._send(now)
                 send_at = math.inf
         self._urgent = False
@@ -240,6 +242,14 @@ class Reporter:
         """Writes down all that is not safe, whoever has heard of it."""
         self._received = 0
         self.spill()
+
+    def _next_report_at(self) -> float:
+        """The seed spends more on a report than on the results in it, so a crowd sends fewer."""
+        due, peers = self._sent_at + DURABILITY.report_every_s, len(self._others) + 1
+        if STEALING.is_small_run(peers) or self._unsafe_bytes > DURABILITY.awaited_bytes:
+            return due
+        gather_s = min(peers * DURABILITY.gather_per_peer_s, DURABILITY.most_gather_s)
+        return max(due, self._unsent[0].born + gather_s)
 
     def _urgent_batch(self, now: float) -> _Batch:
         """Without a seed it is thrown away, since the next seed asks what everyone holds."""

@@ -46,6 +46,7 @@ from swimpool.stealing.ledger.entries import (
 from swimpool.stealing.ledger.history import Joined
 from swimpool.stealing.ledger.job_state import JobState
 from swimpool.stealing.ledger.saves import LossRate, Saves
+from swimpool.stealing.resources import PLAIN, Size
 
 PEERS_TO_JUDGE_TIME = 3  # if so many lack the time for a call, so will the rest of their launch
 WARNING_KEY = b"warning:"  # starts the key of a `Recorded` whose value is a warning, in UTF-8
@@ -74,6 +75,7 @@ class Ledger:
         """A forgetful ledger keeps no trace of retired jobs. It is for runs with one peer."""
         self.jobs: dict[JobId, JobState] = {}
         self.recorded: dict[bytes, Recorded] = {}
+        self.unchecked: dict[JobId, list[Result]] = {}  # their bodies on disk have not been read
         self.warnings: list[str] = []
         self.reused: Reused | None = None
         self.benched: dict[bytes, dict[PeerId, Benched]] = {}
@@ -83,6 +85,7 @@ class Ledger:
         self.done_calls = 0  # whichever launch they were for
         self.answered_calls = 0  # those that this launch has asked for, the failed ones included
         self.failed_calls = 0
+        self.withdrawals = 0  # how often pending calls have been withdrawn or aborted
         self.script_deaths = 0  # seeds in a row that died with no progress between them
         self.loss_rate = LossRate()
         self.first_peers: set[PeerId] = set()
@@ -153,6 +156,10 @@ class Ledger:
             if job := state.job:
                 yield from ((job, started) for started in state.starts)
 
+    def size_of(self, job: JobId) -> Size:
+        state = self.jobs.get(job)
+        return state.job.size if state and state.job else PLAIN
+
     def undone(self, job: JobId, start: int, stop: int) -> list[Interval]:
         if state := self.jobs.get(job):
             return state.done.gaps(start, stop)
@@ -186,8 +193,10 @@ class Ledger:
             case Wanted(span):
                 return self._want(self._state(span.job), span.start, span.stop)
             case Withdrawn(span):
+                self.withdrawals += 1
                 return self._unwant(self._state(span.job), span.start, span.stop)
             case Aborted(span):
+                self.withdrawals += 1
                 return self._abort(span)
             case Voided():
                 return self._void(entry)

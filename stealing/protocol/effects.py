@@ -8,7 +8,7 @@ from swimpool.p2p.wire import Member, Send, SendDatagram
 from swimpool.stealing.claims import Claim, End, ExitReason
 from swimpool.stealing.ids import BlobId
 from swimpool.stealing.ledger.accepted import Accepted
-from swimpool.stealing.ledger.entries import Entry
+from swimpool.stealing.ledger.entries import Entry, Result
 from swimpool.stealing.protocol.client import Reply
 from swimpool.stealing.protocol.ranges import Range
 
@@ -96,6 +96,14 @@ class ReadLedger:
 
 
 @record
+class CheckResults:
+    """Read the bodies that `ReadLedger` has passed over. `Checked` follows."""
+
+    term: int
+    results: tuple[Result, ...]
+
+
+@record
 class Append:
     """Write to a term's file and sync it. `Synced` follows for each, in order."""
 
@@ -139,7 +147,9 @@ class Exit:
     cause: str = ""  # why this peer cannot work, if that is why it leaves
 
 
-DiskEffect: TypeAlias = ReadTerm | ClaimTerm | ReleaseLease | ReadLedger | Append | Spill
+DiskEffect: TypeAlias = (
+    ReadTerm | ClaimTerm | ReleaseLease | ReadLedger | CheckResults | Append | Spill
+)
 
 
 Effect: TypeAlias = (

@@ -6,7 +6,7 @@ from swimpool.p2p.record import record
 from swimpool.p2p.swim.membership import Changed, State
 from swimpool.p2p.wire import Heard, Member, Received, ReceivedDatagram, StreamLost
 from swimpool.stealing.claims import Claim
-from swimpool.stealing.ledger.entries import Blob, Entry, Job, Outcome, Span, Voided
+from swimpool.stealing.ledger.entries import Blob, Entry, Job, Outcome, Result, Span, Voided
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.client import Described, Request
 
@@ -146,6 +146,12 @@ class LedgerRead:
 
 
 @record
+class Checked:
+    term: int
+    damaged: tuple[Result, ...]
+
+
+@record
 class Synced:
     term: int
 
@@ -204,6 +210,7 @@ Event: TypeAlias = (
     | WorkerEvent
     | TermRead
     | LedgerRead
+    | Checked
     | Synced
     | Request
     | Described

@@ -4,7 +4,7 @@ Requests wait here until the peer is the seed, and its `ScriptService` takes the
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -52,8 +52,9 @@ class Client:
         else:
             self._inbox.append(event)
 
-    def requests(self) -> Iterator[Request]:
-        while self._inbox:
+    def requests(self, are_ready: Callable[[Iterable[JobId]], bool]) -> Iterator[Request]:
+        """It stops before one whose jobs are not ready."""
+        while self._inbox and are_ready(self._jobs_of(self._inbox[0])):
             request = self._inbox.popleft()
             if isinstance(request, Finish):
                 self.finish = request
@@ -89,6 +90,14 @@ class Client:
         spans = tuple(span for _, spans in found for span in spans)
         return Answer(lookup.token, spans, tuple(job for job, _ in found))
 
+    def forget(self, lost: Span) -> None:
+        """The ledger no longer has the results of these calls."""
+        if job := self._known_by_id.get(lost.job):
+            _, spans = self._known[job.function_key][job.id]
+            calls = IntervalSet((span.start, span.stop) for span in spans)
+            calls.remove(lost.start, lost.stop)
+            spans[:] = (Span(job.id, start, stop) for start, stop in calls)
+
     def add(self, submit: Submit) -> Iterator[tuple[Job, list[Interval], bool]]:
         """Yields each job with its calls that are wanted now, and whether it is wanted whole."""
         self._pinned.update(blob.id for blob in submit.blobs)
@@ -116,3 +125,10 @@ class Client:
             return False
         del self.wants[want.job.id]
         return want.whole
+
+    def _jobs_of(self, request: Request) -> Iterator[JobId]:
+        if isinstance(request, Submit):
+            yield from (job.id for job in request.jobs)
+            yield from (span.job for span in request.spans)
+        elif isinstance(request, Lookup):
+            yield from self._known.get(request.function_key, ())

@@ -113,20 +113,15 @@ class Families:
             for peer in self._waiting[result.job].values():
                 if not (has_it and peer.id == sender.id):
                     self._unsent.setdefault(peer, []).append(accepted)
-            if not state.pending:
-                del self._waiting[result.job]
         if result.job in self._children:
             self.release(Span(result.job, result.start, result.stop))
-        if state.job and state.job.parent and not state.pending:
-            self._keep(state.job, state)
+        self._keep_if_finished(state)
 
     def abort(self, span: Span) -> None:
         self._abort(span)
         self.release(span)
-        state = self._ledger.jobs.get(span.job)
-        if state and state.job and state.job.parent and not state.pending:
-            self._waiting.pop(span.job, None)
-            self._keep(state.job, state)
+        if state := self._ledger.jobs.get(span.job):
+            self._keep_if_finished(state)
 
     def release(self, ended: Span) -> None:
         """These calls need their descendants no longer."""
@@ -182,8 +177,12 @@ class Families:
         if self._log.record(Aborted(span)):
             self._recovery.drop(span)
 
-    def _keep(self, job: Job, state: JobState) -> None:
+    def _keep_if_finished(self, state: JobState) -> None:
         """Past the limit, the oldest results go. A next attempt would compute those again."""
+        job = state.job
+        if state.pending or not (job and job.parent):
+            return
+        self._waiting.pop(job.id, None)
         size = JOB_STATE_BYTES + len(job.inputs)
         size += sum(weight_bytes(accepted.result) for accepted in state.undelivered)
         self._finished_bytes += size - self._finished.pop(job.id, 0)

@@ -11,13 +11,13 @@ import math
 from collections import deque
 from dataclasses import dataclass, replace
 
-from swimpool.p2p.swim.membership import Membership
+from swimpool.p2p.swim.membership import Membership, State
 from swimpool.p2p.wire import Member, PeerId
 from swimpool.stealing.config import Config
 from swimpool.stealing.protocol.messages import Ack, Leadership, PeerInfo, Report, RollCall
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.resources import Size
-from swimpool.stealing.settings import DURABILITY, RECOVERY
+from swimpool.stealing.settings import DURABILITY, RECOVERY, STEALING
 
 
 @dataclass(slots=True)
@@ -65,19 +65,32 @@ class Followers:
         self.leadership = leadership
         self.open: dict[PeerId, Session] = {}  # with those that have lapsed a moment ago
         self.version = 0  # rises when `present` changes, or a peer begins to leave
+        self._last_heard = b""  # of the other peers that have workers
         self._counted = 0, 0
         self._with_script: tuple[int, list[PeerId]] = 0, []
         self._unsafe: deque[tuple[int, Session, int]] = deque()  # by the length that makes it safe
         self._ack_due: dict[PeerId, Session] = {}
+        self._ack_gap_s = DURABILITY.ack_every_s
         self._has_workers = config.workers > 0
+        self.began_at = now
         self._begin_roll_call(now)
         self._call_at = now + RECOVERY.call_again_s if membership.live else math.inf
         self.deadline = now
         self._call_everyone()
 
+    @property
+    def is_small_run(self) -> bool:
+        return STEALING.is_small_run(len(self.open))
+
     def present(self) -> list[Member]:
         """The live peers that report to this seed, itself included."""
         return [s.member for s in self.open.values() if s.info and s.lapsed_at is None]
+
+    def likeliest_alive(self) -> Member | None:
+        """Of the other peers that take calls."""
+        session = self.open.get(self._last_heard)
+        is_well = self._membership.state(self._last_heard) is State.ALIVE
+        return session.member if session and session.takes_calls and is_well else None
 
     def working(self) -> list[Session]:
         """Those of them that have workers."""
@@ -158,6 +171,8 @@ class Followers:
             self.send_roll_call(sender, report.session)
             return False
         session.received += 1
+        if session.info and session.info.workers and sender.id != self._out.me.id:
+            self._last_heard = sender.id
         session.answered = max(session.answered, report.answered)
         session.stopped, session.waiting = report.stopped, report.waiting
         self.version += session.leaving != report.leaving
@@ -168,11 +183,19 @@ class Followers:
             session.info, session.ends_at = report.info, now + report.info.time_left_s
             self._absent.discard(sender.id)
             self.version += 1
+            gap_s = min(len(self.open) * DURABILITY.ack_gap_per_peer_s, DURABILITY.most_ack_gap_s)
+            self._ack_gap_s = max(DURABILITY.ack_every_s, gap_s)
             if not self._membership.is_live(sender.id):
                 self.lapse(sender.id, now)
-        if session.received > session.safe + 1 and now > session.acked_at + DURABILITY.ack_anyway_s:
+        overdue_at = session.acked_at + max(DURABILITY.ack_anyway_s, self._ack_gap_s)
+        if now > overdue_at and self.has_unsafe_reports(sender.id):
             self._ack_due[sender.id] = session
         return True
+
+    def has_unsafe_reports(self, peer: PeerId) -> bool:
+        """Before the one that was just admitted."""
+        session = self.open[peer]
+        return session.safe < session.received - 1
 
     def on_logged(self, peer: PeerId, done_calls: int, length: int) -> None:
         """Its last report finished so many calls, and is safe once `length` entries are."""
@@ -184,7 +207,7 @@ class Followers:
         while self._unsafe and self._unsafe[0][0] <= safe:
             _, session, received = self._unsafe.popleft()
             session.safe = received
-            if session.acked < session.awaited or now >= session.acked_at + DURABILITY.ack_every_s:
+            if session.acked < session.awaited or now >= session.acked_at + self._ack_gap_s:
                 self._ack_due[session.member.id] = session
         if self._ack_due:
             for session in self._ack_due.values():

@@ -166,7 +166,7 @@ class HostHealth:
         state, name = self._ledger.jobs.get(span.job), self._ledger.hosts.get(entry.peer)
         if not state or not state.job or name is None or span.start in state.done:
             return
-        earlier = state.failures(span.start)
+        earlier = state.failures(span.start) if state.crashes or state.retries else ()
         if entry in earlier:
             return
         function = self._function(state.job.name)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.ledger.entries import Entry, Started, weight_bytes
+from swimpool.stealing.ledger.entries import Entry, weight_bytes
 from swimpool.stealing.ledger.saves import StateSweeper
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import Append
@@ -20,7 +20,8 @@ from swimpool.stealing.protocol.messages import Copied, Copy
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.settings import DURABILITY
 
-MAX_APPENDS = 2  # under way: one being synced, and one being written
+MAX_APPENDS = 8  # that are written, and not yet synced
+_BURST_S = DURABILITY.sync_burst * DURABILITY.sync_every_s
 
 
 class Log:
@@ -38,6 +39,9 @@ class Log:
         if news := self.ledger.apply(entry):
             self._keep(entry)
         return news
+
+    def hurry(self) -> None:
+        """Somebody waits until the entries so far are safe."""
 
     def appoint(self, heirs: list[Member], now: float) -> None: ...
 
@@ -136,7 +140,8 @@ class ReplicatedLog(Log):
 class DirectoryLog(ReplicatedLog):
     """That of a run with a directory. An entry is safe when it is synced, and is then dropped.
 
-    The heirs get only the entries that the disk is slow to take.
+    Writes that nobody waits for are paced, since the disk is shared. The heirs get only the entries
+    that the disk is slow to take.
     """
 
     def __init__(
@@ -152,7 +157,12 @@ class DirectoryLog(ReplicatedLog):
         self._write = write
         self._appends: deque[tuple[int, float]] = deque()  # the length that each reaches, and when
         self._unwritten_bytes = 0
-        self._write_at = -math.inf
+        self._written_at = -math.inf
+        self._paced_until = -math.inf  # when the writes so far would end, at the average pace
+        self._is_awaited = False
+
+    def hurry(self) -> None:
+        self._is_awaited = self._unwritten_bytes > 0
 
     def could_pass_to(self, peer: PeerId) -> bool:
         return True
@@ -167,18 +177,30 @@ class DirectoryLog(ReplicatedLog):
         appends, self.deadline = self._appends, math.inf
         if not self.entries:
             return
-        eager = self._unwritten_bytes >= DURABILITY.eager_bytes and len(appends) < MAX_APPENDS
-        if eager or (not appends and now >= self._write_at):
+        if now >= self._next_write_at():
             start = appends[-1][0] - self.safe if appends else 0
             self._write(Append(self._term, tuple(self.entries[start:])), now)
             appends.append((self.length, now))
-            self._unwritten_bytes, self._write_at = 0, now + DURABILITY.sync_every_s
-        self.deadline = appends[0][1] + DURABILITY.slow_disk_s if appends else self._write_at
-        if now >= self.deadline:
-            self._copy(self.safe, now)
+            self._unwritten_bytes, self._written_at, self._is_awaited = 0, now, False
+            if len(appends) == 1:
+                paced_s = min(max(0.0, self._paced_until - now), _BURST_S)
+                self._paced_until = now + paced_s + DURABILITY.sync_every_s
+        if appends:
+            self.deadline = appends[0][1] + DURABILITY.slow_disk_s
+            if now >= self.deadline:
+                self._copy(self.safe, now)
+        self.deadline = min(self.deadline, self._next_write_at())
+
+    def _next_write_at(self) -> float:
+        if not self._unwritten_bytes or len(self._appends) == MAX_APPENDS:
+            return math.inf
+        if self._unwritten_bytes >= DURABILITY.eager_bytes:
+            return -math.inf
+        if self._appends:
+            return self._written_at + DURABILITY.overlap_s
+        soonest = self._written_at + DURABILITY.least_sync_gap_s
+        return soonest if self._is_awaited else max(soonest, self._paced_until - _BURST_S)
 
     def _keep(self, entry: Entry) -> None:
         super()._keep(entry)
         self._unwritten_bytes += weight_bytes(entry)
-        if type(entry) is Started and not self._appends:
-            self._write_at = -math.inf  # a worker may be waiting for it

@@ -1,7 +1,7 @@
 """The seed's belief of who holds which calls."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from swimpool.p2p.record import record
 from swimpool.p2p.wire import PeerId
@@ -9,6 +9,7 @@ from swimpool.stealing.ids import JobId
 from swimpool.stealing.intervals import Interval, IntervalMap
 from swimpool.stealing.ledger.entries import Started
 from swimpool.stealing.protocol.ranges import TERM_SHIFT, TRANSFER_BITS, Move, generation
+from swimpool.stealing.resources import PLAIN, Size
 
 
 @record
@@ -18,9 +19,34 @@ class Hold:
     confirmed: bool  # by the holder itself
 
 
+class _Holds(IntervalMap[Hold]):
+    """Those of one job. They count towards a tally that all jobs of its size share."""
+
+    __slots__ = ("_tally",)
+
+    def __init__(self, tally: dict[PeerId, int]) -> None:
+        super().__init__()
+        self._tally = tally
+
+    def put(self, start: int, stop: int, hold: Hold) -> None:
+        self.take(start, stop)
+        self.set(start, stop, hold)
+        self._tally[hold.peer] = self._tally.get(hold.peer, 0) + stop - start
+
+    def take(self, start: int, stop: int) -> list[tuple[int, int, Hold]]:
+        taken, tally = self.remove(start, stop), self._tally
+        for low, high, hold in taken:
+            tally[hold.peer] -= high - low
+            if not tally[hold.peer]:
+                del tally[hold.peer]
+        return taken
+
+
 class Ownership:
-    def __init__(self, term: int) -> None:
-        self._jobs: dict[JobId, IntervalMap[Hold]] = {}
+    def __init__(self, term: int, size_of: Callable[[JobId], Size] = lambda _: PLAIN) -> None:
+        self._size_of = size_of
+        self._tallies: dict[Size, dict[PeerId, int]] = {}  # of calls
+        self._jobs: dict[JobId, _Holds] = {}
         # A peer's entry may name jobs that it has since passed on; `of` sorts that out.
         self._by_peer: dict[PeerId, dict[JobId, None]] = {}
         self._top_hop = term << TERM_SHIFT
@@ -38,9 +64,13 @@ class Ownership:
 
     def calls_by_peer(self) -> Counter[PeerId]:
         calls: Counter[PeerId] = Counter()
-        for _, peer, count in self:
-            calls[peer] += count
+        for _, tally in self.calls_by_size():
+            calls.update(tally)
         return calls
+
+    def calls_by_size(self) -> list[tuple[Size, Mapping[PeerId, int]]]:
+        self._tallies = {size: tally for size, tally in self._tallies.items() if tally}
+        return list(self._tallies.items())
 
     def within(self, job: JobId, start: int, stop: int) -> list[tuple[int, int, Hold]]:
         holds = self._jobs.get(job)
@@ -72,8 +102,11 @@ class Ownership:
     def assign(self, move: Move, confirmed: bool) -> None:
         holds = self._jobs.get(move.job)
         if holds is None:
-            holds = self._jobs[move.job] = IntervalMap()
-        holds.set(move.start, move.stop, Hold(move.holder, move.hop, confirmed))
+            if len(self._tallies) > 2 * len(self._jobs) + 2:
+                self.calls_by_size()  # which forgets the sizes that nobody holds
+            tally = self._tallies.setdefault(self._size_of(move.job), {})
+            holds = self._jobs[move.job] = _Holds(tally)
+        holds.put(move.start, move.stop, Hold(move.holder, move.hop, confirmed))
         self._by_peer.setdefault(move.holder, {})[move.job] = None
         self._top_hop = max(self._top_hop, move.hop)
         self.changes += 1
@@ -104,8 +137,7 @@ class Ownership:
         holds = self._jobs.get(job)
         if not holds:
             return []
-        cleared = holds.within(start, stop)
-        holds.remove(start, stop)
+        cleared = holds.take(start, stop)
         if not holds:
             del self._jobs[job]
             for _, _, hold in cleared:

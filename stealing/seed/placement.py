@@ -8,7 +8,7 @@ The first rule that applies:
     it has gone wrong before                                    it goes to another host or peer
     only some peers can run it, or the seed has no workers      it is dealt out among them
     otherwise                                                   it goes into the seed's own queue,
-                                                                or that of its parent's peer
+                                                                or see `_home`
 
 Invariant: each orphan is granted to exactly one peer, or failed, or looked at again soon.
 """
@@ -16,6 +16,7 @@ Invariant: each orphan is granted to exactly one peer, or failed, or looked at a
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 from random import Random
 
@@ -36,6 +37,7 @@ from swimpool.stealing.resources import PLAIN, host_key
 from swimpool.stealing.seed.eligibility import Eligibility
 from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.held_back import HeldBack
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.recovery import Recovery
 from swimpool.stealing.settings import CHECKPOINTS, HEALTH, RECOVERY
@@ -68,8 +70,8 @@ class Placement:
         self._health = health
         self._families = families
         self._rng = rng
-        self._waiting: dict[JobId, int] = {}  # orphans that are held back, and how many calls
-        self._short_of_time: set[JobId] = set()  # those of them that lack nothing else
+        self._held_back = HeldBack()
+        self._withdrawals = 0  # of the ledger's, at the last look
         # Jobs that have lost a holder. Their starts are recorded first, whenever they are placed.
         self._watched: set[JobId] = set()
         self._present = 0
@@ -85,38 +87,28 @@ class Placement:
         orphaned = self._recovery.take_orphans()
         if not orphaned and now < self.deadline:
             return []
-        few_calls_left = False
+        ledger, held_back = self._ledger, self._held_back
         self._present = self._followers.count_present()
-        if looks_again := now >= self.deadline:
-            others = self._ledger.pending_calls - sum(self._waiting.values())
-            few_calls_left = others < self._present
-            for job_id in self._waiting:
-                orphaned.setdefault(job_id, False)
-            self.deadline = math.inf
+        looks_again = now >= self.deadline
+        few_calls_left = looks_again and ledger.pending_calls - held_back.calls < self._present
         hop = self._recovery.ownership.fresh_hop()
+        place = partial(self._place_job, hop=hop, few_calls_left=few_calls_left, now=now)
         for job_id, after_death in orphaned.items():
-            self._waiting.pop(job_id, None)
-            self._short_of_time.discard(job_id)
-            state = self._ledger.jobs.get(job_id)
-            if state and state.job:
-                if after_death:
-                    self._watched.add(job_id)
-                watch = WATCHED_CHUNKS if job_id in self._watched else 0
-                has_children = bool(watch) or self._families.has_children(state.job)
-                for start, stop in self._orphans(job_id, state):
-                    orphan = Range(state.job, start, stop, hop, watch, has_children=has_children)
-                    self._place(orphan, state, few_calls_left, now)
-        if len(self._watched) > 2 * len(self._ledger.jobs):
-            self._watched &= self._ledger.jobs.keys()
+            if after_death:
+                self._watched.add(job_id)
+            place(job_id)
         if looks_again:
+            held_back.look_again(place, at_all=self._withdrawals != ledger.withdrawals)
+            self._withdrawals, self.deadline = ledger.withdrawals, math.inf
             self._eligibility.forget_reasons(before=now)
-        if self._waiting:
+        if len(self._watched) > 2 * len(ledger.jobs):
+            self._watched &= ledger.jobs.keys()
+        if held_back.calls:
             self.deadline = min(self.deadline, now + RECOVERY.look_again_s)
-        late = sum(self._waiting[job] for job in self._short_of_time)
-        all_late = 0 < late == self._ledger.pending_calls
+        stuck = 0 < held_back.calls == ledger.pending_calls
+        all_late = stuck and held_back.calls_short_of_time == held_back.calls
         self.out_of_time_since = min(self.out_of_time_since, now) if all_late else math.inf
-        stuck = 0 < sum(self._waiting.values()) == self._ledger.pending_calls
-        stuck = stuck or any(map(self._holds_up_parent, self._waiting))
+        stuck = stuck or any(map(self._holds_up_parent, held_back.children))
         self.stuck_since = min(self.stuck_since, now) if stuck else math.inf
         for holder, ranges in self._grants.items():
             for at in range(0, len(ranges), MAX_GRANT_RANGES):
@@ -129,14 +121,29 @@ class Placement:
         """Why calls are held back."""
         return self._eligibility.reasons()
 
+    def _place_job(self, job_id: JobId, hop: int, few_calls_left: bool, now: float) -> None:
+        self._held_back.discard(job_id)
+        state = self._ledger.jobs.get(job_id)
+        if state and state.job:
+            watch = WATCHED_CHUNKS if job_id in self._watched else 0
+            has_children = bool(watch) or self._families.has_children(state.job)
+            for start, stop in self._orphans(job_id, state):
+                orphan = Range(state.job, start, stop, hop, watch, has_children=has_children)
+                self._place(orphan, state, few_calls_left, now)
+
     def _holds_up_parent(self, job: JobId) -> bool:
         return any(self._families.peers_waiting_for(job))
 
     def _home(self, job: Job) -> Member:
-        """The peer that queues its calls, unless something speaks against that."""
+        """The peer that queues its calls, unless something speaks against that.
+
+        In a large run, lost calls go elsewhere, or they would keep thieves coming to the seed.
+        """
         for peer in self._families.peers_waiting_for(job.id) if job.origin else ():
             if (session := self._followers.open.get(peer.id)) and session.takes_calls:
                 return peer
+        if job.id in self._watched and not self._followers.is_small_run:
+            return self._followers.likeliest_alive() or self._out.me
         return self._out.me
 
     def _orphans(self, job_id: JobId, state: JobState) -> Iterator[tuple[int, int]]:
@@ -166,7 +173,10 @@ class Placement:
         if len(futile) >= RECOVERY.crashes_to_fail:
             self._fail(orphan, Outcome.LOST, _crash_report(futile).encode())
         elif len(deaths) >= RECOVERY.deaths_to_fail:
-            self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
+            if self._may_yet_answer(deaths, now):
+                self._hold_back(orphan)
+            else:
+                self._fail(orphan, Outcome.LOST, _death_report(deaths).encode())
         elif self._must_wait(job, len(deaths), few_calls_left):
             self._hold_back(orphan)
         elif not (crashes or starts or self._is_choosy(job, state)):
@@ -175,9 +185,8 @@ class Placement:
             if failure := self._eligibility.verdict(job, now):
                 self._fail(orphan, failure.outcome, failure.body)
             else:
-                self._hold_back(orphan)
-                if self._eligibility.lacks_only_time(job, now):
-                    self._short_of_time.add(job.id)
+                is_late = self._eligibility.lacks_only_time(job, now)
+                self._held_back.add(job, len(orphan), lacks_only_time=is_late)
         else:
             orphan, able = self._narrow(orphan, state, able, now)
             if not able:
@@ -187,6 +196,12 @@ class Placement:
                 self._repeat(replace(orphan, strikes=strikes), state, able, bool(deaths), now)
             else:
                 self._deal(orphan, able, now)
+
+    def _may_yet_answer(self, deaths: list[Started], now: float) -> bool:
+        """A seed that has just joined the run cannot tell a live stranger from a dead one."""
+        followers = self._followers
+        is_new = now < followers.wait_ends_at(followers.began_at, RECOVERY.stranger_s)
+        return is_new and any(self._membership.state(death.peer) is None for death in deaths)
 
     def _must_wait(self, job: Job, deaths: int, few_calls_left: bool) -> bool:
         if job.parent:  # its parent's peer is asked for those that this seed lacks
@@ -243,7 +258,7 @@ class Placement:
         self, orphan: Range, state: JobState, able: list[Member], deadly: bool, now: float
     ) -> None:
         """Keeps a call from the hosts where it has failed, or failing that from the peers."""
-        me, hosts = self._out.me, self._ledger.hosts
+        me, home, hosts = self._out.me, self._home(orphan.job), self._ledger.hosts
         hurt = [failure.peer for failure in state.failures(orphan.start)]
         if hurt:
             orphan, able = _keep_from_hosts(orphan, able, {hosts[p] for p in hurt if p in hosts})
@@ -255,7 +270,7 @@ class Placement:
         if unhurt := [peer for peer in able if peer.id not in spared]:
             orphan, able = replace(orphan, avoid=(*orphan.avoid, *spared)), unhurt
         marked = replace(orphan, attempts=len(state.retries.get(orphan.start, ())))
-        self._grant(marked, me if me in able else self._rng.choice(able), now)
+        self._grant(marked, home if home in able else self._rng.choice(able), now)
 
     def _deal(self, orphan: Range, able: list[Member], now: float) -> None:
         """Splits the calls among the peers that can run them, which thieves might never find."""
@@ -271,7 +286,7 @@ class Placement:
             self._grant(orphan.part(start, stop), holder, now)
 
     def _hold_back(self, orphan: Range) -> None:
-        self._waiting[orphan.job.id] = self._waiting.get(orphan.job.id, 0) + len(orphan)
+        self._held_back.add(orphan.job, len(orphan))
 
     def _grant(self, orphan: Range, holder: Member, now: float) -> None:
         self._recovery.assign(orphan.held_by(holder.id), now)

@@ -41,7 +41,7 @@ class Recovery:
         self._out = out
         self._membership = membership
         self._ledger = ledger
-        self.ownership = Ownership(term)
+        self.ownership = Ownership(term, ledger.size_of)
         self._orphaned = {job: True for job, state in ledger.jobs.items() if state.pending}
         self._audits: dict[PeerId, _Audit] = {}
         self._dead: dict[PeerId, float] = {}  # when their grace ends
@@ -106,6 +106,13 @@ class Recovery:
         for peer, start, stop in copies:
             if peer != sender:
                 self._drops.setdefault(peer, []).append(Span(result.job, start, stop))
+
+    def requeue_beside(self, move: Move) -> None:
+        """Its holder may live and go on. Whichever copy is then needless is dropped."""
+        self.ownership.clear(move.job, move.start, move.stop)
+        self._orphaned[move.job] = True
+        if self._note_stale(move):
+            self.ask(move.holder, [move], recall=True)
 
     def drop(self, span: Span) -> None:
         """Tells whoever has these aborted calls."""

@@ -42,6 +42,7 @@ from swimpool.stealing.seed.followers import Followers
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.seed.result_checks import ResultChecks
 from swimpool.stealing.settings import DURABILITY, RECOVERY
 
 
@@ -65,6 +66,7 @@ class ScriptService:
         followers: Followers,
         health: HostHealth,
         families: Families,
+        checks: ResultChecks,
     ) -> None:
         self._out = out
         self._client = client
@@ -77,12 +79,15 @@ class ScriptService:
         self._families = families
         self._deliveries: list[Accepted] = []
         self._cancels: list[_Cancel] = []
+        self._checks = checks
+        self._unentered = list(client.wants)  # the script has asked for them in an earlier term
         self.deadline = math.inf
-        for want in list(client.wants.values()):
-            self._enter(want.job, list(want.calls), want.whole)
+        self._enter_earlier_wants()
 
     def serve(self, now: float) -> None:
-        for request in self._client.requests():
+        if self._unentered:
+            self._enter_earlier_wants()
+        for request in self._client.requests(self._checks.are_done):
             match request:
                 case Submit():
                     for blob in request.blobs:
@@ -101,6 +106,7 @@ class ScriptService:
                     self._out.emit(Answer(request.token, reused=self._ledger.reused))
                 case Recorded() | Voided():
                     self._log.record(request)
+                    self._log.hurry()  # the script is already acting on it
         if self._cancels:
             self._cancels = [
                 cancel for cancel in self._cancels if not self._advance_cancel(cancel, now)
@@ -112,7 +118,9 @@ class ScriptService:
         want = self._client.wants.get(accepted.result.job)
         if want is None:
             return False
-        parts = tuple(part for a, b in accepted.parts for part in want.calls.within(a, b))
+        parts: tuple[Interval, ...] = ()
+        for start, stop in accepted.parts:
+            parts += tuple(want.calls.within(start, stop))
         whole = parts == accepted.parts
         if parts:
             if accepted.result.outcome is not Outcome.RETURNED and (
@@ -134,6 +142,12 @@ class ScriptService:
         self.flush()
         for cancel in self._cancels:
             self._out.emit(Answer(cancel.token, tuple(cancel.cancelled)))
+
+    def _enter_earlier_wants(self) -> None:
+        if self._checks.are_done(self._unentered):
+            for want in filter(None, map(self._client.wants.get, self._unentered)):
+                self._enter(want.job, list(want.calls), want.whole)
+            self._unentered.clear()
 
     def _enter(self, job: Job, parts: list[Interval], whole: bool) -> None:
         """Makes the ledger want these calls, and delivers those that it has."""

@@ -35,7 +35,7 @@ from swimpool.stealing.ledger.entries import (
 from swimpool.stealing.ledger.history import Duplicate, Joined, Parted, Stolen
 from swimpool.stealing.ledger.state import WARNING_KEY
 from swimpool.stealing.protocol.client import Described, Running
-from swimpool.stealing.protocol.events import Synced
+from swimpool.stealing.protocol.events import Checked, Synced
 from swimpool.stealing.protocol.messages import (
     Await,
     Copied,
@@ -48,6 +48,7 @@ from swimpool.stealing.protocol.messages import (
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.resources import Size
+from swimpool.stealing.seed.backups import Backups
 from swimpool.stealing.seed.client import Client
 from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
@@ -57,6 +58,7 @@ from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.overdue import OverdueCalls
 from swimpool.stealing.seed.placement import Placement
 from swimpool.stealing.seed.recovery import Recovery
+from swimpool.stealing.seed.result_checks import ResultChecks
 from swimpool.stealing.seed.script_service import ScriptService
 from swimpool.stealing.seed.steal_hints import StealHints
 from swimpool.stealing.seed.summarizer import Summarizer
@@ -65,7 +67,7 @@ from swimpool.stealing.settings import RECOVERY
 
 class Seed:
     Input: TypeAlias = (
-        Report | Await | Synced | Copied | Idle | Steal | WhoLeads | Changed | Described
+        Report | Await | Synced | Checked | Copied | Idle | Steal | WhoLeads | Changed | Described
     )
 
     def __init__(
@@ -93,6 +95,7 @@ class Seed:
             out, config, membership, blobs, ledger, recovery, followers, health, families, rng
         )
         self._hints = StealHints(out, ledger, recovery.ownership, followers)
+        self._backups = Backups(ledger, recovery, followers, self._hints)
         self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
         self._summarizer = Summarizer(membership, ledger, recovery.ownership, followers)
         self._appointed_version = 0
@@ -104,8 +107,9 @@ class Seed:
             blobs.add(blob)
         script_starts = config.has_script and not client.began_in
         log.record(TermBegan(leadership.term, out.me.id, script_starts))
+        self._checks = ResultChecks(out, client, log, leadership.term)
         self._service = ScriptService(
-            out, client, blobs, log, recovery, followers, health, families
+            out, client, blobs, log, recovery, followers, health, families, self._checks
         )
         keeps_dying = ledger.script_deaths >= RECOVERY.script_deaths_to_fail
         if script_starts and keeps_dying and not config.interactive:
@@ -125,6 +129,8 @@ class Seed:
                 self._families.on_await(event, sender, now)
             case Synced():
                 self.log.on_synced(event.term)
+            case Checked():
+                self._checks.on_checked(event)
             case Copied():
                 self.log.on_copied(sender.id, event, now)
             case Idle():
@@ -133,10 +139,12 @@ class Seed:
                 self._hints.on_steal(sender.id)
             case WhoLeads():
                 self.followers.send_roll_call(sender, event.session)
-            case Changed() if event.state >= State.DEAD:
-                self._on_death(event.member, event.state, now)
             case Changed():
-                self.followers.on_alive(event.member, now)
+                self._backups.on_changed(event)
+                if event.state >= State.DEAD:
+                    self._on_death(event.member, event.state, now)
+                else:
+                    self.followers.on_alive(event.member, now)
             case Described():
                 self._overdue.describe(event)
 
@@ -152,6 +160,7 @@ class Seed:
         calling_roll = followers.calling_roll
         if not calling_roll:
             self._health.poll(now)
+            self._backups.poll()
             for result in self._placement.poll(now):
                 self._accept(result, self._out.me)
         if serving:
@@ -164,6 +173,8 @@ class Seed:
             self._appoint(now)
         self._hints.poll(now)
         self._overdue.poll(now)
+        if self._end or self._leaving:
+            log.hurry()
         log.poll(now)
         # While the script is behind, no result is called safe. Peers then pause, and it catches up.
         safe = -1 if client.congested else log.safe
@@ -257,6 +268,8 @@ class Seed:
             self._recovery.on_report(sender.id, [m for m in report.moves if m.job in spawned], now)
         self._health.on_paused(sender, report.paused, now)
         self._recovery.on_disowned(report.disowned)
+        if report.awaited and (report.entries or self.followers.has_unsafe_reports(sender.id)):
+            self.log.hurry()
         self.followers.on_logged(sender.id, self.ledger.done_calls - done_before, self.log.length)
 
     def _on_death(self, member: Member, state: State, now: float) -> None:

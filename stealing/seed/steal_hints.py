@@ -8,7 +8,7 @@ the seed splits its own calls evenly among the thieves that it has invited.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections.abc import Mapping
 from operator import itemgetter
 
 from swimpool.p2p.wire import Member, PeerId
@@ -33,7 +33,8 @@ class StealHints:
         self._invited: set[PeerId] = set()  # to steal from the seed itself, and not yet come
         self._seen_changes = -1
         self._looked_at = -math.inf
-        self._ranges = 0  # that were held at the last look
+        self._holders = 0  # at the last look
+        self.has_spare_thieves = False  # the last look found no victim for them
         self.deadline = math.inf
 
     def on_idle(self, thief: Member, capacity: Capacity) -> None:
@@ -44,6 +45,7 @@ class StealHints:
 
     def discard(self, thief: PeerId) -> None:
         self._sleepers.pop(thief, None)
+        self.has_spare_thieves &= bool(self._sleepers)
         self._invited.discard(thief)
 
     def on_steal(self, thief: PeerId) -> None:
@@ -53,40 +55,33 @@ class StealHints:
 
     def poll(self, now: float) -> None:
         if self._sleepers and self._seen_changes != self._ownership.changes:
-            wait_s = STEALING.hint_pause_per_item_s * (len(self._sleepers) + self._ranges)
+            wait_s = STEALING.hint_pause_per_item_s * (len(self._sleepers) + self._holders)
             # In a large run, lifelines get the first go.
-            since = self._looked_at if self._is_small else now
+            since = self._looked_at if self._followers.is_small_run else now
             wait_s = min(max(STEALING.least_hint_pause_s, wait_s), STEALING.most_hint_pause_s)
             self.deadline = min(self.deadline, since + wait_s)
         if now >= self.deadline:
             self.deadline, self._seen_changes = math.inf, self._ownership.changes
-            self._ranges = 0
+            self._holders = 0
             if self._ledger.pending_calls:
                 self._looked_at = now
                 self._send_hints()
             else:
                 self._invited.clear()
-
-    @property
-    def _is_small(self) -> bool:
-        return len(self._followers.open) <= STEALING.small_run_peers
+            self.has_spare_thieves = bool(self._sleepers and self._ledger.pending_calls)
 
     def _send_hints(self) -> None:
-        held: defaultdict[Size, Counter[PeerId]] = defaultdict(Counter)
-        for job, peer, calls in self._ownership:
-            self._ranges += 1
-            if (state := self._ledger.jobs.get(job)) and state.job:
-                held[state.job.size][peer] += calls
-        for size, calls_by_peer in held.items():
+        for size, calls_by_peer in self._ownership.calls_by_size():
+            self._holders += len(calls_by_peer)
             victims = self._victims(size, calls_by_peer)
             thieves = [thief for thief, capacity in self._sleepers.values() if capacity.holds(size)]
             for thief, victim in zip(thieves, victims, strict=False):
                 self.discard(thief.id)
                 self._out.send(thief, StealHint(victim))
-                if victim.id == self._out.me.id and self._is_small:
+                if victim.id == self._out.me.id and self._followers.is_small_run:
                     self._invited.add(thief.id)
 
-    def _victims(self, size: Size, calls_by_peer: Counter[PeerId]) -> list[Member]:
+    def _victims(self, size: Size, calls_by_peer: Mapping[PeerId, int]) -> list[Member]:
         """Lists victims by the size of the steal, largest first, each once for every steal."""
         steals: list[tuple[float, Member]] = []
         for peer, held in calls_by_peer.items():
@@ -99,7 +94,9 @@ class StealHints:
                     size.cpus * calls >= session.info.capacity.cpus
                 ):
                     self.discard(peer)  # it has woken since
-                shares = _shares(spare, evenly=peer == self._out.me.id and self._is_small)
+                shares = _shares(
+                    spare, evenly=peer == self._out.me.id and self._followers.is_small_run
+                )
                 steals += ((stolen, session.member) for stolen in shares)
         return [victim for _, victim in sorted(steals, key=itemgetter(0), reverse=True)]
 

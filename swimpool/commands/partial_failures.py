@@ -46,6 +46,8 @@ class Parts:
 
     def failures(self) -> list[int]:
         """The statuses of parts that failed. Ask once, when the command has ended."""
+        if not self._path:
+            return []
         with contextlib.suppress(OSError, ValueError), open(self._path, "rb") as file:
             os.unlink(self._path)
             statuses = map(int, file.read(MAX_READ_BYTES).rpartition(b"\n")[0].split())

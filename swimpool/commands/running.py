@@ -1,5 +1,6 @@
 """Runs one command, in a worker."""
 
+import functools
 import os
 import selectors
 import shutil
@@ -47,7 +48,7 @@ def all_use_workdir(commands: Iterable[str]) -> bool:
 
 def sh(folder: str | None, command: str) -> bytes:
     """Returns its stdout. Its stderr is passed on as it comes."""
-    shell = shutil.which("bash") or "/bin/sh"
+    shell = _find_shell(os.environ.get("PATH"))
     parts = Parts(command, shell)
     os.putenv(WORKDIR_VARIABLE, _workdir_for(command))
     try:
@@ -78,6 +79,11 @@ def sh(folder: str | None, command: str) -> bytes:
     if len((tail := stderr.decode(errors="replace").strip()).splitlines()) > 1:
         failure.add_note(f"The end of its stderr:\n{tail}")
     raise failure
+
+
+@functools.lru_cache(1)
+def _find_shell(path: str | None) -> str:
+    return shutil.which("bash", path=path) or "/bin/sh"
 
 
 def _workdir_for(command: str) -> str:

@@ -7,11 +7,10 @@ dataclasses, and keeps a user's subclass of `int` or `str` from reaching the pee
 
 import enum
 import functools
-import operator
 import pickle
 import types
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeAlias, TypeVar
 
 LARGE_BYTES = 64 << 10
@@ -80,51 +79,60 @@ def _set_aside_if_large(field: bytes) -> object:
     return _set_aside_if_large(bytes(field))
 
 
-def _same(value: object) -> object:
-    return value
+@functools.cache
+def _flattener(cls: Any) -> _Convert:
+    """Turns a message into built-in values. It is compiled, since every call takes several."""
+    names = {"text": str.__str__, "set_aside": _set_aside_if_large}
+    return typing.cast(_Convert, eval(f"lambda x: {_flattening(cls, 'x')}", names))
 
 
 @functools.cache
-def _flattener(shape: Any) -> _Convert:
-    """Returns a function that turns a value of this type into built-in values."""
+def _builder(cls: Any) -> _Convert:
+    """Undoes `_flattener`."""
+    names: dict[str, Any] = {}
+    return typing.cast(_Convert, eval(f"lambda x: {_building(names, cls, 'x')}", names))
+
+
+def _flattening(shape: Any, value: str) -> str:
     if shape in (bool, int, float):
-        return typing.cast(_Convert, shape)
-    if shape in (str, bytes):
-        return str.__str__ if shape is str else _set_aside_if_large
+        return f"{shape.__name__}({value})"
+    if shape is str:
+        return f"text({value})"
+    if shape is bytes:
+        is_small = f"type({value}) is bytes and len({value}) < {LARGE_BYTES}"
+        return f"({value} if {is_small} else set_aside({value}))"
     if isinstance(shape, enum.EnumType):
-        return int
+        return f"int({value})"
     if typing.get_args(shape):
-        return _item_by_item(shape, _flattener)
-    fields = typing.get_type_hints(shape)
-    parts = [_flattener(of) for of in fields.values()]
-    if len(fields) < 2:  # then `attrgetter` returns no tuple
-        return lambda record: [parts[0](getattr(record, name)) for name in fields]
-    read = operator.attrgetter(*fields)
-    return lambda record: [*map(operator.call, parts, read(record))]
+        return _item_by_item(shape, value, _flattening)
+    fields = typing.get_type_hints(shape).items()
+    return _tuple_of(_flattening(of, f"{value}.{name}") for name, of in fields)
 
 
-@functools.cache
-def _builder(shape: Any) -> _Convert:
-    """Returns a function that undoes `_flattener`."""
+def _building(names: dict[str, Any], shape: Any, value: str) -> str:
+    """Adds what the expression refers to to `names`."""
     if shape in (bool, int, float, str, bytes):
-        return _same
-    if isinstance(shape, enum.EnumType):
-        return {member.value: member for member in shape}.__getitem__  # type: ignore[var-annotated]
+        return value
     if typing.get_args(shape):
-        return _item_by_item(shape, _builder)
-    parts = [_builder(of) for of in typing.get_type_hints(shape).values()]
-    if all(part is _same for part in parts):
-        return lambda values: shape(*values)
-    return lambda values: shape(*map(operator.call, parts, values))
+        return _item_by_item(shape, value, functools.partial(_building, names))
+    name = f"kind{len(names)}"
+    if isinstance(shape, enum.EnumType):
+        names[name] = {member.value: member for member in shape}  # type: ignore[var-annotated]
+        return f"{name}[{value}]"
+    names[name] = shape
+    fields = enumerate(typing.get_type_hints(shape).values())
+    return name + _tuple_of(_building(names, of, f"{value}[{at}]") for at, of in fields)
 
 
-def _item_by_item(shape: Any, converter: Callable[[Any], _Convert]) -> _Convert:
-    """Converts `X | None` or a tuple, given what makes the converters of its items."""
+def _item_by_item(shape: Any, value: str, convert: Callable[[Any, str], str]) -> str:
+    """For `X | None` or a tuple."""
     args = typing.get_args(shape)
-    first = converter(args[0])
     if types.NoneType in args:
-        return lambda value: None if value is None else first(value)
+        return f"(None if {value} is None else {convert(args[0], value)})"
     if Ellipsis in args:
-        return lambda values: (*map(first, values),) if values else ()
-    parts = [converter(arg) for arg in args]
-    return lambda values: (*map(operator.call, parts, values),)
+        return f"((*[{convert(args[0], 'x')} for x in {value}],) if {value} else ())"
+    return _tuple_of(convert(arg, f"{value}[{at}]") for at, arg in enumerate(args))
+
+
+def _tuple_of(items: Iterable[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"

@@ -14,6 +14,7 @@ from swimpool.stealing.claims import Claim, Ending, Launch
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import (
     Append,
+    CheckResults,
     ClaimTerm,
     DiskEffect,
     ReadLedger,
@@ -21,16 +22,17 @@ from swimpool.stealing.protocol.effects import (
     ReleaseLease,
     Spill,
 )
-from swimpool.stealing.protocol.events import Contacts, Event, LedgerRead, Synced, TermRead
+from swimpool.stealing.protocol.events import Checked, Contacts, Event, LedgerRead, Synced, TermRead
 from swimpool.stealing.protocol.summary import Summary
 from swimpool.stealing.settings import ELECTION
 from swimpool.store import call_folders, trees
 from swimpool.store.appender import Appender
+from swimpool.store.background import in_background
 from swimpool.store.directory import RunDirectory
-from swimpool.store.ledger_reader import LedgerReader
+from swimpool.store.ledger_reader import LedgerReader, is_intact
 from swimpool.store.outputs import sync_outputs
 from swimpool.store.publishing import publish, staging_of
-from swimpool.store.record_types import SpillOf, Stamp
+from swimpool.store.record_types import SpillOf, Stamp, Stored
 from swimpool.store.summary import write_summary
 from swimpool.store.terms import NOBODY, Terms
 from swimpool.task_thread import TaskThread
@@ -42,7 +44,7 @@ STUCK_AGAIN_S = 60.0
 class Disk:
     """Claims and the lease have their own thread, so that no long write lets the lease lapse.
 
-    Another syncs the ledger, while a third writes its next entries.
+    Another waits for the ledger's syncs in turn, while a third writes its next entries.
     """
 
     def __init__(
@@ -67,6 +69,7 @@ class Disk:
         self._ledger = TaskThread(on_error)
         self._syncs = TaskThread(on_error)
         self._threads = self._claims, self._ledger, self._syncs
+        self._checks: TaskThread | None = None  # few peers ever need it, and none waits for it
         self._contacts_due = False
         self._complain_at = 0.0
         self._reported_term = 0
@@ -80,6 +83,9 @@ class Disk:
                 self._ledger.add(partial(self._write_spill, effect))
             case ReadLedger():
                 self._ledger.add(partial(self._read_ledger, effect))
+            case CheckResults():
+                self._checks = self._checks or TaskThread(self._on_error)
+                self._checks.add(partial(self._check, effect))
             case ReadTerm(renew):
                 self._claims.add(partial(self._read_term, renew))
             case ClaimTerm(claim):
@@ -96,7 +102,7 @@ class Disk:
 
     def complain_if_stuck(self) -> None:
         now = time.monotonic()
-        since = min(thread.busy_since or now for thread in self._threads)
+        since = min(thread.busy_since or now for thread in (*self._threads, self._checks) if thread)
         if now - since > STUCK_S and now > self._complain_at:
             self._complain_at = now + STUCK_AGAIN_S
             self._directory.files.say(
@@ -119,9 +125,9 @@ class Disk:
 
     def _claim(self, claim: Claim) -> None:
         with self._renewing() if claim.end else contextlib.nullcontext():
-            if staging := staging_of(self._directory, claim):
-                sync_outputs(self._directory, staging)
-            size = self._terms.claim(claim)
+            staging = staging_of(self._directory, claim)
+            first = partial(sync_outputs, self._directory, staging) if staging else None
+            size = self._terms.claim(claim, first)
         if size and claim.end and claim.end.how is Ending.FINISHED:
             trees.remove(self._directory.calls)
         if size:
@@ -174,7 +180,7 @@ class Disk:
             self._prepare_call_folders(ledger)
         self._post(LedgerRead(request.term, ledger))
         if request.term:
-            self._appenders[request.term].append([inherited])
+            self._write(request.term, [inherited])
 
     def _prepare_call_folders(self, ledger: Ledger) -> None:
         def is_inherited(job: bytes, index: int) -> bool:
@@ -185,12 +191,16 @@ class Disk:
             call_folders.discard_finished(self._directory.calls, is_inherited)
 
     def _append(self, request: Append) -> None:
-        sync = self._appenders[request.term].begin([Stamp(time.time()), *request.entries])
-        self._syncs.add(partial(self._sync, sync, request.term))
+        self._write(request.term, [Stamp(time.time()), *request.entries])
+        self._syncs.add(partial(self._post, Synced(request.term)))
 
-    def _sync(self, sync: Callable[[], None], term: int) -> None:
-        sync()
-        self._post(Synced(term))
+    def _write(self, term: int, items: list[Stored]) -> None:
+        sync = self._appenders[term].begin(items)
+        self._syncs.add(sync if self._syncs.is_idle else in_background(sync))
+
+    def _check(self, request: CheckResults) -> None:
+        damaged = (each for each in request.results if not is_intact(self._directory, each))
+        self._post(Checked(request.term, tuple(damaged)))
 
     def _write_spill(self, request: Spill) -> None:
         heading = [] if request.launch == self._spill_launch else [SpillOf(request.launch)]

@@ -18,6 +18,8 @@ from swimpool.peer.workers import PROCESS_LIMIT_ADVICE
 from swimpool.stealing.claims import ExitReason
 from swimpool.stealing.config import Storage
 
+YOUNG_OBJECTS = 20_000  # between collections. A seed keeps millions, and makes few cycles
+
 
 def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProcess | None) -> None:
     reader = MessageReader(sock)
@@ -39,6 +41,7 @@ def serve(me: Member, sock: socket.socket, stdout: int, first_worker: WorkerProc
             leave(ExitReason.DISMISSED, str(error))
             return
         gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
         gc.enable()
         await Shell(mode, configure.allowance, script, log).run(first_worker)
 

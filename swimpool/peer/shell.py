@@ -50,6 +50,7 @@ from swimpool.text import counted
 
 LAST_WORDS_S = 0.4  # for what was sent or written before the core's exit
 PASS_ON_AFTER_S = 0.1  # a scheduler may signal an element's processes one after another
+CROWD_POLL_S = 0.01  # between polls of a large run's seed, whatever it hears
 CONGESTED_BYTES = 16 << 20  # of results that the script has yet to read
 _WORKER_EFFECTS = (RunChunk, Halt, StartWorker, KillWorker, Forecast)
 
@@ -65,6 +66,7 @@ class Shell:
         self._timer = trio.CancelScope()
         self._exit: Exit | None = None
         self._unpolled = False
+        self._polled_at = -math.inf
         self._congested = False
         self._signal = 0  # the warning that this process has had
         self._evicted = False
@@ -136,17 +138,20 @@ class Shell:
         self._timer.cancel()
 
     def _on_news(self) -> None:
-        if self._mode.role.is_seed:  # a seed hears from many peers, so poll once for all
+        if not self._mode.role.is_seed:
+            self._pump()
+        elif self._peer.is_in_small_run:  # a seed hears from many peers, so poll once for all
             self._timer.cancel()
         else:
-            self._pump()
+            self._timer.deadline = min(self._timer.deadline, self._polled_at + CROWD_POLL_S)
 
     def _pump(self) -> None:
         with self._mode.sending():
             self._unpolled = True
             while self._unpolled and not self._exit:
                 self._unpolled = False
-                for effect in self._peer.poll(trio.current_time()):
+                self._polled_at = trio.current_time()
+                for effect in self._peer.poll(self._polled_at):
                     self._carry_out(effect)
             self._workers.push()
         self._script.push()

@@ -14,6 +14,7 @@ from swimpool.capture.futures import Input
 from swimpool.capture.pickling.steps import SCOPE, Portable, Reduction
 from swimpool.capture.results import Failure
 from swimpool.script import arguments
+from swimpool.script.light_condition import LightCondition
 from swimpool.script.results import Cause, LazyResult, Verdict
 from swimpool.script.routing import Account, Routing
 from swimpool.script.stages import Recipe, Stage, withdraw_stages
@@ -43,6 +44,7 @@ class PoolFuture(Future[T], Portable):
 
     def __init__(self, session: Routing, account: Account, return_errors: bool) -> None:
         super().__init__()
+        self._condition = LightCondition()  # type: ignore[assignment]
         self._return_errors = return_errors
         self._session = session
         self._account = account

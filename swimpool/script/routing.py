@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
 from swimpool.capture.calls import Block
+from swimpool.p2p.record import record
 from swimpool.script.progress import Tally
 from swimpool.script.results import LazyResult, Sink
 from swimpool.stealing.ids import JobId
@@ -37,7 +38,7 @@ class Account:
         return self.closed and not self.calls_out
 
 
-@dataclass(frozen=True, slots=True)
+@record
 class _Route:
     sink: Sink
     shift: int  # from the index in the job to the index in the sink
@@ -215,8 +216,7 @@ class Routing(ABC):
             if job_id not in self._routes:
                 return []
             routes = self._routes[job_id][1]
-            taken = routes.within(start, stop)
-            routes.remove(start, stop)
+            taken = routes.remove(start, stop)
             if not routes:
                 del self._routes[job_id]
         return taken

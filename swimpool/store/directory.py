@@ -1,13 +1,13 @@
 """The run directory: its layout, its format version, and who may use it."""
 
-import contextlib
 import errno
 import os
 import re
 import stat
+from collections.abc import Callable
 
 from swimpool.process import say
-from swimpool.store.files import Files, RunDirectoryError
+from swimpool.store.files import Files, RunDirectoryError, names_in
 from swimpool.store.identity import Identity
 
 FORMAT = 1
@@ -46,10 +46,7 @@ class RunDirectory:
         self._check_owner(self.path)
         files.make_folder(self.inner())
         self._check_owner(self.inner())
-        self._check_format(self._shared("format", f"swimpool run, format {FORMAT}\n".encode()))
-        for folder in (self.peers, self.terms, self.spills, self.summaries, self.inner("outputs")):
-            files.make_folder(folder)
-        secret = self._shared("credentials", os.urandom(SECRET_BYTES))
+        secret = self._shared("credentials", os.urandom(SECRET_BYTES), self._lay_out)
         if len(secret) != SECRET_BYTES:
             raise RunDirectoryError(
                 f"{self.inner('credentials')} is damaged. Delete it while no peer is running; "
@@ -87,14 +84,19 @@ class RunDirectory:
         self._check_owner(self.inner(), reading=True)
         self._check_format(self.files.read(self.inner("format"), MAX_SHARED_BYTES))
 
-    def _shared(self, name: str, proposal: bytes) -> bytes:
+    def _lay_out(self) -> None:
+        self._check_format(self._shared("format", f"swimpool run, format {FORMAT}\n".encode()))
+        for folder in (self.peers, self.terms, self.spills, self.summaries, self.inner("outputs")):
+            self.files.make_folder(folder)
+
+    def _shared(self, name: str, proposal: bytes, first: Callable[[], None] | None = None) -> bytes:
         """The content of a file that the first peer to arrive decides."""
         path = self.inner(name)
-        with contextlib.suppress(OSError):
-            # Looking a name up before it exists would hide it for a minute; listing does not.
-            if name in os.listdir(self.inner()):
-                return self.files.read(path, MAX_SHARED_BYTES)
-        self.files.create_once(path, proposal)
+        # Looking a name up before it exists would hide it for a minute; listing does not.
+        if name not in names_in(self.inner()):
+            self.files.create_once(path, proposal, first)
+        elif first:
+            first()
         return self.files.read(path, MAX_SHARED_BYTES)
 
     def _check_format(self, text: bytes) -> None:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from swimpool.store.background import in_background
 from swimpool.store.writes import Write
 
 FIRST_PAUSE_S = 0.02
@@ -81,9 +82,10 @@ class Files:
             "write", path, lambda: Write(path, [data], offset, self.confirm).finish(sync=sync)
         )
 
-    def create_once(self, path: str, data: bytes) -> bool:
+    def create_once(self, path: str, data: bytes, first: Callable[[], None] | None = None) -> bool:
         """Makes the file, whole, unless it exists. Returns whether it holds `data`.
 
+        `first` runs while the data is synced, and the file appears only if that has returned.
         It reads the file back, because over NFS `link` may report failure after succeeding.
         """
         folder = os.path.dirname(path)
@@ -94,7 +96,14 @@ class Files:
                 _check_links(draft)
 
         try:
-            self.write_at(draft, data, 0)
+            if first:
+                written = in_background(lambda: self.write_at(draft, data, 0))
+                try:
+                    first()
+                finally:
+                    written()
+            else:
+                self.write_at(draft, data, 0)
             self.patiently("create", path, link)
             return self.read(path, len(data)) == data
         finally:

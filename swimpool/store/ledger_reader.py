@@ -1,17 +1,19 @@
 """Folds a run directory's files into one ledger."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from functools import partial
+from typing import BinaryIO, NamedTuple
 
 from swimpool.stealing.claims import Launch
-from swimpool.stealing.ledger.entries import Blob, Entry, Job, Place, Result
+from swimpool.stealing.ledger.entries import Blob, Entry, Job, Outcome, Place, Result
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import names_in
 from swimpool.store.record_types import Inherited, SpillOf, Stamp, Stored, decode
-from swimpool.store.records import Damage, read_record, scan
+from swimpool.store.records import Damage, Record, read_record, scan
+from swimpool.store.skimming import skim_record
 from swimpool.store.terms import Terms
 
 KEPT_BODY_BYTES = 64 << 10  # larger bodies stay on disk until they are asked for
@@ -35,10 +37,12 @@ class Walk:
         last: int,
         *,
         tails_matter: bool = True,
+        read: Callable[[BinaryIO, int], Record | None] = read_record,
     ) -> None:
         """`mine` stands in where a claim is damaged. A torn tail is normal in a live run."""
         self._directory = directory
         self._tails_matter = tails_matter
+        self._read = read
         self._read_to: dict[str, int] = {}
         self._launch_of: dict[str, str] = {}
         self._term_files = [f"terms/{term}" for term in range(1, last + 1)]
@@ -87,7 +91,7 @@ class Walk:
     def _records(self, name: str, stop: int | None) -> Iterator[Found]:
         path = self._directory.inner(name)
         with open(path, "rb") as file:
-            for item in scan(file, self._read_to.get(name, 0), stop):
+            for item in scan(file, self._read_to.get(name, 0), stop, self._read):
                 if isinstance(item, Damage):
                     if item.at_tail:
                         if self._tails_matter:
@@ -99,7 +103,10 @@ class Walk:
                 elif isinstance(stored, SpillOf):
                     self._launch_of[name] = stored.launch
                 else:
-                    yield Found(stored, Place(name, item.offset), self._launch_of.get(name))
+                    place = Place(name, item.offset)
+                    if item.skipped_bytes and isinstance(stored, Result):
+                        stored = replace(stored, place=place)
+                    yield Found(stored, place, self._launch_of.get(name))
                 self._read_to[name] = item.end
 
     def _report(self, path: str, damage: Damage, what: str) -> None:
@@ -110,28 +117,40 @@ class Walk:
 
 
 class LedgerReader:
+    """It skims the script's large results. They are checked when the script asks for them."""
+
     def __init__(
         self, directory: RunDirectory, terms: Terms, mine: Launch, launch: str, last: int
     ) -> None:
         """`launch` is the one to read for; `mine` stands in where its claim is damaged."""
         self._directory = directory
         self._launch = launch
-        self._walk = Walk(directory, terms, mine, last)
+        self._ledger = Ledger()
+        self._walk = Walk(directory, terms, mine, last, read=partial(skim_record, self._may_skip))
         self._room = KEPT_TOTAL_BYTES
 
     def read(self) -> tuple[Ledger, Inherited]:
         """Returns the ledger, and how far it read what no seed before had read."""
-        ledger, unix_s = Ledger(), 0.0
+        ledger, unix_s = self._ledger, 0.0
         for stored, place, launch in self._walk:
             if isinstance(stored, Stamp):
                 unix_s = stored.unix_s
             elif isinstance(stored, Entry):
+                if isinstance(stored, Result) and stored.place == place:
+                    ledger.unchecked.setdefault(stored.job, []).append(stored)
                 entry = (
                     self._lighten(stored, place) if isinstance(stored, Result | Blob) else stored
                 )
                 ledger.replay((entry,), this_launch=launch == self._launch, unix_s=unix_s)
         ledger.load_blobs(lambda place: read_body(self._directory, place))
         return ledger, Inherited(tuple(self._walk.news))
+
+    def _may_skip(self, result: Result) -> bool:
+        """Its fields may be damaged too."""
+        state = self._ledger.jobs.get(result.job)
+        if not (state and state.job) or state.job.parent or result.outcome is not Outcome.RETURNED:
+            return False
+        return 0 <= result.start < result.stop <= state.job.count
 
     def _lighten(self, entry: Result | Blob, place: Place) -> Entry:
         size = len(entry.body if isinstance(entry, Result) else entry.data)
@@ -141,6 +160,23 @@ class LedgerReader:
         if isinstance(entry, Result):
             return replace(entry, body=b"", place=place)
         return replace(entry, data=b"", place=place)
+
+
+def is_intact(directory: RunDirectory, skimmed: Result) -> bool:
+    """Says so if it is not."""
+    assert skimmed.place
+    path, offset = directory.inner(skimmed.place.file), skimmed.place.offset
+
+    def check() -> bool:
+        with open(path, "rb") as file:
+            return read_record(file, offset) is not None
+
+    if not (intact := directory.files.patiently("read", path, check)):
+        directory.files.say(
+            f"{path} is damaged: the results in the record at offset {offset:,} are lost, and are "
+            "computed again."
+        )
+    return intact
 
 
 def read_body(directory: RunDirectory, place: Place) -> bytes:

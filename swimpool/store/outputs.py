@@ -1,9 +1,15 @@
 """Where a script's stdout and files wait until the run finishes. Each script has its own place."""
 
 import os
+from collections import deque
+from collections.abc import Callable
+from functools import partial
 
+from swimpool.store.background import in_background
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import numbers_in
+
+MAX_SYNCS = 16  # at a time
 
 
 class Staging:
@@ -29,10 +35,14 @@ def sync_outputs(directory: RunDirectory, staging: Staging) -> None:
     """A full quota may show only here, and must keep the run from counting as finished."""
 
     def sync() -> None:
+        syncs: deque[Callable[[], None]] = deque()
         for folder, _, names in (*os.walk(staging.printed), *os.walk(staging.folder)):
-            for path in (os.path.join(folder, name) for name in names):
-                if os.path.isfile(path):
-                    sync_file(path)
+            for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
+                syncs.append(in_background(partial(sync_file, path)))
+                if len(syncs) == MAX_SYNCS:
+                    syncs.popleft()()
+        for wait in syncs:
+            wait()
 
     directory.files.patiently("sync", staging.folder, sync)
 

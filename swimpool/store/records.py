@@ -25,10 +25,11 @@ _FIELDS = struct.Struct(">4sII")
 class Record:
     offset: int
     payload: bytes
+    skipped_bytes: int = 0  # of the stored payload. If any, it has not been checked
 
     @property
     def end(self) -> int:
-        return self.offset + HEADER_BYTES + len(self.payload)
+        return self.offset + HEADER_BYTES + len(self.payload) + self.skipped_bytes
 
 
 @record
@@ -62,25 +63,36 @@ def frame_pieces(payloads: Iterable[list[bytes]], offset: int) -> Iterator[bytes
     yield b"".join(small)
 
 
-def read_record(file: BinaryIO, offset: int) -> Record | None:
+def read_header(file: BinaryIO, offset: int) -> tuple[int, int] | None:
+    """The length and the checksum of the payload, which the file is then about to read."""
     file.seek(offset)
     header = file.read(HEADER_BYTES)
     fields = header[: _FIELDS.size]
     if len(header) < HEADER_BYTES or header[_FIELDS.size :] != _seal(offset, fields):
         return None
     magic, length, checksum = _FIELDS.unpack(fields)
-    payload = file.read(length) if magic == MAGIC else None
-    if payload is None or len(payload) != length or crc32(payload) != checksum:
-        return None
-    return Record(offset, payload)
+    return (length, checksum) if magic == MAGIC else None
 
 
-def scan(file: BinaryIO, start: int = 0, stop: int | None = None) -> Iterator[Record | Damage]:
+def read_record(file: BinaryIO, offset: int) -> Record | None:
+    if header := read_header(file, offset):
+        payload = file.read(header[0])
+        if (len(payload), crc32(payload)) == header:
+            return Record(offset, payload)
+    return None
+
+
+def scan(
+    file: BinaryIO,
+    start: int = 0,
+    stop: int | None = None,
+    read: Callable[[BinaryIO, int], Record | None] = read_record,
+) -> Iterator[Record | Damage]:
     """The records that begin in [start, stop), and the stretches between them that are none."""
     size = file.seek(0, os.SEEK_END)
     stop = size if stop is None else min(stop, size)
     while start < stop:
-        if record := read_record(file, start):
+        if record := read(file, start):
             yield record
             start = record.end
         else:

@@ -1,6 +1,7 @@
 """Term files. Linking one into place claims the term, and its seed then appends the ledger."""
 
 import os
+from collections.abc import Callable
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
@@ -25,10 +26,10 @@ class Terms:
         self.highest = max([self.highest, *numbers_in(self._directory.terms)])
         return self.highest
 
-    def claim(self, claim: Claim) -> int:
+    def claim(self, claim: Claim, first: Callable[[], None] | None = None) -> int:
         """Tries to take a term. Returns the size of the file if that worked, or else 0."""
         data = frame([CODEC.encode(claim)])
-        won = self._directory.files.create_once(self.path(claim.term), data)
+        won = self._directory.files.create_once(self.path(claim.term), data, first)
         self.highest = max(self.highest, claim.term)
         return len(data) if won else 0
 

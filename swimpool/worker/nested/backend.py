@@ -194,6 +194,6 @@ class _RememberedOrder(AsCompleted[T]):
                 notices.warn(
                     f"a call has used up its {MAX_REMEMBERED_BYTES >> 20} MiB for pool.once and "
                     "the order of pool.as_completed, so a next attempt may see another order. "
-                    "Split the call, or let it checkpoint."
+                    "Split the call."
                 )
         return future
