@@ -13,6 +13,7 @@ from swimpool import multiprocessing
 from swimpool.cli import main
 from swimpool.launchers.joiners import Keywords as LaunchKeywords
 from swimpool.script.as_completed import AsCompleted
+from swimpool.script.futures import PoolFuture
 from swimpool.script.options import Keywords
 from swimpool.settings import read_settings
 from swimpool.views.calls import Call
@@ -46,6 +47,7 @@ def surface():
         yield from parameters(name, getattr(swimpool, name))
     for cls in (swimpool.Pool, swimpool.Launcher, swimpool.JobArray, AsCompleted, Call):
         yield from members(cls)
+    yield from parameters("Future.abort", PoolFuture.abort)
     yield from (f"multiprocessing.{name}" for name in multiprocessing.__all__)
     ported = (
         *parameters("Pool", multiprocessing.Pool),

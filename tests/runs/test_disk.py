@@ -109,6 +109,29 @@ def test_100000_calls_on_10_peers_make_under_100_files(farm):
     assert len(list(farm.run.rglob("*"))) < 100
 
 
+@pytest.mark.parametrize("again", ["map(f, range(4))", "map(f, [3, 2, 1, 0])"])
+def test_a_large_result_that_is_damaged_on_disk_is_computed_again_once(farm, again):
+    script = """
+    def f(x):
+        note(x)
+        return bytes([65 + x]) * 2_000_000
+
+    with swimpool.Pool() as pool:
+        print(sorted(list(set(data)) for data in pool.{}))
+    """
+    farm.write(script.format("map(f, range(4))"))
+    answer = farm.finish([farm.start()])
+    term = farm.run / "_swimpool/terms/1"
+    data = bytearray(term.read_bytes())
+    data[data.index(b"C" * 1000) + 1_000_000] ^= 1
+    term.write_bytes(data)
+    farm.write(script.format(again))
+    assert farm.finish([second := farm.start("second")]) == answer == "[[65], [66], [67], [68]]\n"
+    assert f"{term} is damaged" in second.err
+    assert farm.finish([farm.start("third")]) == answer
+    assert farm.runs() == {"0": 1, "1": 1, "2": 2, "3": 1}
+
+
 def test_an_unknown_format_is_refused_and_left_untouched(farm):
     farm.write(SWEEP)
     farm.open("go")

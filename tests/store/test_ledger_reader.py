@@ -1,18 +1,20 @@
 """The files of a run directory, folded into a ledger."""
 
 import os
+from dataclasses import replace
 
 import pytest
 
 from swimpool.p2p.wire import Member
 from swimpool.stealing.claims import Claim, Launch
-from swimpool.stealing.ledger.entries import Blob, Job, Outcome, Result
+from swimpool.stealing.ledger.entries import Blob, Job, Origin, Outcome, Result, Span
 from swimpool.store.appender import Appender
 from swimpool.store.directory import RunDirectory
 from swimpool.store.files import Files
-from swimpool.store.ledger_reader import LedgerReader, read_body
+from swimpool.store.ledger_reader import LedgerReader, is_intact, read_body
 from swimpool.store.record_types import CODEC, SpillOf
 from swimpool.store.records import Record, frame, scan
+from swimpool.store.skimming import FIELDS_BYTES, LEAST_BYTES
 from swimpool.store.terms import Terms
 
 LAUNCH = Launch("launch", False, "", ("sweep.py",), ())
@@ -119,6 +121,34 @@ def test_large_bodies_stay_on_disk_until_they_are_asked_for(run):
     [light] = run.results()
     assert (light.body, read_body(run.directory, light.place)) == (b"", body)
     assert [blob.data for blob in run.read().take_blobs()] == [body]  # calls are pending
+
+
+def test_a_large_result_harmed_anywhere_is_dropped_or_fails_its_check(run):
+    run.take_term().append([JOB, result(0, bytes(LEAST_BYTES)), result(1)])
+    [[unchecked]] = run.read().unchecked.values()
+    assert is_intact(run.directory, unchecked)
+    with open(Terms(run.directory).path(1), "r+b", buffering=0) as file:
+        *_, large, _ = scan(file)
+        edges = (*range(-2 * FIELDS_BYTES, 0), *range(2 * FIELDS_BYTES))
+        for at in (large.end + edge if edge < 0 else large.offset + edge for edge in edges):
+            [byte] = os.pread(file.fileno(), 1, at)
+            os.pwrite(file.fileno(), bytes([byte ^ 1]), at)
+            ledger = run.read()
+            skimmed = ledger.unchecked.get(JOB.id, [])
+            taken = [each.result for each in ledger.jobs[JOB.id].undelivered]
+            assert [each for each in taken if each not in skimmed] == [result(1)]
+            assert not any(is_intact(run.directory, each) for each in skimmed)
+            assert len(run.said) == 1
+            os.pwrite(file.fileno(), bytes([byte]), at)
+
+
+def test_failures_and_childrens_results_are_checked_at_once(run):
+    child = replace(JOB, id=b"child", origin=Origin(b"", Span(JOB.id, 1, 2), 1))
+    large = result(0, bytes(LEAST_BYTES), Outcome.RAISED)
+    of_child = replace(large, job=child.id, outcome=Outcome.RETURNED)
+    run.take_term().append([JOB, child, large, of_child])
+    ledger = run.read()
+    assert (ledger.done_calls, ledger.unchecked) == (2, {})
 
 
 def test_of_two_claims_of_a_term_one_wins(run):

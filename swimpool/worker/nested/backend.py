@@ -1,5 +1,6 @@
 """The backend of the script's pool inside one call."""
 
+import functools
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
@@ -147,6 +148,14 @@ class NestedBackend(Backend):
             future.mark = repr(self._futures).encode()
         return future
 
+    @functools.cached_property
+    def _remembered_by_step(self) -> dict[bytes, list[Recorded]]:
+        by_prefix: dict[bytes, list[Recorded]] = {}
+        for name, value in self._remembered.items():
+            step, colon, key = name.partition(b":")
+            by_prefix.setdefault(step + colon, []).append(Recorded(key, value, lasting=True))
+        return by_prefix
+
     def _once_of_step(self) -> "Once":
         """Each step has values of its own, since the next attempt may begin at any."""
         from swimpool.script.replay.once import Once
@@ -161,11 +170,7 @@ class NestedBackend(Backend):
 
         if self._once is None or self._once[0] != self._link.step():
             prefix = b"step %d:" % (step := self._link.step())
-            known = (
-                Recorded(key.removeprefix(prefix), value, lasting=True)
-                for key, value in self._remembered.items()
-                if key.startswith(prefix)
-            )
+            known = self._remembered_by_step.get(prefix, [])
             self._once = step, Once(RecordedValues(known, record), lambda *c: self._key_of(c))
         return self._once[1]
 

@@ -1,5 +1,7 @@
 """The seed's belief of who holds which calls."""
 
+from collections import Counter
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
@@ -63,6 +65,13 @@ class Ranges(RuleBasedStateMachine):
         queued = [i for queue in self.queues.values() for i in indices(bounds(queue))]
         assert sorted([*queued, *self.done]) == list(range(JOB.count))
         assert sum(queue.calls for queue in self.queues.values()) == len(queued)
+
+    @invariant()
+    def the_tallies_add_up(self):
+        counted = Counter()
+        for _, peer, calls in self.ownership:
+            counted[peer] += calls
+        assert dict(self.ownership.calls_by_peer()) == dict(counted)
 
     def teardown(self):
         for news in reversed(self.news):

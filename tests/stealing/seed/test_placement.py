@@ -2,16 +2,27 @@
 
 import math
 from dataclasses import replace
+from unittest.mock import patch
 
 from swimpool.p2p.swim.membership import State
 from swimpool.stealing.config import Storage
-from swimpool.stealing.ledger.entries import Benched, Crashed, Outcome, Retried, Span, Started
+from swimpool.stealing.ledger.entries import (
+    Benched,
+    Crashed,
+    Outcome,
+    Retried,
+    Span,
+    Started,
+    Withdrawn,
+)
 from swimpool.stealing.ledger.history import Joined
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.messages import Grant, PeerInfo, Report
+from swimpool.stealing.protocol.ranges import Move
 from swimpool.stealing.resources import Capacity, Needs, Size
 from swimpool.stealing.seed.families import Families
 from swimpool.stealing.seed.followers import Followers
+from swimpool.stealing.seed.held_back import SAMPLE_JOBS
 from swimpool.stealing.seed.host_health import HostHealth
 from swimpool.stealing.seed.log import Log
 from swimpool.stealing.seed.placement import Placement
@@ -65,6 +76,12 @@ class Seed(Harness):
 
     def granted(self):
         return [(to, r.start, r.stop) for to, grant in self.sent(Grant) for r in grant.ranges]
+
+
+def long_in_office(*members):
+    seed = Seed(*members)
+    seed.now += RECOVERY.stranger_s
+    return seed
 
 
 def crashes(count):
@@ -141,13 +158,58 @@ def test_a_call_that_has_killed_several_peers_waits_for_the_other_calls():
 
 def test_a_call_fails_when_it_has_crashed_too_many_workers_or_killed_too_many_peers():
     for history in (crashes(RECOVERY.crashes_to_fail), deaths(RECOVERY.deaths_to_fail)):
-        assert Seed(OTHER).place(CALL, *history[1:]) == []
-        assert [each.outcome for each in Seed(OTHER).place(CALL, *history)] == [Outcome.LOST]
+        assert long_in_office(OTHER).place(CALL, *history[1:]) == []
+        [failure] = long_in_office(OTHER).place(CALL, *history)
+        assert failure.outcome is Outcome.LOST
+
+
+def test_a_seed_that_has_met_nobody_takes_no_live_holder_for_a_calls_last_death():
+    """Chaos seed 963026646."""
+    seed, holder = Seed(), Started(SPAN, OTHER.id, OTHER.host)
+    assert seed.place(CALL, *deaths(RECOVERY.deaths_to_fail - 1), holder) == []
+    seed.admit(OTHER)
+    seed.recovery.on_report(OTHER.id, [Move(CALL.id, 0, 1, OTHER.id, 1)], seed.now)
+    assert seed.look_again() == seed.granted() == []
+
+
+def test_such_a_call_fails_if_the_stranger_never_answers():
+    seed = Seed()
+    failures = seed.place(CALL, *deaths(RECOVERY.deaths_to_fail))
+    while not failures:
+        failures = seed.look_again()
+    assert (failures[0].outcome, seed.now) == (Outcome.LOST, RECOVERY.stranger_s)
+
+
+def gpu_calls(seed, count):
+    calls = [replace(CALL, id=b"%d" % number, needs=GPU_JOB.needs) for number in range(count)]
+    for call in calls:
+        seed.place(call)
+    return calls
+
+
+def test_many_calls_that_wait_cost_a_sample_at_each_look_and_all_go_when_they_can():
+    seed = Seed()
+    gpu_calls(seed, 10 * SAMPLE_JOBS)
+    with patch.object(Placement, "_place", autospec=True, side_effect=Placement._place) as place:
+        seed.look_again()
+    assert place.call_count == SAMPLE_JOBS
+    seed.admit(OTHER, gpus=1)
+    seed.look_again()
+    assert seed.granted() == [(OTHER, 0, 1)] * 10 * SAMPLE_JOBS
+    assert seed.placement.deadline == seed.placement.stuck_since == math.inf
+
+
+def test_waiting_calls_that_were_cancelled_no_longer_count():
+    seed = Seed()
+    seed.ledger.apply(Withdrawn(Span(gpu_calls(seed, 3 * SAMPLE_JOBS)[-1].id, 0, 1)))
+    seed.place(CALL)
+    seed.look_again()
+    assert seed.placement.stuck_since == math.inf
 
 
 def placed_after(*history):
     """The range that the seed grants, or else the result with which the call fails."""
-    seed = Seed()
+    seed = long_in_office()
     failed = seed.place(CALL, *history)
     return failed[0] if failed else seed.sent(Grant)[0][1].ranges[0]
 
