@@ -68,7 +68,7 @@ class StealingSettings:
 class DurabilitySettings:
     report_every_s = 0.02  # between reports that are not urgent; each death loses more results
     gather_per_peer_s = 0.0005  # in a large run, a report first waits for more news; the same
-    most_gather_s = 0.25  # the most that this comes to
+    most_gather_s = 0.1  # the most that this comes to
     message_bytes = 4 << 20  # of entries in one message; other messages wait longer behind it
     unsafe_bytes = 32 << 20  # of unsafe results, at which a peer starts no call; more memory
     unsafe_without_seed_bytes = 64 << 20  # the same, while it has no seed
@@ -82,6 +82,7 @@ class DurabilitySettings:
     ack_anyway_s = 1.0  # while nothing becomes safe; peers spill what the seed has already
     least_sync_gap_s = 0.02  # between writes of the log; results become safe later
     sync_every_s = 0.25  # the same on average, if nobody waits for them
+    own_sync_gap_s = 0.1  # the same for results that only the seed has; its death loses more
     sync_burst = 12  # writes that may come sooner after a quiet time; more load on the disk
     overlap_s = 1.0  # until a write follows one that is not yet synced; a slow disk costs more
     eager_bytes = 16 << 20  # so much is written without waiting for a sync; more waits in memory

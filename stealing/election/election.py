@@ -25,7 +25,7 @@ from swimpool.stealing.execution.executor import Executor
 from swimpool.stealing.follower.follower import Follower
 from swimpool.stealing.ledger.state import Ledger
 from swimpool.stealing.protocol.effects import Exit
-from swimpool.stealing.protocol.events import LedgerRead, Synced, TermRead, Woken
+from swimpool.stealing.protocol.events import Checked, LedgerRead, Synced, TermRead, Woken
 from swimpool.stealing.protocol.messages import (
     Contest,
     Ended,
@@ -54,6 +54,7 @@ Input: TypeAlias = (
     | TermRead
     | LedgerRead
     | Synced
+    | Checked
     | StreamLost
     | Woken
 )

@@ -17,11 +17,11 @@ from dataclasses import replace
 
 from swimpool.p2p.wire import Loss, Member, StreamLost
 from swimpool.stealing.claims import MAX_CLOSED_LAUNCHES, Claim, Ending, ExitReason, Launch
-from swimpool.stealing.election.disk_watchdog import DiskWatchdog
+from swimpool.stealing.election.disk_watchdog import Answer, DiskWatchdog
 from swimpool.stealing.election.election import Election, Input
 from swimpool.stealing.election.lease_watch import LeaseWatch
 from swimpool.stealing.protocol.effects import ClaimTerm, Exit, ReadLedger, ReadTerm, ReleaseLease
-from swimpool.stealing.protocol.events import LedgerRead, Synced, TermRead, Woken
+from swimpool.stealing.protocol.events import LedgerRead, TermRead, Woken
 from swimpool.stealing.protocol.messages import Ended, Leadership
 from swimpool.stealing.seed.log import DirectoryLog
 from swimpool.stealing.settings import ELECTION
@@ -42,7 +42,7 @@ class LeaseElection(Election):
 
     def handle(self, event: Input, sender: Member, now: float) -> None:
         view, watch = self._view, self._watch
-        if isinstance(event, TermRead | LedgerRead | Synced):
+        if isinstance(event, Answer):
             self._disk.on_answer(event, now)
         match event:
             case TermRead():

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from swimpool.p2p.wire import Member, PeerId
-from swimpool.stealing.ledger.entries import Entry, weight_bytes
+from swimpool.stealing.ledger.entries import Entry, Result, weight_bytes
 from swimpool.stealing.ledger.saves import StateSweeper
 from swimpool.stealing.ledger.state import Ledger
-from swimpool.stealing.protocol.effects import Append
+from swimpool.stealing.protocol.effects import Append, CheckResults
 from swimpool.stealing.protocol.messages import Copied, Copy
 from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.settings import DURABILITY
@@ -40,8 +40,8 @@ class Log:
             self._keep(entry)
         return news
 
-    def hurry(self) -> None:
-        """Somebody waits until the entries so far are safe."""
+    def hurry(self, gap_s: float = DURABILITY.least_sync_gap_s) -> None:
+        """The entries so far should be written no later than this after the last write."""
 
     def appoint(self, heirs: list[Member], now: float) -> None: ...
 
@@ -51,6 +51,9 @@ class Log:
     def could_pass_to(self, peer: PeerId) -> bool:
         """Whether that peer, as the next seed, would have all that is safe."""
         return True
+
+    def check(self, results: tuple[Result, ...], now: float) -> None:
+        """Has stored results read whole. Only a run with a directory has any."""
 
     def on_synced(self, term: int) -> None: ...
 
@@ -150,22 +153,26 @@ class DirectoryLog(ReplicatedLog):
         name: int,
         ledger: Ledger,
         term: int,
-        write: Callable[[Append, float], None],
+        ask_disk: Callable[[Append | CheckResults, float], None],
     ) -> None:
         super().__init__(out, name, ledger, [])
         self._term = term
-        self._write = write
+        self._ask_disk = ask_disk
         self._appends: deque[tuple[int, float]] = deque()  # the length that each reaches, and when
         self._unwritten_bytes = 0
         self._written_at = -math.inf
         self._paced_until = -math.inf  # when the writes so far would end, at the average pace
-        self._is_awaited = False
+        self._most_gap_s = DURABILITY.sync_every_s
 
-    def hurry(self) -> None:
-        self._is_awaited = self._unwritten_bytes > 0
+    def hurry(self, gap_s: float = DURABILITY.least_sync_gap_s) -> None:
+        if self._unwritten_bytes:
+            self._most_gap_s = min(self._most_gap_s, gap_s)
 
     def could_pass_to(self, peer: PeerId) -> bool:
         return True
+
+    def check(self, results: tuple[Result, ...], now: float) -> None:
+        self._ask_disk(CheckResults(self._term, results), now)
 
     def on_synced(self, term: int) -> None:
         if term == self._term:
@@ -179,9 +186,10 @@ class DirectoryLog(ReplicatedLog):
             return
         if now >= self._next_write_at():
             start = appends[-1][0] - self.safe if appends else 0
-            self._write(Append(self._term, tuple(self.entries[start:])), now)
+            self._ask_disk(Append(self._term, tuple(self.entries[start:])), now)
             appends.append((self.length, now))
-            self._unwritten_bytes, self._written_at, self._is_awaited = 0, now, False
+            self._unwritten_bytes, self._written_at = 0, now
+            self._most_gap_s = DURABILITY.sync_every_s
             if len(appends) == 1:
                 paced_s = min(max(0.0, self._paced_until - now), _BURST_S)
                 self._paced_until = now + paced_s + DURABILITY.sync_every_s
@@ -198,8 +206,8 @@ class DirectoryLog(ReplicatedLog):
             return -math.inf
         if self._appends:
             return self._written_at + DURABILITY.overlap_s
-        soonest = self._written_at + DURABILITY.least_sync_gap_s
-        return soonest if self._is_awaited else max(soonest, self._paced_until - _BURST_S)
+        paced = max(self._written_at + DURABILITY.least_sync_gap_s, self._paced_until - _BURST_S)
+        return min(paced, self._written_at + self._most_gap_s)
 
     def _keep(self, entry: Entry) -> None:
         super()._keep(entry)

@@ -61,6 +61,10 @@ class OverdueCalls:
         self.oldest, self.count = tuple(oldest.values()), len(found)
         self.tell(tuple(oldest))
 
+    def age_s(self, started: Started, now: float) -> float:
+        running = self._running.get(started)
+        return now - running.since if running else 0.0
+
     def tell(self, calls: tuple[Span, ...]) -> None:
         if calls != self._told:
             self._told = calls

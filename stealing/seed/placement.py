@@ -94,12 +94,15 @@ class Placement:
         hop = self._recovery.ownership.fresh_hop()
         place = partial(self._place_job, hop=hop, few_calls_left=few_calls_left, now=now)
         for job_id, after_death in orphaned.items():
+            held_back.discard(job_id)
             if after_death:
                 self._watched.add(job_id)
-            place(job_id)
         if looks_again:
             held_back.look_again(place, at_all=self._withdrawals != ledger.withdrawals)
             self._withdrawals, self.deadline = ledger.withdrawals, math.inf
+        for job_id in orphaned:
+            place(job_id)
+        if looks_again:
             self._eligibility.forget_reasons(before=now)
         if len(self._watched) > 2 * len(ledger.jobs):
             self._watched &= ledger.jobs.keys()

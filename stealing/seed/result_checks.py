@@ -9,30 +9,28 @@ Invariant: no result is delivered, or matched with a call, until it has been rea
 from collections.abc import Iterable
 
 from swimpool.stealing.ids import JobId
-from swimpool.stealing.protocol.effects import CheckResults
+from swimpool.stealing.ledger.entries import Result
 from swimpool.stealing.protocol.events import Checked
-from swimpool.stealing.protocol.outbox import Outbox
 from swimpool.stealing.seed.client import Client
 from swimpool.stealing.seed.log import Log
 
+BATCH_RESULTS = 32  # so that a disk with much to read is not taken for one that hangs
+
 
 class ResultChecks:
-    def __init__(self, out: Outbox, client: Client, log: Log, term: int) -> None:
-        self._out = out
+    def __init__(self, client: Client, log: Log, term: int) -> None:
         self._client = client
         self._log = log
         self._unchecked = log.ledger.unchecked
         self._term = term
+        self._due: list[Result] = []
         self._is_checking = False
 
     def are_done(self, jobs: Iterable[JobId]) -> bool:
         """If not, ask again after `on_checked`."""
-        if self._unchecked and not self._is_checking:
-            results = tuple(each for job in jobs for each in self._unchecked.pop(job, ()))
-            if results:
-                self._is_checking = True
-                self._out.emit(CheckResults(self._term, results))
-        return not self._is_checking
+        if self._unchecked and not (self._due or self._is_checking):
+            self._due = [result for job in jobs for result in self._unchecked.pop(job, ())]
+        return not (self._due or self._is_checking)
 
     def on_checked(self, checked: Checked) -> None:
         if checked.term == self._term:
@@ -40,3 +38,9 @@ class ResultChecks:
             for voided in (result.voided() for result in checked.damaged):
                 self._log.record(voided)
                 self._client.forget(voided.span)
+
+    def poll(self, now: float) -> None:
+        if self._due and not self._is_checking:
+            self._is_checking = True
+            self._log.check(tuple(self._due[:BATCH_RESULTS]), now)
+            del self._due[:BATCH_RESULTS]

@@ -62,7 +62,7 @@ from swimpool.stealing.seed.result_checks import ResultChecks
 from swimpool.stealing.seed.script_service import ScriptService
 from swimpool.stealing.seed.steal_hints import StealHints
 from swimpool.stealing.seed.summarizer import Summarizer
-from swimpool.stealing.settings import RECOVERY
+from swimpool.stealing.settings import DURABILITY, RECOVERY
 
 
 class Seed:
@@ -95,8 +95,8 @@ class Seed:
             out, config, membership, blobs, ledger, recovery, followers, health, families, rng
         )
         self._hints = StealHints(out, ledger, recovery.ownership, followers)
-        self._backups = Backups(ledger, recovery, followers, self._hints)
         self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
+        self._backups = Backups(ledger, recovery, followers, self._hints, self._overdue)
         self._summarizer = Summarizer(membership, ledger, recovery.ownership, followers)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
@@ -107,7 +107,7 @@ class Seed:
             blobs.add(blob)
         script_starts = config.has_script and not client.began_in
         log.record(TermBegan(leadership.term, out.me.id, script_starts))
-        self._checks = ResultChecks(out, client, log, leadership.term)
+        self._checks = ResultChecks(client, log, leadership.term)
         self._service = ScriptService(
             out, client, blobs, log, recovery, followers, health, families, self._checks
         )
@@ -155,12 +155,13 @@ class Seed:
             followers.lapse(silent, now)  # so that its calls go elsewhere
         if serving:
             self._service.serve(now)
+            self._checks.poll(now)
         if (finish := client.finish) and not self._end:
             self._end = End(finish.how, finish.reason, client.began_in), log.length
         calling_roll = followers.calling_roll
         if not calling_roll:
             self._health.poll(now)
-            self._backups.poll()
+            self._backups.poll(now)
             for result in self._placement.poll(now):
                 self._accept(result, self._out.me)
         if serving:
@@ -270,6 +271,8 @@ class Seed:
         self._recovery.on_disowned(report.disowned)
         if report.awaited and (report.entries or self.followers.has_unsafe_reports(sender.id)):
             self.log.hurry()
+        elif report.entries and sender.id == self._out.me.id:
+            self.log.hurry(DURABILITY.own_sync_gap_s)
         self.followers.on_logged(sender.id, self.ledger.done_calls - done_before, self.log.length)
 
     def _on_death(self, member: Member, state: State, now: float) -> None:

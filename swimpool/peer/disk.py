@@ -59,15 +59,16 @@ class Disk:
         self._directory = directory
         self._launch = launch
         self._post = post
-        self._on_error = on_error
+        self._report_error = on_error
+        self._has_failed = False
         self._rendezvous = Rendezvous(directory, me)
         self._terms = Terms(directory)
         self._appenders: dict[int, Appender] = {}
         self._spill = Appender(directory.files, os.path.join(directory.spills, me.id.hex()))
         self._spill_launch: str | None = None
-        self._claims = TaskThread(on_error)
-        self._ledger = TaskThread(on_error)
-        self._syncs = TaskThread(on_error)
+        self._claims = TaskThread(self._on_error)
+        self._ledger = TaskThread(self._on_error)
+        self._syncs = TaskThread(self._on_error)
         self._threads = self._claims, self._ledger, self._syncs
         self._checks: TaskThread | None = None  # few peers ever need it, and none waits for it
         self._contacts_due = False
@@ -114,6 +115,10 @@ class Disk:
         self._claims.add(self._rendezvous.leave)
         for thread in self._threads:
             await thread.drain()
+
+    def _on_error(self, error: Exception) -> None:
+        self._has_failed = True
+        self._report_error(error)
 
     def _find_contacts(self) -> None:
         self._post(Contacts(tuple(self._rendezvous.contacts())))
@@ -192,7 +197,11 @@ class Disk:
 
     def _append(self, request: Append) -> None:
         self._write(request.term, [Stamp(time.time()), *request.entries])
-        self._syncs.add(partial(self._post, Synced(request.term)))
+        self._syncs.add(partial(self._report_synced, request.term))
+
+    def _report_synced(self, term: int) -> None:
+        if not self._has_failed:
+            self._post(Synced(term))
 
     def _write(self, term: int, items: list[Stored]) -> None:
         sync = self._appenders[term].begin(items)

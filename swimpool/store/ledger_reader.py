@@ -131,17 +131,21 @@ class LedgerReader:
 
     def read(self) -> tuple[Ledger, Inherited]:
         """Returns the ledger, and how far it read what no seed before had read."""
-        ledger, unix_s = self._ledger, 0.0
+        ledger, unix_s, skimmed = self._ledger, 0.0, set()
         for stored, place, launch in self._walk:
             if isinstance(stored, Stamp):
                 unix_s = stored.unix_s
             elif isinstance(stored, Entry):
                 if isinstance(stored, Result) and stored.place == place:
-                    ledger.unchecked.setdefault(stored.job, []).append(stored)
+                    skimmed.add(place)
                 entry = (
                     self._lighten(stored, place) if isinstance(stored, Result | Blob) else stored
                 )
                 ledger.replay((entry,), this_launch=launch == self._launch, unix_s=unix_s)
+        for state in ledger.jobs.values() if skimmed else ():
+            for result in (each.result for each in state.undelivered):
+                if result.place in skimmed:
+                    ledger.unchecked.setdefault(result.job, []).append(result)
         ledger.load_blobs(lambda place: read_body(self._directory, place))
         return ledger, Inherited(tuple(self._walk.news))
 

@@ -128,7 +128,9 @@ def test_a_large_result_that_is_damaged_on_disk_is_computed_again_once(farm, aga
     farm.write(script.format(again))
     assert farm.finish([second := farm.start("second")]) == answer == "[[65], [66], [67], [68]]\n"
     assert f"{term} is damaged" in second.err
-    assert farm.finish([farm.start("third")]) == answer
+    farm.write(script.format("map(f, [1, 2, 3, 0])"))
+    assert farm.finish([third := farm.start("third")]) == answer
+    assert "damaged" not in third.err
     assert farm.runs() == {"0": 1, "1": 1, "2": 2, "3": 1}
 
 

@@ -142,6 +142,13 @@ def test_a_large_result_harmed_anywhere_is_dropped_or_fails_its_check(run):
             os.pwrite(file.fileno(), bytes([byte]), at)
 
 
+def test_a_duplicate_or_voided_result_is_not_checked_since_it_would_void_the_good_one(run):
+    first, lost = (result(index, bytes(LEAST_BYTES)) for index in (0, 1))
+    run.take_term().append([JOB, first, first, lost, lost.voided()])
+    ledger = run.read()
+    assert ledger.unchecked == {JOB.id: [ledger.jobs[JOB.id].undelivered[0].result]}
+
+
 def test_failures_and_childrens_results_are_checked_at_once(run):
     child = replace(JOB, id=b"child", origin=Origin(b"", Span(JOB.id, 1, 2), 1))
     large = result(0, bytes(LEAST_BYTES), Outcome.RAISED)

@@ -36,6 +36,16 @@ def test_only_a_short_call_is_run_again_before_its_silent_holder_is_declared_dea
     assert_finishes(world)
 
 
+def test_a_call_that_has_run_for_long_gets_no_copy_although_others_of_its_kind_were_short():
+    world = working(PEERS, calls=PEERS + 1, call_s=4.0, spread=0.0)
+    waiting = set(range(PEERS + 1)) - set(world.trace.by_call)
+    world.program.seconds[waiting.pop()] = 100.0
+    world.run(10 + RECOVERY.backup_call_s)
+    (holder := busy_follower(world)).vanish()
+    world.run_until(lambda: repeated_calls(world), step_s=0.05)
+    assert world.seed.peer.membership.state(holder.trace.member.id) is State.DEAD
+
+
 def test_a_suspect_keeps_its_calls_while_the_others_have_work():
     world = working(PEERS, calls=20 * PEERS, call_s=2.0)
     world.run(3)
@@ -60,7 +70,7 @@ def test_a_dead_peers_calls_do_not_go_to_the_seed():
     assert_finishes(world)
 
 
-@pytest.mark.parametrize(("others", "wait_s"), [(1, 0.0), (199, 0.1), (2999, 0.25)])
+@pytest.mark.parametrize(("others", "wait_s"), [(1, 0.0), (99, 0.05), (2999, 0.1)])
 def test_a_report_waits_for_more_results_unless_it_is_urgent(others, wait_s):
     reporter = Reporter(out := Outbox(ME), range(others))
     reporter.open_session(SEED, [], [], PeerInfo(True, 1.0, ""), -1.0)

@@ -262,3 +262,15 @@ def test_copies_that_newcomers_took_from_the_ledger_are_recalled_by_the_next_see
     world.run(8.0)
     held = [call for element in world.living for call in held_by(element)]
     assert len(held) - len(set(held)) <= len(world.living)
+
+
+@pytest.mark.parametrize("after_s", [6.0, 6.07, 6.14, 6.21])
+def test_a_killed_seed_loses_only_the_results_of_its_last_tenth_of_a_second(after_s):
+    world = working(1, calls=400, call_s=0.03)
+    world.run(after_s)
+    killed_at = world.now
+    world.seed.kill()
+    world.start()
+    assert_finishes(world)
+    firsts = (world.trace.by_call[call][0] for call in repeated_calls(world))
+    assert min(first.ended_at for first in firsts) > killed_at - 0.11
