@@ -96,7 +96,9 @@ class RecoverySettings:
     grace_s = 0.25  # for a dead peer's thieves to say what they took; its calls wait longer
     audit_every_s = 1.0  # between checks of who holds what; the waits for holders end later
     backup_call_s = 20.0  # shorter calls get a copy when a holder is suspected; more is repeated
-    starts_to_back_up = 4  # with more starts they get none; a deadly call kills more peers
+    probe_holder_s = 1.0  # of quiet, until the holder of such a call is probed; copies come later
+    probe_round_s = 0.5  # between rounds of those probes; the same
+    starts_to_back_up = 4  # a call with more starts gets no copy; a deadly call kills more peers
     confirm_s = 1.0  # until a new holder is asked if it has the calls; a lost grant costs more
     ask_again_s = 5.0  # until that question is repeated; a lost one costs more
     quiet_s = 30.0  # until a silent holder is asked; calls on a cut-off peer wait longer

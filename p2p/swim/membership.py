@@ -98,6 +98,13 @@ class Membership:
             return []
         return [self._healer.ask(contact, now)]
 
+    def probe(self, member: Member, now: float) -> list[Effect]:
+        """Out of turn, for a peer whose silence matters now."""
+        out: list[Effect] = []
+        if self.state(member.id) is _ALIVE and not self._left:
+            self._prober.probe(member, now, out)
+        return self._finish(out)
+
     def on_datagram(self, sender: PeerId, message: SwimMessage, now: float) -> list[Effect]:
         if self._left or sender == self._table.my_id or isinstance(message, (Join, Snapshot)):
             return []

@@ -29,6 +29,7 @@ class Session:
     acked: int = 0  # so many the peer has been told are safe
     awaited: int = 0  # and of so many it wants to hear that at once
     acked_at: float = -math.inf
+    news_at: float = -math.inf  # when it last reported an entry
     answered: int = 0
     done_calls: int = 0  # that were accepted from it
     stopped: int = 0  # of its workers
@@ -171,6 +172,8 @@ class Followers:
             self.send_roll_call(sender, report.session)
             return False
         session.received += 1
+        if report.entries:
+            session.news_at = now
         if session.info and session.info.workers and sender.id != self._out.me.id:
             self._last_heard = sender.id
         session.answered = max(session.answered, report.answered)

@@ -96,7 +96,9 @@ class Seed:
         )
         self._hints = StealHints(out, ledger, recovery.ownership, followers)
         self._overdue = OverdueCalls(out, ledger, recovery.ownership, followers, now)
-        self._backups = Backups(ledger, recovery, followers, self._hints, self._overdue)
+        self._backups = Backups(
+            out, membership, ledger, recovery, followers, self._hints, self._overdue
+        )
         self._summarizer = Summarizer(membership, ledger, recovery.ownership, followers)
         self._appointed_version = 0
         self._end: tuple[End, int] | None = None  # and the length that must be safe first
@@ -159,9 +161,9 @@ class Seed:
         if (finish := client.finish) and not self._end:
             self._end = End(finish.how, finish.reason, client.began_in), log.length
         calling_roll = followers.calling_roll
+        self._backups.poll(now)
         if not calling_roll:
             self._health.poll(now)
-            self._backups.poll(now)
             for result in self._placement.poll(now):
                 self._accept(result, self._out.me)
         if serving:
@@ -185,6 +187,7 @@ class Seed:
             self._service.deadline if serving else math.inf,
             self._recovery.deadline,
             self._hints.deadline,
+            self._backups.deadline,
             self._overdue.deadline,
             log.deadline,
             followers.deadline,

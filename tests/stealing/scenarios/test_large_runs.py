@@ -1,8 +1,10 @@
 """What a run does differently when it has more peers than a small one."""
 
+from unittest.mock import patch
+
 import pytest
 
-from swimpool.p2p.swim.membership import State
+from swimpool.p2p.swim.membership import Membership, State
 from swimpool.stealing.execution.reporter import Reporter
 from swimpool.stealing.protocol.messages import PeerInfo
 from swimpool.stealing.protocol.outbox import Outbox
@@ -34,6 +36,16 @@ def test_only_a_short_call_is_run_again_before_its_silent_holder_is_declared_dea
     state = world.seed.peer.membership.state(holder.trace.member.id)
     assert state is (State.SUSPECT if call_s < RECOVERY.backup_call_s else State.DEAD)
     assert_finishes(world)
+
+
+def test_the_seed_finds_a_silent_holder_of_a_short_call_with_no_help_from_gossip():
+    world, holder = near_its_end(4.0)
+    seed, began = world.seed, world.now
+    holder.vanish()
+    with patch.object(Membership, "_on_accusation"):
+        world.run_until(lambda: repeated_calls(world), step_s=0.05)
+    assert seed.peer.membership.state(holder.trace.member.id) is State.SUSPECT
+    assert world.now < began + 3.5
 
 
 def test_a_call_that_has_run_for_long_gets_no_copy_although_others_of_its_kind_were_short():
