@@ -92,6 +92,6 @@ class Backups:
         longest_s = max(
             self._ledger.longest_call_s.get(state.job.name, math.inf),
             state.job.size.duration_s,
-            *(self._overdue.age_s(started, now) for started in starts),
+            *(self._overdue.age_s(each, now) for each in starts if each.peer == move.holder),
         )
         return longest_s < RECOVERY.backup_call_s and len(starts) <= RECOVERY.starts_to_back_up
