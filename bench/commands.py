@@ -13,12 +13,12 @@ from tests.clusters.scratch import scratch_farm
 COMMANDS, WORKERS = 3000, 2
 OURS = "swimpool sh"
 HYPERQUEUE = f"""
-import socket
+import os, socket
 socket.sethostname("localhost")  # it looks its host up
 from hyperqueue import Job, LocalCluster
 from hyperqueue.cluster import WorkerConfig
 
-with LocalCluster(server_dir="hq", worker_config=WorkerConfig(cores={WORKERS})) as cluster:
+with LocalCluster(server_dir=os.getcwd(), worker_config=WorkerConfig(cores={WORKERS})) as cluster:
     client, job = cluster.client(), Job()
     for command in open("list"):
         job.program(["bash", "-c", command], stdout=None, stderr=None)

@@ -59,10 +59,10 @@ def test_a_call_that_has_run_for_long_gets_no_copy_although_others_of_its_kind_w
 
 
 def test_the_start_of_an_earlier_attempt_does_not_make_a_call_long():
-    world, first = near_its_end(12.0)
-    world.run(11)
-    first.kill()
+    world, first = near_its_end(16.0)
     world.run(10)
+    first.kill()
+    world.run(12)
     (holder := busy_follower(world)).vanish()
     world.run_until(lambda: max(map(len, world.trace.by_call.values())) == 3, step_s=0.05)
     assert world.seed.peer.membership.state(holder.trace.member.id) is State.SUSPECT
