@@ -24,9 +24,7 @@ class SaveChecks(Check):
             if each.fate is Fate.RUNNING and self.clock.now < each.lingers_until:
                 self.fail("saved work stands", f"call {call} begins while {each.peer} saves", call)
             was_heard = each.peer.exit_cause is ExitCause.EVICTED and not each.peer.unheard
-            was_late = (
-                0 < each.lingers_until < (each.saved_at or 0)
-            )  # its call had been handed back
+            was_late = 0 < each.lingers_until < (each.saved_at or 0)  # after its grace
             if steps < each.saved_steps and (self.on_disk or (was_heard and not was_late)):
                 detail = f"call {call} begins at step {steps}, but had saved {each.saved_steps}"
                 self.fail("saved work stands", detail, call)
