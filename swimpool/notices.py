@@ -22,6 +22,8 @@ def warn(text: str, about: str = "") -> None:
     """Of several warnings that are `about` the same thing, only the first is given."""
     about, text = about or text, text[:MAX_WARNING_CHARS]
     if about not in _given and len(_given) < MAX_WARNINGS:
+        if len(_given) == MAX_WARNINGS - 1:
+            text += f" (That makes {MAX_WARNINGS} warnings, and this process gives no more.)"
         _given[about] = text
         (_deliver or say)(text)
 

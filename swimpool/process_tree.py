@@ -16,7 +16,7 @@ _own_mark = os.environ.get(MARK_VARIABLE, "")
 
 
 def kill_descendants() -> None:
-    """Those of this process."""
+    """Kills all descendants of this process."""
     _sweep(lambda child: True)
 
 
@@ -26,7 +26,7 @@ def kill_marked(mark: str) -> None:
 
 
 def kill_family(pid: int) -> None:
-    """A descendant may have cleared its environment, so go by parentage while that lasts."""
+    """Kills a child of this process and its descendants, even those that have no mark."""
     _sweep(lambda child: child.pid == pid)
 
 

@@ -139,7 +139,7 @@ def _seconds(name: str, given: float | None) -> float | None:
 
 
 def _grace(name: str, given: float | None) -> float:
-    is_zero = given == 0 if given is not None else re.fullmatch(r"0+\.?0*s?", _variable(name))
+    is_zero = re.fullmatch(r"0+\.?0*[dhms]?", _variable(name)) if given is None else given == 0
     if isinstance(given, int | float) and given < 0:
         raise ValueError(f"{name} must be 0 or more")
     return 0.0 if is_zero else min(_seconds(name, given) or DEFAULT_GRACE_S, MAX_GRACE_S)

@@ -38,7 +38,8 @@ class ChildKeys(NamedTuple):
 
 class Header(NamedTuple):
     paths: list[str]  # sys.path
-    sources: list[tuple[str, str, bool, bytes]]  # name, path, is a package, blob; or see `code`
+    # Only stored runs have these, in place of `code`: name, path, is a package, blob.
+    sources: list[tuple[str, str, bool, bytes]]
     initializer: tuple[Any, ...] | None  # the arguments of `Loader._initializer`
     code: bytes = b""  # a blob with the pins, and the circumstances of the script's imports
     values: dict[str, Any] | None = None  # of the script's process

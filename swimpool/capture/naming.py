@@ -56,7 +56,7 @@ def _installed_in(folder: str) -> tuple[str, ...]:
     found: set[bytes] = set()
     with contextlib.suppress(OSError):
         for name in () if _is_in_installation(folder) else os.listdir(folder):
-            if name.endswith(".dist-info"):
+            if name.endswith(".dist-info") and os.path.isfile(f"{folder}{name}/RECORD"):
                 with io.FileIO(os.path.join(folder, name, "RECORD")) as record:
                     paths = (line.partition(b",")[0] for line in record.readall().splitlines())
                 found.update(b"".join(path.partition(b"/")[:2]) for path in paths if path)

@@ -25,7 +25,7 @@ MAX_TUPLE_ITEMS = 64  # a longer tuple is quicker to pickle than to measure
 
 @dataclass(frozen=True, slots=True)
 class Failure:
-    """Stands in for a result that could not be unpickled."""
+    """Takes the place of a value: the call has failed, or its result cannot be unpickled."""
 
     error: BaseException
 

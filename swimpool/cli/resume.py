@@ -25,8 +25,8 @@ def resume(words: tuple[str, ...]) -> int:
     """Submit an incomplete, stopped or failed run again, as it was launched.
 
     Its results and its calls' checkpoints are reused. Options of `swimpool launch`, such as -n or
-    --time, replace the earlier ones, and --dry-run shows what would be submitted. The elements get
-    this shell's environment.
+    --time, replace the earlier ones, but --host, --setup and --option are added to them. --dry-run
+    shows what would be submitted. The elements get this shell's environment.
     """
     from swimpool.store import resuming
     from swimpool.views.runs import NetworkRun, find_run

@@ -22,7 +22,7 @@ EXPLAIN_AFTER_S = 1.0
 EXPLAIN_AGAIN_S = 60.0
 PRINT_EVERY_S = 10.0  # for --watch, if it cannot redraw
 PRINT_JSON_EVERY_S = 1.0
-STATUSES = "The exit status is 0 finished, 1 failed, 3 running, 4 incomplete or 5 stopped."
+STATUSES = "The exit status is 0 finished, 1 failed, 2 unknown, 3 running, 4 incomplete, 5 stopped."
 EPILOG = f"{RUN_HELP} It may also be mdns://NAME."
 
 

@@ -136,7 +136,7 @@ class Plan:
 
     def submit(self, launcher: Launcher, number: int, count: int) -> submissions.Submission:
         array = self.array(number, count)
-        # Another package's launcher is neither: it may keep the time, yet not tell its CPUs.
+        # Both are false for another package's launcher: we set its CPUs, but add no timeout.
         supervised = isinstance(launcher, BuiltIn) and launcher.supervised
         unsupervised = isinstance(launcher, BuiltIn) and not launcher.supervised
         ended_mark = submissions.mark_of(self.directory, array, "ended")

@@ -202,5 +202,5 @@ def _bulk(supply: Supply) -> tuple[int, ...]:
 
 
 def _tag(record: Submission) -> str:
-    """With which its elements' labels begin."""
+    """The prefix of its elements' labels."""
     return record.array.name.rpartition(".")[2]

@@ -186,7 +186,10 @@ class PoolFuture(Future[T], Portable):
         if self._result is _UNREAD and found.successor:
             self._result = found.successor.result(timeout)
         if isinstance(self._result, Failure):
-            raise self._result.error
+            error: Any = self._result.error
+            if not self._return_errors:
+                raise error
+            self._result = error
         return self._result
 
     def _compute_again(self) -> "Callable[[StoredResult[PoolFuture[T]]], PoolFuture[T]]":

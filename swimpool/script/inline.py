@@ -50,7 +50,7 @@ def _first_success(call: Callable[[], T], retries: int) -> T:
 
 
 class Inline:
-    """A worker has one CPU, so a pool inside a call would gain nothing from workers of its own."""
+    """A call has only its own share of the CPUs, so a pool made inside it starts no workers."""
 
     width = 1
 

@@ -40,7 +40,7 @@ def join(name: str) -> None:
     try:
         configuration = Configuration(run, element, settings_of_element())
         keep_children_out(run, element)
-        secret = directory.prepare() if directory else network_secret().encode(errors="replace")
+        secret = directory.prepare() if directory else network_secret().encode()
         configure = configuration.message(secret, has_script=False)
         if directory and run.launch:
             elements.note_arrival(directory, run.launch, run.label)

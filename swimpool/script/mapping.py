@@ -168,7 +168,7 @@ class Mapping:
         return not self._news.empty()
 
     def _next_call(self) -> Span | None:
-        """Inside a call, where each block is one job."""
+        """The call whose result is due next. Only for a map in a call, where a block is a job."""
         stop, spans = next(iter(self._spans.items()))
         index = spans[0].stop - (stop - self._yielded) if spans else 0
         return Span(spans[0].job, index, index + 1) if spans else None

@@ -109,7 +109,7 @@ class NetworkMode:
         self.directory = None
 
     def prepare(self) -> bytes:
-        return network_secret().encode(errors="replace")
+        return network_secret().encode()
 
     def abandon(self) -> None:
         pass

@@ -105,6 +105,8 @@ class _Calls(Executor, Portable):
     if not TYPE_CHECKING:  # or any name would pass for an attribute
 
         def __getattr__(self, name):
+            if isinstance(self, _View) and hasattr(Pool, name):
+                raise AttributeError(f"a view from options() has no {name!r}. Use the pool's.")
             raise AttributeError(porting.no_attribute(name), name=name, obj=self)
 
     def __reduce__(self) -> NoReturn:
@@ -145,12 +147,14 @@ class Pool(_Calls):
     Args:
         max_workers: For each peer. By default, the CPUs that it may use.
         run: A folder or mdns://name for a shared run, or False for a private one. By default a
-            script that a job array starts is shared, and anything else is private.
+            run is shared if a job array, `srun`, `mpirun` or `swimpool launch` starts the script,
+            or if `work_here` is false.
         initializer: Called with `initargs` in each worker, before its first call of this pool.
         bind: The interfaces, addresses or networks on which peers listen.
         replicas: The seed and its heirs, together. By default 3.
         idle_timeout: Seconds after which a peer with nothing to do leaves. By default 600.
-        progress: Whether to show progress. By default on a terminal, in a notebook or a job.
+        progress: Whether to show progress. By default on a terminal, in a notebook, in a job or in
+            a shared run.
         forward_output: Whether what calls print is also shown on the seed's stderr.
         grace: Seconds that long calls get to save after a warning signal. By default 20.
         work_here: If false, no call runs here. Peers come by `launch`, or by `swimpool join`.

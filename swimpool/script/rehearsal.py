@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar
 
-from swimpool import long_calls
+from swimpool import long_calls, process
 from swimpool.capture.call_states import dump_state, load_state
 from swimpool.capture.capturer import key_of
 from swimpool.capture.code import Code
@@ -32,6 +32,8 @@ def check_resume(fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
     later ones. AssertionError is raised if a result differs. It takes up to four times as long as
     the call, so give it a small case.
     """
+    if process.is_worker:
+        raise RuntimeError("check_resume starts processes of its own, so use it in the script")
     call, name, code = partial(fn, *args, **kwargs), name_of(fn), Code()
     with tempfile.TemporaryDirectory(prefix="swimpool-") as folder:
         expected, stops = _in_new_process(partial(_record, call, folder))

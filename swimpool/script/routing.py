@@ -30,7 +30,7 @@ class Account:
 
     calls_out: int = 0
     closed: bool = False
-    is_whole_pool: bool = True  # or else it is that of one `Stage`, which its pool's counts too
+    is_whole_pool: bool = True  # false for the account under which a `Stage` sends its call
     stages: dict[Sink, dict[Any, None]] = field(default_factory=dict)  # unfinished, by their sink
 
     @property
@@ -90,7 +90,7 @@ class Routing(ABC):
         return self._send(account, Plan(Order(job, block.blobs), [(job, 0, 1, 0)]), 1, sink, at)
 
     def reserve(self, account: Account) -> None:
-        """The account has one more call, which is not sent under it. `release` ends that."""
+        """Counts a stage as an unfinished call of the account, until `release`."""
         with self._lock:
             self.check(account)
             account.calls_out += 1

@@ -30,7 +30,7 @@ class SpillOf:
 
 @record
 class Stamp:
-    """The seed's clock as it wrote the entries that follow. It is for reports only."""
+    """The seed's clock as it wrote the entries that follow. Only ages and reports use it."""
 
     unix_s: float
 

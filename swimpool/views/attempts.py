@@ -100,7 +100,7 @@ class Attempts:
             self._unstamped.append(report)
 
     def on_withdrawn(self, peer: PeerId, span: Span) -> None:
-        """The call only waits from now on, or never began."""
+        """Forgets the call's recorded start, since it never began or now only waits."""
         reports = self._begun.get((span.job, peer, span.start), [])
         while reports and isinstance(reports[-1].entry, Started):
             reports.pop()

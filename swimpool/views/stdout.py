@@ -21,7 +21,7 @@ class Printed(StdoutFollower):
         return self._anything or end is not None
 
     def _last_end(self) -> int:
-        """The term before which all output belongs to launches that have ended."""
+        """The latest term that ended the run, or 0. Output up to it is of earlier launches."""
         terms = self._run.terms
         for term in range(terms.refresh(), 0, -1):
             if (claim := terms.read(term)) and claim.end:

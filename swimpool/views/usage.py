@@ -54,7 +54,7 @@ def used_by(records: list[Usage]) -> Used:
 
 
 def advise(usage: dict[str, list[Usage]], history: History) -> Advice | None:
-    """Enough to do again all that the latest launch to compute anything has done."""
+    """Options that would suffice to repeat the latest launch that computed something."""
     calls = [records for function, records in usage.items() if function]
     launch_of = {peer: life.last_term.claim.launch.id for peer, life in history.lives.items()}
     attempts = [a for a in history.attempts if a.peer in launch_of and not a.waste]

@@ -86,7 +86,10 @@ class Attempt:
 
     @property
     def position(self) -> int:
-        """Two attempts at the same one have done the same. Files alone do not tell how much."""
+        """The number of checkpoints so far, by which the call's children are named.
+
+        An attempt that resumes from its workdir alone adds a random number, so it matches no other.
+        """
         return self._steps + (0 if self._shares_draws else self._unknown_steps)
 
     # For the call.

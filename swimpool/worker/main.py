@@ -38,7 +38,7 @@ def main() -> None:
         sys.stdout.reconfigure(line_buffering=True)
 
     for stream in (sys.stdout, sys.stderr):  # a terminal on stderr may show a bar
-        if stream and stream.isatty() and os.isatty(2) and os.environ.get("TERM") != "dumb":
+        if stream and process.may_show_bar(stream.fileno()):
             stream.write = partial(_erase_and_write, stream.write)  # type: ignore[method-assign]
 
     with socket.socket(fileno=SOCKET_FD) as sock:

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from swimpool import notices
+from swimpool.capture import naming
 from swimpool.capture.fingerprints import paths
 from swimpool.capture.pickling.catalog import Catalog
 from swimpool.capture.pickling.values import dump_value
@@ -123,3 +124,11 @@ def test_an_outline_shows_where_a_value_has_changed(before, after):
 def test_an_outline_is_small_whatever_the_value():
     rows = [[[str(n)] * 300 for n in range(300)] for _ in range(30)]
     assert len(dump_value(paths.checked_outline({"rows": rows}))) < 50_000
+
+
+def test_a_package_with_no_record_hides_no_other_of_a_target_folder(tmp_path):
+    for name in "abcdefgh":
+        (tmp_path / f"{name}-1.dist-info").mkdir()
+    for name in "bdf":
+        (tmp_path / f"{name}-1.dist-info/RECORD").write_text(f"{name}/__init__.py,,")
+    assert sorted(naming._installed_in(str(tmp_path))) == [f"{tmp_path}/{name}/" for name in "bdf"]

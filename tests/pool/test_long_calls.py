@@ -215,3 +215,8 @@ def trusts_its_workdir():
 def test_check_resume_finds_what_a_resumed_call_would_get_wrong(function, message):
     with pytest.raises(AssertionError, match=message):
         swimpool.check_resume(function)
+
+
+def test_check_resume_is_refused_inside_a_call(pool):
+    with pytest.raises(RuntimeError, match="use it in the script"):
+        pool.submit(swimpool.check_resume, abs, 1).result()

@@ -12,6 +12,7 @@ import psutil
 import pytest
 
 import swimpool
+from swimpool.settings import read_settings
 from tests.farm import PATIENCE_S, wait_for
 from tests.pool.calls import echo, fail
 
@@ -217,3 +218,14 @@ def test_an_array_that_was_put_is_shared_by_calls_and_not_copied(solo):
     handle = solo.put(np.ones(100_000))
     (seen,) = set(solo.map(look, [handle] * 3, range(3)))
     assert seen[1:] == (False, bytes, 100_000)
+
+
+def test_a_view_says_that_the_pools_other_methods_are_the_pools(pool):
+    with pytest.raises(AttributeError, match=r"a view from options\(\) has no 'put'"):
+        pool.options(retries=1).put(1)
+
+
+@pytest.mark.parametrize("text", ["0", "0.0s", "0m", "0h"])
+def test_a_grace_of_zero_may_have_any_unit(monkeypatch, text):
+    monkeypatch.setenv("SWIMPOOL_GRACE", text)
+    assert read_settings().grace_s == 0

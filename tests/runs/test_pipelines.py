@@ -155,3 +155,16 @@ def test_bodies_pass_between_nfs_mounts_and_a_damaged_one_is_computed_again(farm
         farm.open(gate)
     assert farm.finish() == f"{400 * MB}\n"
     assert 400 * MB < bytes_in(farm.run) < 411 * MB
+
+
+def test_a_large_result_that_cannot_be_unpickled_is_returned_as_an_error_if_so_asked(farm):
+    farm.write("""
+    class Fragile:
+        def __reduce__(self):
+            return int, ("x" * 2_000_000,)
+
+    with swimpool.Pool() as pool:
+        print(type(pool.options(errors="return").submit(Fragile).result()).__name__)
+    """)
+    assert farm.finish([farm.start()]) == "ValueError\n"
+    assert bodies(farm)

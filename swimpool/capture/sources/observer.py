@@ -203,7 +203,7 @@ class _NativeLibraries:
         self._files = {name: os.open(f"/proc/self/{name}", os.O_RDONLY) for name in names}
 
     def new(self) -> list[str]:
-        """The paths that are new since last time. It runs after every call, so cheap tests lead."""
+        """The paths that are new since last time. It runs often, so cheap tests come first."""
         if not self._files:
             return []
         pages = os.pread(self._files["statm"], 256, 0).split()

@@ -1,4 +1,4 @@
-"""What directory and network runs have in common: the transport, summaries and prints."""
+"""What all shared modes have in common: the transport, summaries and prints."""
 
 import time
 from abc import ABC, abstractmethod
@@ -28,6 +28,7 @@ from swimpool.stealing.protocol.effects import DiskEffect, Exit
 from swimpool.stealing.protocol.events import Event
 from swimpool.stealing.protocol.messages import Ended
 from swimpool.stealing.protocol.summary import Summary
+from swimpool.text import counted
 
 if TYPE_CHECKING:
     from swimpool.peer.tunnels import Tunnels
@@ -79,7 +80,7 @@ class SharedMode(Mode, ABC):
         )
         self._tunnels: Tunnels | None = None
         self.sending = self._transport.batch
-        workers = f"{self.config.workers} worker{'s' * (self.config.workers > 1)}"
+        workers = counted(self.config.workers, "worker")
         source = "max_workers" if configure.max_workers else configure.allowance.cpus_source
         self._greeting = f"peer {me} works with {workers}, going by {source}"
         self._took_part = False

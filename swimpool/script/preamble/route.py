@@ -12,6 +12,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from swimpool.capture import naming
+from swimpool.capture.sources.syntax import last_name
 
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 # These depend only on what they are given.
@@ -139,7 +140,7 @@ def _variables_read(tree: ast.AST) -> Iterator[str]:
 
 def _only_shows(node: ast.AST) -> bool:
     match node:
-        case ast.Call(func, args) if _name(func) in _REPORTERS:
+        case ast.Call(func, args) if last_name(func) in _REPORTERS:
             # What is printed may be the sweep itself, as in print(sum(pool.map(f, inputs[index]))).
             return all(map(_is_plain, args))
         case ast.Compare(ast.Constant(), [ast.In() | ast.NotIn()]):
@@ -189,7 +190,7 @@ def _ways_out(parent: ast.AST, fixed: set[str], exiting: set[str]) -> Iterator[a
                 rest = [each for each in body + orelse if not _always_leaves(each)]
                 yield from _ways_out(ast.Module(rest, []), fixed, exiting)
                 continue
-            case ast.Call(func) if _name(func) in exiting:
+            case ast.Call(func) if last_name(func) in exiting:
                 yield node
             case ast.stmt() | ast.Call() if _always_leaves(node):
                 yield node
@@ -212,7 +213,7 @@ def _is_exit(node: ast.AST) -> bool:
                     return False
                 case [ast.Constant(status)] if status:
                     return False
-            return _name(call.func) in _EXITS
+            return last_name(call.func) in _EXITS
     return False
 
 
@@ -222,7 +223,9 @@ def _fixed_names(tree: ast.Module) -> set[str]:
     fixed, others = set(given), set[str]()
     for node in ast.walk(tree):
         if isinstance(node, ast.Assign):
-            is_parsed = isinstance(node.value, ast.Call) and _name(node.value.func) == "parse_args"
+            is_parsed = (
+                isinstance(node.value, ast.Call) and last_name(node.value.func) == "parse_args"
+            )
             names = _names(node.targets)
             if is_parsed or (_names([node.value]) & fixed and _is_fixed(node.value, fixed)):
                 fixed |= names
@@ -237,15 +240,11 @@ def _is_fixed(value: ast.expr, fixed: set[str]) -> bool:
 
 
 def _calls(tree: ast.AST) -> set[str]:
-    return {_name(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    return {last_name(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)}
 
 
 def _names(trees: Iterable[ast.AST]) -> set[str]:
     return {node.id for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Name)}
-
-
-def _name(function: ast.expr) -> str:
-    return getattr(function, "id", "") or getattr(function, "attr", "")
 
 
 def _module(frame: FrameType | None) -> str:

@@ -28,7 +28,7 @@ from swimpool.stealing.protocol.client import Lead
 from swimpool.store.directory import RunDirectory
 
 SOURCES_KEY = b"sources"
-FIRST_KEYS_KEY = b"first keys"  # whether the run had calls before there was such a record
+FIRST_KEYS_KEY = b"first keys"  # whether the run keeps the first release's fingerprints
 
 _SETS_VARIABLES = re.compile(rb"environ|putenv|dotenv")
 
