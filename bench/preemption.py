@@ -53,12 +53,12 @@ class Outcome(NamedTuple):
 
 
 def schedules() -> Iterator[list[Kill]]:
-    """Those random ones in which the script's element is killed before any system can finish."""
+    """Those random ones in which the script's element is killed while there is work to lose."""
     for seed in itertools.count():
         rng = random.Random(seed)
         gaps_s = [rng.expovariate(ELEMENTS / LIFE_S) for _ in range(100)]
         kills = [Kill(at_s, rng.randrange(ELEMENTS)) for at_s in itertools.accumulate(gaps_s)]
-        if any(kill.at_s < IDEAL_S and not kill.element for kill in kills):
+        if any(IDEAL_S / 4 < kill.at_s < IDEAL_S and not kill.element for kill in kills):
             yield kills
 
 
