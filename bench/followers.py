@@ -12,6 +12,7 @@ from dataclasses import replace
 from typing import Any
 
 import trio
+from systems import LOOPBACK
 
 from swimpool.capture.results import value_pieces
 from swimpool.discovery.rendezvous import Rendezvous
@@ -40,7 +41,6 @@ from swimpool.stealing.resources import Capacity
 from swimpool.stealing.settings import Timing
 from swimpool.store.directory import RunDirectory
 
-LOOPBACK = "127.0.0.1"
 SHARE_CALLS = 100  # that a follower takes at a time
 BODY = b"".join(value_pieces([0.5]))
 

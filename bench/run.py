@@ -1,7 +1,7 @@
 """Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray, Dask, jug and others.
 
 PARTS are any of: preemption, map, submit, trip, efficiency, smallest, large, first, commands,
-graphs, crowds, seed, simulated, growth, disks, outages, long. Every result is checked. Figures are
+graphs, crowds, seed, simulated, growth, disks, outages, long. Figures are
 medians, with their ranges in brackets.
 """
 
