@@ -116,7 +116,7 @@ def thirty_two(repeats: int) -> Iterator[Figure]:
             calls_s = [0.0] * 10_000
             at = random.Random(repeat).randrange(len(calls_s))
             calls_s[at:at] = [2.0] * 16
-            row = Row("16 calls of 2 s side by side among 10,000 instant ones, s", most=2.8)
+            row = Row("16 calls of 2 s side by side among 10,000 instant ones, s", most=2.4)
             yield row, crowd.seconds(calls_s)
         yield from crowd.idle()
 

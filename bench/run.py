@@ -1,8 +1,8 @@
 """Measures swimpool, with no tuning, beside ProcessPoolExecutor, Ray, Dask, jug and others.
 
 PARTS are any of: preemption, map, submit, trip, efficiency, smallest, large, first, commands,
-graphs, crowds, seed, simulated, growth, disks, outages, long. Figures are
-medians, with their ranges in brackets.
+graphs, crowds, seed, growth, disks, outages, long, simulated. Figures are medians, with their
+ranges in brackets.
 """
 
 import fcntl
@@ -33,8 +33,8 @@ import simulator
 import speed
 from systems import NAMES
 
-PARTS = ("preemption", *speed.FIGURES, "commands", "graphs", "crowds", "seed", "simulated")
-PARTS += ("growth", "disks", "outages", "long")
+PARTS = ("preemption", *speed.FIGURES, "commands", "graphs", "crowds", "seed")
+PARTS += ("growth", "disks", "outages", "long", "simulated")
 RIVALS = ("ray", "dask", "jug", "hyperqueue")
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
 
@@ -81,8 +81,6 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool, chart: Path | None)
         crowds.main(repeats)
     if "seed" in parts:
         seed.main(repeats)
-    if "simulated" in parts:
-        simulator.at_scale()
     if "growth" in parts:
         growth.main(repeats)
     if "disks" in parts:
@@ -91,6 +89,8 @@ def main(parts: tuple[str, ...], repeats: int, rivals: bool, chart: Path | None)
         outages.main(systems)
     if "long" in parts:
         long_calls.main(repeats)
+    if "simulated" in parts:
+        simulator.at_scale()
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Prints the figures of docs/simulator.md: `python bench/simulator.py [PART...]`."""
+"""Prints the figures of docs/simulator.md: `python bench/simulator.py [PART...]`.
+
+The largest runs are the part `simulated` of `make bench`.
+"""
 
 import gc
 import sys
@@ -113,9 +116,7 @@ PARTS = {
     "membership": membership,
     "loss": loss,
     "calm-1000": lambda: sweep("calm", 1000),
-    "calm-3000": lambda: sweep("calm", 3000),
     "tree-1000": lambda: sweep("tree", 1000),
-    "preempt-1000": lambda: sweep("preempt", 1000),
 }
 
 if __name__ == "__main__":

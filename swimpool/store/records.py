@@ -75,11 +75,14 @@ def read_header(file: BinaryIO, offset: int) -> tuple[int, int] | None:
 
 
 def read_record(file: BinaryIO, offset: int) -> Record | None:
-    if header := read_header(file, offset):
-        payload = file.read(header[0])
-        if (len(payload), crc32(payload)) == header:
-            return Record(offset, payload)
-    return None
+    header = read_header(file, offset)
+    return header and read_payload(file, offset, header)
+
+
+def read_payload(file: BinaryIO, offset: int, header: tuple[int, int]) -> Record | None:
+    """What follows `read_header`."""
+    payload = file.read(header[0])
+    return Record(offset, payload) if (len(payload), crc32(payload)) == header else None
 
 
 def scan(
