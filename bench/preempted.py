@@ -7,8 +7,9 @@ import contextlib
 import json
 import os
 import re
-import signal
+import secrets
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -81,11 +82,19 @@ def ray_map(element: int, port: int) -> Iterator[Map]:
     settings = {"num_cpus": 1, "node_ip_address": LOOPBACK, "object_store_memory": 100 << 20}
     settings |= dict.fromkeys(("min_worker_port", "max_worker_port"), 0)
     settings |= {"dashboard_agent_listen_port": 0, "include_dashboard": False}
-    if element:
-        while True:  # it gives up if the head takes long to come
-            with contextlib.suppress(Exception):
-                Node(RayParams(gcs_address=f"{LOOPBACK}:{port}", **settings))
-                signal.pause()
+    while element:
+        # Nodes that start together on one host would choose the same names.
+        stem = Path.cwd() / secrets.token_hex(4)
+        sockets = {
+            "raylet_socket_name": f"{stem}.raylet",
+            "plasma_store_socket_name": f"{stem}.store",
+        }
+        try:
+            node = Node(RayParams(gcs_address=f"{LOOPBACK}:{port}", **sockets, **settings))
+        except Exception:  # it gives up if the head takes long to come
+            traceback.print_exc()
+            continue
+        node.all_processes["raylet"][0].process.wait()
     Node(RayParams(gcs_server_port=port, _system_config=RAY_HEALTH, **settings), head=True)
 
     def map_(function: Callable[[Any], Any], xs: Sequence[Any]) -> list[Any]:
@@ -97,7 +106,7 @@ def ray_map(element: int, port: int) -> Iterator[Map]:
 
 
 def run_jug(workload: str) -> None:
-    """It first removes the locks of dead elements, and no others, which jug leaves to its user."""
+    """It first removes the locks of dead elements, and no others, as only one host allows."""
     import psutil
 
     for lock in Path("jugdata/locks").glob("*"):

@@ -49,16 +49,18 @@ class Kill(NamedTuple):
 
 class Outcome(NamedTuple):
     seconds: float  # inf if there was no answer in time
-    wasted: float  # the steps done in vain, as a share of those needed
+    wasted: float  # the steps done in vain, as a share of those needed; with no answer, all
 
 
 def schedules() -> Iterator[list[Kill]]:
-    """Those random ones in which the script's element is killed while there is work to lose."""
+    """Those random ones that are not mild, and kill the script while it has work to lose."""
     for seed in itertools.count():
         rng = random.Random(seed)
         gaps_s = [rng.expovariate(ELEMENTS / LIFE_S) for _ in range(100)]
         kills = [Kill(at_s, rng.randrange(ELEMENTS)) for at_s in itertools.accumulate(gaps_s)]
-        if any(IDEAL_S / 4 < kill.at_s < IDEAL_S and not kill.element for kill in kills):
+        early = [kill for kill in kills if kill.at_s < IDEAL_S]
+        is_mild = len(early) < ELEMENTS * IDEAL_S / LIFE_S  # it has fewer than the mean
+        if not is_mild and any(kill.at_s > IDEAL_S / 4 and not kill.element for kill in early):
             yield kills
 
 
@@ -82,6 +84,11 @@ class Array:
             self._due[place] = now_s + REQUEUE_S
 
     def replace(self, now_s: float) -> None:
+        for place, element in list(self._running.items()):
+            if element.process.poll():
+                print(f"element {place} failed by itself:\n{element.err[-2000:]}", file=sys.stderr)
+                self._kill(place)
+                self._due[place] = now_s + REQUEUE_S
         for place in sorted(place for place, due_s in self._due.items() if due_s <= now_s):
             if self._has_head and not place:
                 self._port = _free_port()
@@ -119,11 +126,11 @@ def trial(system: str, workload: str, schedule: Sequence[Kill], expected: object
                 array.preempt(kills.popleft().element, now_s)
             array.replace(now_s)
             time.sleep(0.05)
-        wasted = array.steps.stat().st_size / (CALLS * STEPS) - 1
+        worked = array.steps.stat().st_size / (CALLS * STEPS)
         if not answer.exists():
-            return Outcome(math.inf, wasted)
+            return Outcome(math.inf, worked)
         assert json.loads(answer.read_text()) == expected
-        return Outcome(now_s, wasted)
+        return Outcome(now_s, worked - 1)
 
 
 def draw(found: dict[str, dict[str, list[Outcome]]], path: Path) -> None:
