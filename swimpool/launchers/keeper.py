@@ -3,7 +3,7 @@
 import time
 
 from swimpool.discovery.rendezvous import seed_lives
-from swimpool.launchers.backends.builtin import BuiltIn
+from swimpool.launchers.backends.builtin import accepted
 from swimpool.launchers.backends.programs import explain
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.protocol import Launcher
@@ -39,7 +39,7 @@ class Keeper:
         self._progress = progress
         self._live = [first]
         self._submissions = 1
-        self._left = plan.wanted.count - self._accepted(first)
+        self._left = plan.wanted.count - accepted(launcher, first)
         self._refusals = self._barren_rounds = self._silences = 0
         self._gave_up = False
 
@@ -118,15 +118,10 @@ class Keeper:
                 say(f"{self._plan.on} refused {MAX_REFUSALS} submissions in a row; no more follow")
         else:
             self._live.append(record)
-            count = self._accepted(record)
+            count = accepted(self._launcher, record)
             self._left -= count
             self._refusals = 0
             say(f"submitted {count} more; {self._left} of {self._plan.wanted.count} are left")
-
-    def _accepted(self, record: submissions.Submission) -> int:
-        if isinstance(self._launcher, BuiltIn):
-            return self._launcher.accepted(record.array, record.job)
-        return record.array.count
 
 
 def _work_is_waiting(directory: RunDirectory) -> bool:

@@ -39,6 +39,7 @@ class Plan:
     is_fresh: bool = False
     kind: str = ""  # see `Submission.kind`
     more_variables: Callable[[], dict[str, str]] = dict  # as of each submission
+    joins: str = ""  # see `Submission.joins`
 
     @property
     def by_mdns(self) -> bool:
@@ -83,8 +84,7 @@ class Plan:
         claim = None if self.by_mdns else Terms(self.directory).latest()
         return claim is not None and any(
             record.launch == claim.launch.id and record.steps != self.startup.steps
-            for record in submissions.read(self.directory)
-            if not record.kind
+            for record in submissions.of_scripts(self.directory)
         )
 
     def mention_ignored(self, ignored: tuple[str, ...]) -> None:
@@ -163,7 +163,7 @@ class Plan:
         return self.record(array, job)
 
     def record(self, array: JobArray, job: str) -> submissions.Submission:
-        what = self.again, array, self.work, self.startup.steps, self.kind
+        what = self.again, array, self.work, self.startup.steps, self.kind, self.joins
         record = submissions.Submission(self.launch, self.on, job, time.time(), os.getcwd(), *what)
         submissions.write(self.directory, record)
         return record

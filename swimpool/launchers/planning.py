@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from swimpool.discovery.meeting import MDNS_SCHEME, UNNAMED_RUN, listed_peers, network_name
 from swimpool.discovery.rendezvous import seed_lives
@@ -11,8 +11,10 @@ from swimpool.launchers import registry
 from swimpool.launchers.checks import check_startup, check_variables
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.startup import Command, Startup
+from swimpool.process import say
 from swimpool.settings import run_directory, run_name
-from swimpool.store import submissions
+from swimpool.stealing.claims import Claim
+from swimpool.store import resuming, submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.submissions import JobArray
 from swimpool.store.terms import Terms
@@ -56,13 +58,29 @@ def make_plan(request: Request, command: Command, title: str, default: str = "")
     return plan
 
 
+def noting_a_live_launch(plan: Plan) -> Plan:
+    """Its elements would only join that one, which therefore stays the one to resume."""
+    claim = None if plan.by_mdns else Terms(plan.directory).latest()
+    if claim is None or not claim.launch.command or not _is_at_work(plan.directory, claim):
+        return plan
+    say(
+        "the run is under way, so these elements join it and work with the code and arguments of "
+        f"its launch: {resuming.join(claim.launch.command)}"
+    )
+    return replace(plan, joins=claim.launch.id)
+
+
+def _is_at_work(directory: RunDirectory, claim: Claim) -> bool:
+    return not claim.end and seed_lives(directory, claim)
+
+
 def _is_busy(plan: Plan) -> bool:
     if plan.by_mdns:
         from swimpool.ipc.inquiry import inquire
 
         return inquire(plan.run) is not None
     claim = Terms(plan.directory).latest()
-    if claim and not claim.end and seed_lives(plan.directory, claim):
+    if claim and _is_at_work(plan.directory, claim):
         return True
     closed = claim.closed if claim else ()
     waiting = [

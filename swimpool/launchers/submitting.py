@@ -6,7 +6,7 @@ import shlex
 import shutil
 import signal
 
-from swimpool.launchers.backends.builtin import BuiltIn
+from swimpool.launchers.backends.builtin import BuiltIn, accepted
 from swimpool.launchers.keeper import Keeper
 from swimpool.launchers.plan import Plan
 from swimpool.launchers.protocol import Launcher
@@ -35,7 +35,7 @@ def submit(plan: Plan, launcher: Launcher, count: int, keep: int | None) -> int:
         if plan.has_new_run and not os.listdir(plan.directory.logs):
             shutil.rmtree(plan.directory.path, ignore_errors=True)  # or it would be the newest run
         raise
-    _announce(plan, count, record.job)
+    _announce(plan, accepted(launcher, record), record.job)
     if not keep:
         if progress.end():  # the run ended before this submission was recorded
             submissions.cancel_pending(plan.directory)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Mapping
 
 from swimpool.launchers import submitting
-from swimpool.launchers.backends.builtin import BuiltIn
+from swimpool.launchers.backends.builtin import BuiltIn, accepted
 from swimpool.launchers.backends.programs import explain
 from swimpool.launchers.joiners import Joiners
 from swimpool.launchers.keeper import FIRST_PAUSE_S, LAST_PAUSE_S, MAX_BARREN_ROUNDS
@@ -165,8 +165,7 @@ class Supply:
         while os.path.exists(plan.array(number, count).script):  # a client died as it submitted
             number += 1
         record = plan.submit(launcher, number, count)
-        if isinstance(launcher, BuiltIn):
-            count = launcher.accepted(record.array, record.job)
+        count = accepted(launcher, record)
         self._live.append(record)
         self._of_this_wait.add(_tag(record))
         self._left -= count

@@ -1,7 +1,7 @@
 """The commands that swimpool prints to resume a run, or to run it again.
 
 Each launch leaves a note of how it was started: `swimpool launch` before it submits, and otherwise
-the first seed. The newest launch is the one to repeat.
+the first seed. The newest launch is the one to repeat, unless it only joined the one at work.
 """
 
 import contextlib
@@ -135,8 +135,11 @@ def _escape(character: str) -> str:
 
 def _newest(directory: RunDirectory, launch: Launch | None) -> Invocation | None:
     """A submission may be newer than the latest claim, since its elements wait in a queue."""
-    record = submissions.newest_of_script(directory)
-    known = [Invocation(record.folder, record.command, record.time)] if record else []
+    known = [
+        Invocation(record.folder, record.command, record.time)
+        for record in submissions.of_scripts(directory)
+        if not (launch and record.joins and record.joins == launch.id)
+    ]
     if launch and (noted := _read(_path(directory, launch.id))):
         known.append(noted)
     elif launch and launch.command:  # earlier releases left no note

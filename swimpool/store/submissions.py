@@ -62,6 +62,7 @@ class Submission:
     work: str = ""  # for `launch --sh`: what `note_work` would be given for its list, in hex
     steps: tuple[str, ...] = ()  # see `Startup.steps`
     kind: str = ""  # for `pool.launch`, whose elements have no script: a digest of its options
+    joins: str = ""  # the launch that was at work then, whose code and arguments its elements take
 
 
 def path_of(directory: RunDirectory, name: str = "") -> str:
@@ -94,8 +95,8 @@ def read(directory: RunDirectory) -> list[Submission]:
     return sorted(filter(None, found), key=lambda record: -record.time)
 
 
-def newest_of_script(directory: RunDirectory) -> Submission | None:
-    return next((record for record in read(directory) if not record.kind), None)
+def of_scripts(directory: RunDirectory) -> list[Submission]:
+    return [record for record in read(directory) if not record.kind]
 
 
 def outstanding(directory: RunDirectory) -> list[Submission]:
@@ -187,17 +188,13 @@ def _load(path: str) -> Submission | None:
         data = json.loads(content_of(path, MAX_RECORD_BYTES))
         known = {field.name for field in dataclasses.fields(JobArray)}
         array = {name: value for name, value in data["array"].items() if name in known}
-        launch, launcher, job, folder = texts = [
-            data[name] for name in ("launch", "launcher", "job", "folder")
-        ]
-        command, work = tuple(data["command"]), data.get("work", "")
-        steps, kind = tuple(data.get("steps", ())), data.get("kind", "")
-        if not all(isinstance(text, str) for text in (*texts, *command, work, *steps, kind)):
+        texts = {name: data[name] for name in ("launch", "launcher", "job", "folder")}
+        texts |= {name: data.get(name, "") for name in ("work", "kind", "joins")}
+        command, steps = tuple(data["command"]), tuple(data.get("steps", ()))
+        if not all(isinstance(text, str) for text in (*texts.values(), *command, *steps)):
             return None
         array["options"] = tuple(array["options"])
         time = float(data["time"])
-        return Submission(
-            launch, launcher, job, time, folder, command, JobArray(**array), work, steps, kind
-        )
+        return Submission(**texts, time=time, command=command, array=JobArray(**array), steps=steps)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

@@ -93,7 +93,7 @@ class Run:
 
     def awaited(self, claim: Claim | None) -> submissions.Submission | None:
         """The newest submission, if no element of its launch has been seed yet."""
-        newest = submissions.newest_of_script(self.directory)
+        newest = next(iter(submissions.of_scripts(self.directory)), None)
         if newest is None or (claim and newest.launch in (claim.launch.id, *claim.closed)):
             return None
         done = submissions.mark_of(self.directory, newest.array, "done")

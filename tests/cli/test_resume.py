@@ -6,7 +6,9 @@ import pytest
 
 from swimpool.discovery.array_request import launch_options
 from swimpool.discovery.schedulers import detect
+from swimpool.store import submissions
 from tests.farm import wait_for
+from tests.launchers.conftest import directory_at
 
 SWEEP = """
 def f(x):
@@ -56,6 +58,21 @@ def test_a_live_run_is_refused_and_a_stopped_one_goes_on(farm):
     ended(farm.command("stop", farm.run), 0)
     farm.open("go")
     assert ended(farm.command("resume", farm.run), 0).out == "[] 30\n"
+
+
+def test_the_arguments_of_a_launch_that_only_joined_are_not_resumed(farm):
+    farm.write(SWEEP.replace('assert is_open("go")', 'hold("go")'))
+    launch = "launch", "--on", "local", "-n1", "--run", farm.run, "sweep.py"
+    first = farm.command(*launch, "first")
+    wait_for(lambda: first.out)
+    second = farm.command(*launch, "second")
+    wait_for(lambda: len(submissions.read(directory_at(farm.run))) == 2)
+    assert "the code and arguments of its launch" in second.err
+    assert "sweep.py first" in ended(farm.command("stop", farm.run), 0).err
+    ended(first, 5)
+    second.wait()
+    farm.open("go")
+    assert ended(farm.command("resume", farm.run), 0).out == "['first'] 30\n"
 
 
 def test_a_list_of_commands_that_was_started_by_hand_goes_on_here(farm):

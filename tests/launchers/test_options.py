@@ -164,6 +164,7 @@ def test_ssh_connects_to_ten_hosts_at_a_time_and_goes_on_without_a_bad_one(launc
     result = launch("--host 'h1 10.0.0.1' --host " + ",".join(f"h{n}" for n in range(2, 15)))
     assert result.exit_code == 0
     assert "going on without h3: ssh failed (status 255): No route to host" in result.output
+    assert "submitted 13 elements" in result.output
     counts = list(map(int, (cluster.desk / "counts").read_text().split()))
     assert len(counts) == 14
     assert max(counts) <= 10

@@ -98,11 +98,12 @@ def directory(farm, monkeypatch):
     return directory
 
 
-def submit(directory, launch, unix_s, *words):
+def submit(directory, launch, unix_s, *words, joins=""):
     array = JobArray(name=launch, script="", log_prefix="", count=1)
     words = ("swimpool", "launch", *words)
     submissions.write(
-        directory, submissions.Submission(launch, "lsf", "1", unix_s, os.getcwd(), words, array)
+        directory,
+        submissions.Submission(launch, "lsf", "1", unix_s, os.getcwd(), words, array, joins=joins),
     )
 
 
@@ -114,6 +115,14 @@ def test_the_newest_launch_is_repeated_however_it_was_started(directory):
     assert resuming.command(directory, launch) == f"SWIMPOOL_RUN={directory.path} /x/python b.py"
     submit(directory, "queued", 1e12, "--run", "run", "c.py")
     assert resuming.command(directory, launch) == "swimpool launch --run run c.py"
+
+
+def test_a_launch_that_joined_another_is_repeated_only_once_it_has_had_a_seed(directory):
+    submit(directory, "first", 1.0, "--run", "run", "a.py")
+    submit(directory, "second", 2.0, "--run", "run", "b.py", joins="first")
+    for at_work, script in (("first", "a.py"), ("second", "b.py")):
+        launch = Launch(at_work, False, "", (script,), ())
+        assert resuming.command(directory, launch) == f"swimpool launch --run run {script}"
 
 
 @pytest.mark.parametrize("run", [["--run", "run"], ["--run=run"]])

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import ClassVar
 
 from swimpool.launchers.backends.programs import Refusal, job_id, run
-from swimpool.store.submissions import JobArray
+from swimpool.store.submissions import JobArray, Submission
 
 
 def native(array: JobArray) -> list[str]:
@@ -73,6 +73,12 @@ class BuiltIn:
     def accepted(self, array: JobArray, job: str) -> int:
         """How many of the elements that `submit` asked for were granted."""
         return array.count
+
+
+def accepted(launcher: object, record: Submission) -> int:
+    if isinstance(launcher, BuiltIn):
+        return launcher.accepted(record.array, record.job)
+    return record.array.count
 
 
 class Batch(BuiltIn):

@@ -65,6 +65,9 @@ class _Direct(BuiltIn):
         self._alive[job] = Counter({shell: len(pids) for shell, pids in started.items()})
         return job
 
+    def accepted(self, array: JobArray, job: str) -> int:
+        return sum(len(pids) for _, pids in json.loads(job))
+
     def state(self, array: JobArray, job: str) -> tuple[int, int]:
         """A host that does not answer counts as lost."""
         pids = {tuple(shell): " ".join(started) for shell, started in json.loads(job)}
