@@ -39,8 +39,8 @@ def resume(words: tuple[str, ...]) -> int:
     found = resuming.relaunch(run.directory, claim.launch if claim else None)
     if found is None:
         raise ValueError(
-            f"{run.name} does not tell of a script that could be launched. Run the same code "
-            "again with SWIMPOOL_RUN set to it."
+            f"{run.name} does not tell of a script that could be launched. With SWIMPOOL_RUN set "
+            "to it, run the same code again, or pipe the same list into `swimpool sh`."
         )
     arguments = _with_options(list(found.words[2:]), list(words[names_run:]))
     if not _needs_resuming(run):

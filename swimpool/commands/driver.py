@@ -22,7 +22,7 @@ from swimpool.script.farm import Farm
 from swimpool.script.options import Options
 from swimpool.script.pools import open_farm
 from swimpool.settings import LAUNCH_VARIABLE, Settings, read_settings, run_directory
-from swimpool.store import fresh, submissions
+from swimpool.store import fresh, resuming, submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.run_state import RunState
 from swimpool.text import one_line
@@ -64,9 +64,12 @@ def run_commands(
         if not may_resume:
             raise
         lines, trouble = [], error  # it may have been sound when this launch began
-    if not lines and not may_resume:
-        say(f"there are no commands in {'stdin' if path == STDIN else path}")
-        return 0
+    if not lines:
+        nothing = f"there are no commands in {'stdin' if path == STDIN else path}"
+        if not may_resume:
+            say(nothing)
+            return 0
+        trouble = trouble or ValueError(f"{nothing}. To go on with the run, give it the same list")
     if place.alone:
         _check_fit(options, settings, element)
     if run is None:
@@ -79,6 +82,8 @@ def run_commands(
         turns.wait_for_turn(directory, place, identity, is_fresh)
         if is_fresh:
             fresh.request(directory, place.launch)
+        if not is_file:  # no command line brings a stream back
+            resuming.note(directory, place.launch, os.getcwd(), words=())
     if is_fresh:  # the command that resumes the run is made of these, and must keep its results
         for words in (sys.argv, sys.orig_argv):
             words[:] = [word for word in words if word != "--fresh"]

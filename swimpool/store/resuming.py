@@ -30,7 +30,7 @@ _ESCAPED = {"\n": r"\n", "\t": r"\t", "'": r"\'", "\\": r"\\"}
 @dataclass(frozen=True)
 class Invocation:
     folder: str  # "" if it is not known
-    words: tuple[str, ...]  # `swimpool launch ...`, or `python ...`; none for a notebook
+    words: tuple[str, ...]  # `swimpool launch ...`, or `python ...`; none for a notebook or a pipe
     time: float
     options: tuple[str, ...] = ()  # of `swimpool launch`, for an array like a plain `python`'s
 

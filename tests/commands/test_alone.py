@@ -124,6 +124,23 @@ def test_invocations_take_turns_and_a_stopped_one_is_no_success(farm):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("stream", [(), ("/dev/stdin",)])
+def test_a_list_on_stdin_is_not_resumed_as_an_empty_one(farm, stream):
+    assert run(farm.folder, "sh", *stream, stdin=b"false")[0] == 1
+    status, _, err = run(farm.folder, "resume")
+    assert status == 2 and "pipe the same list" in err
+    status, out, _ = run(farm.folder, "status")
+    assert status == 1 and b"1 of 1 commands failed" in out and b"resumes it" not in out
+
+
+def test_an_element_with_an_empty_list_does_not_finish_an_earlier_run(farm):
+    assert run(farm.folder, "sh", "--run", "run", stdin=b"false")[0] == 1
+    launch = "launch", "--on", "local", "-n1", "--run", "run", "swimpool", "sh"
+    status, _, err = run(farm.folder, *launch)
+    assert status and "there are no commands in stdin" in err
+    assert run(farm.folder, "status", "run")[0] == 1
+
+
 def test_a_list_on_stdin_shares_its_ledger_only_with_itself(farm):
     one, other = f"{noted('a')}\n", f"{noted('a')}\n{noted('b')}\n"
     assert run(farm.folder, "sh", stdin=one.encode()) == (0, b"a\n", "")
