@@ -101,7 +101,7 @@ def enqueue(number, count, at_once, line, variables):
             room = 0 if os.path.exists("hold") else int(at_once or count) - len(running)
             for index in pending[:room]:
                 command = ["sh", "-c", f"cd /\n{line(index)}"]
-                pid = os.posix_spawn("/bin/sh", command, BARE | variables(index), setsid=True)
+                pid = os.posix_spawn("/bin/sh", command, BARE | variables(index), setpgroup=0)
                 running[pid], states[index] = index, "running"
                 make_next(states)
                 known[number].setdefault("pids", {})[index] = pid
