@@ -57,6 +57,7 @@ class SharedSession(RunSession):
         self._leading = False
         self._warned = False
         self._lingering_s = 0.0
+        self._last_words = threading.Lock()
         self._has_prepared = bool(handover)
         self._configuration = Configuration(run, element, settings)
         self._checks = Checks(run, element, self._mode.directory)
@@ -216,9 +217,10 @@ class SharedSession(RunSession):
     def _leave_if_unable(self) -> None:
         """Exits if the peer cannot work. It raises nothing, since that would fail the run."""
         if self._farewell and self._farewell.error:
-            self._note_failure(self._farewell.error)
-            process.say(self._farewell.error)
-            os._exit(CANNOT_WORK_STATUS)
+            with self._last_words:  # or one thread could exit while another rewrites the note
+                self._note_failure(self._farewell.error)
+                process.say(self._farewell.error)
+                os._exit(CANNOT_WORK_STATUS)
 
     def _heed_signals(self) -> None:
         if threading.current_thread() is not threading.main_thread():
@@ -290,7 +292,9 @@ class SharedSession(RunSession):
         self._checks.at_end()
         if (parting := self._end_run(finish)) is not ExitReason.ENDED_HERE:
             self._leave_if_unable()
-            os._exit(0 if parting is ExitReason.DISMISSED else LOST_PEER_STATUS)
+            os._exit(
+                self._dismissed_status if parting is ExitReason.DISMISSED else LOST_PEER_STATUS
+            )
         self._mode.after_end(finish.how is Ending.FINISHED)
         if unwritten:
             os._exit(1)  # an exit handler has no other way to change the status

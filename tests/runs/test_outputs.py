@@ -100,7 +100,7 @@ def test_an_element_that_cannot_publish_says_why_and_fails(farm):
     farm.run.chmod(0o700)
     seed = farm.start("new", "a")
     assert seed.wait() != 0
-    assert f"belongs at {farm.run}/a, where there is a folder already" in seed.err
+    assert seed.err.count(f"belongs at {farm.run}/a, where there is a folder already") == 1
     assert content(farm.run) == {"a/mine": "mine"}
     assert "Move that away" in idle_elements(str(farm.run))[0].cause
     shutil.rmtree(farm.run / "a")
