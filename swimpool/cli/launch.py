@@ -155,7 +155,7 @@ def _launch(
 ) -> int:
     from swimpool.launchers import registry
     from swimpool.launchers.checks import checked_command
-    from swimpool.launchers.planning import Request, make_plan, noting_a_live_launch
+    from swimpool.launchers.planning import Request, make_plan, noting_an_earlier_launch
     from swimpool.launchers.startup import Command, Startup
     from swimpool.store.submissions import JobArray
 
@@ -182,7 +182,7 @@ def _launch(
         plan = _plan_list(request, command[0], command[1:])
     else:
         script = checked_command(Command(command[0], command[1:], is_module), startup)
-        plan = noting_a_live_launch(make_plan(request, script, command[0]))
+        plan = noting_an_earlier_launch(make_plan(request, script, command[0]))
     if plan is None:
         return 0
     first = min(count, keep or count)

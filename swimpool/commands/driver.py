@@ -69,7 +69,8 @@ def run_commands(
         if not may_resume:
             say(nothing)
             return 0
-        trouble = trouble or ValueError(f"{nothing}. To go on with the run, give it the same list")
+        if not is_file and not trouble:
+            trouble = ValueError(f"{nothing}. To go on with the run, pipe the same list in")
     if place.alone:
         _check_fit(options, settings, element)
     if run is None:

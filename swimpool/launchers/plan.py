@@ -39,7 +39,7 @@ class Plan:
     is_fresh: bool = False
     kind: str = ""  # see `Submission.kind`
     more_variables: Callable[[], dict[str, str]] = dict  # as of each submission
-    joins: str = ""  # see `Submission.joins`
+    joins: bool = False  # see `Submission.joins`
 
     @property
     def by_mdns(self) -> bool:

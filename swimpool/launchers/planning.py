@@ -13,8 +13,7 @@ from swimpool.launchers.plan import Plan
 from swimpool.launchers.startup import Command, Startup
 from swimpool.process import say
 from swimpool.settings import run_directory, run_name
-from swimpool.stealing.claims import Claim
-from swimpool.store import resuming, submissions
+from swimpool.store import submissions
 from swimpool.store.directory import RunDirectory
 from swimpool.store.submissions import JobArray
 from swimpool.store.terms import Terms
@@ -58,20 +57,14 @@ def make_plan(request: Request, command: Command, title: str, default: str = "")
     return plan
 
 
-def noting_a_live_launch(plan: Plan) -> Plan:
-    """Its elements would only join that one, which therefore stays the one to resume."""
-    claim = None if plan.by_mdns else Terms(plan.directory).latest()
-    if claim is None or not claim.launch.command or not _is_at_work(plan.directory, claim):
+def noting_an_earlier_launch(plan: Plan) -> Plan:
+    if plan.by_mdns or not _is_busy(plan):
         return plan
     say(
-        "the run is under way, so these elements join it and work with the code and arguments of "
-        f"its launch: {resuming.join(claim.launch.command)}"
+        "an earlier launch of this run is at work or queued. All elements work with the code and "
+        "arguments of the launch that began first."
     )
-    return replace(plan, joins=claim.launch.id)
-
-
-def _is_at_work(directory: RunDirectory, claim: Claim) -> bool:
-    return not claim.end and seed_lives(directory, claim)
+    return replace(plan, joins=True)
 
 
 def _is_busy(plan: Plan) -> bool:
@@ -80,7 +73,7 @@ def _is_busy(plan: Plan) -> bool:
 
         return inquire(plan.run) is not None
     claim = Terms(plan.directory).latest()
-    if claim and _is_at_work(plan.directory, claim):
+    if claim and not claim.end and seed_lives(plan.directory, claim):
         return True
     closed = claim.closed if claim else ()
     waiting = [

@@ -1,7 +1,7 @@
 """The commands that swimpool prints to resume a run, or to run it again.
 
 Each launch leaves a note of how it was started: `swimpool launch` before it submits, and otherwise
-the first seed. The newest launch is the one to repeat, unless it only joined the one at work.
+the first seed. The newest launch is the one to repeat, unless it only joined an earlier one.
 """
 
 import contextlib
@@ -138,7 +138,7 @@ def _newest(directory: RunDirectory, launch: Launch | None) -> Invocation | None
     known = [
         Invocation(record.folder, record.command, record.time)
         for record in submissions.of_scripts(directory)
-        if not (launch and record.joins and record.joins == launch.id)
+        if not (record.joins and launch and launch.id != record.launch)
     ]
     if launch and (noted := _read(_path(directory, launch.id))):
         known.append(noted)

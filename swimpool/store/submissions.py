@@ -62,7 +62,7 @@ class Submission:
     work: str = ""  # for `launch --sh`: what `note_work` would be given for its list, in hex
     steps: tuple[str, ...] = ()  # see `Startup.steps`
     kind: str = ""  # for `pool.launch`, whose elements have no script: a digest of its options
-    joins: str = ""  # the launch that was at work then, whose code and arguments its elements take
+    joins: bool = False  # an earlier launch was at work or queued, so this one may never lead
 
 
 def path_of(directory: RunDirectory, name: str = "") -> str:
@@ -189,12 +189,14 @@ def _load(path: str) -> Submission | None:
         known = {field.name for field in dataclasses.fields(JobArray)}
         array = {name: value for name, value in data["array"].items() if name in known}
         texts = {name: data[name] for name in ("launch", "launcher", "job", "folder")}
-        texts |= {name: data.get(name, "") for name in ("work", "kind", "joins")}
+        texts |= {name: data.get(name, "") for name in ("work", "kind")}
         command, steps = tuple(data["command"]), tuple(data.get("steps", ()))
         if not all(isinstance(text, str) for text in (*texts.values(), *command, *steps)):
             return None
         array["options"] = tuple(array["options"])
-        time = float(data["time"])
-        return Submission(**texts, time=time, command=command, array=JobArray(**array), steps=steps)
+        time, joins = float(data["time"]), bool(data.get("joins"))
+        return Submission(
+            **texts, time=time, command=command, array=JobArray(**array), steps=steps, joins=joins
+        )
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return None

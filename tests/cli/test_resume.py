@@ -67,7 +67,7 @@ def test_the_arguments_of_a_launch_that_only_joined_are_not_resumed(farm):
     wait_for(lambda: first.out)
     second = farm.command(*launch, "second")
     wait_for(lambda: len(submissions.read(directory_at(farm.run))) == 2)
-    assert "the code and arguments of its launch" in second.err
+    assert "of the launch that began first" in second.err
     assert "sweep.py first" in ended(farm.command("stop", farm.run), 0).err
     ended(first, 5)
     second.wait()

@@ -98,7 +98,7 @@ def directory(farm, monkeypatch):
     return directory
 
 
-def submit(directory, launch, unix_s, *words, joins=""):
+def submit(directory, launch, unix_s, *words, joins=False):
     array = JobArray(name=launch, script="", log_prefix="", count=1)
     words = ("swimpool", "launch", *words)
     submissions.write(
@@ -119,7 +119,8 @@ def test_the_newest_launch_is_repeated_however_it_was_started(directory):
 
 def test_a_launch_that_joined_another_is_repeated_only_once_it_has_had_a_seed(directory):
     submit(directory, "first", 1.0, "--run", "run", "a.py")
-    submit(directory, "second", 2.0, "--run", "run", "b.py", joins="first")
+    submit(directory, "second", 2.0, "--run", "run", "b.py", joins=True)
+    submit(directory, "third", 3.0, "--run", "run", "c.py", joins=True)
     for at_work, script in (("first", "a.py"), ("second", "b.py")):
         launch = Launch(at_work, False, "", (script,), ())
         assert resuming.command(directory, launch) == f"swimpool launch --run run {script}"
