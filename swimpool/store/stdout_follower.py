@@ -36,7 +36,7 @@ class StdoutFollower:
         Until then, it also passes over scripts that began in term `after` or before it.
         """
         if end is None:
-            if (newest := newest_output_term(self._directory)) > self._term:
+            if (newest := self._newest()) > self._term:
                 with contextlib.suppress(OSError):
                     self._open(newest, self._copy_of(newest))
             if self._term <= after:
@@ -49,6 +49,9 @@ class StdoutFollower:
         if end and self._source and self._shown.read(1):
             self._start_over(self._source)
             self.poll(end)
+
+    def _newest(self) -> int:
+        return newest_output_term(self._directory)
 
     def _copy_of(self, term: int) -> str:
         return os.path.join(self._directory.outputs(term), "stdout")

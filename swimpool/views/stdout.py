@@ -1,5 +1,6 @@
 """What the script of a run's latest launch has printed."""
 
+import contextlib
 from typing import BinaryIO
 
 from swimpool.store.stdout_follower import StdoutFollower
@@ -19,6 +20,18 @@ class Printed(StdoutFollower):
         end = claim.end if claim and not self._run.awaited(claim) else None
         self.poll(end)
         return self._anything or end is not None
+
+    def _newest(self) -> int:
+        """A seed that has printed nothing yet does not hide what its launch had printed."""
+        newest, terms = super()._newest(), self._run.terms
+        if self._term < newest <= terms.highest and (last := terms.read(newest)):
+            for term in range(newest, self._term, -1):
+                if (claim := terms.read(term)) is None or claim.launch.id != last.launch.id:
+                    break
+                with contextlib.suppress(OSError), open(self._copy_of(term), "rb") as file:
+                    if file.read(1):
+                        return term
+        return newest
 
     def _last_end(self) -> int:
         """The latest term that ended the run, or 0. Output up to it is of earlier launches."""

@@ -75,6 +75,23 @@ def test_when_the_array_is_used_up_status_gives_the_command_that_resumes(farm, m
     assert ask("wait", farm.run).exit_code == 0
 
 
+@pytest.mark.parametrize(("argument", "shown"), [("same", "begun\n"), ("other", "")])
+def test_a_seed_that_has_printed_nothing_hides_only_another_launchs_output(farm, argument, shown):
+    farm.write("""
+        with swimpool.Pool():
+            if first_time("seed"):
+                print("begun", flush=True)
+            note("led")
+            hold("go")
+    """)
+    first = farm.start("same")
+    wait_for(lambda: farm.notes() and ask("output", farm.run).stdout)
+    first.kill()
+    farm.start(argument)
+    farm.wait_for_notes(2)
+    assert ask("output", farm.run).stdout == shown
+
+
 def test_a_benched_peers_traceback_is_shown_once(farm):
     farm.write("""
     def need_gpu():
