@@ -109,10 +109,6 @@ def thirty_two(repeats: int) -> Iterator[Figure]:
                 what = f"{calls:,} sleeps of {call_s:g} s"
                 yield Row(f"{what}: efficiency", ".1%", least), efficiency
                 yield Row(f"  the seed's CPU for each other peer, at {call_s:g} s", ".3%"), each
-                yield (
-                    Row(f"  so the peers that one seed can serve, at {call_s:g} s", ",.0f"),
-                    1 / each,
-                )
             calls_s = [0.0] * 10_000
             at = random.Random(repeat).randrange(len(calls_s))
             calls_s[at:at] = [2.0] * 16
