@@ -123,7 +123,6 @@ def test_invocations_take_turns_and_a_stopped_one_is_no_success(farm):
     assert second.wait() == 5
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("stream", [(), ("/dev/stdin",)])
 def test_a_list_on_stdin_is_not_resumed_as_an_empty_one(farm, stream):
     assert run(farm.folder, "sh", *stream, stdin=b"false")[0] == 1
@@ -142,12 +141,13 @@ def test_an_element_with_an_empty_list_does_not_finish_an_earlier_run(farm):
 
 
 def test_an_array_whose_file_is_now_empty_has_nothing_to_do(farm):
-    (farm.folder / "todo").write_text("true")
-    assert run(farm.folder, "sh", "todo")[0] == 0
-    (farm.folder / "todo").write_text("")
-    assert farm.command("sh", "todo", SLURM_ARRAY_JOB_ID=7, SLURM_ARRAY_TASK_ID=1).wait() == 0
+    (farm.folder / "list").write_text("true")
+    assert run(farm.folder, "sh", "list")[0] == 0
+    (farm.folder / "list").write_text("")
+    assert farm.command("sh", "list", SLURM_ARRAY_JOB_ID=7, SLURM_ARRAY_TASK_ID=1).wait() == 0
 
 
+@pytest.mark.slow
 def test_a_list_on_stdin_shares_its_ledger_only_with_itself(farm):
     one, other = f"{noted('a')}\n", f"{noted('a')}\n{noted('b')}\n"
     assert run(farm.folder, "sh", stdin=one.encode()) == (0, b"a\n", "")

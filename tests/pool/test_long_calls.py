@@ -41,8 +41,8 @@ def test_a_retry_goes_on_from_the_state_and_has_the_whole_timeout(solo):
             raise ValueError
         time.sleep(1000 * (step == 7))
 
-    # Two retries are enough, unless a busy disk makes the saves themselves time out.
-    assert solo.options(retries=12, timeout=1).submit(walk, trouble).result() == walk()
+    # The timeout leaves room for saves to a busy disk.
+    assert solo.options(retries=2, timeout=5).submit(walk, trouble).result() == walk()
 
 
 def test_a_state_that_twice_leads_to_a_crash_gives_way_to_the_one_before(solo, tmp_path):
